@@ -1,0 +1,1 @@
+"""What makes stores: format readers, experts and collection."""

@@ -1,0 +1,1 @@
+"""The policies that collected data comes from."""

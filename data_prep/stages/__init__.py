@@ -1,0 +1,1 @@
+"""The entry points of the DVC stages that make data."""

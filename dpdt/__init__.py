@@ -1,0 +1,48 @@
+"""The Decomposed Prompt Decision Transformer. Only the names in `__all__` are public."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that `import dpdt` does not wait for torch.
+_HOMES = {
+    "load": "dpdt.api",
+    "Agent": "dpdt.api",
+    "DpdtError": "dpdt.errors",
+    "Episode": "dpdt.data.episodes",
+    "write_store": "dpdt.data.store",
+    "Settings": "dpdt.settings",
+    "Method": "dpdt.methods.recipe",
+    "Setup": "dpdt.methods.recipe",
+    "register_method": "dpdt.methods",
+    "Phase": "dpdt.training.phase",
+    "Policy": "dpdt.model.policy",
+    "Conditioner": "dpdt.model.conditioning",
+    "Conditioning": "dpdt.model.conditioning",
+    "Adaptation": "dpdt.adaptation.seam",
+    "AdaptationSettings": "dpdt.adaptation.seam",
+    "Occasion": "dpdt.adaptation.seam",
+    "States": "dpdt.adaptation.evidence",
+    "Demonstrations": "dpdt.adaptation.evidence",
+    "Trials": "dpdt.adaptation.evidence",
+    "register_adaptation": "dpdt.adaptation",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dpdt' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+# A bare GPU host trains without Gymnasium.
+if find_spec("gymnasium"):
+    import gymnasium
+
+    for _name in ("CheetahVel", "CheetahDir", "AntDir"):
+        gymnasium.register(
+            f"dpdt/{_name}-v0", entry_point=f"dpdt.benchmarks.locomotion:{_name}", max_episode_steps=200
+        )

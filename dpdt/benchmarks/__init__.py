@@ -1,0 +1,1 @@
+"""Suites of tasks and their Gymnasium environments."""

@@ -1,0 +1,1 @@
+"""Episodes, the Zarr store, windows and normalisation."""

@@ -1,0 +1,88 @@
+"""Reading a store. Zarr reads a missing chunk as zeros, so every array is checked against its digest."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dpdt.data.episodes import Trajectories
+from dpdt.data.store import CHUNK_ROWS, FORMAT, FORMAT_VERSION, is_store
+from dpdt.errors import DpdtError
+from dpdt.files import json_digest
+from dpdt.limits import ARRAY_BYTES, check_limit
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if not is_store(path):
+            raise DpdtError(f"{path} is not a store; make one with `dpdt convert`")
+        with self._damage_in("zarr.json"):
+            self._root = zarr.open_group(path, mode="r", zarr_format=3)
+            manifest: dict[str, Any] = dict(self._root.attrs)
+            if manifest.get("format") != FORMAT:
+                raise DpdtError(
+                    f"{path} is a Zarr group but not a dpdt store; write one with `dpdt.write_store`"
+                )
+            if manifest["format_version"] > FORMAT_VERSION:
+                raise DpdtError(
+                    f"{path} has store format {manifest['format_version']}, "
+                    f"but this dpdt reads up to {FORMAT_VERSION}; upgrade dpdt"
+                )
+            if manifest.pop("sha256") != json_digest(manifest):
+                raise ValueError("it does not match its digest")
+        self.observation_names: list[str] = manifest["observation_names"]
+        self.action_names: list[str] = manifest["action_names"]
+        self.has_rewards: bool = manifest["has_rewards"]
+        self.provenance: dict[str, Any] = manifest["provenance"]
+        self._entries = {entry["name"]: entry for entry in manifest["tasks"]}
+        self.tasks: list[str] = list(self._entries)
+
+    def load(self, task: str) -> Trajectories:
+        entry = self._entries[task]
+        fields = {field: self._read(entry, field) for field in entry["sha256"]}
+        ends = fields["episode_ends"]
+        return Trajectories(
+            fields["observations"],
+            fields["actions"],
+            fields.get("rewards"),
+            ends,
+            fields["terminations"][ends - 1],
+        )
+
+    def _read(self, entry: dict[str, Any], field: str) -> np.ndarray:
+        key = f"{entry['group']}/{field}"
+        widths = {"observations": (len(self.observation_names),), "actions": (len(self.action_names),)}
+        row = widths.get(field, ())
+        shape = (entry["episodes" if field == "episode_ends" else "steps"], *row)
+        with self._damage_in(key):
+            array = self._root[key]
+            if (
+                not isinstance(array, zarr.Array)
+                or array.shape != shape
+                or array.chunks != (CHUNK_ROWS, *row)
+            ):
+                raise ValueError("its shape is not the recorded one")
+            check_limit(f"{self.path}: the size in bytes of {key}", array.nbytes, ARRAY_BYTES)
+            if array.nchunks_initialized != array.nchunks:
+                raise ValueError("a chunk is missing")
+            values = np.ascontiguousarray(array[...])
+            if hashlib.sha256(values.data).hexdigest() != entry["sha256"][field]:
+                raise ValueError("it does not match its digest")
+        return values
+
+    @contextmanager
+    def _damage_in(self, part: str) -> Iterator[None]:
+        try:
+            yield
+        except DpdtError:
+            raise
+        except Exception as error:  # Zarr and its codecs share no error type
+            cause = " ".join(str(error).split())[:200] or type(error).__name__
+            raise DpdtError(
+                f"{self.path} is damaged in {part} ({cause}); restore it or make it again"
+            ) from error

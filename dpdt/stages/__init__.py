@@ -1,0 +1,1 @@
+"""The entry points that DVC runs: a plan in, files out."""

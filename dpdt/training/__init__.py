@@ -1,0 +1,1 @@
+"""The one optimisation loop, its phases and losses, and checkpoints."""

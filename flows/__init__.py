@@ -1,0 +1,1 @@
+"""What starts work: the dpdt command, Prefect flows and sweeps."""

@@ -1,0 +1,23 @@
+"""The `dpdt` command."""
+
+import os
+
+import typer
+
+from dpdt.errors import exit_on_error
+from flows.commands import data
+
+app = typer.Typer(
+    help="From offline trajectories to policies for unseen tasks.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for group in (data,):
+    app.add_typer(group.app)
+
+
+def main() -> None:
+    os.environ["DO_NOT_TRACK"] = "1"
+    with exit_on_error():
+        app()

@@ -1,0 +1,5 @@
+"""Commands that make and examine stores."""
+
+import typer
+
+app = typer.Typer()
