@@ -4,6 +4,10 @@ from dpdt.errors import DpdtError
 
 FILE_BYTES = 256 * 2**30
 ARRAY_BYTES = 64 * 2**30
+EPISODE_BYTES = 512 * 2**20
+# Past the free amount, a file's arrays may unpack to this many times its size.
+EXPANSION = 200
+EXPANSION_FREE_BYTES = 64 * 2**20
 DIMENSIONS = 10_000
 TASKS = 10_000
 YAML_BYTES = 2**20

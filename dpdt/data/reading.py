@@ -11,9 +11,11 @@ import zarr
 
 from dpdt.data.episodes import Trajectories
 from dpdt.data.store import CHUNK_ROWS, FORMAT, FORMAT_VERSION, is_store
-from dpdt.errors import DpdtError
+from dpdt.errors import DpdtError, nearest_choice
 from dpdt.files import json_digest
 from dpdt.limits import ARRAY_BYTES, check_limit
+
+DTYPES = {"terminations": "bool", "truncations": "bool", "episode_ends": "int64"}
 
 
 class Store:
@@ -35,14 +37,16 @@ class Store:
                 )
             if manifest.pop("sha256") != json_digest(manifest):
                 raise ValueError("it does not match its digest")
-        self.observation_names: list[str] = manifest["observation_names"]
-        self.action_names: list[str] = manifest["action_names"]
-        self.has_rewards: bool = manifest["has_rewards"]
-        self.provenance: dict[str, Any] = manifest["provenance"]
-        self._entries = {entry["name"]: entry for entry in manifest["tasks"]}
+            self.observation_names: list[str] = manifest["observation_names"]
+            self.action_names: list[str] = manifest["action_names"]
+            self.has_rewards: bool = manifest["has_rewards"]
+            self.provenance: dict[str, Any] = manifest["provenance"]
+            self._entries = {entry["name"]: entry for entry in manifest["tasks"]}
         self.tasks: list[str] = list(self._entries)
 
     def load(self, task: str) -> Trajectories:
+        if task not in self._entries:
+            raise DpdtError(f"{self.path} has no task {task!r}; {nearest_choice(task, self.tasks)}")
         entry = self._entries[task]
         fields = {field: self._read(entry, field) for field in entry["sha256"]}
         ends = fields["episode_ends"]
@@ -67,8 +71,11 @@ class Store:
                 or array.chunks != (CHUNK_ROWS, *row)
             ):
                 raise ValueError("its shape is not the recorded one")
+            # The digest covers bytes only, and the same bytes are other numbers under another type.
+            if array.dtype != DTYPES.get(field, "float32"):
+                raise ValueError("its type is not the recorded one")
             check_limit(f"{self.path}: the size in bytes of {key}", array.nbytes, ARRAY_BYTES)
-            if array.nchunks_initialized != array.nchunks:
+            if sum(file.is_file() for file in (self.path / key / "c").rglob("*")) < array.nchunks:
                 raise ValueError("a chunk is missing")
             values = np.ascontiguousarray(array[...])
             if hashlib.sha256(values.data).hexdigest() != entry["sha256"][field]:

@@ -1,8 +1,10 @@
 """Writing a store: a Zarr v3 group with a sub-group a task. docs/formats.md gives the layout."""
 
+import copy
 import hashlib
+import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -27,7 +29,8 @@ BUFFER_BYTES = 32 * 2**20
 def group_key(task: str) -> str:
     """A folder name for any task name, distinct even where the file system ignores letter case."""
     slug = re.sub(r"[^a-z0-9_-]+", "-", task.lower()).strip("-_")[:60]
-    return task if slug == task else f"{slug or 'task'}.{hashlib.sha256(task.encode()).hexdigest()[:12]}"
+    digest = hashlib.sha256(task.encode(errors="backslashreplace")).hexdigest()
+    return task if slug == task else f"{slug or 'task'}.{digest[:12]}"
 
 
 def is_store(path: Path) -> bool:
@@ -93,23 +96,30 @@ class StoreWriter:
     def add(self, task: str, episode: Episode) -> None:
         if not isinstance(task, str) or not task:
             raise DpdtError(f"a task's name must be non-empty text, not {task!r}")
+        if not isinstance(episode, Episode):
+            raise DpdtError(f"task {task!r} holds a {type(episode).__name__}; wrap each in `dpdt.Episode`")
         shape = (episode.observations.shape[1], episode.actions.shape[1], episode.rewards is not None)
         self._shape = self._shape or shape
         if shape != self._shape:
             raise DpdtError(
-                f"task {task!r} has {_describe(*shape)}, but earlier episodes have {_describe(*self._shape)}; "
-                "one store holds one layout, so convert them apart"
+                f"task {task!r} has {_describe(*shape)}, but earlier episodes have "
+                f"{_describe(*self._shape)}; one store holds one layout, so convert them apart"
             )
         if task not in self._tasks:
             check_limit("the number of tasks", len(self._tasks) + 1, TASKS)
             self._tasks[task] = _TaskWriter(
                 self._root.create_group(group_key(task), attributes={"task": task})
             )
-        self._buffer.setdefault(task, []).append(episode)
+        # A generator may fill the same arrays again for its next episode.
+        self._buffer.setdefault(task, []).append(copy.deepcopy(episode))
         # The constant stands for the Python objects, which outweigh a very short episode.
         self._buffered_bytes += episode.observations.nbytes + episode.actions.nbytes + 1000
         if self._buffered_bytes > BUFFER_BYTES:
             self._flush()
+
+    def sort_tasks(self, key: Callable[[str], Any]) -> None:
+        """Tasks are otherwise listed in the order of their first episodes."""
+        self._tasks = {task: self._tasks[task] for task in sorted(self._tasks, key=key)}
 
     def _flush(self) -> None:
         for task, episodes in self._buffer.items():
@@ -126,7 +136,7 @@ class StoreWriter:
             "observation_names": _names("observation", self.observation_names, self._shape[0]),
             "action_names": _names("action", self.action_names, self._shape[1]),
             "has_rewards": self._shape[2],
-            "provenance": self.provenance,
+            "provenance": _as_json(self.provenance),
             "tasks": [
                 {
                     "name": name,
@@ -143,6 +153,14 @@ class StoreWriter:
 
 def _describe(states: int, actions: int, rewards: bool) -> str:
     return f"{states} observation and {actions} action dimensions {'with' if rewards else 'without'} rewards"
+
+
+def _as_json(provenance: dict[str, Any]) -> Any:
+    """As it will be read back, or the digest would not match: JSON turns number keys into text."""
+    try:
+        return json.loads(json.dumps(provenance, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise DpdtError(f"provenance must be plain JSON values ({error})") from error
 
 
 def _names(field: str, given: Sequence[str] | None, count: int) -> list[str]:
@@ -180,5 +198,9 @@ def write_store(
         writer.observation_names, writer.action_names = observation_names, action_names
         writer.provenance = dict(provenance or {})
         for task, episodes in tasks.items():
+            empty = True
             for episode in episodes:
                 writer.add(task, episode)
+                empty = False
+            if empty:
+                raise DpdtError(f"task {task!r} has no episodes; give it some or leave it out")

@@ -1,0 +1,29 @@
+"""The dataset formats. A new one is a file with a `FORMAT`, a line here and a sample in the contract test."""
+
+from data_prep.formats import (
+    csv_table,
+    d4rl_hdf5,
+    dpdt_store,
+    flat_npz,
+    lerobot,
+    meta_dt,
+    minari_dataset,
+    mtdiff,
+    parquet_table,
+    prompt_dt,
+)
+from data_prep.formats.seam import Format
+
+# The first that recognises a path reads it, so the narrower of two stands first.
+FORMATS: dict[str, Format] = {
+    "store": dpdt_store.FORMAT,
+    "lerobot": lerobot.FORMAT,
+    "minari": minari_dataset.FORMAT,
+    "d4rl": d4rl_hdf5.FORMAT,
+    "prompt_dt": prompt_dt.FORMAT,
+    "meta_dt": meta_dt.FORMAT,
+    "mtdiff": mtdiff.FORMAT,
+    "npz": flat_npz.FORMAT,
+    "parquet": parquet_table.FORMAT,
+    "csv": csv_table.FORMAT,
+}

@@ -1,0 +1,141 @@
+"""Episodes from named arrays, as HDF5, NumPy and pickle files hold them."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from data_prep.formats.boundaries import split_episodes
+from data_prep.formats.fields import Fields, choose_fields
+from data_prep.formats.rows import Block
+from data_prep.formats.seam import Episodes, Reading
+from dpdt.errors import DpdtError
+from dpdt.limits import ARRAY_BYTES, DIMENSIONS, EXPANSION, EXPANSION_FREE_BYTES, check_limit
+
+BLOCK_VALUES = 2**21
+DEEPEST_NESTING = 6
+
+
+class Allowance:
+    """How much a file of this size may hold once unpacked, so that a small one cannot fill the memory."""
+
+    def __init__(self, file_bytes: int) -> None:
+        self.limit = EXPANSION_FREE_BYTES + EXPANSION * file_bytes
+        self.spent = 0
+
+    def spend(self, key: str, size: int) -> None:
+        check_limit(f"the size in bytes of {key}", size, ARRAY_BYTES)
+        self.spent += size
+        if self.spent > self.limit:
+            raise DpdtError(
+                f"{key} declares {size:,} bytes, which brings the file over the limit of {EXPANSION} times "
+                "its own size; it is damaged or was never filled, so write it again"
+            )
+
+
+def shape_of(values: Any) -> tuple[int, ...]:
+    """Nested lists are measured by their first items: shared references can make a small pickle vast."""
+    shape: tuple[int, ...] = ()
+    while isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.dtype == object):
+        if isinstance(values, np.ndarray):
+            shape, values = shape + values.shape, values.flat[0] if values.size else None
+        else:
+            shape, values = (*shape, len(values)), values[0] if values else None
+        if len(shape) > DEEPEST_NESTING or shape == ():
+            return shape
+    return shape + (getattr(values, "shape", None) or ())
+
+
+def flattened(record: Mapping[Any, Any], depth: int = 0) -> dict[str, Any]:
+    """`{"obs": {"x": ...}}`, and a list of `{"x": ...}` under `obs`, both give `obs/x`."""
+    flat = {}
+    for key, values in record.items():
+        if not isinstance(key, str | int):
+            continue
+        if isinstance(values, list) and values and all(isinstance(row, dict) for row in values):
+            shared = [name for name in values[0] if all(name in row for row in values)]
+            values = {name: [row[name] for row in values] for name in shared}
+        if isinstance(values, Mapping) and depth < DEEPEST_NESTING:
+            flat |= {f"{key}/{name}": inner for name, inner in flattened(values, depth + 1).items()}
+        else:
+            flat[str(key)] = values
+        check_limit("the number of fields", len(flat), 10 * DIMENSIONS)
+    return flat
+
+
+def read_arrays(
+    arrays: Mapping[str, Any],
+    reading: Reading,
+    allowance: Allowance,
+    *,
+    one_episode: bool = False,
+    task_key: str | None = "task",
+) -> Episodes:
+    """Each array needs only a shape, and slices that are asked for in order."""
+    shapes = {key: shape_of(values) for key, values in arrays.items()}
+    fields = choose_fields({key: shape[1:] for key, shape in shapes.items()}, reading, task_key=task_key)
+    if one_episode:
+        fields = replace(fields, next_state=None)
+    first = fields.action[0]
+    if (
+        fields.task
+        and not reading.options.task_key
+        and shapes[fields.task][:1] not in ((), shapes[first][:1])
+    ):
+        fields = replace(fields, task=None)  # one goal vector for all the rows, not a name
+    for key in fields.keys:
+        if shapes[key] == () and key not in fields.labels:
+            raise DpdtError(f"{key} is a single value; it must have one row a step")
+        if shapes[key] != () and shapes[key][0] != shapes[first][0]:
+            raise DpdtError(
+                f"{key} has {shapes[key][0]:,} rows but {first} has {shapes[first][0]:,}; "
+                "give every field one row a step"
+            )
+        check_limit(f"the width of {key}", math.prod(shapes[key][1:]), DIMENSIONS)
+        item_bytes = getattr(getattr(arrays[key], "dtype", None), "itemsize", 8)
+        allowance.spend(key, math.prod(shapes[key]) * item_bytes)
+    yield from split_episodes(_blocks(arrays, shapes, fields), fields, reading, one_episode=one_episode)
+
+
+def read_episode_list(
+    records: Sequence[Any], reading: Reading, allowance: Allowance, *, task_key: str | None = "task"
+) -> Episodes:
+    for index, record in enumerate(records):
+        try:
+            if not isinstance(record, Mapping):
+                raise DpdtError(f"it is a {type(record).__name__}; save each episode as a dict of arrays")
+            yield from read_arrays(flattened(record), reading, allowance, one_episode=True, task_key=task_key)
+        except DpdtError as error:
+            raise DpdtError(f"episode {index}: {error}") from error
+
+
+def _blocks(
+    arrays: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]], fields: Fields
+) -> Iterator[Block]:
+    count = shapes[fields.action[0]][0]
+    rows = max(1, BLOCK_VALUES // max(1, sum(math.prod(shapes[key][1:]) for key in fields.keys)))
+    names = {key: _single_name(arrays[key]) for key in fields.labels if shapes[key] == ()}
+    for start in range(0, count, rows):
+        stop = min(count, start + rows)
+        yield {
+            key: names[key].repeat(stop - start) if key in names else _array(key, arrays[key][start:stop])
+            for key in fields.keys
+        }
+
+
+def _single_name(value: Any) -> np.ndarray:
+    name = np.empty(1, dtype=object)
+    value = np.asarray(value[()]).item() if hasattr(value, "shape") else value
+    name[0] = value
+    return name
+
+
+def _array(key: str, values: Any) -> np.ndarray:
+    if isinstance(values, np.ndarray) and values.dtype == object:
+        values = values.tolist()
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise DpdtError(f"{key} has rows of different lengths; give each the same count") from error

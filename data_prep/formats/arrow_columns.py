@@ -1,0 +1,101 @@
+"""Arrow columns as NumPy arrays. Text is parsed strictly: a cell that could mean two things is refused."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from data_prep.formats.fields import Fields
+from data_prep.formats.rows import Block
+from dpdt.errors import DpdtError
+
+NUMBER = r"^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|nan|inf|infinity)$"
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
+
+
+def block_of(table: pa.Table, fields: Fields, rows_before: int) -> Block:
+    block = {}
+    for key in fields.keys:
+        column = _Column(key, table.num_rows, rows_before)
+        block[key] = column.array(table[key].combine_chunks(), as_text=key in (*fields.labels, fields.step))
+        if key == fields.step and block[key].dtype == object:
+            block[key] = _step_numbers(block[key])
+    return block
+
+
+def _step_numbers(cells: np.ndarray) -> np.ndarray:
+    """The step column only checks the order of rows, so one that holds words is no fault."""
+    try:
+        return cells.astype(np.float64)
+    except (TypeError, ValueError):
+        return np.zeros(len(cells))
+
+
+class _Column:
+    def __init__(self, key: str, rows: int, rows_before: int) -> None:
+        self.key, self.rows, self.rows_before = key, rows, rows_before
+
+    def array(self, values: pa.Array, *, as_text: bool) -> np.ndarray:
+        if isinstance(values, pa.ExtensionArray):
+            values = values.storage
+        if pa.types.is_dictionary(values.type):
+            values = values.dictionary_decode()
+        if _is_text(values.type) and not as_text:
+            values = values.cast(pa.string())
+            if values[0].is_valid and values[0].as_py().startswith("["):
+                # A vector in one cell, as pandas writes a column of lists or arrays.
+                values = pc.split_pattern_regex(pc.utf8_trim(values, "[] \t\r\n"), r"\s*,\s+|,|\s+")
+        while is_list(values.type):
+            self._refuse(values.is_null(), values, "fill it in or remove its episode")
+            lengths = pc.list_value_length(values)
+            if (uneven := pc.not_equal(lengths, lengths[0] if len(lengths) else 0)).true_count:
+                raise DpdtError(
+                    f"{self.key} changes length in row {self._row(uneven):,}; give every row the same count"
+                )
+            values = values.flatten()
+        self._refuse(values.is_null(), values, "fill it in or remove its episode")
+        if _is_text(values.type) and not as_text:
+            values = self._parsed(values)
+        elif pa.types.is_decimal(values.type):
+            values = values.cast(pa.float64())
+        array = values.to_numpy(zero_copy_only=False)
+        return array if len(array) == self.rows else array.reshape(self.rows, len(array) // self.rows)
+
+    def _parsed(self, cells: pa.Array) -> pa.Array:
+        try:
+            numbers = cells.cast(pa.float64())
+        except pa.ArrowInvalid:
+            text = pc.utf8_lower(pc.utf8_normalize(cells, "NFKC"))
+            for spelling, meaning in (("\u2212", "-"), ("^(true|yes)$", "1"), ("^(false|no)$", "0")):
+                text = pc.replace_substring_regex(text, spelling, meaning)
+            self._refuse(
+                pc.invert(pc.match_substring_regex(text, NUMBER)),
+                cells,
+                "write a plain number such as -1234.5, with a decimal point and no units or thousands marks",
+            )
+            numbers = text.cast(pa.float64())
+        # Discrete actions are told by their type. Zeros say nothing: some writers spell 0.0 as 0.
+        if (
+            pc.match_substring_regex(cells, r"^[-+]?[0-9]{1,15}$").false_count == 0
+            and pc.any(pc.not_equal(numbers, 0)).as_py()
+        ):
+            return numbers.cast(pa.int64())
+        return numbers
+
+    def _row(self, bad: pa.BooleanArray) -> int:
+        return self.rows_before + pc.index(bad, True).as_py() * self.rows // len(bad) + 1
+
+    def _refuse(self, bad: pa.BooleanArray, values: pa.Array, remedy: str) -> None:
+        if bad.true_count:
+            value = values.filter(bad)[0].as_py()
+            if not value:
+                raise DpdtError(
+                    f"{self.key} is empty in row {self._row(bad):,}; fill it in or remove its episode"
+                )
+            raise DpdtError(f"{self.key} holds {value[:40]!r} in row {self._row(bad):,}; {remedy}")

@@ -1,0 +1,196 @@
+"""Cutting a stream of rows into episodes, so that each row lands in exactly one."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+
+import numpy as np
+
+from data_prep.formats.fields import Fields
+from data_prep.formats.names import listed
+from data_prep.formats.rows import Block, Rows, checked_rows, dimension_names
+from data_prep.formats.seam import Episodes, Reading
+from dpdt.data.episodes import Episode
+from dpdt.errors import DpdtError
+from dpdt.limits import EPISODE_BYTES
+
+# Whole-number actions that span less than this are choices; servo ticks and PWM values span more.
+DISCRETE_SPAN = 64
+# Rows that follow one another almost never jump; shuffled transitions almost always do.
+SHUFFLED_SHARE, SHUFFLED_JUMPS = 0.9, 10
+ASK_FOR_MARKS = (
+    "give --horizon N (one longer than the file makes it a single episode), --episode-key or --terminated-key"
+)
+
+
+def split_episodes(
+    blocks: Iterable[Block], fields: Fields, reading: Reading, *, one_episode: bool = False
+) -> Episodes:
+    """`one_episode` says that the format itself holds these rows as an episode."""
+    cutter = _Cutter(fields, reading, one_episode)
+    # Whether a block's last row ends an episode depends on the row after it.
+    for rows, following in pairwise(chain(_checked(blocks, fields, reading, one_episode), [None])):
+        assert rows is not None
+        yield from cutter.cut(rows, following)
+    cutter.finish()
+
+
+def _checked(blocks: Iterable[Block], fields: Fields, reading: Reading, one_episode: bool) -> Iterator[Rows]:
+    count, widths = 0, None
+    integers, lowest, highest = True, np.inf, -np.inf
+    for block in blocks:
+        if len(block[fields.action[0]]) == 0:
+            continue
+        rows = checked_rows(block, fields, count)
+        if widths is None:
+            widths = rows.observations.shape[1], rows.actions.shape[1]
+            reading.observation_names = dimension_names(block, fields.state)
+            reading.action_names = dimension_names(block, fields.action)
+        if widths != (rows.observations.shape[1], rows.actions.shape[1]):
+            raise DpdtError(
+                f"the width of {listed(fields.state + fields.action)} changes at row {count + 1:,}; "
+                "give every row the same count of numbers"
+            )
+        integers = integers and all(block[key].dtype.kind in "biu" for key in fields.action)
+        if integers:
+            lowest, highest = min(lowest, rows.actions.min()), max(highest, rows.actions.max())
+        count += len(rows)
+        reading.rows += len(rows)
+        yield rows
+    if count == 0:
+        raise DpdtError(f"{'it' if one_episode else 'the file'} has no rows; record it again or remove it")
+    if integers and highest - lowest < DISCRETE_SPAN:
+        raise DpdtError(
+            f"{listed(fields.action)} holds whole numbers from {lowest:g} to {highest:g}, which are discrete "
+            "actions; dpdt needs continuous ones (if these are, save them as decimal numbers)"
+        )
+
+
+def _differs_from_next(values: np.ndarray, following: np.ndarray | None) -> np.ndarray:
+    return values != np.concatenate([values[1:], values[-1:] if following is None else following[:1]])
+
+
+class _Cutter:
+    def __init__(self, fields: Fields, reading: Reading, one_episode: bool) -> None:
+        self.fields, self.reading, self.one_episode = fields, reading, one_episode
+        # Where episodes are named or held apart, a flag says only how each one ended.
+        self.flags_cut = not one_episode and fields.episode is None
+        self.horizon = reading.options.horizon
+        self.pieces: list[tuple[Rows, slice]] = []
+        self.length = self.rows_before = self.jumps = self.flags = 0
+        self.latest: tuple[str, str] | None = None
+        self.left_open: set[tuple[str, str]] = set()
+        # `terminals` alone proves nothing until one is set: many files leave out the time limits.
+        self.marked = not self.flags_cut or any([self.horizon, fields.truncated, fields.next_state])
+        if not self.marked and fields.terminated is None:
+            raise DpdtError(f"no field marks where episodes end; {ASK_FOR_MARKS}")
+
+    def cut(self, rows: Rows, following: Rows | None) -> Episodes:
+        causes = self._causes(rows, following)
+        ends = np.logical_or.reduce([*causes.values()])
+        self._check_order(rows, following, ends)
+        flagged = rows.terminated | rows.truncated
+        self.flags += int(flagged.sum())
+        if (flagged & ~ends).any():
+            self.reading.note(
+                f"Flags in {listed(self.fields.flags)} before an episode's last row were ignored"
+            )
+        if following is None and not (self.marked or self.flags):
+            raise DpdtError(f"{self.fields.terminated} is never set, so no episode ends; {ASK_FOR_MARKS}")
+        start = 0
+        for stop in map(int, np.union1d(np.flatnonzero(ends) + 1, [len(rows)])):
+            while start < stop:
+                end = stop if self.horizon is None else min(stop, start + self.horizon - self.length)
+                self._keep(rows, slice(start, end))
+                start, last = end, end - 1
+                cause = next((cause for cause, here in causes.items() if here[last]), None)
+                at_horizon = self.length == self.horizon
+                if at_horizon and cause in (None, "at the end of a file"):
+                    cause = f"at the horizon of {self.horizon:,}"
+                if cause is None:
+                    continue
+                # Where only jumps in the state mark the ends, the last episode cannot show one.
+                ends_are_marked = self.flags_cut and (self.flags or not self.fields.next_state)
+                if cause == "at the end of a file" and ends_are_marked:
+                    self.reading.tail_rows = self.length
+                self._check_together(rows, last, finished=flagged[last] or (at_horizon and self.flags_cut))
+                self.reading.endings[cause] += 1
+                yield str(rows.tasks[last]) or None, self._episode(bool(rows.terminated[last]))
+        self.rows_before += len(rows)
+
+    def finish(self) -> None:
+        if self.jumps > max(SHUFFLED_JUMPS, SHUFFLED_SHARE * (self.rows_before - self.flags)):
+            raise DpdtError(
+                f"{self.fields.next_state} almost never equals the next row's state, as in shuffled "
+                "transitions; save the rows in order or, if they are, give --horizon N"
+            )
+
+    def _causes(self, rows: Rows, following: Rows | None) -> dict[str, np.ndarray]:
+        """For each reason to end an episode, in order of precedence, the rows that it applies to."""
+        fields, causes = self.fields, {}
+        if self.flags_cut:
+            causes[f"at a flag in {fields.terminated}"] = rows.terminated
+            causes[f"at a flag in {fields.truncated}"] = rows.truncated
+        if fields.episode is not None:
+            after = None if following is None else following.episodes
+            causes[f"where {fields.episode} changes"] = _differs_from_next(rows.episodes, after)
+        if fields.task is not None:
+            after = None if following is None else following.tasks
+            causes[f"where {fields.task} changes"] = _differs_from_next(rows.tasks, after)
+        if self.flags_cut and (expected := rows.next_observations) is not None:
+            if expected.shape != rows.observations.shape:
+                raise DpdtError(f"{fields.next_state} is not as wide as the state; repair or remove it")
+            last = expected[-1:] if following is None else following.observations[:1]
+            jumps = (expected != np.concatenate([rows.observations[1:], last])).any(axis=1)
+            self.jumps += int((jumps & ~rows.terminated).sum())
+            causes[f"where {fields.next_state} differs from the next row"] = jumps
+        final = np.zeros(len(rows), dtype=bool)
+        final[-1] = following is None
+        causes["as recorded" if self.one_episode else "at the end of a file"] = final
+        return causes
+
+    def _check_order(self, rows: Rows, following: Rows | None, ends: np.ndarray) -> None:
+        if (
+            rows.steps is None
+            or rows.steps.dtype.kind not in "iuf"
+            or (rows.steps != rows.steps.round()).any()
+        ):
+            return  # not a count of steps
+        after = rows.steps[-1:] if following is None or following.steps is None else following.steps[:1]
+        backwards = (np.concatenate([rows.steps[1:], after]) < rows.steps) & ~ends
+        if backwards.any():
+            raise DpdtError(
+                f"{self.fields.step} goes backwards inside an episode at row "
+                f"{self.rows_before + backwards.argmax() + 2:,}; "
+                f"sort the rows by {self.fields.episode}, then {self.fields.step}"
+            )
+
+    def _check_together(self, rows: Rows, last: int, finished: bool) -> None:
+        """Rows of episodes that ran side by side would otherwise become many short episodes."""
+        name = str(rows.tasks[last]), str(rows.episodes[last])
+        if name in self.left_open and name != self.latest:
+            raise DpdtError(
+                f"the rows of {listed(self.fields.labels)} {listed(filter(None, name[::-1]))} stop and start "
+                f"again by row {self.rows_before + last + 1:,}; keep each episode's rows together, "
+                "under a name of its own"
+            )
+        self.latest = name
+        if finished:
+            self.left_open.discard(name)
+        else:
+            self.left_open.add(name)
+
+    def _keep(self, rows: Rows, part: slice) -> None:
+        self.pieces.append((rows, part))
+        self.length += part.stop - part.start
+        if self.length * (rows.observations[0].nbytes + rows.actions[0].nbytes) > EPISODE_BYTES:
+            raise DpdtError(f"an episode passes the limit of {EPISODE_BYTES:,} bytes; give --horizon N")
+
+    def _episode(self, terminated: bool) -> Episode:
+        pieces, self.pieces, self.length = self.pieces, [], 0
+        rewards = [rows.rewards[part] for rows, part in pieces if rows.rewards is not None]
+        return Episode(
+            np.concatenate([rows.observations[part] for rows, part in pieces]),
+            np.concatenate([rows.actions[part] for rows, part in pieces]),
+            np.concatenate(rewards) if rewards else None,
+            terminated,
+        )

@@ -1,0 +1,29 @@
+"""A store as a source: verified, then copied or joined with others."""
+
+from pathlib import Path
+
+from data_prep.formats.seam import Episodes, Format, Reading
+from dpdt.data.reading import Store
+from dpdt.data.store import is_store
+from dpdt.errors import DpdtError
+
+
+def recognises(path: Path, _head: bytes) -> bool:
+    return is_store(path)
+
+
+def read(path: Path, reading: Reading) -> Episodes:
+    given = reading.options.model_dump(exclude_defaults=True, exclude={"format", "task", "skip_bad"})
+    if given:
+        flag = "--" + next(iter(given)).replace("_", "-")
+        raise DpdtError(f"{flag} does not apply to a store, whose episodes are settled; leave it out")
+    store = Store(path)
+    reading.observation_names, reading.action_names = store.observation_names, store.action_names
+    for task in store.tasks:
+        for episode in store.load(task):
+            reading.rows += len(episode)
+            reading.endings["as recorded"] += 1
+            yield task, episode
+
+
+FORMAT = Format(recognises, read, is_folder=True)

@@ -1,0 +1,153 @@
+"""Which of a file's fields are the state, the action, the reward and the marks between episodes."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from data_prep.formats.names import listed, natural_order, plain
+from data_prep.formats.seam import Reading
+from dpdt.errors import DpdtError
+
+STATE = ("observations", "observation.state", "observation", "obs", "states", "state")
+ACTION = ("actions", "action", "acts", "act")
+REWARD = ("rewards", "reward", "next.reward", "rews", "rew")
+TERMINATED = ("terminals", "terminal", "terminations", "terminated", "dones", "done", "next.done")
+TRUNCATED = ("timeouts", "timeout", "truncations", "truncated")
+EPISODE = ("episode_index", "episode_id", "episode_ids", "episode", "trajectory_id", "traj_id")
+STEP = ("frame_index", "step_index", "timestep", "step")
+NEXT_STATE = ("next_observations", "next_observation", "next_obs", "next_states", "next_state")
+CAMERA_WORDS = {"image", "images", "img", "pixels", "rgb", "video", "videos"}
+LARGEST_MATRIX = 1023
+
+# The shape of one row of each field: () for a single value, and also where it is not known yet.
+RowShapes = Mapping[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Fields:
+    state: tuple[str, ...]
+    action: tuple[str, ...]
+    reward: str | None
+    terminated: str | None
+    truncated: str | None
+    episode: str | None
+    step: str | None
+    task: str | None
+    next_state: str | None
+
+    @property
+    def labels(self) -> list[str]:
+        return [key for key in (self.episode, self.task) if key is not None]
+
+    @property
+    def flags(self) -> list[str]:
+        return [key for key in (self.terminated, self.truncated) if key is not None]
+
+    @property
+    def keys(self) -> list[str]:
+        numbers = [key for key in (self.reward, self.step, self.next_state) if key is not None]
+        return list(dict.fromkeys([*self.action, *self.state, *numbers, *self.flags, *self.labels]))
+
+
+def _words(name: str) -> set[str]:
+    return set(re.split(r"[^a-z]+", plain(name)))
+
+
+def _is_picture(row: tuple[int, ...]) -> bool:
+    sides = [side for side in row if side > 1]
+    return len(sides) > 2 or (len(sides) == 2 and math.prod(sides) > LARGEST_MATRIX)
+
+
+class _Chooser:
+    def __init__(self, shapes: RowShapes) -> None:
+        self.shapes = shapes
+        self.spellings: dict[str, list[str]] = {}
+        for name in shapes:
+            self.spellings.setdefault(plain(name), []).append(name)
+        self.cameras = {name for name in shapes if _is_picture(shapes[name]) or _words(name) & CAMERA_WORDS}
+
+    def exactly(self, key: str) -> str | None:
+        found = self.spellings.get(plain(key), [])
+        if len(found) > 1:
+            raise DpdtError(f"there are {len(found)} fields named {key!r}; rename all but one")
+        return found[0] if found else None
+
+    def family(self, key: str) -> list[str]:
+        """The field `obs`, or else `obs_0`, `obs1`, `obs.x`, `obs/y` and `obs[2]`, whatever their order."""
+        if (name := self.exactly(key)) is not None:
+            return [name]
+        member = re.compile(re.escape(plain(key).rstrip("_./")) + r"[_./\[0-9]")
+        spellings = sorted(filter(member.match, self.spellings), key=natural_order)
+        members = [self.exactly(spelling) or "" for spelling in spellings]
+        return [name for name in members if "next" not in _words(name) - _words(key)]
+
+    def vector(self, role: str, given: Sequence[str], usual: Sequence[str]) -> tuple[str, ...]:
+        flag = f"--{role}-keys"
+        chosen: list[str] = []
+        for key in given:
+            name = self.exactly(key)
+            if name is not None and _is_picture(self.shapes[name]):
+                raise DpdtError(f"{name} holds images, and dpdt reads vectors only; leave it out of {flag}")
+            found = [name] if name is not None else [n for n in self.family(key) if n not in self.cameras]
+            if not found:
+                raise self.missing(f"there is no field {key!r}", flag)
+            chosen += found
+        for key in usual:
+            chosen = chosen or [name for name in self.family(key) if name not in self.cameras]
+        if chosen:
+            return tuple(chosen)
+        if role == "state" and self.cameras:
+            raise DpdtError(
+                f"there are images ({listed(sorted(self.cameras))}) but no state, and dpdt has no vision; "
+                f"name a state vector with {flag}"
+            )
+        raise self.missing(f"no field is named like the {role} ({', '.join(usual)})", flag)
+
+    def single(self, given: str | None, usual: Sequence[str], flag: str = "") -> str | None:
+        if given is None:
+            return next((name for key in usual if (name := self.exactly(key)) is not None), None)
+        if (name := self.exactly(given)) is None:
+            raise self.missing(f"there is no field {given!r}", flag)
+        return name
+
+    def missing(self, problem: str, flag: str) -> DpdtError:
+        return DpdtError(f"{problem}; give {flag} from the fields found: {listed(self.shapes, 30) or 'none'}")
+
+
+def choose_fields(shapes: RowShapes, reading: Reading, *, task_key: str | None = "task") -> Fields:
+    """`task_key` is the field that names the task unless the user says otherwise."""
+    options, chooser = reading.options, _Chooser(shapes)
+    state = chooser.vector("state", options.state_keys, STATE)
+    action = chooser.vector("action", options.action_keys, ACTION)
+    episode = chooser.single(options.episode_key, EPISODE, "--episode-key")
+    truncated = chooser.single(options.truncated_key, TRUNCATED, "--truncated-key")
+    terminated = chooser.single(options.terminated_key, TERMINATED, "--terminated-key")
+    task = chooser.single(options.task_key, [task_key] if task_key else [], "--task-key")
+    if task is not None and options.task_key is None and math.prod(shapes[task]) > 1:
+        task = None  # a goal vector, not a name
+    next_state = chooser.single(None, NEXT_STATE)
+    marked = episode is not None or truncated is not None or options.horizon is not None
+    if marked or next_state is None or [shapes[name] for name in state] != [shapes[next_state]]:
+        next_state = None
+    elif plain(state[0]) not in STATE:
+        next_state = None  # it follows another field than the one chosen as the state
+    fields = Fields(
+        state=state,
+        action=action,
+        reward=chooser.single(options.reward_key, REWARD, "--reward-key"),
+        terminated=terminated,
+        truncated=truncated,
+        episode=episode,
+        step=chooser.single(None, STEP) if episode is not None else None,
+        task=task,
+        next_state=next_state,
+    )
+    reward = f"reward: {fields.reward}" if fields.reward else "no rewards"
+    reading.note(f"State: {listed(state)}; action: {listed(action)}; {reward}")
+    unused = sorted(set(shapes) - {*fields.keys, ""}, key=natural_order)
+    if cameras := [name for name in unused if name in chooser.cameras]:
+        reading.note(f"Skipped camera fields: {listed(cameras)}")
+    if others := [name for name in unused if name not in chooser.cameras]:
+        reading.note(f"Unused fields: {listed(others)}")
+    return fields

@@ -1,0 +1,93 @@
+"""A LeRobot dataset, v2 or v3: Parquet steps under `data/`, described by `meta/`."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from data_prep.formats import parquet_table
+from data_prep.formats.boundaries import split_episodes
+from data_prep.formats.fields import Fields, choose_fields
+from data_prep.formats.heads import head_of
+from data_prep.formats.names import label, natural_order
+from data_prep.formats.rows import Block
+from data_prep.formats.seam import Episodes, Format, Reading
+from dpdt.errors import DpdtError
+from dpdt.files import read_json
+
+
+def recognises(path: Path, _head: bytes) -> bool:
+    return (path / "meta" / "info.json").is_file()
+
+
+def read(path: Path, reading: Reading) -> Episodes:
+    info = read_json(path / "meta" / "info.json")
+    features = info.get("features") if isinstance(info, dict) else None
+    if not isinstance(features, dict) or not all(isinstance(about, dict) for about in features.values()):
+        raise DpdtError("meta/info.json lists no features; use a dataset of LeRobot v2 or v3")
+    files = sorted((path / "data").rglob("[!.]*.parquet"), key=lambda file: natural_order(file.as_posix()))
+    if not files:
+        raise DpdtError("there are no Parquet files under data/; download the whole dataset")
+    for file in files:
+        head_of(file, file.relative_to(path).as_posix())
+    cameras = [key for key, about in features.items() if about.get("dtype") in ("video", "image")]
+    columns = parquet_table.row_shapes(files[0])
+    shapes = {key: shape for key, shape in columns.items() if key.rpartition(".")[0] not in cameras}
+    fields = choose_fields(
+        shapes | dict.fromkeys(cameras, parquet_table.PICTURE), reading, task_key="task_index"
+    )
+    sentences = _task_sentences(path) if fields.task == "task_index" and not reading.options.task else None
+    for task, episode in split_episodes(_blocks(path, files, fields, reading), fields, reading):
+        if sentences is not None and task not in sentences:
+            raise DpdtError(
+                f"task_index {task} is not among the tasks under meta/; restore them or give --task"
+            )
+        yield task if sentences is None else sentences[str(task)], episode
+        widths = episode.observations.shape[1], episode.actions.shape[1]
+    reading.observation_names = _names(features, fields.state, widths[0]) or reading.observation_names
+    reading.action_names = _names(features, fields.action, widths[1]) or reading.action_names
+    # Fetching only some episodes is usual, so this is no fault.
+    if (declared := info.get("total_frames", reading.rows)) != reading.rows:
+        reading.note(f"meta/info.json gives {declared} frames, but the files under data/ hold {reading.rows}")
+
+
+def _blocks(path: Path, files: list[Path], fields: Fields, reading: Reading) -> Iterator[Block]:
+    for file in files:
+        try:
+            yield from parquet_table.blocks(file, fields, reading.rows)
+        except (pa.ArrowException, OSError) as error:
+            raise ValueError(f"{file.relative_to(path).as_posix()}: {error}") from error
+
+
+def _task_sentences(path: Path) -> dict[str, str]:
+    if (table := path / "meta" / "tasks.parquet").exists():
+        head_of(table, "meta/tasks.parquet")
+        rows = pq.ParquetFile(table).read(use_threads=False).to_pylist()
+    elif (lines := path / "meta" / "tasks.jsonl").exists():
+        rows = [json.loads(line) for line in lines.read_bytes().splitlines() if line.strip()]
+    else:
+        rows = []
+    # v3 keeps the sentence as the index of a pandas table.
+    return {
+        label(row.get("task_index")): label(sentence)
+        for row in rows
+        if isinstance(row, dict) and (sentence := row.get("task") or row.get("__index_level_0__"))
+    }
+
+
+def _names(features: dict[str, Any], keys: Sequence[str], width: int) -> list[str] | None:
+    found = []
+    for key in keys:
+        names = features.get(key, {}).get("names")
+        if isinstance(names, dict) and len(names) == 1:
+            [names] = names.values()  # v2.0 wraps them: {"motors": [...]}
+        if not isinstance(names, list):
+            return None
+        found += [str(name) if len(keys) == 1 else f"{key}.{name}" for name in names]
+    return found if len(found) == width else None
+
+
+FORMAT = Format(recognises, read, is_folder=True)

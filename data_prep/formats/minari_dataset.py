@@ -1,0 +1,98 @@
+"""A Minari dataset, read through the `minari` package."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from data_prep.formats.arrays import Allowance, flattened, read_arrays
+from data_prep.formats.d4rl_hdf5 import dataset_names, open_dataset
+from data_prep.formats.heads import head_of
+from data_prep.formats.seam import Episodes, Format, Reading
+from dpdt.errors import DpdtError
+from dpdt.files import read_json
+
+# What an export adds to Minari's metadata, so that it converts back to the same store.
+EXPORT_KEY = "dpdt"
+
+
+def require_minari() -> None:
+    if find_spec("minari") is None:
+        raise DpdtError("Minari datasets need the minari package; run `pip install 'minari[hdf5]'`")
+
+
+def _data_folder(path: Path) -> Path:
+    return path / "data" if (path / "data" / "metadata.json").is_file() else path
+
+
+def recognises(path: Path, _head: bytes) -> bool:
+    metadata = _data_folder(path) / "metadata.json"
+    return (_data_folder(path) / "main_data.hdf5").exists() or (
+        metadata.is_file() and b'"minari_version"' in metadata.read_bytes()
+    )
+
+
+def _checked_metadata(folder: Path) -> dict[str, Any]:
+    metadata = read_json(folder / "metadata.json")
+    # Without these Minari imports and runs whatever the dataset names as its environment.
+    for key in ("observation_space", "action_space", "dataset_id", "total_steps"):
+        if not isinstance(metadata, dict) or key not in metadata:
+            raise DpdtError(f"metadata.json has no {key}; save the dataset again with a current Minari")
+    if (main := folder / "main_data.hdf5").exists():
+        head_of(main, "main_data.hdf5")
+        allowance = Allowance(main.stat().st_size)
+        with h5py.File(main, "r") as file:
+            for name in dataset_names(file):
+                allowance.spend(name, open_dataset(file, name).nbytes)
+    return metadata
+
+
+def read(path: Path, reading: Reading) -> Episodes:
+    require_minari()
+    from gymnasium import spaces
+    from minari.dataset.minari_storage import MinariStorage
+
+    folder = _data_folder(path)
+    metadata = _checked_metadata(folder)
+    storage = MinariStorage.read(folder)
+    if isinstance(storage.action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        raise DpdtError(f"actions are discrete ({storage.action_space}); dpdt needs continuous actions")
+    exported = metadata.get(EXPORT_KEY, {})
+    allowance = Allowance(sum(file.stat().st_size for file in folder.rglob("*")))
+    indices = range(storage.total_episodes)
+    for record, about in zip(
+        storage.get_episodes(indices), storage.get_episode_metadata(indices), strict=True
+    ):
+        arrays = _arrays(record)
+        if not exported.get("has_rewards", True):
+            del arrays["rewards"]
+        try:
+            for task, episode in read_arrays(arrays, reading, allowance, one_episode=True):
+                yield task or str(about.get("task", metadata["dataset_id"])), episode
+        except DpdtError as error:
+            raise DpdtError(f"episode {record['id']}: {error}") from error
+    if reading.rows != metadata["total_steps"]:
+        raise DpdtError(
+            f"metadata.json gives total_steps {metadata['total_steps']}, but the episodes hold "
+            f"{reading.rows}; download or write the dataset again"
+        )
+    reading.note("Each episode's final observation, which has no action, was left out")
+    if exported and not (reading.options.state_keys or reading.options.action_keys):
+        reading.observation_names = exported["observation_names"]
+        reading.action_names = exported["action_names"]
+
+
+def _arrays(record: dict[str, Any]) -> dict[str, Any]:
+    parts = {key: dict(enumerate(part)) if isinstance(part, tuple) else part for key, part in record.items()}
+    del parts["id"]
+    steps = len(record["rewards"])
+    # Observations and infos include the state after the last action.
+    return {
+        key: values[:-1] if key.startswith(("observations", "infos")) and len(values) == steps + 1 else values
+        for key, values in flattened(parts).items()
+        if hasattr(values, "__len__")
+    }
+
+
+FORMAT = Format(recognises, read, is_folder=True)

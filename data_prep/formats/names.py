@@ -1,0 +1,31 @@
+"""Comparing, ordering and listing the names that users gave to files, fields and tasks."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+WHOLE_NUMBER = re.compile(r"-?\d{1,15}\.\d*(e[-+]?\d{1,2})?|-?\de[-+]\d{1,2}", re.IGNORECASE)
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """A sort key that puts `task_2` before `task_10`."""
+    parts = re.split(r"([0-9]{1,30})", name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def plain(name: str) -> str:
+    """`Obs 0 ` and `obs_0` are one name."""
+    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+def label(value: object) -> str:
+    """A task's or an episode's name as text; `3.0` is `3`."""
+    text = unicodedata.normalize("NFC", value.decode() if isinstance(value, bytes) else str(value)).strip()
+    if WHOLE_NUMBER.fullmatch(text) and float(text).is_integer():
+        return str(int(float(text)))
+    return text
+
+
+def listed(names: Iterable[str], most: int = 12) -> str:
+    shown = [name[:80] for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")

@@ -1,0 +1,57 @@
+"""NumPy's array files, read a block at a time and with no unrestricted pickle."""
+
+import math
+import zipfile
+from typing import IO, Any
+
+import numpy as np
+
+from data_prep.formats.arrays import Allowance
+from data_prep.formats.unpickling import unpickle
+from dpdt.errors import DpdtError
+
+
+class NpyArray:
+    """Gives its rows in order, since a compressed stream cannot seek cheaply."""
+
+    def __init__(self, name: str, stream: IO[bytes], size: int) -> None:
+        old = np.lib.format.read_magic(stream) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        self.shape, self._fortran, self.dtype = read_header(stream)
+        self._stream = stream
+        self._whole: np.ndarray | None = None
+        declared, held = math.prod(self.shape) * self.dtype.itemsize, size - stream.tell()
+        if not self.dtype.hasobject and (declared != held or min(self.shape, default=0) < 0):
+            raise DpdtError(
+                f"{name} declares shape {self.shape} but holds {held:,} bytes, so it is cut short or "
+                "damaged; copy or write the file again"
+            )
+
+    def unpickled(self) -> Any:
+        values = unpickle(self._stream.read())
+        return values.item() if isinstance(values, np.ndarray) and values.shape == () else values
+
+    def __getitem__(self, rows: slice | tuple[()]) -> np.ndarray:
+        if isinstance(rows, slice) and not self._fortran:
+            shape = (rows.stop - rows.start, *self.shape[1:])
+            data = self._stream.read(math.prod(shape) * self.dtype.itemsize)
+            return np.frombuffer(data, self.dtype).reshape(shape)
+        if self._whole is None:
+            self._whole = np.frombuffer(self._stream.read(), self.dtype).reshape(self.shape, order="F")
+        return self._whole[rows]
+
+
+def archive_arrays(archive: zipfile.ZipFile, allowance: Allowance) -> dict[str, Any]:
+    arrays = {}
+    for member in archive.infolist():
+        name = member.filename.removesuffix(".npy")
+        if name == member.filename:
+            raise DpdtError(
+                f"it is an archive that holds {name[:80]}, not NumPy arrays; "
+                "unpack it or, if it is a spreadsheet, save it as CSV"
+            )
+        array = NpyArray(name, archive.open(member), member.file_size)
+        if array.dtype.hasobject:
+            allowance.spend(name, member.file_size)
+        arrays[name] = array.unpickled() if array.dtype.hasobject else array
+    return arrays

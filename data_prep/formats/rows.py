@@ -1,0 +1,124 @@
+"""A block of a file's rows, checked and put into one form whatever the format."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from data_prep.formats.fields import Fields
+from data_prep.formats.names import label, plain
+from dpdt.errors import DpdtError
+from dpdt.limits import DIMENSIONS, check_limit
+
+Block = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One entry a row in each array. Flags are false, and names empty, where the file has no such field."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray | None
+    next_observations: np.ndarray | None
+    steps: np.ndarray | None
+    terminated: np.ndarray
+    truncated: np.ndarray
+    episodes: np.ndarray
+    tasks: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+
+def checked_rows(block: Block, fields: Fields, rows_before: int) -> Rows:
+    count = len(block[fields.action[0]])
+
+    def vectors(keys: Sequence[str]) -> np.ndarray:
+        return np.concatenate([_numbers(key, block[key], rows_before) for key in keys], axis=1)
+
+    def scalars(key: str) -> np.ndarray:
+        return _one_a_row(key, vectors([key]))
+
+    def flags(key: str | None) -> np.ndarray:
+        if key is None:
+            return np.zeros(count, dtype=bool)
+        values = scalars(key)
+        if (odd := (values != 0) & (values != 1)).any():
+            raise DpdtError(
+                f"{key} is {values[odd][0]:g} in row {rows_before + odd.argmax() + 1:,}; "
+                "a flag must be 0 or 1, or true or false"
+            )
+        return values == 1
+
+    def labels(key: str | None) -> np.ndarray:
+        return np.full(count, "") if key is None else _labels(key, block[key], rows_before)
+
+    return Rows(
+        observations=vectors(fields.state),
+        actions=vectors(fields.action),
+        rewards=None if fields.reward is None else scalars(fields.reward),
+        next_observations=None
+        if fields.next_state is None
+        else _floats(fields.next_state, block[fields.next_state]),
+        steps=None if fields.step is None else _one_a_row(fields.step, block[fields.step]),
+        terminated=flags(fields.terminated),
+        truncated=flags(fields.truncated),
+        episodes=labels(fields.episode),
+        tasks=labels(fields.task),
+    )
+
+
+def dimension_names(block: Block, keys: Sequence[str]) -> list[str] | None:
+    """None for a single vector field, whose name says nothing about its dimensions."""
+    widths = [block[key][0].size if block[key].ndim > 1 else 1 for key in keys]
+    if len(keys) == 1:
+        return None
+    return [
+        plain(key) if width == 1 else f"{plain(key)}_{index}"
+        for key, width in zip(keys, widths, strict=True)
+        for index in range(width)
+    ]
+
+
+def _floats(key: str, values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind not in "biuf":
+        raise DpdtError(f"{key} must hold numbers, the same count in every row; repair it or choose another")
+    if values.size == 0:
+        raise DpdtError(f"{key} has no values in its rows; choose another field")
+    check_limit(f"the width of {key}", values.size // len(values), DIMENSIONS)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.asarray(values, dtype=np.float32, order="C").reshape(len(values), -1)
+
+
+def _numbers(key: str, values: np.ndarray, rows_before: int) -> np.ndarray:
+    numbers = _floats(key, values)
+    if not np.isfinite(numbers).all():
+        row = rows_before + np.isfinite(numbers).all(axis=1).argmin() + 1
+        raise DpdtError(
+            f"{key} holds NaN, infinity or a number too large for float32 in row {row:,}; "
+            "repair the value or remove its episode"
+        )
+    return numbers
+
+
+def _one_a_row(key: str, values: np.ndarray) -> np.ndarray:
+    if values.size != len(values):
+        raise DpdtError(
+            f"{key} must hold one value a row, not {values.size // len(values)}; choose another field"
+        )
+    return values.reshape(-1)
+
+
+def _labels(key: str, values: np.ndarray, rows_before: int) -> np.ndarray:
+    values = _one_a_row(key, values)
+    if values.dtype.kind == "V" or (
+        values.dtype.kind == "O" and not all(isinstance(value, str | bytes | int | float) for value in values)
+    ):
+        raise DpdtError(f"{key} must hold a name or a number in every row; repair it or choose another field")
+    starts = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]]))
+    names = [label(value) for value in values[starts]]
+    for start, name in zip(starts, names, strict=True):
+        if name.lower() in ("", "nan"):
+            raise DpdtError(f"{key} is empty in row {rows_before + start + 1:,}; fill it in every row")
+    return np.repeat(np.array(names, dtype=object), np.diff(starts, append=len(values)))

@@ -1,0 +1,78 @@
+"""A store as a Minari dataset, so that other libraries can train on it."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from data_prep.formats.minari_dataset import EXPORT_KEY, recognises, require_minari
+from dpdt.data.reading import Store
+from dpdt.errors import DpdtError
+from dpdt.files import atomic
+
+if TYPE_CHECKING:
+    from minari.data_collector import EpisodeBuffer
+
+DATASET_ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
+
+
+def export_minari(store: Store, dataset_id: str, *, overwrite: bool = False) -> Path:
+    """Write the dataset where `minari.load_dataset(dataset_id)` finds it, and return that folder."""
+    require_minari()
+    import minari
+    from gymnasium.spaces import Box
+    from minari.dataset.minari_storage import MinariStorage
+    from minari.storage import get_dataset_path
+
+    if not DATASET_ID.fullmatch(dataset_id):
+        raise DpdtError(f"{dataset_id!r} is not a Minari dataset id; write one like mine/cheetah-v0")
+    destination = Path(get_dataset_path(dataset_id))
+    if overwrite and destination.exists() and not recognises(destination, b""):
+        raise DpdtError(f"{destination} is not a Minari dataset, so it is not overwritten; choose another id")
+    with atomic(destination, overwrite=overwrite) as draft:
+        low, high, tasks = -np.ones(1, np.float32), np.ones(1, np.float32), []
+        for task in store.tasks:
+            data = store.load(task)
+            low, high = np.minimum(low, data.actions.min(0)), np.maximum(high, data.actions.max(0))
+            tasks += [task] * len(data)
+        draft.mkdir()
+        storage = MinariStorage.new(
+            draft / "data",
+            observation_space=Box(-np.inf, np.inf, (len(store.observation_names),), np.float32),
+            action_space=Box(low, high, dtype=np.float32),
+        )
+        storage.update_episodes(_buffers(store))
+        storage.update_episode_metadata({"task": task} for task in tasks)
+        storage.update_metadata(
+            {
+                "dataset_id": dataset_id,
+                "minari_version": minari.__version__,
+                "description": "Exported by dpdt. Each episode's last observation repeats the one before it.",
+                EXPORT_KEY: {
+                    "observation_names": store.observation_names,
+                    "action_names": store.action_names,
+                    "has_rewards": store.has_rewards,
+                    "provenance": store.provenance,
+                },
+            }
+        )
+    return destination
+
+
+def _buffers(store: Store) -> Iterator["EpisodeBuffer"]:
+    from minari.data_collector import EpisodeBuffer
+
+    episodes = (episode for task in store.tasks for episode in store.load(task))
+    for index, episode in enumerate(episodes):
+        last = np.arange(len(episode)) == len(episode) - 1
+        arrays: dict = {
+            # Minari wants the state after the last action, which a store does not keep.
+            "observations": np.concatenate([episode.observations, episode.observations[-1:]]),
+            "actions": episode.actions,
+            "rewards": np.zeros(len(episode), np.float32) if episode.rewards is None else episode.rewards,
+            "terminations": last & episode.terminated,
+            "truncations": last & (not episode.terminated),
+        }
+        yield EpisodeBuffer(id=index, infos={}, **arrays)

@@ -1,0 +1,70 @@
+"""What a store holds, and what in it deserves a second look."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from dpdt.data.reading import Store
+
+MOST_NAMES = 12
+
+
+def summarise(store: Store) -> dict[str, Any]:
+    """Reads, and so verifies, every array. Returns are None where the store has no rewards."""
+    by_task: list[dict[str, Any]] = []
+    returns, observation_ends, action_ends = [], [], []
+    fingerprints = set()
+    outside, whole_actions = 0, True
+    for task in store.tasks:
+        data = store.load(task)
+        task_returns = data.returns
+        by_task.append({"task": task, "episodes": len(data), "steps": len(data.actions)})
+        for name in ("mean", "std", "min", "max"):
+            value = None if task_returns is None else float(getattr(task_returns, name)())
+            by_task[-1][f"{name}_return"] = value
+        if task_returns is not None:
+            returns.append(task_returns)
+        observation_ends += [data.observations.min(axis=0), data.observations.max(axis=0)]
+        action_ends += [data.actions.min(axis=0), data.actions.max(axis=0)]
+        outside += int(np.count_nonzero((data.actions < -1) | (data.actions > 1)))
+        whole_actions = whole_actions and not (data.actions % 1).any()
+        for start, end in zip(data.episode_starts, data.episode_ends, strict=True):
+            content = data.observations[start:end].tobytes() + data.actions[start:end].tobytes()
+            fingerprints.add((task, hashlib.sha256(content).digest()))
+
+    episodes, steps = (sum(row[count] for row in by_task) for count in ("episodes", "steps"))
+    warnings = [
+        *_constant("observation", store.observation_names, observation_ends),
+        *_constant("action", store.action_names, action_ends),
+    ]
+    if outside:
+        warnings.append(
+            f"{outside:,} of {steps * len(store.action_names):,} action values lie outside [-1, 1], from "
+            f"{np.min(action_ends):.4g} to {np.max(action_ends):.4g}; they are stored as recorded, "
+            "and training clips them only to bounds that the suite declares"
+        )
+    if whole_actions:
+        warnings.append("every action is a whole number; dpdt treats actions as continuous, not as choices")
+    if returns and episodes > 1 and np.ptp(np.concatenate(returns)) == 0:
+        warnings.append("every episode has the same return, so returns tell the policy nothing")
+    if repeats := episodes - len(fingerprints):
+        warnings.append(f"{repeats:,} of {episodes:,} episodes repeat another episode of their task")
+    return {
+        "tasks": len(by_task),
+        "episodes": episodes,
+        "steps": steps,
+        "observation_dim": len(store.observation_names),
+        "action_dim": len(store.action_names),
+        "mean_return": float(np.concatenate(returns).mean()) if returns else None,
+        "by_task": by_task,
+        "warnings": warnings,
+    }
+
+
+def _constant(field: str, names: list[str], ends: list[np.ndarray]) -> list[str]:
+    constant = [names[index] for index in np.flatnonzero(np.min(ends, axis=0) == np.max(ends, axis=0))]
+    if not constant:
+        return []
+    shown = ", ".join(constant[:MOST_NAMES]) + (", ..." if len(constant) > MOST_NAMES else "")
+    return [f"{len(constant)} of {len(names)} {field} dimensions are constant: {shown}"]
