@@ -1,8 +1,14 @@
 """The base of every validated group of params."""
 
-from typing import Annotated, Any
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from dpdt.errors import DpdtError, nearest_choice
+
+S = TypeVar("S", bound=BaseModel)
 
 
 class Settings(BaseModel):
@@ -28,3 +34,35 @@ Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Index = Annotated[int, BeforeValidator(_not_a_switch), Field(ge=0)]
 Count = Annotated[int, BeforeValidator(_not_a_switch), Field(ge=1)]
+
+
+def _known_keys(schema: Any, location: Sequence[str | int]) -> list[str]:
+    for part in location:
+        is_model = isinstance(schema, type) and issubclass(schema, BaseModel)
+        schema = schema.model_fields[part].annotation if is_model else get_args(schema)[-1]
+    return list(getattr(schema, "model_fields", ()))
+
+
+def validated(schema: type[S], values: Any, prefix: str = "") -> S:
+    """Or one error that names each wrong key, with the nearest valid choice."""
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        problems = []
+        # A misspelt key is also reported as a missing one; the misspelling is the cause.
+        for problem in sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")[:5]:
+            location, given = problem["loc"], problem["input"]
+            key = prefix + ".".join(map(str, location))
+            if problem["type"] == "extra_forbidden":
+                problems.append(
+                    f"unknown key {key}: {nearest_choice(location[-1], _known_keys(schema, location[:-1]))}"
+                )
+            elif problem["type"] == "missing":
+                problems.append(f"{key} is missing")
+            elif problem["type"] == "literal_error":
+                choices = re.findall(r"'(\w+)'", problem["ctx"]["expected"])
+                problems.append(f"{key} cannot be {given!r}: {nearest_choice(given, choices)}")
+            else:
+                wanted = problem["msg"].removeprefix("Value error, ").replace("Input", "it")
+                problems.append(f"{key} cannot be {given!r:.60}: {wanted.replace('valid tuple', 'list, in brackets')}")
+        raise DpdtError("; ".join(problems)) from error

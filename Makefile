@@ -1,0 +1,27 @@
+PYTHON ?= python3
+# DVC finds a stage's `python` on PATH.
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+export DO_NOT_TRACK := 1
+
+.PHONY: run test lint install
+
+run: install
+	dvc repro
+	@# As an experiment, this run stays in `dvc exp show` beside later ones.
+	@dvc exp save --quiet --force --name make-run || echo "The run is complete, but was not saved as an experiment."
+
+test: install
+	pytest --numprocesses 2 --dist loadfile
+
+lint: install
+	ruff check .
+	ruff format --check .
+	mypy
+	lint-imports
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

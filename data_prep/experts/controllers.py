@@ -1,0 +1,68 @@
+"""A suite's expert at any skill from 0 (no better than random) to 1 (its best)."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from dpdt.benchmarks.locomotion import FAMILIES, task_index
+
+# From one episode's observation to its action.
+Controller = Callable[[np.ndarray], np.ndarray]
+WEIGHTS = "ppo.safetensors"
+
+
+class Expert(Protocol):
+    def controller(self, task: str, skill: float, random: np.random.Generator) -> Controller: ...
+
+
+class TrainedExpert:
+    """Lower skill is an earlier snapshot of PPO."""
+
+    def __init__(self, suite: str, folder: Path) -> None:
+        self.goals: Sequence[np.ndarray] = list(FAMILIES[suite].goals)
+        self.folder = folder
+
+    @cached_property
+    def snapshots(self) -> dict[str, np.ndarray]:
+        """Read on first use: random data has no trained expert."""
+        return load_file(self.folder / WEIGHTS)
+
+    def controller(self, task: str, skill: float, random: np.random.Generator) -> Controller:
+        index = round(skill * (len(self.snapshots["mean"]) - 1))
+        net = {name: values[index] for name, values in self.snapshots.items()}
+        goal = self.goals[task_index(task)]
+        joints = len(net["mean"]) - len(goal)
+
+        def act(observation: np.ndarray) -> np.ndarray:
+            values = np.clip((np.append(observation[:joints], goal) - net["mean"]) / net["scale"], -10, 10)
+            values = values.astype(np.float32)
+            for layer in (0, 1):
+                values = net[f"weight{layer}"] @ values + net[f"bias{layer}"]
+                values = np.maximum(values, 0) + np.expm1(np.minimum(values, 0))
+            return net["weight2"] @ values + net["bias2"]
+
+        return act
+
+
+class ScriptedExpert:
+    """Meta-World's own policies. Lower skill replaces a share of their actions with random ones."""
+
+    def controller(self, task: str, skill: float, random: np.random.Generator) -> Controller:
+        from metaworld.policies import ENV_POLICY_MAP
+
+        policy = ENV_POLICY_MAP[task]()
+        # They warn of actions past +-1, which collection clips.
+        warnings.filterwarnings("ignore", module="metaworld.policies")
+
+        def act(observation: np.ndarray) -> np.ndarray:
+            if random.random() >= skill:
+                return random.uniform(-1, 1, 4)
+            # A copy: the door policies change their argument.
+            return policy.get_action(observation.astype(np.float64))
+
+        return act

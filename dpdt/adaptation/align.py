@@ -1,0 +1,37 @@
+"""The paper's test-time adaptation: move the shared prompt until new states look like training states."""
+
+from typing import Annotated, Literal
+
+from dpdt.adaptation.evidence import States
+from dpdt.adaptation.seam import Adaptation, AdaptationSettings, Occasion
+from dpdt.model.policy import Policy
+from dpdt.settings import AnyCase, Count, Positive
+from dpdt.training.batches import Batch
+from dpdt.training.features import feature_statistics, pooled, state_windows
+from dpdt.training.loop import train
+from dpdt.training.losses import alignment_loss
+from dpdt.training.phase import Phase
+
+
+class AlignSettings(AdaptationSettings):
+    states: Annotated[Literal["stored", "rollouts"], AnyCase] = "stored"
+    steps: Count = 5
+    lr: Positive = 1e-4
+
+
+def align(policy: Policy, states: States, occasion: Occasion) -> Policy:
+    adapted = policy.fork(policy.conditioner.shared())
+    target = pooled(policy.task_features)
+    batch = Batch(state_windows(states.observations, states.episode_ends, policy.spec.context))
+    phase = Phase(
+        "align",
+        occasion.settings.steps,
+        [(adapted.adapted_parameters(), occasion.settings.lr)],
+        lambda _: batch,
+        {"alignment": lambda p, b: alignment_loss(feature_statistics(p, b.windows, p.conditioning()), target)},
+    )
+    train(adapted, phase, occasion.seed)
+    return adapted
+
+
+ALIGN = Adaptation(align, States, AlignSettings)

@@ -1,0 +1,39 @@
+"""An adapted policy, kept as only the tensors in which it differs from the trained one."""
+
+import torch
+from torch import Tensor
+
+from dpdt.model.conditioning import Conditioning
+from dpdt.model.policy import Policy
+
+ADAPTED = "adapted.tensors."
+
+
+def changes(trained: Policy, adapted: Policy) -> dict[str, Tensor]:
+    before = trained.state_dict()
+    return {
+        name: value
+        for name, value in adapted.state_dict().items()
+        if name not in before or not (value.data_ptr() == before[name].data_ptr() or value.equal(before[name]))
+    }
+
+
+def with_changes(trained: Policy, changed: dict[str, Tensor]) -> tuple[Policy, Conditioning]:
+    """The policy to act with, which is `trained` itself where only the conditioning changed."""
+    changed = {name: value.to(trained.device) for name, value in changed.items()}
+    own = {name.removeprefix(ADAPTED): changed.pop(name) for name in list(changed) if name.startswith(ADAPTED)}
+    policy = trained
+    if changed:
+        policy = trained.fork()
+        policy.load_state_dict(changed, strict=False, assign=True)
+    return policy, Conditioning(**own) if own else policy.conditioner.shared()
+
+
+@torch.no_grad()
+def nearest_tasks(adapted: Policy, count: int = 3) -> list[str]:
+    """The training tasks whose conditioning lies closest to the adapted one."""
+    if not adapted.conditioner.per_task:
+        return []
+    own, theirs = adapted.conditioning().tensors(), adapted.conditioning(range(len(adapted.tasks))).tensors()
+    distances = torch.stack([(theirs[name] - own[name]).square().flatten(1).sum(1) for name in own]).sum(0)
+    return [adapted.tasks[index] for index in distances.argsort(stable=True)[:count].tolist()]

@@ -1,0 +1,52 @@
+"""What an adaptation may see of a new task. Each type holds nothing more."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpdt.data.episodes import Episode, Trajectories
+from dpdt.errors import DpdtError
+from dpdt.model.conditioning import Conditioning
+
+
+@dataclass(frozen=True, eq=False)
+class States:
+    """Episodes laid end to end, with no actions or rewards."""
+
+    observations: np.ndarray
+    episode_ends: np.ndarray
+
+    @staticmethod
+    def of(episodes: Sequence[np.ndarray]) -> "States":
+        return States(np.concatenate(episodes), np.cumsum([len(states) for states in episodes]))
+
+
+@dataclass(frozen=True, eq=False)
+class Demonstrations:
+    """Episodes with their actions."""
+
+    episodes: Sequence[Episode]
+
+    def flat(self) -> Trajectories:
+        return Trajectories.of(self.episodes)
+
+    def states(self) -> States:
+        return States.of([episode.observations for episode in self.episodes])
+
+
+class Trials:
+    """The returns of the policy's own episodes in the new task, up to a budget."""
+
+    def __init__(self, play: Callable[[Conditioning, range], Sequence[float]], budget: int) -> None:
+        self._play = play
+        self.budget = budget
+        self.used = 0
+
+    def returns(self, conditioning: Conditioning) -> np.ndarray:
+        """Play one episode with each row of `conditioning`."""
+        count = max(map(len, conditioning.tensors().values()), default=1)
+        if self.used + count > self.budget:
+            raise DpdtError(f"the adaptation asked for {self.used + count} episodes of a budget of {self.budget}")
+        self.used += count
+        return np.array(self._play(conditioning, range(self.used - count, self.used)))

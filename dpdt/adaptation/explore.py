@@ -1,0 +1,71 @@
+"""With no data from the task: search the learned prompts by the return of the policy's own episodes.
+
+Tasks that behave alike earn alike, so a Gaussian process over the training tasks' feature statistics lets
+a few episodes speak for many prompts.
+"""
+
+import numpy as np
+import torch
+from scipy.spatial.distance import pdist, squareform
+
+from dpdt.adaptation.evidence import Trials
+from dpdt.adaptation.match import signatures
+from dpdt.adaptation.seam import Adaptation, AdaptationSettings, Occasion
+from dpdt.model.policy import Policy
+from dpdt.settings import Count
+
+# As shares of the variance of the returns seen, and deviations of the posterior.
+RETURN_NOISE = 0.01
+OPTIMISM = 1.0
+# Episodes of one round share a batch. The first round spreads out; later ones close in.
+FIRST_ROUND, LATER_ROUNDS = 4, 2
+
+
+class ExploreSettings(AdaptationSettings):
+    episodes: Count = 10
+
+
+def likeness(points: np.ndarray) -> np.ndarray:
+    """A Matern 3/2 kernel, with the typical distance between tasks as its length."""
+    distances = pdist(points)
+    scaled = np.sqrt(3) * squareform(distances) / (np.median(distances) or 1.0)
+    return (1 + scaled) * np.exp(-scaled)
+
+
+def _influence(kernel: np.ndarray, tried: list[int]) -> np.ndarray:
+    return np.linalg.solve(kernel[np.ix_(tried, tried)] + RETURN_NOISE * np.eye(len(tried)), kernel[tried]).T
+
+
+def expected_returns(kernel: np.ndarray, tried: list[int], returns: np.ndarray) -> np.ndarray:
+    """In deviations from the mean of the returns seen."""
+    if not tried:
+        return np.zeros(len(kernel))
+    return _influence(kernel, tried) @ ((returns - returns.mean()) / (returns.std() or 1.0))
+
+
+def doubt(kernel: np.ndarray, tried: list[int]) -> np.ndarray:
+    if not tried:
+        # The first episode goes to the most typical task.
+        return kernel.mean(axis=1)
+    return np.sqrt(np.maximum(1 - (_influence(kernel, tried) * kernel[:, tried]).sum(axis=1), 0))
+
+
+@torch.no_grad()
+def explore(policy: Policy, trials: Trials, occasion: Occasion) -> Policy:
+    candidates = np.array(occasion.candidates, dtype=int)
+    if len(candidates) < 2:
+        return policy.fork(policy.conditioning(occasion.candidates) if len(candidates) else None)
+    kernel = likeness(signatures(policy.task_features[candidates]))
+    tried: list[int] = []
+    returns = np.empty(0)
+    while left := trials.budget - trials.used:
+        expected = expected_returns(kernel, tried, returns)
+        for _ in range(min(left, LATER_ROUNDS if tried else FIRST_ROUND)):
+            tried.append(int(np.argmax(expected + OPTIMISM * doubt(kernel, tried))))
+        chosen = candidates[tried[len(returns) :]]
+        returns = np.append(returns, trials.returns(policy.conditioning(chosen.tolist())))
+    best = candidates[np.argmax(expected_returns(kernel, tried, returns))]
+    return policy.fork(policy.conditioning([int(best)]))
+
+
+EXPLORE = Adaptation(explore, Trials, ExploreSettings)

@@ -1,0 +1,74 @@
+"""Builds the evidence that an adaptation may see from what is at hand, and names it for reports."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dpdt.adaptation.evidence import Demonstrations, States, Trials
+from dpdt.adaptation.seam import Adaptation, AdaptationSettings
+from dpdt.data.episodes import Episode
+from dpdt.model.actor import Actor
+from dpdt.model.conditioning import Conditioning
+from dpdt.model.policy import Policy
+from dpdt.rollout import Envs, Rollout, roll_out
+from dpdt.seeding import seed_for
+
+
+@dataclass(frozen=True)
+class Practice:
+    """A simulator to try the task in. Its episodes never share a seed with evaluation's."""
+
+    envs: Envs
+    task: str
+    seed: int
+    cached: bool = False
+
+    def play(self, policy: Policy, conditioning: Conditioning, episodes: range) -> list[Rollout]:
+        rows = conditioning.map(lambda value: value.expand(len(episodes), *value.shape[1:]))
+        actor = Actor(policy, rows, policy.scaling.target_return.expand(len(episodes)), 1, cached=self.cached)
+        starts = [(self.task, seed_for("practice", self.seed, self.task, episode)) for episode in episodes]
+        return roll_out(self.envs, starts, actor.act)
+
+
+def needs_simulator(adaptation: Adaptation, settings: AdaptationSettings) -> bool:
+    return adaptation.evidence is Trials or getattr(settings, "states", None) == "rollouts"
+
+
+def gather(
+    adaptation: Adaptation,
+    settings: AdaptationSettings,
+    policy: Policy,
+    episodes: Sequence[Episode],
+    practice: Practice | None,
+) -> States | Demonstrations | Trials | None:
+    if adaptation.evidence is None:
+        return None
+    if not needs_simulator(adaptation, settings):
+        stored = Demonstrations(episodes[: settings.episodes])
+        return stored.states() if adaptation.evidence is States else stored
+    assert practice is not None
+    if adaptation.evidence is States:
+        played = practice.play(policy, policy.conditioning(), range(settings.episodes))
+        return States.of([rollout.episode.observations for rollout in played])
+    return Trials(
+        lambda conditioning, numbers: [r.total_reward for r in practice.play(policy, conditioning, numbers)],
+        settings.episodes,
+    )
+
+
+def episodes_in(evidence: States | Demonstrations | Trials | None) -> int:
+    if isinstance(evidence, Trials):
+        return evidence.used
+    if isinstance(evidence, States):
+        return len(evidence.episode_ends)
+    return len(evidence.episodes) if evidence else 0
+
+
+def describe(adaptation: Adaptation, settings: AdaptationSettings, count: int) -> str:
+    plural = "" if count == 1 else "s"
+    if adaptation.evidence is None:
+        return "nothing"
+    if adaptation.evidence is Demonstrations:
+        return f"{count} labelled episode{plural}"
+    field = "states" if adaptation.evidence is States else "returns"
+    source = "own rollout" if needs_simulator(adaptation, settings) else "stored episode"
+    return f"{field} of {count} {source}{plural}"

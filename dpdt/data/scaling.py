@@ -1,0 +1,108 @@
+"""The normaliser, action bounds and target returns. All are fitted on training tasks alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dpdt.data.windows import TaskWindows, Windows
+
+# A dimension that varies less than this, relative to its size, is constant but for rounding.
+CONSTANT_BELOW = 1e-6
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a suite states. The training data supplies the rest."""
+
+    action_low: Sequence[float] | None = None
+    action_high: Sequence[float] | None = None
+    return_scale: float | None = None
+    target_return: float | None = None
+    ignored_dims: Sequence[int] = ()
+
+
+class Scaling(nn.Module):
+    observation_mean: Tensor
+    observation_gain: Tensor
+    action_low: Tensor
+    action_high: Tensor
+    return_scale: Tensor
+    return_range: Tensor
+    task_targets: Tensor
+    episode_steps: Tensor
+
+    def __init__(self, observation_dim: int, action_dim: int, tasks: int) -> None:
+        super().__init__()
+        for name, initial in {
+            "observation_mean": torch.zeros(observation_dim),
+            "observation_gain": torch.ones(observation_dim),
+            "action_low": -torch.ones(action_dim),
+            "action_high": torch.ones(action_dim),
+            "return_scale": torch.tensor(1.0),
+            "return_range": torch.tensor([-1.0, 1.0]),
+            "task_targets": torch.zeros(tasks),
+            "episode_steps": torch.tensor(1.0),
+        }.items():
+            self.register_buffer(name, initial)
+
+    def fit(self, tasks: Sequence[TaskWindows], declared: Declared) -> None:
+        steps = sum(len(task.actions) for task in tasks)
+        mean = sum(task.observations.sum(0, dtype=np.float64) for task in tasks) / steps
+        spread = np.sqrt(sum(np.square(task.observations - mean).sum(0) for task in tasks) / steps)
+        # A tiny divisor would turn a live value of a constant dimension into millions.
+        gain = 1 / np.where(spread > CONSTANT_BELOW * np.maximum(1, np.abs(mean)), spread, 1)
+        gain[list(declared.ignored_dims)] = 0
+        fitted = {
+            "observation_mean": mean,
+            "observation_gain": gain,
+            "action_low": declared.action_low or np.min([task.actions.min(0) for task in tasks], axis=0),
+            "action_high": declared.action_high or np.max([task.actions.max(0) for task in tasks], axis=0),
+            "episode_steps": steps / sum(len(task.ends) for task in tasks),
+        }
+        returns = [(task.returns, task.starts) for task in tasks if task.returns is not None]
+        if returns:
+            best = [to_go[starts].max() for to_go, starts in returns]
+            targets = best if declared.target_return is None else [declared.target_return] * len(tasks)
+            low = min(min(to_go.min() for to_go, _ in returns), *targets)
+            high = max(max(to_go.max() for to_go, _ in returns), *targets)
+            scale = declared.return_scale or max(abs(low), abs(high)) or 1
+            fitted |= {"task_targets": targets, "return_range": [low, high], "return_scale": scale}
+        for name, value in fitted.items():
+            self.get_buffer(name).copy_(torch.tensor(np.array(value, dtype=np.float32)))
+
+    @property
+    def target_return(self) -> Tensor:
+        """What a policy aims at on a task that it has not trained on."""
+        return self.task_targets.mean()
+
+    def observations(self, values: Tensor) -> Tensor:
+        return (values - self.observation_mean) * self.observation_gain
+
+    def returns(self, values: Tensor) -> Tensor:
+        # A policy that falls behind its target would otherwise be fed values that training never showed.
+        return torch.clamp(values, self.return_range[0], self.return_range[1])[..., None] / self.return_scale
+
+    def actions(self, values: Tensor) -> Tensor:
+        """To [-1, 1], clipped to the bounds."""
+        span = self.action_high - self.action_low
+        centred = 2 * values - self.action_low - self.action_high
+        return (centred / torch.where(span > 0, span, 1)).clamp(-1, 1)
+
+    def to_user_units(self, scaled: Tensor) -> Tensor:
+        actions = self.action_low + (scaled + 1) / 2 * (self.action_high - self.action_low)
+        return torch.clamp(actions, self.action_low, self.action_high)
+
+    def inputs(self, windows: Windows) -> dict[str, Tensor]:
+        """Each field scaled; one that the windows lack is blank."""
+        states = self.observations(windows.observations)
+        shape = states.shape[:-1]
+        return {
+            "return": states.new_zeros((*shape, 1)) if windows.returns is None else self.returns(windows.returns),
+            "state": states,
+            "action": states.new_zeros((*shape, len(self.action_low)))
+            if windows.actions is None
+            else self.actions(windows.actions),
+        }

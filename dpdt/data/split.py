@@ -1,0 +1,66 @@
+"""Which of a store's episodes train, which are evidence for adaptation, and which are held out."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from dpdt.benchmarks.registry import SuiteChoice, build_suite
+from dpdt.benchmarks.suite import find_task
+from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.reading import Store
+from dpdt.errors import DpdtError
+
+
+class Split:
+    def __init__(self, store: Store, choice: SuiteChoice, held_out: float) -> None:
+        self.store = store
+        self.suite = build_suite(choice, store.tasks)
+        self.simulated = self.suite.make_env is not None
+        # With a simulator, fresh episodes do the measuring.
+        self._held_out = 0 if self.simulated else held_out
+        every_task = build_suite(choice.model_copy(update={"tuning_tasks": ()}), store.tasks).tasks
+        self.stored_as: dict[str, str] = {}
+        for stored in store.tasks:
+            try:
+                task = find_task(stored, every_task)
+            except DpdtError as error:
+                raise DpdtError(
+                    f"the data does not fit the suite {choice.name}: {error} "
+                    "(for tasks of your own, set suite to custom)"
+                ) from error
+            if self.stored_as.setdefault(task, stored) != stored:
+                raise DpdtError(f"the data's tasks {self.stored_as[task]!r} and {stored!r} both mean {task}")
+        self.training_tasks = [t for t in self.suite.tasks if t in self.stored_as and t not in self.suite.unseen]
+        if not self.training_tasks:
+            raise DpdtError("every task in the data is unseen, which leaves none to train on")
+        # With no unseen task, adaptations run on the training tasks, with each one's own prompt withheld.
+        self.adapted_tasks: Sequence[str] = self.suite.unseen or self.training_tasks
+
+    def check_dimensions(self) -> None:
+        if not self.simulated:
+            return
+        stored = len(self.store.observation_names), len(self.store.action_names)
+        simulated = tuple(space.shape[0] for space in self.suite.spaces)
+        if stored != simulated:
+            raise DpdtError(
+                f"the data has (observation, action) dimensions {stored}, but {self.suite.name} has {simulated}; "
+                "choose the suite that the data came from, or set data.read.state_keys"
+            )
+
+    def label(self, task: str) -> str:
+        return "unseen" if task in self.suite.unseen else "seen"
+
+    def usable(self, task: str) -> Trajectories:
+        """The task's episodes that are not held out."""
+        data = self.store.load(self.stored_as[task])
+        if not self._held_out:
+            return data
+        kept = [episode for episode in data if not episode.is_held_out(self._held_out)]
+        if not kept:
+            raise DpdtError(f"all {len(data)} episodes of {task!r} are held out; add more, or lower data.held_out")
+        return Trajectories.of(kept)
+
+    def evidence(self, task: str, count: int) -> list[Episode]:
+        return list(islice(self.usable(task), count)) if task in self.stored_as else []
+
+    def held_out(self, task: str) -> list[Episode]:
+        return [episode for episode in self.store.load(self.stored_as[task]) if episode.is_held_out(self._held_out)]

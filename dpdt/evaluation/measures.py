@@ -1,0 +1,72 @@
+"""The two measures: return in a simulator, and action error on held-out episodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from dpdt.data.episodes import Episode
+from dpdt.data.windows import Windows, window_rows
+from dpdt.model.actor import Actor
+from dpdt.model.conditioning import Conditioning
+from dpdt.model.policy import Policy
+from dpdt.rollout import EPISODES_A_BATCH, Envs, Rollout, roll_out
+from dpdt.seeding import seed_for
+
+TOKENS_A_PASS = 4096
+
+
+@dataclass(frozen=True)
+class Case:
+    """A policy as it is set up for one task."""
+
+    task: str
+    policy: Policy
+    conditioning: Conditioning
+    target_return: torch.Tensor
+
+
+def play(cases: Sequence[Case], envs: Envs, episodes: int, seed: int, *, cached: bool = False) -> list[list[Rollout]]:
+    """Each case's episodes. Start states depend on the seed and the task alone, so all methods meet the same."""
+    policy = cases[0].policy
+    if any(case.policy is not policy for case in cases):
+        return [play([case], envs, episodes, seed, cached=cached)[0] for case in cases]
+    conditioning = Conditioning.join([case.conditioning for case in cases])
+    targets = torch.stack([case.target_return for case in cases])
+    played: list[list[Rollout]] = [[] for _ in cases]
+    for first in range(0, episodes, EPISODES_A_BATCH):
+        numbers = range(first, min(first + EPISODES_A_BATCH, episodes))
+        starts = [(case.task, seed_for("evaluation", seed, case.task, n)) for case in cases for n in numbers]
+        actor = Actor(policy, conditioning, targets, len(numbers), cached=cached)
+        for row, rollout in enumerate(roll_out(envs, starts, actor.act)):
+            played[row // len(numbers)].append(rollout)
+    return played
+
+
+@torch.no_grad()
+def predicted_actions(case: Case, episode: Episode) -> np.ndarray:
+    """At each recorded step, what the policy would do after the recorded history."""
+    policy, steps = case.policy, np.arange(len(episode))
+    target = float(case.target_return)
+    on_target = np.full(len(episode), target / float(policy.scaling.episode_steps))
+    rewards = on_target if episode.rewards is None else episode.rewards
+    to_go = (target - np.cumsum(rewards) + rewards).astype(np.float32)
+    starts = np.maximum(steps + 1 - policy.spec.context, 0)
+    rows, _ = window_rows(starts, steps + 1, policy.spec.context)
+    parts = []
+    for part in np.array_split(steps, -(-rows.size // TOKENS_A_PASS)):
+        fields = (torch.from_numpy(field[rows[part]])[None] for field in (episode.observations, episode.actions, to_go))
+        outputs = policy(Windows(*fields).to(policy.device), case.conditioning)[0]
+        parts.append(outputs[np.arange(len(part)), part - starts[part]])
+    return policy.scaling.to_user_units(torch.cat(parts)).cpu().numpy()
+
+
+def action_error(predicted: np.ndarray, episode: Episode) -> float:
+    """Root mean square, in the user's units. The first step is left out: it has no action to repeat."""
+    scored = slice(min(1, len(episode) - 1), None)
+    return float(np.sqrt(np.mean(np.square(predicted[scored] - episode.actions[scored], dtype=np.float64))))
+
+
+def repeated_actions(episode: Episode) -> np.ndarray:
+    return np.vstack([np.zeros_like(episode.actions[:1]), episode.actions[:-1]])

@@ -1,0 +1,80 @@
+"""The report's pictures, as PNG bytes."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from dpdt.evaluation.rows import Row
+from dpdt.evaluation.statistics import estimate, grouped
+
+# Task names are text, never formulas.
+matplotlib.rcParams.update({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False})
+MARKERS = "osD^v<>P"
+
+
+def new_axes(title: str, x: str, y: str, size: tuple[float, float] = (8, 3.6)) -> Axes:
+    axes = Figure(figsize=size, layout="constrained").subplots()
+    axes.set(title=title, xlabel=x, ylabel=y.replace("_", " "))
+    axes.grid(alpha=0.25)
+    return axes
+
+
+def png(axes: Axes) -> bytes:
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=8)
+    image = io.BytesIO()
+    assert isinstance(axes.figure, Figure)
+    axes.figure.savefig(image, format="png", dpi=110, metadata={"Software": None})
+    return image.getvalue()
+
+
+def by_task(rows: Sequence[Row], measure: str, tasks: Mapping[str, Mapping[str, Any]], title: str) -> bytes:
+    """Each method and adaptation on each task, beside the data's own return and a random policy's."""
+    measured = {row["task"] for row in rows}
+    names = [name for name in tasks if name in measured]
+    axes = new_axes(title, "", measure, (9, 4.2))
+    series = grouped(rows, "method", "adaptation")
+    for index, (label, of_series) in enumerate(series.items()):
+        means = {task: estimate(each, measure) for (task,), each in grouped(of_series, "task").items()}
+        places = np.arange(len(names)) + 0.6 * ((index + 0.5) / len(series) - 0.5)
+        values = [mean.mean if (mean := means.get(name)) else np.nan for name in names]
+        axes.plot(places, values, MARKERS[index % len(MARKERS)], markersize=5, label=" ".join(label))
+    for key, label, colour in (
+        ("data_return", "the data", "black"),
+        ("random_return", "random policy", "silver"),
+    ):
+        known = [(place, tasks[name][key]) for place, name in enumerate(names) if tasks[name][key] is not None]
+        if measure == "return" and known:
+            places, levels = np.array(known).T
+            axes.hlines(levels, places - 0.4, places + 0.4, colour, label=label)
+    labels = [name if len(name) < 28 else name[:25] + "..." for name in names]
+    axes.set_xticks(range(len(names)), labels, rotation=90 if len(names) > 6 else 0, fontsize=8)
+    return png(axes)
+
+
+def curves(rows: Sequence[Row], measure: str, x: str, series: Sequence[str], title: str, x_label: str) -> bytes:
+    """One line for each value of the `series` columns, with the interval over seeds where there is one."""
+    axes = new_axes(title, x_label, measure)
+    for index, (label, of_series) in enumerate(grouped(rows, *series).items()):
+        estimates = ((float(at), estimate(each, measure)) for (at,), each in grouped(of_series, x).items())
+        places, means, margins = np.array(sorted((at, e.mean, e.margin or 0) for at, e in estimates if e)).T
+        marker = MARKERS[index % len(MARKERS)]
+        axes.errorbar(places, means, margins, marker=marker, markersize=5, label=" ".join(map(str, label)))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return png(axes)
+
+
+def losses(histories: Mapping[str, tuple[Sequence[int], Sequence[float]]]) -> bytes:
+    axes = new_axes("Losses", "step", "loss")
+    for label, (steps, values) in histories.items():
+        axes.plot(steps, values, linewidth=1, label=label)
+    if any(value > 0 for _, values in histories.values() for value in values):
+        axes.set_yscale("log")
+        axes.yaxis.set(major_formatter="{x:g}", minor_formatter="")
+    return png(axes)

@@ -1,0 +1,73 @@
+"""Result rows, one an evaluation episode, and the CSV files that hold them."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dpdt.errors import DpdtError
+from dpdt.files import write_text
+
+Row = dict[str, Any]
+MEASURES = ("return", "success", "action_error")
+COLUMNS = ("suite", "method", "adaptation", "split", "task", "seed", "episode", *MEASURES)
+# A spreadsheet runs a cell that starts with one of these. An apostrophe keeps it text, and reading removes it.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def write_rows(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[str] = COLUMNS) -> None:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    write_text(path, text.getvalue())
+
+
+def read_table(path: Path) -> list[dict[str, str]]:
+    """Any CSV that `write_rows` wrote, as text by lower-case column name."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            lines = [line for line in csv.reader(file) if any(cell.strip() for cell in line)]
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise DpdtError(f"{path} is not a UTF-8 CSV file ({error}); save it as one") from error
+    header = [name.strip().lower() for name in lines[0]] if lines else []
+    rows = []
+    for number, line in enumerate(lines[1:], start=1):
+        if len(line) != len(header):
+            raise DpdtError(f"{path}: row {number} has {len(line)} comma-separated values for {len(header)} columns")
+        cells = (cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell.strip() for cell in line)
+        rows.append(dict(zip(header, cells, strict=True)))
+    return rows
+
+
+def _number(path: Path, column: str, text: str) -> float:
+    try:
+        value = float({"true": 1, "false": 0}.get(text.lower(), text))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise DpdtError(f"{path}: the column {column} holds {text!r}, which is not a plain number")
+    return value
+
+
+def read_rows(path: Path) -> list[Row]:
+    """Rows with their numbers parsed. Columns beyond the standard ones stay text."""
+    rows: list[Row] = read_table(path)
+    if not rows:
+        raise DpdtError(f"{path} holds no result rows")
+    if missing := [column for column in COLUMNS if column not in rows[0]]:
+        raise DpdtError(f"{path} lacks the comma-separated columns {', '.join(missing)}; give a run's episodes.csv")
+    for row in rows:
+        row |= {column: _number(path, column, row[column]) if row[column] else None for column in MEASURES}
+        row |= {column: int(_number(path, column, row[column])) for column in ("seed", "episode")}
+        row |= {column: row[column].lower() for column in ("suite", "method", "adaptation", "split")}
+    return rows

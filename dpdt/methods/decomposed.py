@@ -1,0 +1,99 @@
+"""DPDT: teacher prompts, distilled into one shared prompt and small factors for each task."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Literal
+
+import torch
+
+from dpdt.adaptation import BUILT_IN, NONE
+from dpdt.adaptation.finetune import FINETUNE_EVERYTHING
+from dpdt.methods.recipe import Method, Setup
+from dpdt.model.conditioning import Conditioner, Conditioning, Fixed
+from dpdt.model.policy import Policy
+from dpdt.prompts import DecomposedPrompt, TaskPrompts
+from dpdt.settings import AnyCase, Count, NonNegative, Positive, Settings
+from dpdt.training.losses import action_loss, distillation_loss
+from dpdt.training.phase import Phase
+
+
+class TeacherSettings(Settings):
+    lr: Positive
+    lr_io: Positive
+
+
+class StudentSettings(Settings):
+    decompose: bool
+    distill: bool
+    rank: Count
+    distill_weight: NonNegative
+    start: Annotated[Literal["teachers", "random"], AnyCase]
+    lr_shared: Positive
+    lr_factors: Positive
+    lr_io: Positive
+
+
+def build_teachers(setup: Setup, *, pretrained: bool) -> Policy:
+    teachers = TaskPrompts(len(setup.tasks), setup.prompt_len, setup.model.width)
+    # From one value: otherwise the distance between two prompts would mean nothing.
+    teachers.prompts.data[:] = setup.first_prompt(pretrained=pretrained)
+    return setup.policy(teachers, pretrained=pretrained)
+
+
+def teacher_phases(policy: Policy, setup: Setup) -> list[Phase]:
+    groups = [
+        (policy.conditioner.parameters(), setup.settings.lr),
+        (policy.io_parameters(), setup.settings.lr_io),
+    ]
+    return [Phase("teachers", setup.steps, groups, setup.batches())]
+
+
+def build_student(setup: Setup, *, pretrained: bool) -> Policy:
+    settings, teachers = setup.settings, setup.teachers
+    if settings.start == "random":
+        start = setup.first_prompt(pretrained=False)[None]
+    else:
+        start = teachers.conditioning().prefix if teachers else setup.first_prompt(pretrained=pretrained)[None]  # type: ignore[assignment]
+    conditioner: Conditioner = Fixed.of(Conditioning(start))
+    if settings.decompose:
+        conditioner = DecomposedPrompt(len(setup.tasks), setup.prompt_len, setup.model.width, settings.rank)
+        if settings.start != "random":
+            conditioner.start_at(start[0])
+    if teachers is None:
+        return setup.policy(conditioner, pretrained=pretrained)
+    student = teachers.fork()
+    student.conditioner, student.adapted = conditioner, None
+    return student
+
+
+def student_phases(policy: Policy, setup: Setup) -> list[Phase]:
+    settings, prompt = setup.settings, policy.conditioner
+    groups = [(policy.io_parameters(), settings.lr_io)]
+    if isinstance(prompt, DecomposedPrompt):
+        groups += [([prompt.shared_prompt], settings.lr_shared), (prompt.task_factors(), settings.lr_factors)]
+    else:
+        groups.append((list(prompt.parameters()), settings.lr_shared))
+    losses: dict = {"action": action_loss}
+    if setup.teachers:
+        targets: torch.Tensor = setup.teachers.conditioner.get_parameter("prompts").to(policy.device)
+        losses["distillation"] = lambda p, _: settings.distill_weight * distillation_loss(p, targets)
+    return [Phase("student", setup.steps, groups, setup.batches(), losses)]
+
+
+def _recipe(*, pretrained: bool) -> Method:
+    teachers = Method(
+        partial(build_teachers, pretrained=pretrained), teacher_phases, TeacherSettings, section="teachers"
+    )
+    return Method(
+        partial(build_student, pretrained=pretrained),
+        student_phases,
+        StudentSettings,
+        BUILT_IN,
+        teachers=teachers,
+        section="student",
+    )
+
+
+DPDT = _recipe(pretrained=True)
+DPDT_WP = _recipe(pretrained=False)
+DPDT_F = replace(DPDT, adaptations={"none": NONE, "finetune": FINETUNE_EVERYTHING})

@@ -1,0 +1,34 @@
+"""MT-BC and MT-ORL: one transformer trained on every task, and told of none."""
+
+from dpdt.adaptation import NONE
+from dpdt.adaptation.finetune import FINETUNE_EVERYTHING
+from dpdt.methods.recipe import Method, Setup
+from dpdt.model.policy import Policy
+from dpdt.settings import Positive, Settings
+from dpdt.training.phase import Phase
+
+
+class TransformerSettings(Settings):
+    lr: Positive
+    lr_io: Positive
+
+
+def transformer_phase(policy: Policy, setup: Setup, steps: int) -> Phase:
+    groups = [
+        (policy.backbone.parameters(), setup.settings.lr),
+        (policy.io_parameters(), setup.settings.lr_io),
+    ]
+    return Phase("transformer", steps, groups, setup.batches())
+
+
+def phases(policy: Policy, setup: Setup) -> list[Phase]:
+    return [transformer_phase(policy, setup, setup.steps)]
+
+
+MT_BC = Method(lambda setup: setup.policy(pretrained=False, returns=False), phases, TransformerSettings, ["none"])
+MT_ORL = Method(
+    lambda setup: setup.policy(pretrained=False),
+    phases,
+    TransformerSettings,
+    {"none": NONE, "finetune": FINETUNE_EVERYTHING},
+)

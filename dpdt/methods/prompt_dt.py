@@ -1,0 +1,37 @@
+"""Prompt-DT: a trained transformer behind a few steps of the task."""
+
+from dpdt.adaptation.demonstrate import BORROW, DEMONSTRATE
+from dpdt.methods.multitask import TransformerSettings
+from dpdt.methods.recipe import Method, Setup
+from dpdt.model.policy import Policy
+from dpdt.prompts import TrajectoryPrompt
+from dpdt.settings import Count
+from dpdt.training.phase import Phase
+
+
+class PromptDtSettings(TransformerSettings):
+    demonstration_steps: Count
+
+
+def demonstration_sizes(setup: Setup) -> dict[str, int]:
+    return {
+        "tasks": len(setup.tasks),
+        "steps": setup.settings.demonstration_steps,
+        "state_dim": setup.observation_dim,
+        "action_dim": setup.action_dim,
+        "width": setup.model.width,
+    }
+
+
+def build(setup: Setup) -> Policy:
+    return setup.policy(TrajectoryPrompt(**demonstration_sizes(setup)), pretrained=False)
+
+
+def phases(policy: Policy, setup: Setup) -> list[Phase]:
+    settings = setup.settings
+    outer = [*policy.io_parameters(), *policy.conditioner.parameters()]
+    groups = [(policy.backbone.parameters(), settings.lr), (outer, settings.lr_io)]
+    return [Phase("transformer", setup.steps, groups, setup.batches(settings.demonstration_steps))]
+
+
+PROMPT_DT = Method(build, phases, PromptDtSettings, {"none": BORROW, "finetune": DEMONSTRATE})

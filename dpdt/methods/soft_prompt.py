@@ -1,0 +1,27 @@
+"""Soft-Prompt: frozen GPT-2 behind one prompt for all tasks."""
+
+from dpdt.methods.recipe import Method, Setup
+from dpdt.model.conditioning import Conditioning, Fixed
+from dpdt.model.policy import Policy
+from dpdt.settings import Positive, Settings
+from dpdt.training.phase import Phase
+
+
+class SoftPromptSettings(Settings):
+    lr: Positive
+    lr_io: Positive
+
+
+def build(setup: Setup) -> Policy:
+    return setup.policy(Fixed.of(Conditioning(setup.first_prompt()[None])))
+
+
+def phases(policy: Policy, setup: Setup) -> list[Phase]:
+    groups = [
+        (policy.conditioner.parameters(), setup.settings.lr),
+        (policy.io_parameters(), setup.settings.lr_io),
+    ]
+    return [Phase("prompt", setup.steps, groups, setup.batches())]
+
+
+SOFT_PROMPT = Method(build, phases, SoftPromptSettings)

@@ -1,0 +1,81 @@
+"""The seam between a task and the transformer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+
+
+@dataclass(frozen=True)
+class Conditioning:
+    """For each of a batch of tasks: tokens to put first, bottleneck adapters for each block, or neither."""
+
+    prefix: Float[Tensor, "tasks length width"] | None = None
+    adapters: Float[Tensor, "tasks blocks 2 bottleneck width"] | None = None
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Conditioning:
+        return Conditioning(**{name: change(value) for name, value in self.tensors().items()})
+
+    def blend(self, weights: Float[Tensor, "blends tasks"]) -> Conditioning:
+        return self.map(lambda value: torch.tensordot(weights.to(value), value, dims=1))
+
+    @staticmethod
+    def join(parts: Sequence[Conditioning]) -> Conditioning:
+        names = parts[0].tensors()
+        return Conditioning(**{name: torch.cat([part.tensors()[name] for part in parts]) for name in names})
+
+
+class Conditioner(nn.Module):
+    """Turns training tasks into their conditioning. This base gives none.
+
+    A subclass passes its own constructor's arguments on as keywords, and a checkpoint rebuilds it from them.
+    """
+
+    kinds: ClassVar[dict[str, type[Conditioner]]] = {}
+    # Whether training tasks get conditioning of their own.
+    per_task: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        Conditioner.kinds[cls.__name__] = cls
+
+    def __init__(self, **config: Any) -> None:
+        super().__init__()
+        self.config = config
+
+    def forward(self, tasks: Int[Tensor, " tasks"]) -> Conditioning:
+        return self.shared().map(lambda value: value.expand(len(tasks), *value.shape[1:]))
+
+    def shared(self) -> Conditioning:
+        """For one task that was never trained on."""
+        return Conditioning()
+
+
+Conditioner.kinds["Conditioner"] = Conditioner
+
+
+class Fixed(Conditioner):
+    """One conditioning, held as parameters."""
+
+    def __init__(self, **shapes: Sequence[int]) -> None:
+        super().__init__(**{name: list(shape) for name, shape in shapes.items()})
+        self.tensors = nn.ParameterDict({name: torch.zeros(*shape) for name, shape in shapes.items()})
+
+    @staticmethod
+    def of(conditioning: Conditioning) -> Fixed:
+        fixed = Fixed(**{name: value.shape for name, value in conditioning.tensors().items()})
+        for name, value in conditioning.tensors().items():
+            fixed.tensors[name].data = value.detach().float().clone()
+        return fixed
+
+    def shared(self) -> Conditioning:
+        return Conditioning(**self.tensors)

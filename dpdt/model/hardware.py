@@ -1,0 +1,38 @@
+"""Where a policy runs, and in which precision."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import torch
+
+from dpdt.errors import DpdtError
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str = "cpu"
+    precision: str = "fp32"
+
+    def autocast(self) -> AbstractContextManager:
+        kind = torch.device(self.device).type
+        return torch.autocast(kind, dtype=torch.bfloat16, enabled=self.precision == "bf16")
+
+
+def has_bf16(device: str) -> bool:
+    """Natively: emulated bf16 is many times slower than fp32."""
+    if device.startswith("cuda"):
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    if device.startswith("cuda") and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
+        raise DpdtError(f"device is {device}, but torch finds {torch.cuda.device_count()} GPUs; use auto or cpu")
+    if precision == "auto":
+        precision = "bf16" if has_bf16(device) else "fp32"
+    if precision == "bf16" and not has_bf16(device):
+        raise DpdtError(f"precision is bf16, which this {device} device lacks; use auto or fp32")
+    return Hardware(device, precision)

@@ -1,0 +1,113 @@
+"""The Decision Transformer: input and output layers around the backbone, and a task's conditioning."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dpdt.data.scaling import Scaling
+from dpdt.data.windows import Windows
+from dpdt.model.backbone import Backbone, Memory
+from dpdt.model.conditioning import Conditioner, Conditioning, Fixed
+from dpdt.model.hardware import Hardware
+from dpdt.model.pretrained import load_pretrained, weights_digest
+from dpdt.model.spec import ModelSpec
+
+
+def _layers(inputs: int, hidden: int, outputs: int) -> nn.Module:
+    if not hidden:
+        return nn.Linear(inputs, outputs)
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, outputs))
+
+
+class Policy(nn.Module):
+    """Frozen, except for the parameters of the phase that is training it."""
+
+    # The mean and variance of each block's features on each training task: (tasks, blocks, 2, width).
+    task_features: Tensor
+
+    def __init__(self, spec: ModelSpec, tasks: Sequence[str], conditioner: Conditioner) -> None:
+        super().__init__()
+        self.spec = spec
+        self.tasks = tuple(tasks)
+        self.hardware = Hardware()
+        # The name and digest of the pretrained weights that the backbone started from.
+        self.pretrained: dict[str, str] | None = None
+        # Plain data that a checkpoint carries along: the method, its params, the names of dimensions.
+        self.about: dict[str, Any] = {}
+        self.backbone = Backbone(spec.blocks, spec.heads, spec.width, spec.positions)
+        sizes = {
+            "return": (1, 0),
+            "state": (spec.observation_dim, spec.io_hidden),
+            "action": (spec.action_dim, 0),
+        }
+        self.embed = nn.ModuleDict({token: _layers(*sizes[token], spec.width) for token in spec.layout})
+        self.head = _layers(spec.width, spec.io_hidden, spec.action_dim)
+        self.scaling = Scaling(spec.observation_dim, spec.action_dim, len(self.tasks))
+        self.conditioner = conditioner
+        self.adapted: Fixed | None = None
+        self.register_buffer("task_features", torch.zeros(len(self.tasks), spec.blocks, 2, spec.width))
+        self.requires_grad_(False)
+
+    def start_from(self, pretrained: str) -> None:
+        load_pretrained(self.backbone, pretrained)
+        self.pretrained = {"name": pretrained, "sha256": weights_digest(self.backbone)}
+
+    def run_on(self, hardware: Hardware) -> Policy:
+        self.hardware = hardware
+        return self.to(hardware.device)
+
+    @property
+    def device(self) -> torch.device:
+        return self.task_features.device
+
+    def io_parameters(self) -> list[nn.Parameter]:
+        return [*self.embed.parameters(), *self.head.parameters()]
+
+    def adapted_parameters(self) -> list[nn.Parameter]:
+        """Those of a fork's own conditioning."""
+        return [] if self.adapted is None else list(self.adapted.parameters())
+
+    def conditioning(self, tasks: Sequence[int] | None = None) -> Conditioning:
+        """That of the given training tasks; with none, the adapted one, or else the shared one."""
+        if tasks is not None:
+            return self.conditioner(torch.tensor(list(tasks), device=self.device))
+        return (self.conditioner if self.adapted is None else self.adapted).shared()
+
+    def fork(self, conditioning: Conditioning | None = None) -> Policy:
+        """An independent policy whose `adapted` parameters start at `conditioning` (or the current one).
+
+        The backbone's memory is shared until a phase trains it.
+        """
+        shared = {id(value): nn.Parameter(value, requires_grad=False) for value in self.backbone.parameters()}
+        fork = copy.deepcopy(self, shared)
+        fork.adapted = Fixed.of(conditioning or self.conditioning()).requires_grad_(False)
+        return fork
+
+    def remember(self, conditioning: Conditioning) -> Memory:
+        with self.hardware.autocast():
+            return self.backbone.remember(conditioning)
+
+    def tokens(self, windows: Windows) -> Tensor:
+        """(tasks, windows, tokens, width), ending at the last state: no prediction reads the last action."""
+        inputs = self.scaling.inputs(windows)
+        # These layers stay in fp32: they are small, and bf16 would round states and actions to 3 digits.
+        tokens = torch.stack([layer(inputs[token]) for token, layer in self.embed.items()], dim=3).flatten(2, 3)
+        return tokens[:, :, :-1] if self.spec.past_actions else tokens
+
+    def transform(self, tokens: Tensor, memory: Memory, read: slice | None = None) -> tuple[list[Tensor], Memory]:
+        """Each block's outputs at `read`, by default at every state token."""
+        layout = self.spec.layout
+        with self.hardware.autocast():
+            return self.backbone(tokens, memory, read or slice(layout.index("state"), None, len(layout)))
+
+    def read_actions(self, outputs: list[Tensor]) -> Tensor:
+        return self.head(self.backbone.final_norm(outputs[-1].float()))
+
+    def forward(self, windows: Windows, conditioning: Conditioning) -> Tensor:
+        """The action at each step, scaled to [-1, 1]: (tasks, windows, steps, action)."""
+        return self.read_actions(self.transform(self.tokens(windows), self.remember(conditioning))[0])

@@ -1,0 +1,105 @@
+"""Validates params before any long work: each key, and the keys together."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from dpdt.adaptation import ADAPTATIONS
+from dpdt.adaptation.seam import AdaptationSettings
+from dpdt.benchmarks.registry import SUITES, build_suite
+from dpdt.errors import DpdtError, nearest_choice
+from dpdt.methods import METHODS, adaptation_of
+from dpdt.methods.recipe import Method
+from dpdt.model.hardware import choose_hardware
+from dpdt.model.pretrained import check_size
+from dpdt.params.schema import Params
+from dpdt.params.yaml_file import read_yaml
+from dpdt.plugins import load_plugins, plugin_files
+from dpdt.settings import Settings, validated
+
+
+def method_settings(params: Params, name: str, recipe: Method) -> Settings:
+    if recipe.section:
+        return validated(recipe.settings, getattr(params, recipe.section), f"{recipe.section}.")
+    return validated(recipe.settings, params.method_settings.get(name, {}), f"method_settings.{name}.")
+
+
+def adaptation_settings(params: Params, name: str) -> AdaptationSettings:
+    return validated(ADAPTATIONS[name].settings, params.adapt.get(name, {}), f"adapt.{name}.")
+
+
+def _check_names(key: str, names: Iterable[str], known: Iterable[str]) -> None:
+    choices = list(known)
+    for name in names:
+        if name not in choices:
+            raise DpdtError(f"{key} cannot hold {name!r}: {nearest_choice(name, choices)}")
+
+
+def _check_distinct(key: str, values: Sequence[Any]) -> None:
+    if len(set(values)) < len(values):
+        raise DpdtError(f"{key} lists a value twice: {list(values)}")
+
+
+def _check_methods(params: Params) -> None:
+    _check_names("methods", params.methods, METHODS)
+    _check_names("method_settings", params.method_settings, (n for n, m in METHODS.items() if not m.section))
+    _check_names("adaptations", params.adaptations, ADAPTATIONS)
+    _check_names("adapt", params.adapt, ADAPTATIONS)
+    for key in ("methods", "seeds", "adaptations"):
+        _check_distinct(key, getattr(params, key))
+    for name, method in METHODS.items():
+        if name in params.methods or name in params.method_settings or method.section:
+            for recipe in filter(None, (method, method.teachers)):
+                method_settings(params, name, recipe)
+    for name in {*params.adapt, *params.adaptations}:
+        adaptation_settings(params, name)
+    for name in params.methods:
+        if params.adaptations and not any(adaptation_of(name, listed) for listed in params.adaptations):
+            has = ", ".join(METHODS[name].adaptations)
+            raise DpdtError(f"the method {name} has none of the listed adaptations; it has {has}")
+    if not params.adaptations and not params.evaluate.own_prompt:
+        raise DpdtError("there is nothing to evaluate; list an adaptation, or set evaluate.own_prompt to true")
+
+
+def _check_model(params: Params) -> None:
+    model, batch = params.model, params.batch
+    if model.width % model.heads:
+        raise DpdtError(f"model.width ({model.width}) must be a multiple of model.heads ({model.heads})")
+    if batch.windows % batch.accumulation:
+        raise DpdtError(f"batch.accumulation ({batch.accumulation}) must divide batch.windows ({batch.windows})")
+    choose_hardware(params.device, params.precision)
+    if model.pretrained:
+        positions = params.prompt_len + model.context * (2 + model.past_actions)
+        check_size(model.backbone, model.blocks, model.heads, model.width, positions)
+
+
+def _check_suite(params: Params) -> None:
+    _check_names("suite", [params.suite], params.suites)
+    suite, key = params.suite_params, f"suites.{params.suite}"
+    if params.suite in SUITES and (suite.env_id or suite.env_args):
+        raise DpdtError(f"{key} is built in and has its own environments; declare env_id under another name")
+    if suite.env_args and not suite.env_id:
+        raise DpdtError(f"{key}.env_args needs an env_id")
+    low, high = suite.action_low or (), suite.action_high or ()
+    if len(low) != len(high) or any(bound > limit for bound, limit in zip(low, high, strict=True)):
+        raise DpdtError(f"{key}.action_low and action_high must be given together, equally long and in order")
+    if params.suite in SUITES or suite.env_args:
+        build_suite(params.suite_choice)
+    if not Path(params.data.source).exists():
+        raise DpdtError(f"data.source is {params.data.source!r}, which does not exist")
+
+
+def load_params(path: Path) -> Params:
+    """Relative paths in the file, and the plugins it loads, are taken from the working folder."""
+    document = read_yaml(path)
+    try:
+        params = validated(Params, document)
+        if not Path(params.plugins).is_dir():
+            raise DpdtError(f"plugins is {params.plugins!r}, which is not a folder")
+        load_plugins(plugin_files(Path(params.plugins)))
+        _check_methods(params)
+        _check_suite(params)
+        _check_model(params)
+    except DpdtError as error:
+        raise DpdtError(f"{path}: {error}") from error
+    return params

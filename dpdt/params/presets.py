@@ -1,0 +1,59 @@
+"""Named sizes. A preset sets these keys and leaves the rest of params.yaml alone."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dpdt.errors import DpdtError, nearest_choice
+from dpdt.params.yaml_file import edit_yaml
+
+NAMES = ("smoke", "quick", "gpt2", "paper")
+_VALUES: dict[str, tuple[Any, Any, Any, Any]] = {
+    "prompt_len":              (4,     30,        30,        30),
+    "max_steps":               (12,    None,      None,      None),
+    "data.episodes":           (3,     20,        20,        200),
+    "data.expert_steps":       (8192,  3_000_000, 3_000_000, 10_000_000),
+    "model.pretrained":        (False, True,      True,      True),
+    "model.blocks":            (2,     2,         12,        12),
+    "model.heads":             (2,     12,        12,        12),
+    "model.width":             (32,    768,       768,       768),
+    "model.context":           (2,     3,         2,         20),
+    "model.io_hidden":         (32,    256,       256,       256),
+    "model.past_actions":      (False, False,     False,     True),
+    "train.teacher_steps":     (6,     400,       300,       50_000),
+    "train.student_steps":     (4,     200,       150,       50_000),
+    "batch.tasks":             (4,     8,         4,         8),
+    "batch.windows":           (2,     8,         16,        16),
+    "teachers.lr":             (0.01,  0.01,      0.01,      0.001),
+    "teachers.lr_io":          (0.001, 0.001,     0.001,     0.0001),
+    "student.lr_shared":       (0.003, 0.003,     0.003,     0.0001),
+    "student.lr_factors":      (0.03,  0.03,      0.03,      0.0001),
+    "student.lr_io":           (0.001, 0.001,     0.001,     0.0001),
+    "adapt.align.steps":       (1,     5,         5,         5),
+    "adapt.explore.episodes":  (2,     10,        6,         10),
+    "adapt.finetune.episodes": (2,     5,         5,         5),
+    "adapt.finetune.steps":    (2,     60,        30,        500),
+    "adapt.finetune.windows":  (4,     32,        32,        32),
+    "evaluate.episodes":       (1,     10,        2,         20),
+    "suites.cheetah_vel.evidence_curve": ([], [1, 5], [], [1, 5]),
+}  # fmt: skip
+PRESETS = {name: {key: values[index] for key, values in _VALUES.items()} for index, name in enumerate(NAMES)}
+
+
+def preset_values(name: str) -> dict[str, Any]:
+    if name.lower() not in PRESETS:
+        raise DpdtError(f"there is no preset {name!r}; {nearest_choice(name, PRESETS)}")
+    return dict(PRESETS[name.lower()])
+
+
+def apply_preset(path: Path, name: str) -> None:
+    edit_yaml(path, preset_values(name))
+
+
+def nearest_preset(flat_params: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The preset that params are closest to, and how they differ. A stored label could go stale."""
+    changes = {
+        name: {key: flat_params[key] for key, value in values.items() if flat_params.get(key, value) != value}
+        for name, values in PRESETS.items()
+    }
+    return min(changes.items(), key=lambda item: len(item[1]))

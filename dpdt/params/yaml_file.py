@@ -1,0 +1,76 @@
+"""Reading and editing YAML as DVC does (YAML 1.2, where `1e-4` is a number), within limits."""
+
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError, events
+
+from dpdt.errors import DpdtError, nearest_choice
+from dpdt.files import write_text
+from dpdt.limits import YAML_BYTES, YAML_DEPTH, YAML_NODES, check_limit
+
+
+def _check_expansion(path: Path, content: bytes) -> None:
+    """Count nodes as they would be with aliases expanded, before anything is built."""
+    total, anchored = 0, {}
+    open_nodes: list[tuple[str | None, int]] = []
+    for event in YAML(typ="safe", pure=True).parse(content):
+        if isinstance(event, events.CollectionStartEvent):
+            open_nodes.append((event.anchor, total))
+            check_limit(f"the nesting of {path}", len(open_nodes), YAML_DEPTH)
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, began = open_nodes.pop()
+            anchored[anchor] = total - began
+        elif isinstance(event, events.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in open_nodes):
+                raise DpdtError(f"in {path}, *{event.anchor} refers to itself")
+            total += anchored.get(event.anchor, 0)
+        total += 1
+        check_limit(f"the number of values in {path}", total, YAML_NODES)
+
+
+def read_yaml(path: Path, *, keep_comments: bool = False) -> dict[str, Any]:
+    check_limit(f"the size in bytes of {path}", path.stat().st_size, YAML_BYTES)
+    content = path.read_bytes()
+    try:
+        _check_expansion(path, content)
+        document = YAML(typ="rt" if keep_comments else "safe", pure=True).load(content)
+    except (YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = " ".join(str(getattr(error, "problem", None) or error).split())
+        raise DpdtError(f"{path}{f', line {mark.line + 1}' if mark else ''} is not valid YAML: {cause}") from error
+    if not isinstance(document, dict):
+        raise DpdtError(f"{path} must hold `key: value` lines")
+    return document
+
+
+def set_values(document: dict[str, Any], values: Mapping[str, Any]) -> None:
+    """Set dotted keys, which must exist already, as with `dvc exp run -S`."""
+    for key, value in values.items():
+        group: Any = document
+        for part in key.split("."):
+            if not isinstance(group, dict) or part not in group:
+                raise DpdtError(f"there is no params key {key}; {nearest_choice(key, flatten(document))}")
+            parent, group = group, group[part]
+        parent[part] = value
+
+
+def flatten(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in document.items():
+        nested = isinstance(value, Mapping) and value
+        flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+    return flat
+
+
+def edit_yaml(path: Path, values: Mapping[str, Any]) -> None:
+    """Rewrite dotted keys in place, keeping comments."""
+    document = read_yaml(path, keep_comments=True)
+    set_values(document, values)
+    writer, text = YAML(), io.StringIO()
+    writer.width = 200
+    writer.representer.add_representer(type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null"))
+    writer.dump(document, text)
+    write_text(path, text.getvalue())

@@ -1,0 +1,71 @@
+"""Checks the data against the suite, and measures what results are set beside: the data, and chance."""
+
+from functools import partial
+
+import numpy as np
+
+from dpdt.benchmarks.simulators import Simulators
+from dpdt.data.split import Split
+from dpdt.data.summary import summarise
+from dpdt.errors import DpdtError
+from dpdt.files import write_json
+from dpdt.progress import progress
+from dpdt.rollout import EPISODES_A_BATCH, roll_out
+from dpdt.seeding import generator_for, seed_for
+from dpdt.stages.inputs import open_split
+from dpdt.stages.layout import REFERENCE, TRAIN_STORE
+from dpdt.stages.runtime import Stage, say, stage
+
+RANDOM_EPISODES = 2
+
+
+def random_returns(split: Split, envs: Simulators, tasks: list[str]) -> dict[str, float]:
+    starts = [(task, seed_for("random policy", task, n)) for task in tasks for n in range(RANDOM_EPISODES)]
+    space, random = split.suite.spaces[1], generator_for("random policy", *tasks)
+    # Where an action is unbounded, chance has no natural range; it gets the unit one.
+    low, high = np.where(space.bounded_below, space.low, -1), np.where(space.bounded_above, space.high, 1)
+    rollouts = roll_out(envs, starts, lambda *_: random.uniform(low, high, (len(starts), len(low))).astype(space.dtype))
+    means = np.reshape([rollout.total_reward for rollout in rollouts], (-1, RANDOM_EPISODES)).mean(axis=1)
+    return dict(zip(tasks, means.tolist(), strict=True))
+
+
+def measure_chance(run: Stage, split: Split, tasks: list[str]) -> dict[str, float]:
+    returns: dict[str, float] = {}
+    size = EPISODES_A_BATCH // RANDOM_EPISODES
+    with Simulators(split.suite) as envs, progress("random policy", len(tasks)) as report:
+        for first in range(0, len(tasks), size):
+            returns |= run.once(first, partial(random_returns, split, envs, tasks[first : first + size]))
+            report(len(returns))
+    return returns
+
+
+def main() -> None:
+    with stage("reference", [TRAIN_STORE]) as run:
+        split = open_split(run.settings)
+        split.check_dimensions()
+        summary, provenance = summarise(split.store), split.store.provenance
+        tasks = [*split.training_tasks, *split.suite.unseen]
+        held_out = {task: 0 if split.simulated else len(split.held_out(task)) for task in tasks}
+        if not split.simulated:
+            if not any(held_out.values()):
+                raise DpdtError("no episode is held out to measure action error on; add more, or raise data.held_out")
+            say(f"{sum(held_out.values())} of {summary['episodes']} episodes are held out to measure action error")
+        chance = measure_chance(run, split, tasks) if split.simulated else {}
+        stored = {entry["task"]: entry for entry in summary.pop("by_task")}
+        by_task = {
+            task: {
+                "split": split.label(task),
+                "episodes": stored.get(split.stored_as.get(task), {}).get("episodes", 0),
+                "held_out": held_out[task],
+                "data_return": stored.get(split.stored_as.get(task), {}).get("mean_return"),
+                "data_success": (provenance.get("success") or {}).get(task),
+                "random_return": chance.get(task),
+            }
+            for task in tasks
+        }
+        scores = provenance.get("reference_returns")
+        write_json(REFERENCE, {"data": summary, "tasks": by_task, "reference_returns": scores})
+
+
+if __name__ == "__main__":
+    main()

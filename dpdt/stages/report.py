@@ -1,0 +1,39 @@
+"""Gathers the listed methods and seeds into results/."""
+
+from dpdt.evaluation.report import render_report, task_pictures
+from dpdt.evaluation.rows import COLUMNS, write_rows
+from dpdt.evaluation.summary import RunResults
+from dpdt.evaluation.terminal import print_table
+from dpdt.files import atomic, read_json, write_json, write_text
+from dpdt.stages.layout import REFERENCE, RESULTS, cell_output
+from dpdt.stages.runtime import stage
+
+
+def main() -> None:
+    with stage("report", [REFERENCE]) as run:
+        params = run.settings["params"]
+        # From params, never from a glob: outputs of seeds that are no longer listed stay on disk.
+        cells = {
+            (method, seed): read_json(cell_output("evaluate", method, seed))
+            for method in params["methods"]
+            for seed in params["seeds"]
+        }
+        results = RunResults(params["suite"], cells, read_json(REFERENCE))
+        write_rows(RESULTS / "episodes.csv", results.rows())
+        curve_rows = [*results.rows("evidence"), *results.rows("steps")]
+        write_rows(RESULTS / "curve.csv", curve_rows, (*COLUMNS, "curve", "budget", "step"))
+        write_json(RESULTS / "metrics.json", results.metrics())
+        with atomic(RESULTS / "losses") as draft:
+            for name, (steps, losses) in results.loss_curves().items():
+                points = ({"step": step, "loss": loss} for step, loss in zip(steps, losses, strict=True))
+                write_rows(draft / f"{name}.csv", points, ("step", "loss"))
+        pictures = task_pictures(results)
+        with atomic(RESULTS / "returns.png") as draft:
+            draft.write_bytes(pictures[0])
+        write_text(RESULTS / "report.html", render_report(results, run.settings, pictures))
+        print_table(results.table())
+        print(f"The report is {RESULTS / 'report.html'}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""What every stage shares: its plan, a folder to resume from, and a check that nothing moved under it."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from dpdt.errors import DpdtError, exit_on_error
+from dpdt.files import file_digest, json_digest, read_json, write_json
+from dpdt.plugins import load_plugins
+from dpdt.stages.code import CODE_ROOT
+from dpdt.stages.layout import PLANS, RESUME
+
+
+@dataclass(frozen=True)
+class Stage:
+    settings: dict[str, Any]
+    # Kept after a failure or a kill, and found again only by a run with the same plan and inputs.
+    resume: Path
+
+    def once(self, name: Any, compute: Callable[[], Any]) -> Any:
+        """`compute()` as JSON, unless an interrupted run has already finished it."""
+        path = self.resume / f"{json_digest(name)}.json"
+        if not path.exists():
+            write_json(path, compute())
+        return read_json(path)
+
+
+def _fingerprint(path: Path) -> Any:
+    if path.is_file():
+        return file_digest(path)
+    # A store's manifest holds the digests of its arrays.
+    if (path / "zarr.json").is_file():
+        return file_digest(path / "zarr.json")
+    return {child.name: _fingerprint(child) for child in path.iterdir()}
+
+
+def _check_code(plan: dict[str, Any]) -> None:
+    files = {CODE_ROOT / name: digest for name, digest in plan["code"].items()}
+    files |= {Path(name): digest for name, digest in plan["plugins"].items()}
+    for file, digest in files.items():
+        if not file.is_file() or file_digest(file) != digest:
+            raise DpdtError(f"{file} changed after the run was planned; run `dvc repro` again")
+
+
+@contextmanager
+def _resume_folder(key: str) -> Iterator[Path]:
+    folder = Path(os.environ.get("DVC_ROOT", ".")) / RESUME / key
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / "lock", timeout=0))
+        except Timeout:  # another experiment is doing the same work
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        yield folder
+        shutil.rmtree(folder)
+
+
+@contextmanager
+def stage(name: str, inputs: Sequence[Path] = (), variant: Any = None) -> Iterator[Stage]:
+    """`variant` is whatever else the result depends on, such as the seed."""
+    with exit_on_error():
+        watched = [PLANS / f"{name}.json", *inputs]
+        before = [_fingerprint(path) for path in watched]
+        plan = read_json(watched[0])
+        _check_code(plan)
+        load_plugins(map(Path, plan["plugins"]))
+        with _resume_folder(f"{name}-{json_digest([before, variant])[:24]}") as resume:
+            try:
+                yield Stage(plan["settings"], resume)
+            except (MemoryError, RuntimeError) as error:
+                if not isinstance(error, MemoryError) and not any(
+                    sign in str(error) for sign in ("out of memory", "can't allocate memory")
+                ):
+                    raise
+                raise DpdtError(
+                    "out of memory; in training raise batch.accumulation or lower batch.windows, "
+                    "in adaptation lower adapt.finetune.windows, and in evaluation lower evaluate.episodes"
+                ) from error
+        _check_code(plan)
+        for path, fingerprint in zip(watched, before, strict=True):
+            if _fingerprint(path) != fingerprint:
+                raise DpdtError(f"{path} changed while the stage ran; run `dvc repro` again")
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def cell_arguments() -> tuple[str, int]:
+    """The method and seed, which end the command line."""
+    return sys.argv[-2], int(sys.argv[-1])

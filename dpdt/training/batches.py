@@ -1,0 +1,53 @@
+"""Batches of windows, grouped by task so that each task's prompt is computed once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dpdt.data.windows import TaskWindows, Windows, draw_windows
+
+
+@dataclass(frozen=True)
+class Batch:
+    windows: Windows
+    # The training task of each row of windows; None when adapting to a new one.
+    tasks: Tensor | None = None
+    # One more window of each task, for conditioners that read a demonstration.
+    demonstrations: Windows | None = None
+    # How many parts the gradient is accumulated over.
+    parts: int = 1
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(
+            self.windows.to(device),
+            None if self.tasks is None else self.tasks.to(device, non_blocking=True),
+            self.demonstrations and self.demonstrations.to(device),
+            self.parts,
+        )
+
+    def part(self, index: int) -> "Batch":
+        return replace(self, windows=self.windows.map(lambda values: values[:, index :: self.parts]))
+
+
+@dataclass(frozen=True)
+class TaskBatches:
+    data: Sequence[TaskWindows]
+    context: int
+    tasks: int
+    windows: int
+    accumulation: int = 1
+    demonstration_steps: int = 0
+
+    def __call__(self, random: np.random.Generator) -> Batch:
+        chosen = random.choice(len(self.data), min(self.tasks, len(self.data)), replace=False)
+        # A suite with few tasks fills the batch with more windows of each, or more demonstrations.
+        repeats = self.tasks // len(chosen)
+        if self.demonstration_steps:
+            chosen, repeats = np.tile(chosen, repeats), 1
+        data = [self.data[index] for index in chosen]
+        windows = draw_windows(data, random, self.windows * repeats, self.context)
+        shown = draw_windows(data, random, 1, self.demonstration_steps) if self.demonstration_steps else None
+        return Batch(windows, torch.from_numpy(chosen), shown, self.accumulation)

@@ -1,0 +1,49 @@
+"""Statistics of the hidden features of unlabelled states, which `align` and `match` compare."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dpdt.data.windows import Windows, window_rows
+from dpdt.model.conditioning import Conditioning
+from dpdt.model.policy import Policy
+
+# About this many steps of a task, evenly spread, stand for all of them.
+STEPS_FOR_STATISTICS = 1000
+
+
+def state_windows(observations: np.ndarray, episode_ends: np.ndarray, length: int) -> Windows:
+    """Windows that tile the episodes, with blank actions and returns."""
+    bounds = zip([0, *episode_ends[:-1]], episode_ends, strict=True)
+    starts = np.concatenate([np.arange(start, end, length) for start, end in bounds])
+    most = max(1, STEPS_FOR_STATISTICS // length)
+    if len(starts) > most:
+        starts = starts[np.linspace(0, len(starts) - 1, most).round().astype(int)]
+    rows, real = window_rows(starts, episode_ends[np.searchsorted(episode_ends, starts, side="right")], length)
+    return Windows(torch.from_numpy(observations[rows])[None], weights=torch.from_numpy(real).float()[None])
+
+
+def feature_statistics(policy: Policy, windows: Windows, conditioning: Conditioning) -> Tensor:
+    """The mean and variance of each block's outputs at the state tokens: (blocks, 2, width)."""
+    assert windows.weights is not None
+    windows = windows.to(policy.device)
+    outputs, _ = policy.transform(policy.tokens(windows), policy.remember(conditioning))
+    features = torch.stack(outputs).float().flatten(1, 3)
+    shares = (windows.weights / windows.weights.sum()).flatten()  # type: ignore[operator, union-attr]
+    mean = shares @ features
+    return torch.stack([mean, shares @ (features - mean[:, None]).square()], dim=1)
+
+
+@torch.no_grad()
+def shared_statistics(policy: Policy, observations: np.ndarray, episode_ends: np.ndarray) -> Tensor:
+    """Behind the shared prompt, where every task's statistics are comparable."""
+    windows = state_windows(observations, episode_ends, policy.spec.context)
+    return feature_statistics(policy, windows, policy.conditioner.shared())
+
+
+def pooled(statistics: Sequence[Tensor] | Tensor) -> Tensor:
+    """The statistics of several tasks' features together, each task counting equally."""
+    means, variances = torch.stack(list(statistics)).unbind(2)
+    return torch.stack([means.mean(0), variances.mean(0) + means.var(0, correction=0)], dim=1)

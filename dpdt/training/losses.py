@@ -1,0 +1,36 @@
+"""The loss terms."""
+
+import torch
+from torch import Tensor
+
+from dpdt.model.conditioning import Conditioning
+from dpdt.model.policy import Policy
+from dpdt.prompts.demonstrated import Demonstrated, demonstration_rows
+from dpdt.training.batches import Batch
+
+
+def _conditioning(policy: Policy, batch: Batch) -> Conditioning:
+    if batch.tasks is None:
+        return policy.conditioning()
+    if batch.demonstrations is not None and isinstance(policy.conditioner, Demonstrated):
+        return policy.conditioner.encode(demonstration_rows(policy.scaling, batch.demonstrations))
+    return policy.conditioner(batch.tasks)
+
+
+def action_loss(policy: Policy, batch: Batch) -> Tensor:
+    """Mean squared error of actions scaled to [-1, 1], over the real steps."""
+    windows = batch.windows
+    assert windows.actions is not None and windows.weights is not None
+    errors = policy(windows, _conditioning(policy, batch)) - policy.scaling.actions(windows.actions)
+    return (errors.square().mean(-1) * windows.weights).mean()
+
+
+def distillation_loss(policy: Policy, teachers: Tensor) -> Tensor:
+    """`||teacher_k - prompt_k||^2` as a mean over tasks and elements, so that lambda suits any size."""
+    prompts = policy.conditioner(torch.arange(len(teachers), device=teachers.device)).prefix
+    return (teachers - prompts).square().mean()
+
+
+def alignment_loss(test: Tensor, train: Tensor) -> Tensor:
+    """`1/L * sum over blocks of |mean_test - mean_train|_1 + |var_test - var_train|_1`; (L, 2, width) each."""
+    return (test - train).abs().sum() / len(test)

@@ -1,0 +1,110 @@
+# `plan` validates params.yaml and writes, for each later stage, the only settings that the stage can
+# read and the digests of the code that it imports. A stage reruns when its own plan file changes.
+stages:
+  plan:
+    desc: Validate params.yaml and give each stage its settings
+    cmd: python -m dpdt.stages.plan
+    deps:
+      - params.yaml
+      - ${plugins}
+      - dpdt
+      - data_prep
+    outs:
+      - artifacts/plan
+
+  expert:
+    desc: Train the PPO expert, where the data needs one
+    cmd: python -m data_prep.stages.expert
+    deps:
+      - artifacts/plan/expert.json
+    outs:
+      - artifacts/expert
+
+  data:
+    desc: Collect episodes, or convert data.source
+    cmd: python -m data_prep.stages.data
+    deps:
+      - artifacts/plan/data.json
+      - artifacts/expert
+      - ${data.source}
+    outs:
+      - artifacts/data
+
+  reference:
+    desc: Check the data against the suite, and measure the data's and a random policy's returns
+    cmd: python -m dpdt.stages.reference
+    deps:
+      - artifacts/plan/reference.json
+      - artifacts/data
+    outs:
+      - artifacts/reference.json
+
+  teachers:
+    desc: Train a prompt for each task, where the method has teachers
+    matrix: &cells
+      method: ${methods}
+      seed: ${seeds}
+    cmd: python -m dpdt.stages.train teachers "${item.method}" "${item.seed}"
+    deps:
+      - artifacts/plan/teachers-${item.method}.json
+      - artifacts/data/train.zarr
+    outs:
+      - artifacts/teachers/${item.method}-${item.seed}
+
+  train:
+    desc: Decompose and distil the teachers, or train a baseline
+    matrix: *cells
+    cmd: python -m dpdt.stages.train train "${item.method}" "${item.seed}"
+    deps:
+      - artifacts/plan/train-${item.method}.json
+      - artifacts/data/train.zarr
+      - artifacts/teachers/${item.method}-${item.seed}
+    outs:
+      - artifacts/train/${item.method}-${item.seed}
+
+  adapt:
+    desc: Fit the checkpoint to each new task, once for each adaptation
+    matrix: *cells
+    cmd: python -m dpdt.stages.adapt "${item.method}" "${item.seed}"
+    deps:
+      - artifacts/plan/adapt-${item.method}.json
+      - artifacts/data
+      - artifacts/train/${item.method}-${item.seed}
+    outs:
+      - artifacts/adapt/${item.method}-${item.seed}
+
+  evaluate:
+    desc: Measure return in the simulator, or action error on held-out episodes
+    matrix: *cells
+    cmd: python -m dpdt.stages.evaluate "${item.method}" "${item.seed}"
+    deps:
+      - artifacts/plan/evaluate-${item.method}.json
+      - artifacts/data
+      - artifacts/train/${item.method}-${item.seed}
+      - artifacts/adapt/${item.method}-${item.seed}
+    outs:
+      - artifacts/evaluate/${item.method}-${item.seed}.json
+
+  report:
+    desc: Gather the listed methods and seeds into results/
+    cmd: python -m dpdt.stages.report
+    deps:
+      - artifacts/plan/report.json
+      - artifacts/reference.json
+      - artifacts/evaluate
+    outs:
+      - results/report.html
+      - results/episodes.csv
+      - results/curve.csv
+      - results/returns.png
+      - results/losses
+    metrics:
+      - results/metrics.json
+
+params:
+  - params.yaml
+
+plots:
+  - results/losses:
+      x: step
+      y: loss

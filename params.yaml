@@ -1,0 +1,119 @@
+# Every result follows from this file. Edit it, or override a key for one experiment:
+#   dvc exp run -S prompt_len=10
+# `dpdt preset smoke|quick|gpt2|paper` rewrites the sizes.
+
+suite: cheetah_vel  # a name under `suites`, below
+methods: [dpdt]  # mt_bc mt_orl soft_prompt hdt prompt_dt dpdt_wp dpdt dpdt_f, or a plugin's
+seeds: [0]
+adaptations: [none, align, match, explore, finetune]  # a method skips those it has no form of
+prompt_len: 30  # tokens in a prompt
+device: auto  # auto, cpu, cuda or cuda:N
+precision: auto  # auto (bf16 where the hardware has it), fp32 or bf16
+plugins: plugins  # a folder of your own methods, adaptations and environments
+max_steps: null  # cuts simulated episodes short; null keeps the suite's length
+tuning_tasks: []  # training tasks to treat as unseen while choosing settings; the real ones are left out
+
+data:
+  source: data/source  # your files, or a store; while this default folder is empty, data is collected
+  quality: expert  # of collected training data: expert, medium, random or mixed
+  finetune_quality: null  # of the episodes that adaptations see; null means the same
+  episodes: 20  # collected for each task
+  expert_steps: 3000000  # of PPO, for the locomotion suites
+  seed: 0  # of the expert and of collection; all `seeds` share the data
+  held_out: 0.25  # with no simulator, the share of episodes kept for measuring action error
+  read:  # how `source` is read; the same as the flags of `dpdt convert`
+    format: auto  # recognised from content
+    horizon: null  # episode length, for files that mark no episode's end
+    state_keys: []  # fields or columns to join into the state
+    action_keys: []  # fields or columns to join into the action
+    reward_key: null  # the field or column of rewards
+    episode_key: null  # a column whose value changes between episodes
+    task_key: null  # a column that names each row's task
+    terminated_key: null  # a flag: the task ended the episode
+    truncated_key: null  # a flag: the episode was cut short
+    task: null  # put every episode in this one task
+    skip_bad: false  # list and skip unreadable files
+
+model:
+  backbone: openai-community/gpt2  # a Hugging Face name, or a folder that holds one
+  pretrained: true  # false gives random weights, at any size
+  blocks: 2  # the first blocks of the backbone
+  heads: 12  # attention heads
+  width: 768  # of a token
+  context: 3  # steps in a window (K)
+  io_hidden: 256  # hidden units of the state encoder and action head; 0 makes them linear
+  past_actions: false  # feed earlier actions; a model can learn merely to copy them
+
+train:
+  teacher_steps: 400  # a method with no teachers trains for the sum of these two
+  student_steps: 200  # of decomposition and distillation
+  snapshots: 0  # evaluate this many times along training, for a curve; never selects a checkpoint
+
+batch:
+  tasks: 8  # in one step
+  windows: 8  # of each task
+  accumulation: 1  # split a step's windows into this many parts, to save memory
+
+teachers:
+  lr: 0.01  # of the teacher prompts
+  lr_io: 0.001  # of the input and output layers
+
+student:
+  decompose: true  # false leaves one prompt for all tasks
+  distill: true  # false trains no teachers, and gives their steps to the student
+  rank: 4  # of the task factors (r)
+  distill_weight: 1.0  # lambda
+  start: teachers  # teachers (their mean, with factors of one) or random (the paper's)
+  lr_shared: 0.003  # of the shared prompt
+  lr_factors: 0.03  # of the task factors
+  lr_io: 0.001  # of the input and output layers
+
+method_settings:  # lr is the transformer's (soft_prompt: the prompt's); lr_io the input and output layers'
+  mt_bc: {lr: 0.0003, lr_io: 0.001}
+  mt_orl: {lr: 0.0003, lr_io: 0.001}
+  soft_prompt: {lr: 0.01, lr_io: 0.001}
+  prompt_dt: {lr: 0.0003, lr_io: 0.001, demonstration_steps: 5}
+  hdt: {lr: 0.0003, lr_io: 0.001, demonstration_steps: 20, bottleneck: 16, lr_hypernetwork: 0.001}
+
+adapt:
+  align:
+    episodes: 1  # whose states it sees
+    states: stored  # stored (the task's own episodes) or rollouts (the policy's)
+    steps: 5  # of the optimiser
+    lr: 0.0001  # of the shared prompt
+  match:
+    episodes: 1  # whose states it sees
+    neighbours: 4  # the most training tasks in a blend
+  explore:
+    episodes: 10  # its whole budget of rollouts for a task
+  finetune:
+    episodes: 5  # labelled
+    start: best  # shared (the paper's), or best: whichever of shared and matched fits the episodes better
+    steps: 60  # of the optimiser
+    windows: 32  # in one step
+    lr: 0.003  # of the prompt or adapters
+    lr_weights: 0.0001  # of all else, for mt_orl and dpdt_f
+
+evaluate:
+  episodes: 10  # for each task and adaptation
+  actor: cached  # exact recomputes the window at every step; cached extends and restarts it
+  own_prompt: true  # also evaluate each training task with its own prompt
+
+# docs/params.md explains each key of a suite. Those left out take their defaults.
+suites:
+  cheetah_dir: {return_scale: 1000, ignored_dims: [17], action_noise: 0.05, expert_scale: 0.67}
+  cheetah_vel: {return_scale: 500, ignored_dims: [17], action_noise: 0.05, evidence_curve: [1, 5]}
+  ant_dir: {return_scale: 500, action_noise: 0.05, expert_scale: 0.67, step_scale: 2}
+  ml10: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 3}
+  ml45: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 8}
+  mt10: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 3}
+  mt50: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 8}
+  custom:  # your own tasks, read from data.source; copy it under any name
+    unseen: []  # tasks kept out of training
+    env_id: null  # a Gymnasium id; with none, action error is reported in place of return
+    env_args: {}  # for each task, the arguments of gymnasium.make
+    action_low: null  # one bound a dimension; null takes the environment's, or else the training data's
+    action_high: null  # likewise
+    target_return: null  # null takes the best episode of each training task
+    return_scale: null  # null takes the largest return-to-go in the training data
+    ignored_dims: []  # state dimensions to hide from the policy
