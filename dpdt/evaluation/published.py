@@ -34,3 +34,38 @@ FEW_SHOT = _by_suite({
     "dpdt":        (955.17, -30.73, 384.29, 535.52, 579.09),
     "dpdt_f":      (1037.85, -29.85, 400.01, 670.24, 600.44),
 })  # fmt: skip
+
+# By (decomposition, distillation, test-time adaptation).
+COMPONENTS = {
+    switches: dict(zip(("cheetah_vel", "ml45", "mt50"), returns, strict=True))
+    for switches, returns in {
+        (False, False, False): (-171.23, 91.97, 400.71),
+        (False, True, True): (-163.05, 108.01, 709.81),
+        (True, False, True): (-160.10, 273.99, 1137.39),
+        (True, True, False): (-167.80, 149.21, 824.07),
+        (True, True, True): (-139.88, 347.21, 1559.94),
+    }.items()
+}
+# By (blocks, heads, width).
+SIZES = {
+    size: dict(zip(("cheetah_vel", "ant_dir", "ml45", "mt50"), returns, strict=True))
+    for size, returns in {
+        (3, 1, 128): (-164.88, 129.34, 288.14, 749.18),
+        (12, 12, 768): (-139.88, 121.84, 347.21, 1559.94),
+        (24, 16, 768): (-210.35, 165.99, 292.48, 1527.34),
+    }.items()
+}
+QUALITIES = {
+    "expert": {"cheetah_vel": -30.10, "ml45": 586.84},
+    "medium": {"cheetah_vel": -41.73, "ml45": 502.64},
+    "random": {"cheetah_vel": -935.66, "ml45": 37.91},
+    "mixed": {"cheetah_vel": -30.73, "ml45": 579.09},
+}
+RATES = (1e-2, 1e-3, 1e-4)
+# On ML45, by the factors' rate and then the shared prompt's.
+LEARNING_RATES = {
+    factors: dict(zip(RATES, returns, strict=True))
+    for factors, returns in zip(
+        RATES, ((310.74, 307.36, 311.40), (198.17, 350.99, 338.21), (204.94, 104.07, 347.21)), strict=True
+    )
+}

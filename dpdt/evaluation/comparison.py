@@ -1,0 +1,83 @@
+"""Tables that compare any runs' rows."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from dpdt.errors import DpdtError, nearest_choice
+from dpdt.evaluation.layouts import LAYOUTS, Section
+from dpdt.evaluation.rows import MEASURES, Row
+from dpdt.evaluation.statistics import estimate, grouped, paired_difference
+from dpdt.evaluation.tables import Table, latex_text, markdown_text
+from dpdt.files import atomic, write_text
+
+# These have columns of their own, or only choose which rows a run has.
+_NOT_SETTINGS = {"suite", "methods", "seeds", "adaptations", "evaluate.own_prompt", "train.snapshots"}
+
+
+def with_settings(rows: Sequence[Row]) -> list[Row]:
+    """Adds `settings`: what sets a row's run apart from the others', so that unlike runs are never pooled."""
+    runs = {
+        (text, preset): {"preset": preset} | json.loads(text or "{}")
+        for text, preset in grouped(rows, "overrides", "preset")
+    }
+    keys = dict.fromkeys(key for run in runs.values() for key in run if key not in _NOT_SETTINGS)
+    varied = [key for key in keys if len({str(run.get(key)) for run in runs.values()}) > 1]
+    labels = {
+        name: ", ".join(f"{key}={run[key]}" for key in varied if run.get(key) is not None) for name, run in runs.items()
+    }
+    return [row | {"settings": labels[row.get("overrides"), row.get("preset")]} for row in rows]
+
+
+def distinct(rows: Sequence[Row]) -> list[Row]:
+    """The same episode may come twice, as from two sweeps that share a cell, but only with one result."""
+    identity = ("suite", "settings", "method", "adaptation", "task", "seed", "episode")
+    groups = grouped(rows, *identity)
+    for key, copies in groups.items():
+        if len(grouped(copies, *MEASURES)) > 1:
+            named = ", ".join(f"{column} {value}" for column, value in zip(identity, key, strict=True) if value != "")
+            raise DpdtError(f"two rows disagree on {named}; report runs with different params one at a time")
+    return [copies[0] for copies in groups.values()]
+
+
+def comparison_table(rows: Sequence[Row], baseline: str | None = None) -> Table:
+    rows = distinct(with_settings([row for row in rows if not row.get("curve")]))
+    methods = [method for (method,) in grouped(rows, "method")]
+    if baseline is not None and baseline not in methods:
+        raise DpdtError(f"no row has the method {baseline!r}; {nearest_choice(baseline, methods)}")
+    columns = ("suite", "settings", "split", "adaptation", "method")
+    groups = grouped(rows, *columns)
+    lines = []
+    for key, group in groups.items():
+        rival = groups.get((*key[:-1], baseline), []) if key[-1] != baseline else []
+        line = [*key, str(len(grouped(group, "seed")))]
+        for measure in MEASURES:
+            mean, difference = estimate(group, measure), paired_difference(group, rival, measure)
+            line += [mean.text(measure) if mean else "", difference.text(measure, "+") if difference else ""]
+        lines.append(line)
+    measures = [title for name in MEASURES for title in (name.replace("_", " "), f"minus {baseline}")]
+    return Table([*columns, "seeds", *measures], lines).without_empty_columns()
+
+
+def write_sections(name: str, sections: Sequence[Section], folder: Path, link: str = "") -> str:
+    """Write the LaTeX and pictures, and return the Markdown, whose pictures are found under `link`."""
+    markdown, latex = [], []
+    for number, section in enumerate(sections, start=1):
+        markdown += [f"## {markdown_text(section.title)}\n", section.note and f"{section.note}\n"]
+        if section.table:
+            markdown.append(section.table.markdown())
+            latex.append(f"% {latex_text(section.title)}\n{section.table.latex()}")
+        if section.picture:
+            with atomic(folder / f"{name}-{number}.png") as draft:
+                draft.write_bytes(section.picture)
+            markdown.append(f"![{markdown_text(section.title)}](<{link}{draft.name}>)\n")
+    write_text(folder / f"{name}.tex", "\n".join(latex))
+    return "\n".join(filter(None, markdown))
+
+
+def sweep_report(name: str, rows: list[Row], folder: Path) -> str:
+    """A named grid takes the paper's layout; any other gets one line for each combination."""
+    sections = LAYOUTS[name](rows) if name in LAYOUTS else [Section(name, table=comparison_table(rows))]
+    markdown = write_sections(name, sections, folder)
+    write_text(folder / f"{name}.md", markdown)
+    return markdown

@@ -1,0 +1,1 @@
+"""`dpdt bench`: our speed beside that of the usual implementation."""

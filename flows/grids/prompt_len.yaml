@@ -1,0 +1,8 @@
+# Figure 3: zero-shot return against prompt length.
+set:
+  methods: [dpdt]
+  adaptations: [none, align]
+  evaluate.own_prompt: false
+grid:
+  suite: [cheetah_vel]
+  prompt_len: [3, 9, 30, 60, 90]

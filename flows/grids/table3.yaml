@@ -1,0 +1,9 @@
+# Decomposition, distillation and test-time adaptation, each switched off.
+set:
+  methods: [dpdt]
+  adaptations: [none, align]
+  evaluate.own_prompt: false
+grid:
+  suite: [cheetah_vel, ml45, mt50]
+  student.decompose: [false, true]
+  student.distill: [false, true]

@@ -1,0 +1,9 @@
+# The quality of the fine-tuning data.
+set:
+  methods: [dpdt]
+  adaptations: [finetune]
+  adapt.finetune.start: shared
+  evaluate.own_prompt: false
+grid:
+  suite: [cheetah_vel, ml45]
+  data.finetune_quality: [expert, medium, random, mixed]

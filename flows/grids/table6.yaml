@@ -1,0 +1,9 @@
+# The learning rates of the task factors and of the shared prompt.
+set:
+  methods: [dpdt]
+  adaptations: [none, align]
+  evaluate.own_prompt: false
+grid:
+  suite: [cheetah_vel, ml45]
+  student.lr_factors: [0.01, 0.001, 0.0001]
+  student.lr_shared: [0.01, 0.001, 0.0001]
