@@ -31,7 +31,7 @@ MEBIBYTE = 2**20
 
 
 def reference_returns(file_stem: str) -> dict[str, float] | None:
-    named = LOCOMOTION_FILE.fullmatch(file_stem)
+    named = LOCOMOTION_FILE.fullmatch(file_stem.replace("walker_", "walker2d_"))  # as one v0 file has it
     return REFERENCE_RETURNS[named[1].lower()] if named else None
 
 

@@ -41,9 +41,7 @@ class Input:
             ) from error
 
     def fault(self, problem: str) -> DpdtError:
-        return DpdtError(
-            one_line(problem if problem.startswith(str(self.path)) else f"{self.path}: {problem}")
-        )
+        return DpdtError(one_line(problem if problem.startswith(str(self.path)) else f"{self.path}: {problem}"))
 
     def _format(self, asked: str) -> str:
         is_folder = self.path.is_dir()

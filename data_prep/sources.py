@@ -25,7 +25,8 @@ _DATES = (
     rf"{_YEAR}[-/](?:0[1-9]|1[0-2]|W[0-5]\d)",
     rf"{_YEAR}(?=/)",
 )
-_TIME = r"[T_ /-]?[0-2]\d[-:_.h]?[0-5]\d(?:[-:_.]?[0-5]\d(?:\.\d+)?)?Z?"
+# Four digits as a whole name are more often a count than a time of day.
+_TIME = r"(?!/\d{4}(?!\d))[T_ /-]?[0-2]\d[-:_.h]?[0-5]\d(?:[-:_.]?[0-5]\d(?:\.\d+)?)?Z?"
 DATE = re.compile(rf"[-_ ]*(?:date=)?(?<![0-9])(?:{'|'.join(_DATES)})(?:{_TIME})?(?![0-9])")
 
 
@@ -34,9 +35,7 @@ def is_dataset_folder(path: Path) -> bool:
 
 
 def looks_like_data(path: Path) -> bool:
-    return path.is_dir() or not (
-        NOT_DATA_NAMES.fullmatch(path.name) or NOT_DATA_SUFFIXES.fullmatch(path.suffix)
-    )
+    return path.is_dir() or not (NOT_DATA_NAMES.fullmatch(path.name) or NOT_DATA_SUFFIXES.fullmatch(path.suffix))
 
 
 def entries_under(folder: Path, visited: set[Path]) -> Iterator[Path]:

@@ -50,7 +50,7 @@ def shape_of(values: Any) -> tuple[int, ...]:
 
 def flattened(record: Mapping[Any, Any], depth: int = 0) -> dict[str, Any]:
     """`{"obs": {"x": ...}}`, and a list of `{"x": ...}` under `obs`, both give `obs/x`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, values in record.items():
         if not isinstance(key, str | int):
             continue
@@ -79,11 +79,7 @@ def read_arrays(
     if one_episode:
         fields = replace(fields, next_state=None)
     first = fields.action[0]
-    if (
-        fields.task
-        and not reading.options.task_key
-        and shapes[fields.task][:1] not in ((), shapes[first][:1])
-    ):
+    if fields.task and not reading.options.task_key and shapes[fields.task][:1] not in ((), shapes[first][:1]):
         fields = replace(fields, task=None)  # one goal vector for all the rows, not a name
     for key in fields.keys:
         if shapes[key] == () and key not in fields.labels:
@@ -111,9 +107,7 @@ def read_episode_list(
             raise DpdtError(f"episode {index}: {error}") from error
 
 
-def _blocks(
-    arrays: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]], fields: Fields
-) -> Iterator[Block]:
+def _blocks(arrays: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]], fields: Fields) -> Iterator[Block]:
     count = shapes[fields.action[0]][0]
     rows = max(1, BLOCK_VALUES // max(1, sum(math.prod(shapes[key][1:]) for key in fields.keys)))
     names = {key: _single_name(arrays[key]) for key in fields.labels if shapes[key] == ()}

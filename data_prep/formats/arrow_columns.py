@@ -95,7 +95,5 @@ class _Column:
         if bad.true_count:
             value = values.filter(bad)[0].as_py()
             if not value:
-                raise DpdtError(
-                    f"{self.key} is empty in row {self._row(bad):,}; fill it in or remove its episode"
-                )
+                raise DpdtError(f"{self.key} is empty in row {self._row(bad):,}; fill it in or remove its episode")
             raise DpdtError(f"{self.key} holds {value[:40]!r} in row {self._row(bad):,}; {remedy}")

@@ -22,9 +22,7 @@ ASK_FOR_MARKS = (
 )
 
 
-def split_episodes(
-    blocks: Iterable[Block], fields: Fields, reading: Reading, *, one_episode: bool = False
-) -> Episodes:
+def split_episodes(blocks: Iterable[Block], fields: Fields, reading: Reading, *, one_episode: bool = False) -> Episodes:
     """`one_episode` says that the format itself holds these rows as an episode."""
     cutter = _Cutter(fields, reading, one_episode)
     # Whether a block's last row ends an episode depends on the row after it.
@@ -91,9 +89,7 @@ class _Cutter:
         flagged = rows.terminated | rows.truncated
         self.flags += int(flagged.sum())
         if (flagged & ~ends).any():
-            self.reading.note(
-                f"Flags in {listed(self.fields.flags)} before an episode's last row were ignored"
-            )
+            self.reading.note(f"Flags in {listed(self.fields.flags)} before an episode's last row were ignored")
         if following is None and not (self.marked or self.flags):
             raise DpdtError(f"{self.fields.terminated} is never set, so no episode ends; {ASK_FOR_MARKS}")
         start = 0
@@ -149,11 +145,7 @@ class _Cutter:
         return causes
 
     def _check_order(self, rows: Rows, following: Rows | None, ends: np.ndarray) -> None:
-        if (
-            rows.steps is None
-            or rows.steps.dtype.kind not in "iuf"
-            or (rows.steps != rows.steps.round()).any()
-        ):
+        if rows.steps is None or rows.steps.dtype.kind not in "iuf" or (rows.steps != rows.steps.round()).any():
             return  # not a count of steps
         after = rows.steps[-1:] if following is None or following.steps is None else following.steps[:1]
         backwards = (np.concatenate([rows.steps[1:], after]) < rows.steps) & ~ends

@@ -53,15 +53,11 @@ def read(path: Path, reading: Reading) -> Episodes:
     except DpdtError as error:
         raise DpdtError(f"{error} (column names are taken from the first line)") from error
     if repeated := [key for key in fields.keys if names.count(key) > 1]:
-        raise DpdtError(
-            f"there are {names.count(repeated[0])} columns named {repeated[0]!r}; rename all but one"
-        )
+        raise DpdtError(f"there are {names.count(repeated[0])} columns named {repeated[0]!r}; rename all but one")
     return split_episodes(_blocks(path, names, separator, header_lines, fields), fields, reading)
 
 
-def _blocks(
-    path: Path, names: list[str], separator: str, header_lines: int, fields: Fields
-) -> Iterator[Block]:
+def _blocks(path: Path, names: list[str], separator: str, header_lines: int, fields: Fields) -> Iterator[Block]:
     uneven: list[arrow_csv.InvalidRow] = []
 
     def skip_uneven(row: arrow_csv.InvalidRow) -> str:
@@ -75,12 +71,8 @@ def _blocks(
         for batch in arrow_csv.open_csv(
             file,
             arrow_csv.ReadOptions(use_threads=False, skip_rows=header_lines, column_names=names),
-            arrow_csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_uneven
-            ),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(fields.keys, pa.string()), include_columns=fields.keys
-            ),
+            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_uneven),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(fields.keys, pa.string()), include_columns=fields.keys),
         ):
             if uneven:
                 break

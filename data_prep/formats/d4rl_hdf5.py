@@ -19,9 +19,7 @@ def recognises(_path: Path, head: bytes) -> bool:
 def open_dataset(file: h5py.File, name: str) -> h5py.Dataset:
     dataset = file[name]
     if dataset.external or dataset.is_virtual:
-        raise DpdtError(
-            f"{name} is kept in another file, which is not followed; copy its values into this one"
-        )
+        raise DpdtError(f"{name} is kept in another file, which is not followed; copy its values into this one")
     return dataset
 
 

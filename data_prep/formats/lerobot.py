@@ -36,15 +36,11 @@ def read(path: Path, reading: Reading) -> Episodes:
     cameras = [key for key, about in features.items() if about.get("dtype") in ("video", "image")]
     columns = parquet_table.row_shapes(files[0])
     shapes = {key: shape for key, shape in columns.items() if key.rpartition(".")[0] not in cameras}
-    fields = choose_fields(
-        shapes | dict.fromkeys(cameras, parquet_table.PICTURE), reading, task_key="task_index"
-    )
+    fields = choose_fields(shapes | dict.fromkeys(cameras, parquet_table.PICTURE), reading, task_key="task_index")
     sentences = _task_sentences(path) if fields.task == "task_index" and not reading.options.task else None
     for task, episode in split_episodes(_blocks(path, files, fields, reading), fields, reading):
         if sentences is not None and task not in sentences:
-            raise DpdtError(
-                f"task_index {task} is not among the tasks under meta/; restore them or give --task"
-            )
+            raise DpdtError(f"task_index {task} is not among the tasks under meta/; restore them or give --task")
         yield task if sentences is None else sentences[str(task)], episode
         widths = episode.observations.shape[1], episode.actions.shape[1]
     reading.observation_names = _names(features, fields.state, widths[0]) or reading.observation_names

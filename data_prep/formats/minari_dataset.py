@@ -61,9 +61,7 @@ def read(path: Path, reading: Reading) -> Episodes:
     exported = metadata.get(EXPORT_KEY, {})
     allowance = Allowance(sum(file.stat().st_size for file in folder.rglob("*")))
     indices = range(storage.total_episodes)
-    for record, about in zip(
-        storage.get_episodes(indices), storage.get_episode_metadata(indices), strict=True
-    ):
+    for record, about in zip(storage.get_episodes(indices), storage.get_episode_metadata(indices), strict=True):
         arrays = _arrays(record)
         if not exported.get("has_rewards", True):
             del arrays["rewards"]

@@ -48,9 +48,7 @@ def _episodes(path: Path, reading: Reading) -> Episodes:
     elif isinstance(records, np.ndarray):
         yield from read_episode_list(list(records), reading, allowance)
     else:
-        raise DpdtError(
-            "it holds one bare array; save `observations` and `actions` together with `numpy.savez`"
-        )
+        raise DpdtError("it holds one bare array; save `observations` and `actions` together with `numpy.savez`")
 
 
 FORMAT = Format(recognises, read)

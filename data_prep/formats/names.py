@@ -20,7 +20,9 @@ def plain(name: str) -> str:
 
 def label(value: object) -> str:
     """A task's or an episode's name as text; `3.0` is `3`."""
-    text = unicodedata.normalize("NFC", value.decode() if isinstance(value, bytes) else str(value)).strip()
+    text = value.decode() if isinstance(value, bytes) else str(value)
+    # Fixed-width exports pad with NULs.
+    text = unicodedata.normalize("NFC", text).rstrip("\0").strip()
     if WHOLE_NUMBER.fullmatch(text) and float(text).is_integer():
         return str(int(float(text)))
     return text

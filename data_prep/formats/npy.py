@@ -1,5 +1,6 @@
 """NumPy's array files, read a block at a time and with no unrestricted pickle."""
 
+import io
 import math
 import zipfile
 from typing import IO, Any
@@ -17,7 +18,10 @@ class NpyArray:
     def __init__(self, name: str, stream: IO[bytes], size: int) -> None:
         old = np.lib.format.read_magic(stream) == (1, 0)
         read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-        self.shape, self._fortran, self.dtype = read_header(stream)
+        # NumPy would allocate whatever length the header claims for itself.
+        length = stream.read(2 if old else 4)
+        header = stream.read(min(int.from_bytes(length, "little"), size))
+        self.shape, self._fortran, self.dtype = read_header(io.BytesIO(length + header))
         self._stream = stream
         self._whole: np.ndarray | None = None
         declared, held = math.prod(self.shape) * self.dtype.itemsize, size - stream.tell()

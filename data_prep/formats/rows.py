@@ -58,9 +58,7 @@ def checked_rows(block: Block, fields: Fields, rows_before: int) -> Rows:
         observations=vectors(fields.state),
         actions=vectors(fields.action),
         rewards=None if fields.reward is None else scalars(fields.reward),
-        next_observations=None
-        if fields.next_state is None
-        else _floats(fields.next_state, block[fields.next_state]),
+        next_observations=None if fields.next_state is None else _floats(fields.next_state, block[fields.next_state]),
         steps=None if fields.step is None else _one_a_row(fields.step, block[fields.step]),
         terminated=flags(fields.terminated),
         truncated=flags(fields.truncated),
@@ -104,9 +102,7 @@ def _numbers(key: str, values: np.ndarray, rows_before: int) -> np.ndarray:
 
 def _one_a_row(key: str, values: np.ndarray) -> np.ndarray:
     if values.size != len(values):
-        raise DpdtError(
-            f"{key} must hold one value a row, not {values.size // len(values)}; choose another field"
-        )
+        raise DpdtError(f"{key} must hold one value a row, not {values.size // len(values)}; choose another field")
     return values.reshape(-1)
 
 

@@ -82,9 +82,7 @@ ADMITTED: dict[str, Any] = {
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        known_as = f"{module}.{name}".replace("numpy._core.", "numpy.core.").replace(
-            "__builtin__", "builtins"
-        )
+        known_as = f"{module}.{name}".replace("numpy._core.", "numpy.core.").replace("__builtin__", "builtins")
         if known_as not in ADMITTED:
             raise DpdtError(
                 f"the pickle would call {f'{module}.{name}'[:100]}, which is refused because it could run "

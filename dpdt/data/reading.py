@@ -27,9 +27,7 @@ class Store:
             self._root = zarr.open_group(path, mode="r", zarr_format=3)
             manifest: dict[str, Any] = dict(self._root.attrs)
             if manifest.get("format") != FORMAT:
-                raise DpdtError(
-                    f"{path} is a Zarr group but not a dpdt store; write one with `dpdt.write_store`"
-                )
+                raise DpdtError(f"{path} is a Zarr group but not a dpdt store; write one with `dpdt.write_store`")
             if manifest["format_version"] > FORMAT_VERSION:
                 raise DpdtError(
                     f"{path} has store format {manifest['format_version']}, "
@@ -65,11 +63,7 @@ class Store:
         shape = (entry["episodes" if field == "episode_ends" else "steps"], *row)
         with self._damage_in(key):
             array = self._root[key]
-            if (
-                not isinstance(array, zarr.Array)
-                or array.shape != shape
-                or array.chunks != (CHUNK_ROWS, *row)
-            ):
+            if not isinstance(array, zarr.Array) or array.shape != shape or array.chunks != (CHUNK_ROWS, *row):
                 raise ValueError("its shape is not the recorded one")
             # The digest covers bytes only, and the same bytes are other numbers under another type.
             if array.dtype != DTYPES.get(field, "float32"):
@@ -90,6 +84,4 @@ class Store:
             raise
         except Exception as error:  # Zarr and its codecs share no error type
             cause = " ".join(str(error).split())[:200] or type(error).__name__
-            raise DpdtError(
-                f"{self.path} is damaged in {part} ({cause}); restore it or make it again"
-            ) from error
+            raise DpdtError(f"{self.path} is damaged in {part} ({cause}); restore it or make it again") from error

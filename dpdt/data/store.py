@@ -107,9 +107,7 @@ class StoreWriter:
             )
         if task not in self._tasks:
             check_limit("the number of tasks", len(self._tasks) + 1, TASKS)
-            self._tasks[task] = _TaskWriter(
-                self._root.create_group(group_key(task), attributes={"task": task})
-            )
+            self._tasks[task] = _TaskWriter(self._root.create_group(group_key(task), attributes={"task": task}))
         # A generator may fill the same arrays again for its next episode.
         self._buffer.setdefault(task, []).append(copy.deepcopy(episode))
         # The constant stands for the Python objects, which outweigh a very short episode.
@@ -175,9 +173,7 @@ def _names(field: str, given: Sequence[str] | None, count: int) -> list[str]:
 def create_store(destination: Path, *, overwrite: bool = False) -> Iterator[StoreWriter]:
     """A writer whose store appears at `destination` only if the block succeeds."""
     if overwrite and destination.exists() and not is_store(destination):
-        raise DpdtError(
-            f"{destination} exists and is not a store, so it is not overwritten; choose another path"
-        )
+        raise DpdtError(f"{destination} exists and is not a store, so it is not overwritten; choose another path")
     with atomic(destination, overwrite=overwrite) as draft:
         writer = StoreWriter(draft)
         yield writer

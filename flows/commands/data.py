@@ -1,5 +1,7 @@
 """Commands that make and examine stores."""
 
+import io
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -80,6 +82,7 @@ def convert(
     from data_prep.minari_export import export_minari
     from dpdt.data.reading import Store
 
+    _print_any_name()
     options = read_options(context)
     if to is Target.store:
         print(*convert_files(source, destination, options, overwrite=overwrite), sep="\n")
@@ -102,11 +105,18 @@ def inspect(
     from dpdt.data.reading import Store
     from dpdt.data.summary import summarise
 
+    _print_any_name()
     summary = summarise(Store(store))
     if as_json:
         print(json.dumps(summary, indent=1))
     else:
         _show(summary)
+
+
+def _print_any_name() -> None:
+    """A task's name must not stop the command on a terminal that cannot show it."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _show(summary: dict[str, Any]) -> None:

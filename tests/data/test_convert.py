@@ -1,0 +1,121 @@
+"""Folders of files: which are read, which task each belongs to, and what is never overwritten."""
+
+from pathlib import PurePath
+
+import pytest
+
+from data_prep.convert import convert, holds_data
+from data_prep.sources import task_of
+from dpdt import DpdtError, write_store
+from dpdt.data.read_options import ReadOptions
+from dpdt.data.reading import Store
+from tests.data.checks import assert_same_episodes, contents
+from tests.data.samples import flat_arrays, make_episodes, save_csv, save_store
+
+EPISODES = make_episodes()
+
+
+def log(path, episodes=EPISODES):
+    return save_csv(path, flat_arrays(episodes))
+
+
+@pytest.mark.parametrize(
+    ("path", "task"),
+    [
+        ("pick.csv", "pick"),
+        ("gravity_9.81.CSV", "gravity_9.81"),
+        ("task_2024.csv", "task_2024"),
+        ("pick/run 3.csv", "pick"),
+        ("7/run.csv", "7"),
+        ("pick/2026-01-05/morning/a.csv", "pick"),
+        ("2026-01-05/pick/a.csv", "pick"),
+        ("2026-01-05/pick.csv", "pick"),
+        ("2026/01/05/pick.csv", "pick"),
+        ("2026/2026-01/pick.csv", "pick"),
+        ("20260105/pick.csv", "pick"),
+        ("05.01.2026/pick.csv", "pick"),
+        ("date=2026-01-05/pick.csv", "pick"),
+        ("2026-01-05T09-30-00/pick.csv", "pick"),
+        ("2026-01-05/09-30-00/pick.csv", "pick"),
+        ("2026-01-05/1000/a.csv", "1000"),
+        ("pick_2026-01-05/a.csv", "pick"),
+        ("pick_20260105_093000.csv", "pick"),
+        ("2026-01-05 pick.csv", "pick"),
+        ("2026-01-05/003.csv", "logs"),
+        ("2026-01-05.csv", "logs"),
+    ],
+)
+def test_a_date_never_becomes_a_task(path, task):
+    assert task_of(PurePath(path), "logs") == task
+
+
+def test_many_files_a_task_in_natural_order(tmp_path, converter):
+    first, second, third = EPISODES
+    log(tmp_path / "2026-01-05/task_10/run_10.csv", [second])
+    log(tmp_path / "2026-01-05/task_10/run_9.csv", [first])
+    log(tmp_path / "2026-01-06/task_10.csv", [third])
+    log(tmp_path / "2026-01-06/task_2.csv")
+    for name in ("README.md", ".DS_Store", "2026-01-05/clip.MP4"):
+        (tmp_path / name).write_text("a, b")
+    (tmp_path / "loop").symlink_to(tmp_path)
+    store = converter.store(tmp_path)
+    assert store.tasks == ["task_2", "task_10"]
+    assert_same_episodes(list(store.load("task_10")), EPISODES)
+    assert "not read: 2026-01-05/clip.MP4, README.md" in converter.said
+
+
+def test_a_folder_of_notes_holds_no_data(tmp_path, converter):
+    (tmp_path / "README").write_text("Put logs here")
+    log(tmp_path / ".trash/a.csv")
+    assert not holds_data(tmp_path) and not holds_data(tmp_path / "nowhere")
+    assert "holds no data" in converter.refusal(tmp_path)
+    assert "does not exist" in converter.refusal(tmp_path / "nowhere")
+    assert holds_data(log(tmp_path / "day/a.csv")) and holds_data(tmp_path)
+
+
+def test_files_must_agree_in_dimensions_and_their_names(tmp_path, converter):
+    log(tmp_path / "a.csv")
+    log(tmp_path / "b.csv", make_episodes(states=4))
+    assert "b.csv: it has 4 state and 2 action dimensions with rewards, but a.csv" in converter.refusal(tmp_path)
+    (tmp_path / "b.csv").write_text((tmp_path / "a.csv").read_text().replace("actions_1", "actions_grip"))
+    assert "'actions_grip' where earlier files have 'actions_1'" in converter.refusal(tmp_path)
+
+
+def test_bad_files_are_skipped_whole_and_listed(tmp_path, converter):
+    log(tmp_path / "pick/0 odd.csv", make_episodes(states=4))
+    log(tmp_path / "pick/1.csv")
+    late = log(tmp_path / "pick/2 late.csv", make_episodes([9000, 9000, 9000]))
+    late.write_text(late.read_text() + "0,0,0,0,0,nan,0,1\n")
+    log(tmp_path / "pick/3.csv")
+    (tmp_path / "pick/4.bin").write_bytes(b"\0\1")
+    assert_same_episodes(converter.episodes(tmp_path, skip_bad=True), EPISODES * 2)
+    skipped = [line for line in converter.said.splitlines() if line.startswith("Skipped")]
+    causes = ["0 odd.csv: it has 4 state", "2 late.csv: rewards holds NaN", "4.bin: its format is not"]
+    assert all(cause in line for cause, line in zip(causes, skipped, strict=True))
+    assert "no file could be read" in converter.refusal(tmp_path / "pick/4.bin", skip_bad=True)
+
+
+def test_a_store_is_copied_byte_for_byte(tmp_path, converter):
+    write_store(tmp_path / "a", {"z": EPISODES, "Z": EPISODES, "a": EPISODES}, provenance={"seed": 3})
+    assert contents(converter.store(tmp_path / "a").path) == contents(tmp_path / "a")
+
+
+def test_nothing_is_overwritten_unasked(tmp_path):
+    source, options = log(tmp_path / "logs/pick.csv"), ReadOptions()
+    before = contents(destination := save_store(tmp_path / "logs/store", EPISODES))
+    with pytest.raises(DpdtError, match="already exists"):
+        convert(source, destination, options)
+    with pytest.raises(DpdtError, match="no field 'x'"):
+        convert(source, destination, ReadOptions(reward_key="x"), overwrite=True)
+    with pytest.raises(DpdtError, match="not a store"):
+        convert(source, source, options, overwrite=True)
+    with pytest.raises(DpdtError, match="holds the source"):
+        convert(destination / "arm", destination, options, overwrite=True)
+    assert contents(destination) == before
+    convert(source.parent, destination, options, overwrite=True)
+    assert Store(destination).tasks == ["pick"]
+
+
+def test_an_unknown_format_gets_the_nearest(tmp_path):
+    with pytest.raises(DpdtError, match="did you mean 'parquet'"):
+        convert(log(tmp_path / "a.csv"), tmp_path / "out", ReadOptions(format="parket"))

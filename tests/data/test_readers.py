@@ -1,0 +1,100 @@
+"""What is particular to each format."""
+
+from collections import OrderedDict, defaultdict
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.data import samples
+from tests.data.checks import assert_same_episodes
+from tests.data.samples import flat_arrays, make_episodes, record_of
+
+EPISODES = make_episodes()
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 3, 5])
+def test_pickles_of_any_protocol_byte_order_and_container(protocol, tmp_path, converter):
+    first, second, third = map(record_of, EPISODES)
+    first["observations"] = np.asfortranarray(first["observations"].astype(">f8"))
+    first["dones"] = first.pop("terminals")[:, None]
+    second = defaultdict(list, {key: list(values) for key, values in second.items()})
+    third = OrderedDict({key: values.tolist() for key, values in third.items()}, infos=[{"x": np.str_("a")}])
+    source = samples.save_pickle(tmp_path / "a.pkl", [first, second, third], protocol)
+    assert_same_episodes(converter.episodes(source, format="auto" if protocol else "prompt_dt"), EPISODES)
+
+
+def test_prompt_dt_names_its_task_and_flags_the_time_limit(tmp_path, converter):
+    records = [record_of(replace(episode, terminated=True)) for episode in make_episodes([4, 2, 4])]
+    for name in ("ML1-pick-place-v2-10-expert", "ML1-pick-place-v2-7-prompt-medium-expert"):
+        samples.save_pickle(tmp_path / f"{name}.pkl", records)
+    store = converter.store(tmp_path)
+    assert store.tasks == ["ML1-pick-place-v2-7", "ML1-pick-place-v2-10"]
+    assert store.load(store.tasks[0]).terminated.tolist() == [False, True, False]
+
+
+def test_mtdiff_files_are_episodes_in_numeric_order(tmp_path, converter):
+    (tmp_path / "reach-v2").mkdir()
+    for number, episode in zip((2, 10, 100), EPISODES, strict=True):
+        record = record_of(episode)
+        del record["timeouts"]
+        samples.save_npz(tmp_path / f"reach-v2/{number}.npz", record)
+    for source in (tmp_path, tmp_path / "reach-v2"):
+        found = list(converter.store(source).load("reach-v2"))
+        assert_same_episodes(found, [replace(episode, terminated=False) for episode in EPISODES])
+
+
+def test_a_compressed_npz_with_fortran_order_and_one_task_name(tmp_path, converter):
+    arrays = flat_arrays(EPISODES)
+    arrays["actions"] = np.asfortranarray(arrays["actions"])
+    np.savez_compressed(tmp_path / "a.npz", **arrays, task="lift")
+    assert_same_episodes(list(converter.store(tmp_path / "a.npz").load("lift")), EPISODES)
+
+
+def test_a_goal_vector_called_task_is_not_a_name(tmp_path, converter):
+    records = [record_of(episode) | {"task": np.array([0.5, 0.25])} for episode in EPISODES]
+    assert converter.store(samples.save_pickle(tmp_path / "reach.pkl", records)).tasks == ["reach"]
+
+
+def test_nested_observations_are_joined_and_cameras_named(tmp_path, converter):
+    arrays = flat_arrays(EPISODES)
+    state = arrays.pop("observations")
+    arrays |= {"obs/a": state[:, :2], "obs/b": state[:, 2], "obs/wrist": np.zeros((13, 8, 8, 3), np.uint8)}
+    source = samples.save_hdf5(tmp_path / "a.h5", arrays)
+    assert_same_episodes(converter.episodes(source), EPISODES)
+    assert "Skipped camera fields: obs/wrist" in converter.said
+    assert converter.store(source, state_keys=["obs/b", "obs/a"]).observation_names == [
+        "obs/b",
+        "obs/a_0",
+        "obs/a_1",
+    ]
+
+
+def test_parquet_structs_and_pictures(tmp_path, converter):
+    arrays = flat_arrays(EPISODES)
+    arrays["observation"] = [
+        {"state": row, "top": {"bytes": b"\x89PNG", "path": "a.png"}} for row in arrays.pop("observations").tolist()
+    ]
+    assert_same_episodes(converter.episodes(samples.save_parquet(tmp_path / "a", arrays, row_group_size=4)), EPISODES)
+    assert "Skipped camera fields: observation.top.bytes" in converter.said
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_lerobot_tasks_are_its_sentences(version, tmp_path, converter):
+    store = converter.store(samples.save_lerobot(tmp_path / "arm", EPISODES, version, ("Push it.", "Lift it/up")))
+    assert (store.tasks, store.action_names) == (["Lift it/up", "Push it."], ["joint_0", "joint_1"])
+    assert_same_episodes(list(store.load("Push it.")), EPISODES[::2])
+    assert "Skipped camera fields: observation.images.top" in converter.said
+
+
+def test_a_partly_fetched_lerobot_dataset_says_so(tmp_path, converter):
+    source = samples.save_lerobot(tmp_path / "arm", EPISODES, version=2)
+    (source / "data/chunk-000/episode_000002.parquet").unlink()
+    assert_same_episodes(converter.episodes(source), EPISODES[:2])
+    assert "gives 13 frames, but the files under data/ hold 6" in converter.said
+
+
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
+def test_minari_dict_observations(data_format, tmp_path, converter):
+    store = converter.store(samples.save_minari(tmp_path / "arm", EPISODES, data_format, as_dict=True))
+    assert_same_episodes(list(store.load("lab/arm-v0")), EPISODES)
