@@ -1,10 +1,22 @@
 """Commands that set a project up."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 app = typer.Typer()
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder, or a clone of a project.")]) -> None:
+    """Make a git + DVC project that runs this installation."""
+    from flows.scaffold import init_project
+
+    if init_project(folder):
+        print(f"Made a project in {folder}; in it, run `dvc repro`")
+    else:
+        print(f"{folder} is already a project, and now follows this installation; its files are unchanged")
 
 
 @app.command()

@@ -1,0 +1,58 @@
+"""Real projects, made by `dpdt init`, and commands run in them as a user would."""
+
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dpdt.params.presets import preset_values
+from dpdt.params.yaml_file import edit_yaml
+from flows.scaffold import init_project
+
+
+@dataclass
+class Project:
+    root: Path
+    env: dict = field(default_factory=dict)
+
+    def __truediv__(self, path):
+        return self.root / path
+
+    def environment(self):
+        inherited = {key: value for key, value in os.environ.items() if key not in ("PREFECT_API_URL", "PREFECT_HOME")}
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        return inherited | {"PATH": path, "DVC_SITE_CACHE_DIR": str(self / ".dpdt/dvc-site")} | self.env
+
+    def start(self, *command, **options):
+        """With stdout and stderr joined, and in a process group of its own."""
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "start_new_session": True} | options
+        return subprocess.Popen(list(map(str, command)), cwd=self.root, env=self.environment(), text=True, **options)
+
+    def run(self, *command, fails=False):
+        """What the command printed. It must succeed, or with `fails` fail without a traceback."""
+        process = self.start(*command)
+        output = process.communicate()[0]
+        assert bool(process.returncode) == fails, output
+        assert not fails or "Traceback" not in output, output
+        return output
+
+    def set(self, values):
+        edit_yaml(self / "params.yaml", values)
+
+    def repro(self, *arguments):
+        """The stages that `dvc repro` had to run."""
+        return stages_run(self.run("dvc", "repro", *arguments))
+
+
+def stages_run(output):
+    return re.findall(r"Running stage '(.+?)':", output)
+
+
+def smoke_project(folder, values=None):
+    """A project at the smoke preset, with dotted params keys set to `values`."""
+    init_project(folder)
+    project = Project(folder)
+    project.set(preset_values("smoke") | (values or {}))
+    return project
