@@ -66,19 +66,23 @@ def _blocks(path: Path, names: list[str], separator: str, header_lines: int, fie
         return "skip"
 
     rows_before = 0
-    # Every cell is read as text, so that a column's type does not depend on the rows in its first block.
+    # Unused columns may share a name, so Arrow knows them all by position.
+    positions = [str(position) for position in range(len(names))]
     with pa.OSFile(bytes(path)) as file:
         for batch in arrow_csv.open_csv(
             file,
-            arrow_csv.ReadOptions(use_threads=False, skip_rows=header_lines, column_names=names),
-            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_uneven),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(fields.keys, pa.string()), include_columns=fields.keys),
+            arrow_csv.ReadOptions(use_threads=False, skip_rows=header_lines, column_names=positions),
+            arrow_csv.ParseOptions(
+                delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_uneven
+            ),
+            # As text, so that a column's type does not depend on the rows in its first block.
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
         ):
             if uneven:
                 break
-            cells = {key: pc.utf8_trim_whitespace(batch[key]) for key in fields.keys}
-            filled = reduce(pc.or_, [pc.not_equal(column, "") for column in cells.values()])
-            if table := pa.table(cells).filter(filled):
+            cells = [pc.utf8_trim_whitespace(column) for column in batch.columns]
+            filled = reduce(pc.or_, [pc.not_equal(column, "") for column in cells])
+            if table := pa.table(cells, names=names).filter(filled):
                 yield block_of(table, fields, rows_before)
                 rows_before += table.num_rows
     if uneven:

@@ -25,7 +25,7 @@ SAME = {
     "quotes": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
     "names as words": HEADER.title().replace("_", " ") + "\n" + ROWS,
     "reversed columns": "\n".join(",".join(line.split(",")[::-1]) for line in CLEAN.splitlines()),
-    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "trailing separator": CLEAN.replace("\n", ",,\n"),
     "flags": CLEAN.replace("false", "FALSE", 1).replace("true", "1.0").replace("false", "No"),
     "numbers": CLEAN.replace("1200.5", "1.2005E+3").replace("-3.5", "\u22123.5").replace("\n0,", "\n0.0,", 1),
     "padded name": CLEAN.replace("push", "push\0"),
@@ -44,6 +44,7 @@ REFUSED = {
     "one name in two cases": (CLEAN.replace("obs_1", "OBS_0"), "2 fields named 'obs_0'"),
     "task in two spellings": (CLEAN.replace("café", "Café", 1), "'Café' and 'café' differ only in spelling"),
     "no task": (CLEAN.replace("push", ""), "task is empty in row 3"),
+    "only a time": ("time,obs,action,done\n1,0.5,0.5,0\n2,,,\n3,0.5,0.5,1\n", "action is empty in row 2"),
     "discrete": ("obs,action,done\n0.5,0,0\n0.7,2,1\n", "action holds whole numbers from 0 to 2.*discrete"),
 }
 

@@ -92,7 +92,7 @@ def test_local_files_carry_reference_returns_if_all_share_them(names, expert, tm
 @pytest.mark.skipif(find_spec("d4rl") is None, reason="needs `pip install --no-deps d4rl`")
 def test_our_reference_returns_are_the_catalogues():
     catalogue = d4rl.catalogue()
-    names = [name for name in catalogue["DATASET_URLS"] if name.split("-")[0] in d4rl.REFERENCE_RETURNS]
+    names = [name for name in catalogue["REF_MIN_SCORE"] if name.split("-")[0] in d4rl.REFERENCE_RETURNS]
     assert len(names) > 60
     for name in names:
         expected = {"random": catalogue["REF_MIN_SCORE"][name], "expert": catalogue["REF_MAX_SCORE"][name]}
