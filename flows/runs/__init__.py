@@ -1,0 +1,1 @@
+"""One DVC experiment, run in a copy of the project. Nothing here imports Prefect."""

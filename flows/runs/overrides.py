@@ -1,0 +1,52 @@
+"""Changes to params.yaml for one run."""
+
+import copy
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from dpdt.errors import DpdtError, nearest_choice
+from dpdt.params.yaml_file import flatten, set_values
+
+Overrides = dict[str, Any]
+# The params that may name files of the user's.
+PATH_KEYS = ("data.source", "plugins", "model.backbone")
+
+
+def value_at(params: Mapping[str, Any], key: str) -> Any:
+    value: Any = params
+    for part in key.split("."):
+        if not isinstance(value, Mapping) or part not in value:
+            raise DpdtError(f"there is no params key {key}; {nearest_choice(key, flatten(params))}")
+        value = value[part]
+    return value
+
+
+def checked(overrides: Mapping[Any, Any], params: Mapping[str, Any], prefix: str = "") -> Overrides:
+    """By dotted key, each of which params.yaml has. The `plan` stage judges the values."""
+    dotted: Overrides = {}
+    for name, value in overrides.items():
+        key = f"{prefix}{name}".strip()
+        present = value_at(params, key)
+        if isinstance(value, Mapping) and isinstance(present, Mapping) and value.keys() <= present.keys():
+            dotted |= checked(value, params, f"{key}.")
+        elif isinstance(present, list) and not isinstance(value, list | None):
+            dotted[key] = [value]
+        else:
+            dotted[key] = value
+    # YAML reads a folder named 2026-01-31 as a date.
+    return json.loads(json.dumps(dotted, default=str))
+
+
+def overridden(params: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
+    changed = copy.deepcopy(dict(params))
+    set_values(changed, overrides)
+    return changed
+
+
+def named_paths(params: Mapping[str, Any]) -> dict[str, str]:
+    paths = {key: value_at(params, key) for key in PATH_KEYS}
+    for key, path in paths.items():
+        if not isinstance(path, str) or not path:
+            raise DpdtError(f"{key} cannot be {path!r}: it should be a path, in quotes")
+    return paths

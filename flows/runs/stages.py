@@ -1,0 +1,113 @@
+"""Steps DVC through a copy's stages, in DVC's order."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dpdt.errors import DpdtError
+from dpdt.stages.code import CODE_ROOT
+from flows.runs.copies import Copy
+from flows.runs.snapshot import project_lock
+
+# Sets the child's messages apart from what stages print.
+MARK = "\0dpdt "
+Log = Callable[[str], None]
+# Is given a stage's name, and a function that reproduces the stage and says whether it had to run.
+Watcher = Callable[[str, Callable[[Log], bool]], object]
+
+
+def environment() -> dict[str, str]:
+    """In which a stage's `python` is this one, whether or not its environment was activated."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+    return {**os.environ, "PATH": path, "PYTHONUNBUFFERED": "1", "DVC_NO_ANALYTICS": "1", "DO_NOT_TRACK": "1"}
+
+
+def in_terminal(stage: str, reproduce: Callable[[Log], bool]) -> None:
+    reproduce(partial(print, flush=True))
+
+
+class _Dvc:
+    def __init__(self, copy: Copy) -> None:
+        # This installation drives DVC even where the copy holds a `flows` of its own.
+        start = f"import sys; sys.path[0] = {str(CODE_ROOT)!r}; from flows.runs.dvc_process import main; main()"
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", start],
+            cwd=copy.folder,
+            env=environment() | {"DVC_ROOT": str(copy.root)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,
+        )
+
+    def send(self, order: Any) -> None:
+        print(json.dumps(order), file=self.process.stdin, flush=True)
+
+    def receive(self, what: str, log: Log = lambda line: None) -> dict[str, Any]:
+        """The next message, after logging all that is printed before it."""
+        assert self.process.stdout
+        tail: deque[str] = deque(maxlen=5)
+        message = {"error": "DVC was stopped"}
+        for line in self.process.stdout:
+            text, marked, rest = line.rstrip().partition(MARK)
+            if text:
+                log(text)
+                tail.append(text)
+            if marked:
+                message = json.loads(rest)
+                break
+        if "error" in message:
+            explained = [line.removeprefix("error: ") for line in tail if line.startswith("error: ")]
+            cause = explained[-1] if explained else "\n".join([message["error"], *tail])
+            raise DpdtError(f"{what} failed: {cause}")
+        return message
+
+    def reproduce(self, stage: str, lock: AbstractContextManager, log: Log) -> bool:
+        ran = False
+
+        def watch(line: str) -> None:
+            nonlocal ran
+            ran = ran or line == f"Running stage '{stage}':"
+            log(line)
+
+        # Another run that needs the same work waits here, and then finds it in the run cache.
+        with lock:
+            self.send("go")
+            self.receive(f"stage {stage}", watch)
+        return ran
+
+    def stop(self) -> None:
+        """Stages survive SIGKILL, and DVC's locks lie in the copy, which is thrown away."""
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.communicate()
+
+
+def run_stages(
+    copy: Copy,
+    watcher: Watcher,
+    target: str = "dvc.yaml",
+    *,
+    after: str | None = None,
+    shares: bool = False,
+    lock: Callable[[str], AbstractContextManager] | None = None,
+) -> None:
+    """With `shares`, outputs go to the DVC remote. The stages up to `after` are not run, but pulled from it."""
+    lock = lock or partial(project_lock, copy.root)
+    dvc = _Dvc(copy)
+    try:
+        dvc.send({"config": copy.dvc_config, "target": target, "after": after, "shares": shares})
+        while "stage" in (message := dvc.receive("DVC")):
+            watcher(message["stage"], partial(dvc.reproduce, message["stage"], lock(message["key"])))
+    finally:
+        dvc.stop()

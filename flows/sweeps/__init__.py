@@ -1,0 +1,1 @@
+"""Grids of experiments, and their gathered results."""
