@@ -37,6 +37,8 @@ def sweep(
 
     if (cell is not None) + gather + (gpus is not None) + (scheduler is not None) > 1:
         raise DpdtError("give only one of --cell, --gather, --gpus and --scheduler")
+    if "" in (gpus, scheduler):
+        raise DpdtError("--gpus and --scheduler cannot be empty")
     overrides = dict(map(assignment, set_param or ()))
     planned, cells = plan_sweep(name, overrides, only or ())
     gathered = Gathered.at(planned, out)
@@ -71,14 +73,16 @@ def serve(
         str | None, typer.Option(help="Run the pipeline on this schedule (UTC), as in '0 5 * * *'.")
     ] = None,
     deliver_to: Annotated[
-        str | None, typer.Option(metavar="FOLDER", help="Where pipeline runs deliver a new checkpoint and report.")
+        str | None, typer.Option(metavar="FOLDER", help="Where scheduled runs deliver a new checkpoint and report.")
     ] = None,
     push_to: Annotated[
-        str | None, typer.Option(metavar="GIT_REMOTE", help="Where pipeline runs push their experiment.")
+        str | None, typer.Option(metavar="GIT_REMOTE", help="Where scheduled runs push their experiment.")
     ] = None,
 ) -> None:
     """Start a Prefect server, its UI and the project's deployments."""
     from flows.serving import serve_project
 
+    if cron is None and (deliver_to or push_to):
+        raise DpdtError("--deliver-to and --push-to go with --cron; a run or schedule in the UI has its own fields")
     given = {"deliver_to": deliver_to, "push_to": push_to}
     serve_project(port, cron, {key: value for key, value in given.items() if value is not None})

@@ -1,0 +1,45 @@
+"""What a run shows in the Prefect UI."""
+
+import base64
+import re
+from pathlib import Path
+
+from prefect.artifacts import create_image_artifact, create_markdown_artifact
+
+from dpdt.data.reading import Store
+from dpdt.data.summary import summarise
+from dpdt.evaluation.comparison import comparison_table
+from dpdt.evaluation.rows import read_rows
+from dpdt.evaluation.tables import Table
+from dpdt.stages.layout import RESULTS, TRAIN_STORE
+
+
+def _publish_picture(key: str, path: Path) -> None:
+    # Inside the artifact: the run's copy is soon gone, and the browser may be on another machine.
+    create_image_artifact(f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}", key=key)
+
+
+def publish_experiment(name: str) -> None:
+    create_markdown_artifact(f"`{name}`\n\nBring it into the workspace with `dvc exp apply {name}`.", key="experiment")
+
+
+def publish_results(folder: Path) -> None:
+    create_markdown_artifact(comparison_table(read_rows(folder / RESULTS / "episodes.csv")).markdown(), key="results")
+    _publish_picture("plot", folder / RESULTS / "returns.png")
+
+
+def publish_data(folder: Path) -> None:
+    lines = [
+        [row["task"], str(row["episodes"]), str(row["steps"]), "" if mean is None else f"{mean:.1f}"]
+        for row in summarise(Store(folder / TRAIN_STORE))["by_task"]
+        for mean in [row.get("mean_return")]
+    ]
+    table = Table(["task", "episodes", "steps", "mean return"], lines).without_empty_columns()
+    create_markdown_artifact(table.markdown(), key="data")
+
+
+def publish_sweep(folder: Path, markdown: str) -> None:
+    picture = re.compile(r"^!\[.*\]\(<(.+)>\)$", re.MULTILINE)
+    create_markdown_artifact(picture.sub("", markdown), key="sweep")
+    for number, name in enumerate(picture.findall(markdown), start=1):
+        _publish_picture(f"sweep-plot-{number}", folder / name)

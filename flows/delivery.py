@@ -1,0 +1,80 @@
+"""Hands a run's policy over: a dated folder, a line of history, and the pushed experiment."""
+
+import shutil
+import subprocess
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+from dpdt.errors import DpdtError
+from dpdt.evaluation.rows import MEASURES, read_rows, read_table, write_rows
+from dpdt.evaluation.statistics import estimate, grouped
+from dpdt.files import atomic, file_digest, json_digest, read_json
+from dpdt.stages.layout import PARAMS, PLANS, RESULTS, checkpoint_of
+from flows.runs.copies import Copy
+from flows.runs.snapshot import project_lock
+from flows.runs.stages import environment
+
+HISTORY = "history.csv"
+HISTORY_COLUMNS = ("time", "folder", "experiment", "method", "split", "adaptation", *MEASURES, "digest")
+
+
+def read_history(destination: Path) -> list[dict[str, str]]:
+    path = destination / HISTORY
+    rows = read_table(path) if path.exists() else []
+    if path.exists() and (not rows or set(rows[0]) != set(HISTORY_COLUMNS)):
+        raise DpdtError(f"{path} is not a history of deliveries, and would be overwritten; deliver to another folder")
+    return rows
+
+
+def _headline(results: Path) -> dict[str, object]:
+    """The first method's first adaptation, on unseen tasks where there are any."""
+    groups = grouped(read_rows(results / "episodes.csv"), "method", "split", "adaptation")
+    key = min(groups, key=lambda key: (key[1] != "unseen", key[2] in ("own_prompt", "repeat_last", "nearest_task")))
+    means = {measure: mean.mean for measure in MEASURES if (mean := estimate(groups[key], measure))}
+    return dict(zip(("method", "split", "adaptation"), key, strict=True)) | means
+
+
+def deliver(copy: Copy, experiment: str, destination: Path) -> Path | None:
+    """The new folder, unless the last delivery holds the same checkpoints and rows."""
+    params, results = read_json(copy.folder / PLANS / "report.json")["settings"]["params"], copy.folder / RESULTS
+    checkpoints = {
+        f"{method}-{seed}": copy.folder / checkpoint_of(method, seed)
+        for method in params["methods"]
+        for seed in params["seeds"]
+    }
+    files = [file for folder in checkpoints.values() for file in sorted(folder.rglob("*")) if file.is_file()]
+    # With letters in front, a spreadsheet cannot take it for a number.
+    digest = "sha256:" + json_digest([file_digest(file) for file in (*files, results / "episodes.csv")])[:16]
+    with project_lock(copy.root, str(destination.resolve())):
+        history = read_history(destination)
+        if history and history[-1]["digest"] == digest:
+            return None
+        now = datetime.now(UTC)
+        folder = destination / f"{now:%Y-%m-%d-%H%M%S}-{experiment}"
+        with atomic(folder, overwrite=False) as draft:
+            for name, checkpoint in checkpoints.items():
+                shutil.copytree(checkpoint, draft / "checkpoints" / name, copy_function=shutil.copyfile)
+            for file in (results / "report.html", results / "episodes.csv", copy.folder / PARAMS):
+                shutil.copyfile(file, draft / file.name)
+        entry = {"time": now.isoformat(timespec="seconds"), "folder": folder.name, "experiment": experiment}
+        # Read as text, a negative return would be written back as text.
+        earlier = [row | {name: _as_number(row[name]) for name in MEASURES} for row in history]
+        write_rows(destination / HISTORY, [*earlier, entry | _headline(results) | {"digest": digest}], HISTORY_COLUMNS)
+    return folder
+
+
+def _as_number(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def push_experiment(root: Path, git_remote: str, experiment: str) -> None:
+    command = [sys.executable, "-m", "dvc", "exp", "push", "--", git_remote, experiment]
+    done = subprocess.run(
+        command, cwd=root, env=environment(), stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    if done.returncode:
+        raise DpdtError(f"dvc exp push failed: {done.stderr.strip()}")
