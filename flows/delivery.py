@@ -7,10 +7,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from dpdt.errors import DpdtError
-from dpdt.evaluation.rows import MEASURES, read_rows, read_table, write_rows
+from dpdt.evaluation.rows import MEASURES, Row, read_rows, read_table, write_rows
 from dpdt.evaluation.statistics import estimate, grouped
 from dpdt.files import atomic, file_digest, json_digest, read_json
 from dpdt.stages.layout import PARAMS, PLANS, RESULTS, checkpoint_of
+from flows.measures import with_numbers
 from flows.runs.copies import Copy
 from flows.runs.snapshot import project_lock
 from flows.runs.stages import environment
@@ -27,7 +28,7 @@ def read_history(destination: Path) -> list[dict[str, str]]:
     return rows
 
 
-def _headline(results: Path) -> dict[str, object]:
+def _headline(results: Path) -> Row:
     """The first method's first adaptation, on unseen tasks where there are any."""
     groups = grouped(read_rows(results / "episodes.csv"), "method", "split", "adaptation")
     key = min(groups, key=lambda key: (key[1] != "unseen", key[2] in ("own_prompt", "repeat_last", "nearest_task")))
@@ -57,18 +58,10 @@ def deliver(copy: Copy, experiment: str, destination: Path) -> Path | None:
                 shutil.copytree(checkpoint, draft / "checkpoints" / name, copy_function=shutil.copyfile)
             for file in (results / "report.html", results / "episodes.csv", copy.folder / PARAMS):
                 shutil.copyfile(file, draft / file.name)
-        entry = {"time": now.isoformat(timespec="seconds"), "folder": folder.name, "experiment": experiment}
-        # Read as text, a negative return would be written back as text.
-        earlier = [row | {name: _as_number(row[name]) for name in MEASURES} for row in history]
-        write_rows(destination / HISTORY, [*earlier, entry | _headline(results) | {"digest": digest}], HISTORY_COLUMNS)
+        entry: Row = {"time": now.isoformat(timespec="seconds"), "folder": folder.name, "experiment": experiment}
+        entry |= _headline(results) | {"digest": digest}
+        write_rows(destination / HISTORY, [*map(with_numbers, history), entry], HISTORY_COLUMNS)
     return folder
-
-
-def _as_number(text: str) -> float | str:
-    try:
-        return float(text)
-    except ValueError:
-        return text
 
 
 def push_experiment(root: Path, git_remote: str, experiment: str) -> None:

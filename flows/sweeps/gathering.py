@@ -11,6 +11,7 @@ from dpdt.errors import DpdtError
 from dpdt.evaluation.rows import Row, read_rows, read_table, write_rows
 from dpdt.files import read_json
 from dpdt.stages.layout import RESULTS
+from flows.measures import with_numbers
 from flows.runs.snapshot import project_lock
 from flows.runs.stages import Log
 from flows.sweeps.cells import SWEEP_COLUMNS, Cell, Sweep
@@ -70,7 +71,7 @@ class Gathered:
             if runs:
                 # Sorted, so that the file does not depend on which cell ended first.
                 order = sorted(runs, key=lambda key: (*key[:-1], len(key[-1]), key[-1]))
-                write_rows(self.path, (row for key in order for row in runs[key]), SWEEP_COLUMNS)
+                write_rows(self.path, (with_numbers(row) for key in order for row in runs[key]), SWEEP_COLUMNS)
 
     def report(self) -> str:
         from dpdt.evaluation.comparison import sweep_report
