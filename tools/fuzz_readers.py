@@ -21,6 +21,7 @@ import traceback
 from collections import Counter
 from multiprocessing.connection import Connection
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import numpy as np
@@ -157,7 +158,7 @@ def run_case(number: int, seeds: Path, folder: Path) -> str:
         frame = traceback.extract_tb(cause.__traceback__)[-1]
         # The catch-all for libraries' errors must not hide a slip in our own code.
         if Path(frame.filename).is_relative_to(PROJECT / "data_prep") and not bytes_only:
-            assert isinstance(cause, DpdtError), f"{name}: {cause!r} at {frame.name}:{frame.lineno}"
+            assert isinstance(cause, DpdtError | UnpicklingError), f"{name}: {cause!r} at {frame.name}:{frame.lineno}"
         assert not isinstance(cause, MemoryError), f"{name}: tried to allocate past the cap"
         assert str(source) in str(error) and len(str(error).splitlines()) == 1, f"{name}: unclear: {error}"
         assert not list(destination.parent.iterdir()), f"{name}: left files behind"

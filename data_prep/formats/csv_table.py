@@ -72,9 +72,7 @@ def _blocks(path: Path, names: list[str], separator: str, header_lines: int, fie
         for batch in arrow_csv.open_csv(
             file,
             arrow_csv.ReadOptions(use_threads=False, skip_rows=header_lines, column_names=positions),
-            arrow_csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_uneven
-            ),
+            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_uneven),
             # As text, so that a column's type does not depend on the rows in its first block.
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
         ):

@@ -20,7 +20,7 @@ def plain(name: str) -> str:
 
 def label(value: object) -> str:
     """A task's or an episode's name as text; `3.0` is `3`."""
-    text = value.decode() if isinstance(value, bytes) else str(value)
+    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     # Fixed-width exports pad with NULs.
     text = unicodedata.normalize("NFC", text).rstrip("\0").strip()
     if WHOLE_NUMBER.fullmatch(text) and float(text).is_integer():

@@ -51,6 +51,12 @@ def test_a_compressed_npz_with_fortran_order_and_one_task_name(tmp_path, convert
     assert_same_episodes(list(converter.store(tmp_path / "a.npz").load("lift")), EPISODES)
 
 
+def test_a_task_name_whose_bytes_are_not_text_stays_distinct(tmp_path, converter):
+    tasks = np.repeat([b"\xfe", b"\xff"], [6, 7])
+    store = converter.store(samples.save_hdf5(tmp_path / "a.h5", flat_arrays(EPISODES) | {"task": tasks}))
+    assert store.tasks == [r"\xfe", r"\xff"]
+
+
 def test_a_goal_vector_called_task_is_not_a_name(tmp_path, converter):
     records = [record_of(episode) | {"task": np.array([0.5, 0.25])} for episode in EPISODES]
     assert converter.store(samples.save_pickle(tmp_path / "reach.pkl", records)).tasks == ["reach"]
