@@ -49,6 +49,15 @@ def _check_given_server() -> None:
             raise DpdtError(f"PREFECT_API_URL names no working server ({error}); start that server, or unset it")
 
 
+def _send_what_is_queued() -> None:
+    """Or Prefect would try at exit, for a minute, with the server gone."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    APILogWorker.drain_all(timeout=10)
+    EventsWorker.drain_all(timeout=10)
+
+
 @contextmanager
 def prefect_server(home: Path, port: int = 0) -> Iterator[str]:
     """Yield the address of the UI. Prefect reads its settings when first imported, so enter this before that."""
@@ -90,6 +99,8 @@ def prefect_server(home: Path, port: int = 0) -> Iterator[str]:
         yield address
     finally:
         try:
+            if server.poll() is None:
+                _send_what_is_queued()
             server.terminate()
             with suppress(subprocess.TimeoutExpired):
                 server.wait(20)

@@ -6,6 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import httpx
+from prefect.settings import get_current_settings
+
 from dpdt.errors import DpdtError
 from flows.sweeps import shipping
 from flows.sweeps.cells import Cell, Sweep
@@ -50,6 +53,16 @@ def _local_cluster(gpus: str) -> DaskTaskRunner:
     return DaskTaskRunner(cluster_class=distributed.SpecCluster, cluster_kwargs=spec)
 
 
+def _check_workers_reach_prefect(client: distributed.Client) -> None:
+    api = get_current_settings().api.url
+    for worker, reply in client.run(httpx.get, f"{api}/health", timeout=60, on_error="return").items():
+        if isinstance(reply, Exception):
+            raise DpdtError(
+                f"the worker {worker} cannot reach Prefect at {api}; run `dpdt serve`, "
+                "forward its port to each worker's host, and set PREFECT_API_URL"
+            )
+
+
 def _outcome(sweep: Sweep, cell: Cell, future: distributed.Future) -> Outcome:
     try:
         state = future.result()
@@ -70,6 +83,8 @@ def _execute(
             client = runner.client
         except (OSError, ValueError) as error:
             raise DpdtError(f"cannot connect to Dask ({error}); is a scheduler running there?") from error
+        if remote:
+            _check_workers_reach_prefect(client)
         ended, submitted = distributed.as_completed(loop=client.loop), {}
         for cell in cells:
             try:

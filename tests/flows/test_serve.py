@@ -1,0 +1,304 @@
+"""`dpdt serve` with its real server, and the UI in a real browser. The tests share one project and its cache."""
+
+import os
+import shutil
+import signal
+import socket
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+
+import httpx
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from dpdt.evaluation.rows import read_table
+from dpdt.files import read_json
+from tests.flows.helpers import (
+    OWN_DATA,
+    background,
+    free_port,
+    listening_hosts,
+    processes_in,
+    users_files,
+    wait_for,
+    write_log,
+)
+from tests.projects import Project, smoke_project
+
+pytestmark = pytest.mark.slow
+STAGES = ["plan", "expert", "data", "reference"]
+STAGES += [f"{stage}@dpdt-0" for stage in ("teachers", "train", "adapt", "evaluate")] + ["report"]
+FORM = {"preset": "smoke", "prompt_len": 10}
+NEVER_SOON = f"0 5 1 {(datetime.now(UTC).month + 5) % 12 + 1} *"
+expect.set_options(timeout=60_000)
+
+
+class Served:
+    def __init__(self, project):
+        self.project, self.port, self.stack = project, free_port(), ExitStack()
+        self.address = f"http://127.0.0.1:{self.port}"
+        self.log = project.root.parent / "serve.log"
+        self.client = httpx.Client(base_url=f"{self.address}/api", timeout=120, trust_env=False)
+
+    def start(self, *flags):
+        command = "dpdt", "serve", "--port", self.port, *flags
+        self.process = self.stack.enter_context(background(self.project, self.log, *command))
+        wait_for(lambda: self.address in self.log.read_text() or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log.read_text()
+
+    def request(self, method, path, body=None):
+        """503 means that SQLite was busy, and asks for another try."""
+        reply = wait_for(lambda: (reply := self.client.request(method, path, json=body)).status_code != 503 and reply)
+        return reply.raise_for_status().json()
+
+    def get(self, path):
+        return self.request("GET", path)
+
+    def post(self, path, body):
+        return self.request("POST", path, body)
+
+    def deployment(self, flow="pipeline"):
+        return self.get(f"/deployments/name/{flow}/my-robot")
+
+    def submit(self, flow="pipeline", **parameters):
+        return self.post(f"/deployments/{self.deployment(flow)['id']}/create_flow_run", {"parameters": parameters})[
+            "id"
+        ]
+
+    def end_of(self, run, expected="COMPLETED"):
+        def ended():
+            state = self.get(f"/flow_runs/{run}")["state"]
+            return state["type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and state
+
+        state = wait_for(ended)
+        assert state["type"] == expected, self.log.read_text()[-3000:]
+        return state["message"]
+
+    def of_run(self, kind, run):
+        return self.post(f"/{kind}/filter", {"flow_runs": {"id": {"any_": [run]}}})
+
+    def tasks(self, run, last="report"):
+        """The server learns of tasks a moment after their flow ends."""
+
+        def settled():
+            states = {task["name"]: task["state_name"] for task in self.of_run("task_runs", run)}
+            return last in states and not {"Pending", "Running"} & set(states.values()) and states
+
+        return wait_for(settled)
+
+    def artifacts(self, run):
+        return {artifact["key"]: artifact["data"] for artifact in self.of_run("artifacts", run)}
+
+    def logs(self, run):
+        return "\n".join(
+            log["message"] for log in self.post("/logs/filter", {"logs": {"flow_run_id": {"any_": [run]}}})
+        )
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = smoke_project(tmp_path_factory.mktemp("serve") / "my robot", OWN_DATA)
+    project.env = {"PREFECT_RUNNER_POLL_FREQUENCY": "2", "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "3"}
+    for seed, task in enumerate("abc"):
+        write_log(project / f"logs/{task}.csv", seed)
+    project.run("git", "add", "logs")
+    return project
+
+
+@pytest.fixture(scope="module")
+def served(project):
+    served = Served(project)
+    with served.stack, served.client:
+        served.start("--cron", NEVER_SOON, "--deliver-to", "../yearly")
+        yield served
+
+
+@pytest.fixture(scope="module")
+def browser():
+    flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+
+
+@pytest.fixture(scope="module")
+def new_page(served, browser):
+    def new_page(path):
+        page = browser.new_page(viewport={"width": 1100, "height": 820})
+        page.set_default_timeout(60_000)
+        page.route(lambda url: not url.startswith(served.address), lambda route: route.abort())
+        page.goto(served.address + path)
+        return page
+
+    return new_page
+
+
+@pytest.fixture(scope="module")
+def ui_run(served, new_page):
+    """A run started from the form, which also warms the cache."""
+    before = users_files(served.project)
+    with new_page(f"/v2/deployments/deployment/{served.deployment()['id']}/run") as page:
+        page.get_by_role("tab", name="str").first.click()
+        page.get_by_role("tabpanel", name="str").get_by_role("button").click()
+        page.get_by_role("option", name="smoke").click()
+        page.get_by_role("tab", name="int").click()
+        page.get_by_role("spinbutton").fill("10")
+        with page.expect_response("**/create_flow_run") as created:
+            page.get_by_role("button", name="Submit").click()
+        run = created.value.json()["id"]
+        assert created.value.json()["parameters"].items() >= FORM.items()
+    experiment = served.end_of(run).split()[-1]
+    assert users_files(served.project) == before
+    return run, experiment
+
+
+def test_a_run_from_the_form_completes_and_shows_its_artifacts(served, new_page, ui_run):
+    run, experiment = ui_run
+    assert served.tasks(run) == dict.fromkeys(STAGES, "Completed")
+    assert "Read 288 rows from 3 sources" in served.logs(run)
+    assert f"dvc exp apply {experiment}" in served.artifacts(run)["experiment"]
+    with new_page(f"/v2/runs/flow-run/{run}?tab=Artifacts") as page:
+        expect(page.get_by_text("Completed").first).to_be_visible()
+        results = page.get_by_role("heading", name="results")
+        expect(results).to_be_visible()
+        if picture := os.environ.get("DPDT_SCREENSHOT"):
+            page.wait_for_timeout(5000)
+            page.screenshot(path=picture)
+        results.click()
+        expect(page.get_by_role("cell", name="unseen").first).to_be_visible()
+        page.go_back()
+        page.get_by_role("heading", name="plot").click()
+        page.wait_for_function("document.querySelector('main img[src^=data]')?.naturalWidth > 100")
+
+
+def test_the_applied_experiment_is_what_dvc_repro_makes(project, ui_run, tmp_path):
+    project.run("dvc", "exp", "apply", ui_run[1])
+    assert read_json(project / "artifacts/plan/report.json")["settings"]["params"]["prompt_len"] == 10
+    assert project.repro() == []
+    plain = smoke_project(tmp_path / "plain", OWN_DATA | {"prompt_len": 10})
+    shutil.copytree(project / "logs", plain / "logs")
+    assert plain.repro() == STAGES
+    assert (plain / "results/episodes.csv").read_bytes() == (project / "results/episodes.csv").read_bytes()
+
+
+def test_cancelling_leaves_no_process_and_no_lock(served, new_page, ui_run):
+    copies = served.project / ".dpdt/copies"
+    run = served.submit(**FORM, overrides={"train.teacher_steps": 10**8})
+    wait_for(lambda: "Running stage 'teachers@dpdt-0'" in served.logs(run))
+    assert len(processes_in(copies)) >= 2
+    with new_page(f"/v2/runs/flow-run/{run}") as page:
+        page.get_by_role("button", name="Open menu").first.click()
+        page.get_by_role("menuitem", name="Cancel").click()
+        with page.expect_response("**/set_state"):
+            page.get_by_role("button", name="Cancel Flow Run").click()
+    served.end_of(run, "CANCELLED")
+    wait_for(lambda: not processes_in(copies) and not list(copies.iterdir()), 60)
+    served.project.run("dvc", "status")
+
+
+def test_a_schedule_delivers_only_what_is_new(served, ui_run):
+    project, destination = served.project, served.project.root.parent / "deliveries"
+    schedules = f"/deployments/{served.deployment()['id']}/schedules"
+
+    def scheduled_run(seconds=6):
+        """From a daily schedule of its own, so that no second run can start while the test looks."""
+        start = datetime.now(UTC) + timedelta(seconds=seconds)
+        rule = {"rrule": f"DTSTART:{start:%Y%m%dT%H%M%S}\nRRULE:FREQ=DAILY", "timezone": "UTC"}
+        (made,) = served.post(schedules, [{"schedule": rule, "parameters": FORM | {"deliver_to": str(destination)}}])
+        its_runs = {"flow_runs": {"created_by": {"id_": [made["id"]]}}, "sort": "EXPECTED_START_TIME_ASC"}
+        run = wait_for(lambda: served.post("/flow_runs/filter", its_runs))[0]
+        if datetime.fromisoformat(run["expected_start_time"]) > start:  # a slow machine missed today's
+            return scheduled_run(2 * seconds)
+        served.end_of(run["id"])
+        return run["id"]
+
+    assert served.tasks(scheduled_run()) == dict.fromkeys(STAGES, "Skipped")
+    (first,) = read_table(destination / "history.csv")
+    assert first["experiment"].startswith("run-")
+    assert (first["split"], first["adaptation"]) == ("unseen", "none")
+    assert (destination / first["folder"] / "report.html").is_file()
+
+    assert served.tasks(scheduled_run()) == dict.fromkeys(STAGES, "Skipped")
+    assert read_table(destination / "history.csv") == [first]
+
+    write_log(project / "logs/today.csv", 9)
+    run = scheduled_run()
+    assert served.tasks(run)["train@dpdt-0"] == "Completed"
+    history = read_table(destination / "history.csv")
+    assert history[0] == first and len(history) == 2
+    checkpoint = destination / history[1]["folder"] / "checkpoints/dpdt-0"
+    assert any('"today"' in path.read_text() for path in checkpoint.glob("*.json"))
+
+    (project / "logs/today.csv").write_text("episode,obs_0,obs_1,action_0,reward\n0,1,oops,0,0\n")
+    run = served.submit(**FORM, deliver_to=str(destination))
+    message = served.end_of(run, "FAILED")
+    (project / "logs/today.csv").unlink()
+    assert message.startswith("stage data failed") and "today.csv" in message
+    assert served.tasks(run, last="data")["data"] == "Failed"
+    assert read_table(destination / "history.csv") == history
+    assert {path.name for path in destination.iterdir()} == {"history.csv", *(row["folder"] for row in history)}
+
+
+def test_an_experiment_is_pushed_with_its_outputs(served, ui_run, tmp_path):
+    project = served.project
+    project.run("git", "init", "--bare", tmp_path / "hub.git")
+    project.run("git", "remote", "add", "hub", tmp_path / "hub.git")
+    project.run("dvc", "remote", "add", "--local", "--default", "store", tmp_path / "store")
+    experiment = served.end_of(served.submit(**FORM, push_to="hub")).split()[-1]
+    assert experiment in project.run("git", "ls-remote", "hub")
+    assert any(path.read_bytes().startswith(b"suite,method") for path in (tmp_path / "store").glob("files/md5/*/*"))
+
+
+def test_prepare_data_stops_at_the_store(served, ui_run):
+    run = served.submit("prepare-data", preset="smoke", overrides={"prompt_len": 10})
+    served.end_of(run)
+    assert set(served.tasks(run, last="data")) == {"plan", "expert", "data"}
+    assert "| a | 16 | 96 |" in served.artifacts(run)["data"]
+
+
+def test_a_sweep_runs_from_the_ui_with_a_worker_for_each_gpu(served, ui_run):
+    (served.project / "lengths.yaml").write_text("grid:\n  prompt_len: [10, 0]\n")
+    run = served.submit("sweep", name="lengths.yaml", gpus="3,5")
+    planner = wait_for(lambda: processes_in(served.project / ".dpdt/copies"))[0]
+    assert planner.environ()["CUDA_VISIBLE_DEVICES"] in ("3", "5")
+    assert listening_hosts(processes_in(served.project.root)) == {"127.0.0.1"}
+    message = served.end_of(run, "FAILED")
+    assert "1 of 2 cells" in message and "prompt_len cannot be 0" in message
+    assert "| unseen |" in served.artifacts(run)["sweep"]
+
+
+def test_other_web_pages_cannot_call_the_server(served):
+    asking = {"Origin": "http://elsewhere.invalid", "Access-Control-Request-Method": "POST"}
+    assert served.client.options("/flow_runs/", headers=asking).status_code == 400
+
+
+def test_a_busy_port_is_named(project):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        assert f"port {port} is not free" in project.run("dpdt", "serve", "--port", port, fails=True)
+
+
+def test_a_given_server_is_used(served, tmp_path):
+    other = Project(smoke_project(tmp_path / "other").root, {"PREFECT_HOME": str(tmp_path / "home")})
+    other.env["PREFECT_API_URL"] = f"{served.address}/api"
+    with background(other, tmp_path / "log", "dpdt", "serve") as process:
+        wait_for(lambda: served.address in (tmp_path / "log").read_text() or process.poll() is not None)
+        assert served.get("/deployments/name/pipeline/other")["id"] != served.deployment()["id"]
+    assert served.get("/health")
+
+
+def test_ctrl_c_stops_everything_and_schedules_survive(served):
+    def schedules():
+        listed = served.deployment()["schedules"]
+        return sorted(str([each[key] for key in ("schedule", "active", "parameters")]) for each in listed)
+
+    served.post(f"/deployments/{served.deployment()['id']}/schedules", [{"schedule": {"cron": "0" + NEVER_SOON}}])
+    before = schedules()
+    assert any(NEVER_SOON in each and "../yearly" in each for each in before) and len(before) > 1
+    served.submit(overrides={"train.teacher_steps": 10**8})
+    wait_for(lambda: processes_in(served.project / ".dpdt/copies"))
+    os.killpg(served.process.pid, signal.SIGINT)
+    served.process.wait()
+    wait_for(lambda: not processes_in(served.project.root), 60)
+    served.start()
+    assert schedules() == before
+    assert not served.deployment()["paused"]
