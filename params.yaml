@@ -40,23 +40,23 @@ model:
   blocks: 2  # the first blocks of the backbone
   heads: 12  # attention heads
   width: 768  # of a token
-  context: 3  # steps in a window (K)
+  context: 2  # steps in a window (K)
   io_hidden: 256  # hidden units of the state encoder and action head; 0 makes them linear
   past_actions: false  # feed earlier actions; a model can learn merely to copy them
 
 train:
-  teacher_steps: 400  # a method with no teachers trains for the sum of these two
-  student_steps: 200  # of decomposition and distillation
+  teacher_steps: 550  # a method with no teachers trains for the sum of these two
+  student_steps: 300  # of decomposition and distillation
   snapshots: 0  # evaluate this many times along training, for a curve; never selects a checkpoint
 
 batch:
-  tasks: 8  # in one step
-  windows: 8  # of each task
+  tasks: 6  # in one step
+  windows: 16  # of each task
   accumulation: 1  # split a step's windows into this many parts, to save memory
 
 teachers:
   lr: 0.01  # of the teacher prompts
-  lr_io: 0.001  # of the input and output layers
+  lr_io: 0.003  # of the input and output layers
 
 student:
   decompose: true  # false leaves one prompt for all tasks
@@ -89,7 +89,7 @@ adapt:
   finetune:
     episodes: 5  # labelled
     start: best  # shared (the paper's), or best: whichever of shared and matched fits the episodes better
-    steps: 60  # of the optimiser
+    steps: 50  # of the optimiser
     windows: 32  # in one step
     lr: 0.003  # of the prompt or adapters
     lr_weights: 0.0001  # of all else, for mt_orl and dpdt_f
@@ -101,13 +101,13 @@ evaluate:
 
 # docs/params.md explains each key of a suite. Those left out take their defaults.
 suites:
-  cheetah_dir: {return_scale: 1000, ignored_dims: [17], action_noise: 0.05, expert_scale: 0.67}
-  cheetah_vel: {return_scale: 500, ignored_dims: [17], action_noise: 0.05, evidence_curve: [1, 5]}
-  ant_dir: {return_scale: 500, action_noise: 0.05, expert_scale: 0.67, step_scale: 2}
-  ml10: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 3}
-  ml45: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 8}
-  mt10: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 3}
-  mt50: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 8}
+  cheetah_dir: {return_scale: 1000, ignored_dims: [17], action_noise: 0.05, store_clean_actions: true, expert_scale: 0.67}
+  cheetah_vel: {return_scale: 500, ignored_dims: [17], action_noise: 0.08, store_clean_actions: true, evidence_curve: [1, 5]}
+  ant_dir: {return_scale: 500, action_noise: 0.08, store_clean_actions: true, expert_scale: 0.67, step_scale: 2}
+  ml10: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 2}
+  ml45: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 6}
+  mt10: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 2}
+  mt50: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 6}
   custom:  # your own tasks, read from data.source; copy it under any name
     unseen: []  # tasks kept out of training
     env_id: null  # a Gymnasium id; with none, action error is reported in place of return

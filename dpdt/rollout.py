@@ -67,7 +67,7 @@ def roll_out(
     return [
         Rollout(
             Episode(states[row, :length], controls[row, :length], gains[row, :length], bool(terminated[row])),
-            float(gains[row].sum()),
+            float(gains[row, :length].sum()),
             successes[row],
         )
         for row, length in enumerate(lengths)

@@ -27,7 +27,7 @@ WINDOWS_TO_COMPARE = 128
 class FinetuneSettings(AdaptationSettings):
     episodes: Count = 5
     start: Annotated[Literal["best", "shared"], AnyCase] = "best"
-    steps: Count = 60
+    steps: Count = 50
     windows: Count = 32
     lr: Positive = 3e-3
     lr_weights: Positive = 1e-4

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
 from dpdt.adaptation.evidence import Demonstrations, States, Trials
 from dpdt.adaptation.seam import Adaptation, AdaptationSettings
+from dpdt.benchmarks.simulators import OneEnv
 from dpdt.data.episodes import Episode
 from dpdt.model.actor import Actor
 from dpdt.model.conditioning import Conditioning
@@ -24,6 +26,9 @@ class Practice:
 
     def play(self, policy: Policy, conditioning: Conditioning, episodes: range) -> list[Rollout]:
         rows = conditioning.map(lambda value: value.expand(len(episodes), *value.shape[1:]))
+        if isinstance(self.envs, OneEnv) and len(episodes) > 1:
+            singles = [(rows.map(itemgetter([row])), episodes[row : row + 1]) for row in range(len(episodes))]
+            return [self.play(policy, *single)[0] for single in singles]
         actor = Actor(policy, rows, policy.scaling.target_return.expand(len(episodes)), 1, cached=self.cached)
         starts = [(self.task, seed_for("practice", self.seed, self.task, episode)) for episode in episodes]
         return roll_out(self.envs, starts, actor.act)

@@ -107,3 +107,17 @@ class Simulators:
         self._local.reset([])
         for pipe in self._pipes:
             pipe.close()
+
+
+class OneEnv:
+    """A user's own environment, as a batch that holds one episode."""
+
+    def __init__(self, env: gymnasium.Env, horizon: int) -> None:
+        self.env, self.horizon = env, horizon
+
+    def reset(self, starts: Sequence[tuple[str, int]]) -> list[np.ndarray]:
+        ((_, seed),) = starts
+        return [self.env.reset(seed=seed)[0]]
+
+    def step(self, actions: Sequence[np.ndarray | None]) -> list[Outcome | None]:
+        return [None if action is None else _step(self.env, action) for action in actions]

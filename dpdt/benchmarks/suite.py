@@ -16,7 +16,8 @@ class Suite:
     name: str
     tasks: tuple[str, ...]
     unseen: tuple[str, ...]
-    make_env: Callable[[str], gymnasium.Env] | None
+    # From a task, and optionally a render mode, to its environment.
+    make_env: Callable[..., gymnasium.Env] | None
     horizon: int | None
     # Observation dimensions that only the expert may see.
     hidden_dims: tuple[int, ...] = ()

@@ -43,6 +43,10 @@ class Actor:
         # How many of each row's last steps are in its window.
         self._lengths = np.zeros(shape[:2], dtype=int)
 
+    @property
+    def rows(self) -> int:
+        return self._lengths.size
+
     def restart(self, rows: np.ndarray) -> None:
         """Begin new episodes in some rows. The cache holds windows of one length, so it is given up."""
         self._lengths.reshape(-1)[rows] = 0

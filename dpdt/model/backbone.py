@@ -96,11 +96,12 @@ class Backbone(nn.Module):
 
     @torch.no_grad()
     def randomise(self) -> None:
-        """GPT-2's initialisation, with the layers that write to the residual stream scaled by depth."""
+        """GPT-2's initialisation, with the same gain at any width: a narrow frozen block must pass its prompt on."""
+        spread = 0.02 * math.sqrt(768 / self.positions.shape[1])
         self.positions.normal_(std=0.02)
         for name, layer in self.named_modules():
             if isinstance(layer, Dense):
-                layer.weight.normal_(std=0.02 / math.sqrt(2 * len(self.blocks) if name.endswith("_out") else 1))
+                layer.weight.normal_(std=spread / math.sqrt(2 * len(self.blocks) if name.endswith("_out") else 1))
                 layer.bias.zero_()
 
     def remember(self, conditioning: Conditioning) -> Memory:

@@ -1,5 +1,6 @@
 """Where a policy runs, and in which precision."""
 
+import re
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -27,6 +28,10 @@ def has_bf16(device: str) -> bool:
 
 
 def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+        raise DpdtError(f"device cannot be {device!r}: choose from auto, cpu, cuda, cuda:N")
+    if precision not in ("auto", "fp32", "bf16"):
+        raise DpdtError(f"precision cannot be {precision!r}: choose from auto, fp32, bf16")
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     if device.startswith("cuda") and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():

@@ -65,6 +65,12 @@ class Policy(nn.Module):
     def device(self) -> torch.device:
         return self.task_features.device
 
+    @property
+    def target_return(self) -> Tensor:
+        """That of the training task it is set up for, or else the mean over all of them."""
+        task = self.about.get("adaptation", {}).get("task")
+        return self.scaling.target_return if task is None else self.scaling.task_targets[self.tasks.index(task)]
+
     def io_parameters(self) -> list[nn.Parameter]:
         return [*self.embed.parameters(), *self.head.parameters()]
 

@@ -61,7 +61,7 @@ class Params(Settings):
     seeds: Annotated[tuple[Index, ...], Field(min_length=1)]
     adaptations: tuple[Name, ...]
     prompt_len: Count
-    device: Annotated[str, AnyCase, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
+    device: Name
     precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase]
     plugins: Text
     max_steps: Count | None

@@ -11,7 +11,7 @@ from dpdt.model.conditioning import Conditioning
 from dpdt.model.policy import Policy
 
 # About this many steps of a task, evenly spread, stand for all of them.
-STEPS_FOR_STATISTICS = 1000
+STEPS_FOR_STATISTICS = 600
 
 
 def state_windows(observations: np.ndarray, episode_ends: np.ndarray, length: int) -> Windows:

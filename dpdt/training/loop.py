@@ -45,7 +45,7 @@ class Trainer:
             terms = torch.stack([loss(self.policy, part) for loss in phase.losses.values()]) / batch.parts
             terms.sum().backward()
             self.losses[self.done] += terms.detach()
-        torch.nn.utils.clip_grad_norm_(self.parameters, GRADIENT_NORM_LIMIT, foreach=True)
+        torch.nn.utils.clip_grad_norm_(self.parameters, GRADIENT_NORM_LIMIT)
         self.optimiser.step()
         self.optimiser.zero_grad()
         self.done += 1

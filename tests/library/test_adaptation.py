@@ -1,0 +1,147 @@
+from dataclasses import fields, replace
+
+import gymnasium
+import numpy as np
+import pytest
+
+from dpdt.adaptation import ADAPTATIONS
+from dpdt.adaptation.changes import changes, nearest_tasks, with_changes
+from dpdt.adaptation.evidence import States, Trials
+from dpdt.adaptation.gathering import Practice, gather
+from dpdt.adaptation.match import convex_weights
+from dpdt.adaptation.seam import Occasion
+from dpdt.api import Agent
+from dpdt.benchmarks.simulators import OneEnv
+from dpdt.errors import DpdtError
+from dpdt.evaluation.measures import Case, play
+from dpdt.methods import METHODS, adaptation_of
+from dpdt.params.loading import adaptation_settings
+from dpdt.training.features import pooled, shared_statistics
+from dpdt.training.losses import alignment_loss
+from tests import toy
+
+EVERY_FORM = [(method, name) for method in METHODS for name in ADAPTATIONS if adaptation_of(method, name)]
+
+
+class Counted(toy.Point):
+    def __init__(self, goal):
+        super().__init__(goal)
+        self.seeds = []
+
+    def reset(self, *, seed=None, options=None):
+        self.seeds.append(seed)
+        return super().reset(seed=seed)
+
+
+def adapt(policy, name, goal=1.5, episodes=None, env=None, candidates=range(5), **changed):
+    adaptation = adaptation_of(policy.about["method"], name)
+    settings = adaptation.settings(**changed)
+    practice = Practice(OneEnv(env or toy.Point(goal), toy.STEPS), "new", 0)
+    evidence = gather(adaptation, settings, policy, episodes or toy.demonstrations(goal, 5, seed=1), practice)
+    return adaptation.run(policy, evidence, Occasion(settings, 0, list(candidates)))
+
+
+@pytest.mark.parametrize(("method", "name"), EVERY_FORM)
+def test_adapting_to_one_task_changes_neither_the_policy_nor_another_task(method, name):
+    policy, few = toy.trained(method, steps=10), {"steps": 3} if name == "finetune" else {}
+    before = toy.snapshot(policy)
+    alone = toy.snapshot(adapt(policy, name, 1.5, **few))
+    adapt(policy, name, -1.5, **few)
+    adapted = adapt(policy, name, 1.5, **few)
+    assert toy.same_tensors(adapted.state_dict(), alone)
+    assert toy.same_tensors(policy.state_dict(), before)
+    rebuilt, conditioning = with_changes(policy, changes(policy, adapted))
+    assert toy.same_tensors(rebuilt.fork(conditioning).state_dict(), alone)
+
+
+@pytest.mark.parametrize("name", ADAPTATIONS)
+def test_scrambling_what_an_adaptation_may_not_see_changes_nothing(name):
+    policy, episodes = toy.trained("dpdt"), toy.demonstrations(1.5, 6, seed=1)
+    allowed = ADAPTATIONS[name].settings().episodes if name in ("align", "match", "finetune") else 0
+    scrambled = [*episodes[:allowed], *toy.demonstrations(-2, 6)]
+    if name != "finetune":
+        scrambled = [replace(e, actions=e.actions[::-1] * 3, rewards=e.rewards + 9) for e in scrambled]
+    env = toy.Point(1.5 if name == "explore" else -2)
+    expected = adapt(policy, name, episodes=episodes).state_dict()
+    assert toy.same_tensors(adapt(policy, name, episodes=scrambled, env=env).state_dict(), expected)
+    if name != "none":
+        assert not toy.same_tensors(adapt(policy, name, -2).state_dict(), expected)
+
+
+def test_states_hold_no_actions_or_rewards():
+    assert [field.name for field in fields(States)] == ["observations", "episode_ends"]
+
+
+@pytest.mark.parametrize("states", ["stored", "rollouts"])
+def test_align_changes_only_the_shared_prompt(states):
+    policy = toy.trained("dpdt")
+    adapted = adapt(policy, "align", states=states)
+    assert list(changes(policy, adapted)) == ["adapted.tensors.prefix"]
+    moved = (adapted.conditioning().prefix - policy.conditioner.shared_prompt).abs().max()
+    assert 0 < moved < 0.1
+
+
+def test_align_lowers_its_loss():
+    policy, episode = toy.trained("dpdt"), toy.demonstrations(1.5, 1, seed=1)[0]
+    adapted = adapt(policy, "align", steps=20, lr=0.01)
+    adapted.conditioner = adapted.adapted
+    before, after = (
+        alignment_loss(shared_statistics(p, episode.observations, np.array([toy.STEPS])), pooled(policy.task_features))
+        for p in (policy, adapted)
+    )
+    assert after < 0.9 * before
+
+
+def test_match_interpolates_between_training_tasks():
+    policy = toy.trained("dpdt")
+    many = Agent(policy).adapt(states=[episode.observations for episode in toy.demonstrations(0.5, 20, seed=1)])
+    assert set(nearest_tasks(many._policy, 2)) == {"goal-2", "goal-3"}
+    best_single = max(toy.mean_return(Agent(policy).for_task(task), 0.5) for task in toy.GOALS)
+    assert toy.mean_return(many, 0.5) > best_single + 1
+
+
+def test_convex_weights():
+    np.testing.assert_allclose(convex_weights(np.array([[-1.0, 5], [3, 5], [0, 9]])), [0.75, 0.25, 0], atol=1e-9)
+
+
+def test_explore_finds_the_task_within_its_budget_and_apart_from_evaluation():
+    policy, env = toy.trained("dpdt"), Counted(2.0)
+    adapted = adapt(policy, "explore", env=env)
+    assert nearest_tasks(adapted, 1) == ["goal-4"]
+    assert len(env.seeds) == 10
+    case = Case("new", policy, adapted.conditioning(), policy.target_return)
+    play([case], OneEnv(env, toy.STEPS), 1, 0)
+    assert len(set(env.seeds)) == 11
+
+
+def test_trials_refuse_to_pass_the_budget():
+    policy, trials = toy.trained("dpdt"), Trials(lambda _, numbers: list(numbers), budget=3)
+    assert trials.returns(policy.conditioning([0, 1])).tolist() == [0, 1]
+    with pytest.raises(DpdtError, match="4 episodes of a budget of 3"):
+        trials.returns(policy.conditioning([0, 1]))
+
+
+@pytest.mark.parametrize("name", ["match", "explore", "finetune"])
+def test_a_withheld_prompt_is_never_used(name):
+    policy = toy.trained("dpdt")
+    poisoned = policy.fork()
+    poisoned.conditioner.width_factors[4] += 5
+    results = [adapt(each, name, 2.0, candidates=range(4)).conditioning().prefix for each in (policy, poisoned)]
+    assert results[0].equal(results[1])
+
+
+def test_dpdt_f_differs_only_in_what_finetune_changes():
+    policy, full = toy.trained("dpdt"), toy.trained("dpdt_f")
+    assert toy.same_tensors(policy.state_dict(), full.state_dict())
+    assert list(changes(policy, adapt(policy, "finetune", steps=2))) == ["adapted.tensors.prefix"]
+    assert "backbone.blocks.0.mlp_in.weight" in changes(full, adapt(full, "finetune", steps=2))
+
+
+@pytest.mark.parametrize("name", ADAPTATIONS)
+def test_the_api_has_the_defaults_of_params_yaml(name):
+    assert ADAPTATIONS[name].settings() == adaptation_settings(toy.PARAMS, name)
+
+
+def test_an_environment_of_another_shape_is_refused():
+    with pytest.raises(DpdtError, match=r"\(3,\)"):
+        Agent(toy.trained("dpdt")).adapt(env=gymnasium.make("Pendulum-v1"))

@@ -1,0 +1,101 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.torch import load_file, save_file
+from transformers import GPT2Model
+
+import dpdt
+from dpdt.api import Agent
+from dpdt.errors import DpdtError
+from dpdt.files import atomic
+from dpdt.methods import METHODS
+from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
+from tests import toy
+
+FIXTURE = toy.ROOT / "tests/fixtures/checkpoint_v1"
+
+
+def actions(agent):
+    agent.reset()
+    return np.array([agent.act([place, 1], -0.5) for place in (-2, -1, 0.5, 2)])
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_reloaded_policy_acts_identically(name, tmp_path):
+    agent = Agent(toy.trained(name, steps=10, context=3))
+    if name != "mt_bc":
+        agent = agent.adapt(episodes=toy.demonstrations(1.5, 2), settings={"steps": 2})
+    agent.save(tmp_path / "saved")
+    loaded = dpdt.load(tmp_path / "saved", precision="fp32", device="cpu")
+    assert toy.same_tensors(loaded._policy.state_dict(), agent._policy.state_dict())
+    assert np.array_equal(actions(loaded), actions(agent))
+
+
+def test_a_format_1_checkpoint_opens_whole():
+    agent = dpdt.load(FIXTURE, precision="fp32")
+    assert toy.same_tensors(load_file(FIXTURE / "model.safetensors"), agent._policy.cpu().state_dict())
+    assert agent.tasks == tuple(toy.GOALS)
+    for task, goal in toy.GOALS.items():
+        assert toy.mean_return(agent.for_task(task), goal) > -6
+    assert toy.mean_return(agent, 1.5) > -7
+    assert toy.mean_return(agent.adapt(episodes=toy.demonstrations(-1.5, 5)), -1.5) > -7
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:-20])
+
+
+def flip(path):
+    content = bytearray(path.read_bytes())
+    content[-30] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("file", ["model.safetensors", "checkpoint.json"])
+@pytest.mark.parametrize("damage", [cut, flip, lambda path: path.write_bytes(b""), lambda path: path.unlink()])
+def test_damage_is_refused_in_one_line(file, damage, tmp_path):
+    damage(shutil.copytree(FIXTURE, tmp_path / "copy") / file)
+    with pytest.raises(DpdtError, match=file) as refusal:
+        dpdt.load(tmp_path / "copy")
+    assert "\n" not in str(refusal.value)
+
+
+def test_a_newer_format_is_refused_by_name(tmp_path):
+    (tmp_path / "checkpoint.json").write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(DpdtError, match="checkpoint format 2"):
+        dpdt.load(tmp_path)
+
+
+def test_frozen_gpt2_is_named_not_stored_and_another_backbone_is_refused(tmp_path):
+    policy = toy.train_method("soft_prompt", steps=1, pretrained=True, blocks=1, heads=12, width=768)
+    save_checkpoint(policy, tmp_path / "saved")
+    assert not any(name.startswith("backbone") for name in load_file(tmp_path / "saved/model.safetensors"))
+    GPT2Model.from_pretrained("openai-community/gpt2", n_layer=1).save_pretrained(tmp_path / "moved")
+    loaded = load_checkpoint(tmp_path / "saved", str(tmp_path / "moved"))
+    assert toy.same_tensors(loaded.state_dict(), policy.state_dict())
+    weights = load_file(tmp_path / "moved/model.safetensors")
+    weights["h.0.mlp.c_fc.bias"] += 1
+    save_file(weights, tmp_path / "other.safetensors")
+    (tmp_path / "other.safetensors").replace(tmp_path / "moved/model.safetensors")
+    with pytest.raises(DpdtError, match=r"trained on the backbone openai-community/gpt2, but .*moved has other"):
+        load_checkpoint(tmp_path / "saved", str(tmp_path / "moved"))
+
+
+def test_saving_overwrites_only_a_checkpoint_and_only_when_asked(tmp_path):
+    agent = dpdt.load(FIXTURE)
+    agent.save(tmp_path / "saved")
+    with pytest.raises(DpdtError, match="already exists"):
+        agent.save(tmp_path / "saved")
+    agent.save(tmp_path / "saved", overwrite=True)
+    with pytest.raises(DpdtError, match="is not a checkpoint"):
+        agent.save(tmp_path, overwrite=True)
+
+
+def test_a_full_disk_leaves_the_old_output_and_no_part_of_the_new(tmp_path):
+    (tmp_path / "output").write_text("old")
+    with pytest.raises(OSError, match="No space left"), atomic(tmp_path / "output") as draft:
+        draft.write_text("half of the new")
+        (tmp_path / "/dev/full").write_text("the rest")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("output", "old")]

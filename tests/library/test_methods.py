@@ -1,0 +1,50 @@
+from dataclasses import replace
+from statistics import fmean
+
+import pytest
+import torch
+
+from dpdt.api import Agent
+from dpdt.methods import METHODS, adaptation_of
+from dpdt.methods.recipe import BatchSettings
+from dpdt.params.presets import PRESETS
+from dpdt.training.loop import Trainer
+from tests import toy
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_learns_the_toy_task(name):
+    agent = Agent(toy.trained(name))
+    if agent._policy.conditioner.per_task:
+        # Standing still earns about -20.
+        assert fmean(toy.mean_return(agent.for_task(task), goal) for task, goal in toy.GOALS.items()) > -6
+    else:
+        # Told nothing of the task, all that it can learn is to head back among the goals.
+        assert agent.act([3, 1])[0] < -12 and agent.act([-3, 1])[0] > 12
+    if adaptation_of(name, "finetune"):
+        adapted = agent.adapt(episodes=toy.demonstrations(1.5, 5), settings={"lr": 0.03, "lr_weights": 0.003})
+        assert toy.mean_return(adapted, 1.5) > toy.mean_return(agent, 1.5) + 3
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_repeats_and_spends_its_budget(name):
+    first, second = (toy.train_method(name, steps=3) for _ in range(2))
+    assert toy.same_tensors(first.state_dict(), second.state_dict())
+    setup = toy.make_setup(name=name, steps=7)
+    assert sum(phase.steps for phase in METHODS[name].phases(METHODS[name].build(setup), setup)) == 7
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_takes_a_step_at_the_papers_size(name):
+    sizes = {key.removeprefix("model."): value for key, value in PRESETS["paper"].items() if key.startswith("model.")}
+    setup = replace(
+        toy.make_setup(name=name, **sizes),
+        prompt_len=PRESETS["paper"]["prompt_len"],
+        batch=BatchSettings(tasks=1, windows=1, accumulation=1),
+    )
+    policy = METHODS[name].build(setup)
+    trainer = Trainer(policy, METHODS[name].phases(policy, setup)[-1], 0)
+    before = [parameter.sum().item() for parameter in trainer.parameters]
+    trainer.step()
+    assert len(policy.backbone.blocks) == 12 and torch.isfinite(trainer.losses[0]).all()
+    assert before != [parameter.sum().item() for parameter in trainer.parameters]

@@ -1,0 +1,149 @@
+import shutil
+
+import pytest
+
+from dpdt.errors import DpdtError
+from dpdt.params.loading import load_params
+from dpdt.params.presets import PRESETS, apply_preset, nearest_preset
+from dpdt.params.yaml_file import edit_yaml, flatten, read_yaml
+from dpdt.stages.code import code_digests
+from dpdt.stages.plan import plans
+from tests.toy import ROOT
+
+
+@pytest.fixture
+def path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("plugins", "data/source"):
+        (tmp_path / folder).mkdir(parents=True)
+    return shutil.copy(ROOT / "params.yaml", tmp_path / "params.yaml")
+
+
+def planned(path):
+    return {name: settings for name, _, settings, _ in plans(load_params(path))}
+
+
+def test_quick_is_the_committed_preset(path):
+    assert nearest_preset(flatten(read_yaml(path))) == ("quick", {})
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_preset_is_valid_keeps_comments_and_can_be_undone(path, name):
+    before, comments = read_yaml(path), path.read_text().count("#")
+    apply_preset(path, name.upper())
+    assert nearest_preset(flatten(load_params(path).model_dump(mode="json"))) == (name, {})
+    assert path.read_text().count("#") == comments
+    apply_preset(path, "quick")
+    assert read_yaml(path) == before
+
+
+@pytest.mark.parametrize(
+    "retype",
+    [
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("lr_weights: 0.0001", "lr_weights: 1e-4"),
+        lambda text: text.replace("prompt_len: 30", "prompt_len: '30'").replace("lr: 0.01 ", 'lr: "0.01" '),
+        lambda text: text.replace("suite: cheetah_vel", "suite: Cheetah-vel").replace(
+            "quality: expert", "quality: Expert"
+        ),
+        lambda text: text.replace("[none, align,", "[None, ALIGN,").replace("device: auto", "device: AUTO"),
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_clean_result(path, retype):
+    clean, text = planned(path), path.read_text()
+    assert retype(text) != text
+    path.write_bytes(retype(text).encode())
+    found = planned(path)
+    assert {**found, "report": None} == {**clean, "report": None}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("prompt_len: 30", "promt_len: 30", "unknown key promt_len: did you mean 'prompt_len'"),
+        ("  rank: 4", "  rnak: 4", "unknown key student.rnak: did you mean 'rank'"),
+        ("{return_scale: 1000", "{retrun_scale: 1000", "did you mean 'return_scale'"),
+        ("prompt_len: 30", "prompt_len: ten", "prompt_len cannot be 'ten': it should be a valid integer"),
+        ("prompt_len: 30", "prompt_len: true", "prompt_len cannot be True"),
+        ("prompt_len: 30", "prompt_len: 2000", "lower prompt_len"),
+        ("prompt_len: 30", "prompt_len: 30\nprompt_len: 10", "duplicate key"),
+        ("seeds: [0]", "seeds: 0", "seeds cannot be 0: it should be a list"),
+        ("seeds: [0]", "seeds: [0, 0]", "seeds lists a value twice"),
+        ("seeds: [0]", "seeds: [0", r"line \d+ is not valid YAML"),
+        ("methods: [dpdt]", "methods: [DPDT]", "did you mean 'dpdt'"),
+        ("suite: cheetah_vel", "suite: cheeta_vel", "did you mean 'cheetah_vel'"),
+        ("suite: cheetah_vel", "suite: custom", "set data.source"),
+        ("  quality: expert", "  quality: export", "did you mean 'expert'"),
+        ("source: data/source", "source: nowhere", "does not exist"),
+        ("heads: 12", "heads: 16", "no pretrained weights"),
+        ("heads: 12", "heads: 7", "multiple of model.heads"),
+        ("accumulation: 1", "accumulation: 7", "must divide"),
+        ("tuning_tasks: []", "tuning_tasks: [7]", "is unseen"),
+        ("device: auto", "device: gpu", "choose from auto, cpu, cuda"),
+    ],
+)
+def test_a_mistake_is_named(path, old, new, message):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))
+    with pytest.raises(DpdtError, match=message):
+        planned(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a: " + "[" * 500 + "]" * 500, "nesting"),
+        ("#" * 2_000_000, "size in bytes"),
+        ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)), "number of values"),
+        ("a: &a [*a]", "refers to itself"),
+        ("", "key: value"),
+    ],
+    ids=["deep", "large", "aliases", "cycle", "empty"],
+)
+def test_yaml_past_the_limits_is_refused(path, text, message):
+    path.write_text(text)
+    with pytest.raises(DpdtError, match=message):
+        read_yaml(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "stages"),
+    [
+        ({"prompt_len": 10}, {"teachers-dpdt", "train-dpdt"}),
+        ({"student.lr_shared": 0.1}, {"train-dpdt"}),
+        ({"method_settings.hdt.lr": 0.1}, set()),
+        ({"data.episodes": 7}, {"data"}),
+        ({"data.quality": "random"}, {"expert", "data"}),
+        ({"adapt.match.neighbours": 1}, {"adapt-dpdt"}),
+        ({"evaluate.episodes": 3}, {"evaluate-dpdt"}),
+        ({"suites.ant_dir.step_scale": 9}, set()),
+    ],
+)
+def test_a_key_reaches_only_the_stages_that_use_it(path, change, stages):
+    before = planned(path)
+    edit_yaml(path, change)
+    assert {name for name, settings in planned(path).items() if settings != before[name]} - {"report"} == stages
+
+
+def test_a_baseline_gets_the_steps_of_teachers_and_student_together(path):
+    edit_yaml(path, {"methods": ["dpdt", "hdt"]})
+    plan = planned(path)
+    assert plan["train-hdt"]["steps"] == plan["teachers-dpdt"]["steps"] + plan["train-dpdt"]["steps"]
+    assert plan["teachers-hdt"] == {}
+
+
+def test_a_stage_depends_on_the_code_it_runs_and_no_more():
+    data, training, report = map(code_digests, ("data_prep.stages.data", "dpdt.stages.train", "dpdt.stages.report"))
+    assert {"data_prep/convert.py", "dpdt/rollout.py", "dpdt/__init__.py"} <= data.keys()
+    assert {"dpdt/model/dense.py", "dpdt/methods/hdt.py"} <= training.keys() - data.keys()
+    assert {
+        "dpdt/evaluation/report.html.j2",
+        "dpdt/evaluation/plots.py",
+    } <= report.keys() - data.keys() - training.keys()
+
+
+def test_the_reference_names_every_key():
+    reference = (ROOT / "docs/params.md").read_text()
+    keys = {key.rpartition(".")[2] for key in flatten(read_yaml(ROOT / "params.yaml"))}
+    assert [key for key in sorted(keys) if f"{key}`" not in reference] == []

@@ -1,0 +1,131 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from typer.testing import CliRunner
+
+from dpdt.data.episodes import Episode
+from dpdt.errors import DpdtError
+from dpdt.evaluation.comparison import comparison_table, sweep_report
+from dpdt.evaluation.layouts import LAYOUTS
+from dpdt.evaluation.measures import Case, action_error, predicted_actions, repeated_actions
+from dpdt.evaluation.rows import COLUMNS, read_rows, write_rows
+from dpdt.evaluation.statistics import estimate, normalised_score, paired_difference
+from dpdt.evaluation.tables import Table
+from dpdt.model.actor import Actor
+from flows.cli import app
+from tests import toy
+
+
+def rows_of(method, returns, **more):
+    """`returns` maps a seed to each task's episodes."""
+    common = {"suite": "cheetah_vel", "method": method, "adaptation": "none", "split": "unseen", "success": None}
+    return [
+        {**common, "task": task, "seed": seed, "episode": number, "return": value, "action_error": None, **more}
+        for seed, tasks in returns.items()
+        for task, values in tasks.items()
+        for number, value in enumerate(values)
+    ]
+
+
+OURS = rows_of(
+    "dpdt", {0: {"a": [0.0, 2.0, 1.0], "b": [3.0]}, 1: {"a": [4.0], "b": [4.0]}, 2: {"a": [9.0], "b": [9.0]}}
+)
+THEIRS = rows_of("hdt", {0: {"a": [1.0], "b": [1.0]}, 1: {"a": [1.0], "b": [1.0]}, 7: {"a": [50.0]}})
+
+
+def test_the_interval_is_students_over_whole_seeds():
+    # Seed means 2, 4 and 9: deviation sqrt(13), and t(0.975, 2) = 4.3027.
+    found = estimate(OURS)
+    assert (found.mean, found.seeds) == (5, 3)
+    assert found.margin == pytest.approx(4.3027 * (13 / 3) ** 0.5, rel=1e-4)
+    assert estimate([row for row in OURS if row["seed"] == 0]).text() == "2.0"
+
+
+def test_the_difference_is_paired_by_seed():
+    found = paired_difference(OURS, THEIRS)
+    assert (found.mean, found.seeds) == (2, 2) and found.margin == pytest.approx(12.706, rel=1e-4)
+
+
+def test_the_report_command(tmp_path):
+    write_rows(tmp_path / "a.csv", OURS)
+    write_rows(tmp_path / "b.csv", THEIRS)
+    files = [str(tmp_path / name) for name in ("a.csv", "b.csv", "a.csv")]
+    output = CliRunner().invoke(app, ["report", *files, "--baseline", "HDT"]).output
+    assert "| cheetah_vel | unseen | none | dpdt | 3 | 5.0 ± 9.0 | +2.0 ± 12.7 |" in output
+    assert r"cheetah\_vel & unseen & none & dpdt & 3 & 5.0 $\pm$ 9.0 & +2.0 $\pm$ 12.7 \\" in output
+
+
+def test_unlike_runs_are_never_pooled():
+    short, long = (rows_of("dpdt", {0: {"a": [n * 1.0]}}, overrides=json.dumps({"prompt_len": n})) for n in (3, 9))
+    assert [row[1] for row in comparison_table(short + long).rows] == ["prompt_len=3", "prompt_len=9"]
+    with pytest.raises(DpdtError, match="two rows disagree"):
+        comparison_table([row | {"overrides": ""} for row in short + long])
+    with pytest.raises(DpdtError, match="did you mean 'dpdt'"):
+        comparison_table(short, "dpt")
+
+
+@given(st.text("=+-@'\",a\né", min_size=1).filter(lambda name: name == name.strip()))
+def test_a_task_name_survives_a_csv_and_is_never_a_formula(tmp_path_factory, name):
+    path = tmp_path_factory.mktemp("rows") / "rows.csv"
+    write_rows(path, [{"task": name}], ["task"])
+    assert list(csv.reader(path.read_text().splitlines()))[1][0][0] not in "=+-@"
+    write_rows(path, rows_of("dpdt", {0: {name: [-1.5]}}))
+    assert read_rows(path) == rows_of("dpdt", {0: {name: [-1.5]}})
+
+
+def test_rows_as_a_spreadsheet_saves_them(tmp_path):
+    path = tmp_path / "rows.csv"
+    write_rows(path, OURS)
+    text = path.read_text()
+    path.write_bytes(("\ufeff" + text.replace("suite", "Suite").replace("\n", "\r\n\r\n")).encode())
+    assert read_rows(path) == OURS
+    for broken, message in ((text.replace(",", ";"), "comma-separated"), (text.replace(",9,", ",n/a,"), "'n/a'")):
+        path.write_text(broken)
+        with pytest.raises(DpdtError, match=message):
+            read_rows(path)
+
+
+def test_cells_stay_text():
+    table = Table(["task"], [["a|b <i>*c*</i>\n\\input{x} 5% & _y_"]])
+    assert table.markdown().splitlines()[2] == r"| a\|b \<i\>\*c\*\</i\> \\input{x} 5% \& \_y\_ |"
+    assert r"\textbackslash{}input\{x\} 5\% \& \_y\_ \\" in table.latex()
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_a_named_sweep_puts_its_cell_beside_the_papers_and_says_not_run(name, tmp_path):
+    cell = {
+        "student.decompose": True, "student.distill": True, "student.lr_factors": 0.01, "student.lr_shared": 0.001,
+        "model.blocks": 12, "model.heads": 12, "model.width": 768, "data.finetune_quality": "mixed", "prompt_len": 9,
+    }  # fmt: skip
+    run = {"overrides": json.dumps(cell), "curve": "", "trained_parameters": "1234", "training_steps": "600"}
+    rows = [row | run | {"adaptation": adaptation} for row in OURS for adaptation in ("align", "finetune")]
+    markdown = sweep_report(name, rows, tmp_path)
+    paper = {"table2": "-30.7", "table5": "-30.7", "table6": None, "prompt_len": None}.get(name, "-139.9")
+    assert f"5.0 ± 9.0 (n=3){f' / paper {paper}' if paper else ' |'}" in markdown
+    assert name == "prompt_len" or "not run / paper" in markdown
+    assert r"\begin{tabular}" in (tmp_path / f"{name}.tex").read_text()
+
+
+def test_action_error_is_in_the_users_units_and_follows_the_actor():
+    episode = Episode(np.zeros((3, 2)), [[10], [13], [17]])
+    assert action_error(repeated_actions(episode), episode) == pytest.approx(12.5**0.5)
+    policy, episode = toy.trained("dpdt", steps=10, context=3, past_actions=True), toy.demonstrations(1.0, 1)[0]
+    case = Case("", policy, policy.conditioning(), policy.target_return)
+    actor = Actor(policy, case.conditioning, case.target_return[None], 1)
+    acted = [
+        actor.act(state, reward)
+        for state, reward in zip(episode.observations, np.roll(episode.rewards, 1), strict=True)
+    ]
+    np.testing.assert_allclose(predicted_actions(case, episode), np.concatenate(acted), atol=1e-4)
+
+
+def test_the_d4rl_score():
+    assert normalised_score(25, {"random": -50, "expert": 250}) == 25
+
+
+def test_the_columns_are_the_public_ones():
+    assert ",".join(COLUMNS) == "suite,method,adaptation,split,task,seed,episode,return,success,action_error"

@@ -1,0 +1,117 @@
+"""A family of tasks that a tiny policy learns in a second: steer a point to a goal that it cannot see."""
+
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+
+from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.scaling import Declared
+from dpdt.data.windows import TaskWindows
+from dpdt.methods import METHODS
+from dpdt.methods.fitting import describe_tasks, fit
+from dpdt.methods.recipe import BatchSettings, ModelSettings, Setup
+from dpdt.model.hardware import Hardware
+from dpdt.params.loading import method_settings
+from dpdt.params.schema import Params
+from dpdt.params.yaml_file import read_yaml
+
+ROOT = Path(__file__).resolve().parents[1]
+PARAMS = Params(**read_yaml(ROOT / "params.yaml"))
+GOALS = {f"goal-{index}": goal for index, goal in enumerate([-2.0, -1.0, 0.0, 1.0, 2.0])}
+STEPS = 12
+# Actions are not within +-1, as a robot's are not.
+LIMIT = 30.0
+
+
+class Point(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,), np.float32)
+    action_space = gymnasium.spaces.Box(-LIMIT, LIMIT, (1,), np.float32)
+
+    def __init__(self, goal=0.0):
+        self.goal = goal
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.np_random.uniform(-3, 3)
+        return np.array([self.place, 1], np.float32), {}
+
+    def step(self, action):
+        self.place += float(action[0]) / 20
+        return np.array([self.place, 1], np.float32), -abs(self.place - self.goal), False, False, {}
+
+
+gymnasium.register("ToyPoint-v0", Point, max_episode_steps=STEPS)
+
+
+def demonstrations(goal, count, seed=0):
+    env, episodes = Point(goal), []
+    for number in range(count):
+        state, steps = env.reset(seed=1000 * seed + number)[0], []
+        for _ in range(STEPS):
+            action = np.clip(10 * (goal - state[:1]), -LIMIT, LIMIT)
+            following, reward, *_ = env.step(action + env.np_random.normal(0, 4))
+            steps.append((state, action, reward))
+            state = following
+        episodes.append(Episode(*map(np.array, zip(*steps, strict=True))))
+    return episodes
+
+
+def mean_return(agent, goal, episodes=4):
+    env, total = Point(goal), 0.0
+    for number in range(episodes):
+        state, reward = env.reset(seed=number)[0], None
+        agent.reset()
+        for _ in range(STEPS):
+            state, reward, *_ = env.step(agent.act(state, reward))
+            total += reward
+    return total / episodes
+
+
+def make_setup(recipe=None, name="dpdt", steps=150, **model):
+    recipe = recipe or METHODS[name]
+    sizes = {"pretrained": False, "blocks": 2, "heads": 2, "width": 32, "context": 1, "io_hidden": 32}
+    settings = method_settings(PARAMS, name, recipe)
+    # A network this small wants higher rates than GPT-2's width does.
+    rates = {key: max(value, 0.004) for key, value in settings if key.startswith("lr")}
+    return Setup(
+        list(GOALS),
+        [TaskWindows(Trajectories.of(demonstrations(goal, 20))) for goal in GOALS.values()],
+        Declared([-LIMIT], [LIMIT], return_scale=1000),
+        ModelSettings(**PARAMS.model.model_dump() | sizes | model),
+        BatchSettings(tasks=5, windows=8, accumulation=1),
+        4,
+        steps,
+        settings.model_copy(update=rates),
+    )
+
+
+def train_method(name, steps=150, **model):
+    method, setup = METHODS[name], make_setup(name=name, steps=steps, **model)
+    if method.teachers:
+        teachers = fit(method.teachers, make_setup(method.teachers, name, steps, **model), 0, Hardware())
+        setup = replace(setup, teachers=teachers.policy)
+    else:
+        setup = replace(setup, steps=2 * steps)
+    policy = fit(method, setup, 0, Hardware()).policy
+    describe_tasks(policy, setup, 0)
+    policy.about = {
+        "method": name,
+        "params": {"focus_steps": None, "held_out": 0.25, "suite": {"name": "toy"}},
+        "observation_names": ["place", "one"],
+        "action_names": ["push"],
+    }
+    return policy
+
+
+trained = cache(train_method)
+
+
+def same_tensors(first, second):
+    return first.keys() == second.keys() and all(value.equal(second[name]) for name, value in first.items())
+
+
+def snapshot(module):
+    return {name: value.clone() for name, value in module.state_dict().items()}
