@@ -1,0 +1,124 @@
+"""A checkout at the smoke preset, through real DVC."""
+
+import json
+import os
+import re
+import runpy
+import shutil
+import signal
+import time
+
+import gymnasium
+import imageio.v3 as imageio
+import numpy as np
+import pytest
+
+import dpdt
+from dpdt.evaluation.rows import read_rows
+from dpdt.evaluation.statistics import estimate, grouped
+from dpdt.files import file_digest, read_json
+from tests.manual import blocks, follow
+from tests.projects import Project, stages_run
+from tests.toy import ROOT
+
+pytestmark = pytest.mark.slow
+TRAINING_ON = ["teachers@dpdt-0", "train@dpdt-0", "adapt@dpdt-0", "evaluate@dpdt-0", "report"]
+
+
+def checkout(folder):
+    project = Project(folder)
+    for name in ("dpdt", "data_prep", "plugins"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("dvc.yaml", "params.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore", "data/source/README.md"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
+    identity = "git config user.name test; git config user.email test@example.com"
+    project.run("bash", "-ec", f"dpdt preset smoke; git init -q; {identity}; git add .; git commit -qm smoke")
+    return project
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = checkout(tmp_path_factory.mktemp("checkout"))
+    project.closing = project.run("dvc", "repro")
+    assert stages_run(project.closing) == ["plan", "expert", "data", "reference", *TRAINING_ON]
+    return project
+
+
+def test_a_second_repro_runs_no_stage(project):
+    assert project.repro() == []
+    assert not list((project / ".dpdt/resume").iterdir())
+
+
+def test_the_results(project):
+    rows, metrics = read_rows(project / "results/episodes.csv"), read_json(project / "results/metrics.json")
+    groups = grouped(rows, "split", "adaptation")
+    unseen = {("unseen", name): 5 for name in ("none", "align", "match", "explore", "finetune")}
+    assert {key: len(group) for key, group in groups.items()} == {("seen", "own_prompt"): 35, **unseen}
+    assert all(row["success"] is None and row["action_error"] is None for row in rows)
+    for (split, adaptation), group in groups.items():
+        assert metrics["dpdt"][split][adaptation]["return"] == pytest.approx(estimate(group).mean, abs=1e-3)
+        assert re.search(rf"{adaptation} .* {estimate(group).text()} ", project.closing)
+    report = (project / "results/report.html").read_text()
+    assert all(text in report for text in ("Preset <b>smoke</b>.", "not like for like", "-139.88", "2 labelled episodes"))
+    assert {address[:22] for address in re.findall(r'(?:src|href)="(.*?)"', report)} == {"data:image/png;base64,"}
+    assert "dpdt-0-student-distillation" in project.run("dvc", "plots", "show", "--json")
+
+
+def test_an_experiment_reruns_training_but_never_collection(project):
+    output = project.run("dvc", "exp", "run", "--temp", "-n", "short", "-S", "prompt_len=10")
+    assert stages_run(output) == ["plan", *TRAINING_ON]
+    workspace, commit = json.loads(project.run("dvc", "exp", "show", "--json"))
+    runs = [workspace["data"], commit["experiments"][0]["revs"][0]["data"]]
+    assert [run["params"]["params.yaml"]["data"]["prompt_len"] for run in runs] == [4, 10]
+    first, second = (run["metrics"]["results/metrics.json"]["data"]["dpdt"]["unseen"]["none"] for run in runs)
+    assert first["return"] != second["return"]
+
+
+def test_a_run_killed_in_each_stage_gives_the_same_bytes(project, tmp_path):
+    again = checkout(tmp_path)
+    for progress in ("expert-*/lock", "data-*/*.npz", "teachers-*/*/*.pt", "train-*/*/*.pt", "adapt-*/*.json", "evaluate-*/*.json"):
+        with again.start("dvc", "repro") as process:
+            while not list((again / ".dpdt/resume").glob(progress)) and process.poll() is None:
+                time.sleep(0.005)
+            os.killpg(process.pid, signal.SIGKILL)
+    assert again.repro()[-1] == "report"
+    for file in ("results/episodes.csv", "results/report.html", "artifacts/train/dpdt-0/checkpoint/model.safetensors"):
+        assert (again / file).read_bytes() == (project / file).read_bytes()
+
+
+def test_the_policy_page_and_the_readme_example(project):
+    original = file_digest(project / "artifacts/train/dpdt-0/checkpoint/model.safetensors")
+    (output,) = follow("docs/policy.md", project)
+    assert re.search(r"explore saw returns of 2 own rollouts\nReturn over 5 fresh episodes: \S+ before, \S+ after", output)
+    assert "99th percentile" in output
+    assert file_digest(project / "artifacts/train/dpdt-0/checkpoint/model.safetensors") == original
+    frames = imageio.imread(project / "task-15.mp4")
+    assert len(frames) == 12 and (frames[0] != frames[-1]).any()
+    (example,) = (text for language, _, text in blocks("README.md") if language == "python")
+    project.run("python", "-c", example)
+
+    controller = runpy.run_path(project / "control.py")["Controller"](project / "policy.onnx")
+    agent, env = dpdt.load(project / "task-15", precision="fp32"), gymnasium.make("dpdt/CheetahVel-v0", task=15)
+    state, reward = env.reset(seed=0)[0], None
+    for step in range(200):
+        action = agent.act(state, reward)
+        np.testing.assert_allclose(controller.act(state, reward), action, atol=1e-4)
+        state, reward, *_ = env.step(action)
+        reward = reward if step % 2 else None
+
+
+def test_a_stage_refuses_code_that_changed_since_the_plan(project):
+    file = project / "dpdt/evaluation/plots.py"
+    text = file.read_text()
+    file.write_text(text + "\n")
+    try:
+        assert "plots.py changed after the run was planned" in project.run("python", "-m", "dpdt.stages.report", fails=True)
+        assert project.repro() == ["plan", "report"]
+    finally:
+        file.write_text(text)
+
+
+def test_a_bad_key_stops_the_run_before_any_work(project):
+    output = project.run("dvc", "exp", "run", "--temp", "-S", "data.quality=export", fails=True)
+    assert stages_run(output) == ["plan"] and "did you mean 'expert'" in output
