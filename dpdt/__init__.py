@@ -43,6 +43,4 @@ if find_spec("gymnasium"):
     import gymnasium
 
     for _name in ("CheetahVel", "CheetahDir", "AntDir"):
-        gymnasium.register(
-            f"dpdt/{_name}-v0", entry_point=f"dpdt.benchmarks.locomotion:{_name}", max_episode_steps=200
-        )
+        gymnasium.register(f"dpdt/{_name}-v0", entry_point=f"dpdt.benchmarks.locomotion:{_name}", max_episode_steps=200)

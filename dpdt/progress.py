@@ -17,9 +17,7 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yield a function to call with the amount done so far."""
     if sys.stderr.isatty():
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-        with Progress(
-            *columns, TimeRemainingColumn(elapsed_when_finished=True), console=Console(stderr=True)
-        ) as bar:
+        with Progress(*columns, TimeRemainingColumn(elapsed_when_finished=True), console=Console(stderr=True)) as bar:
             task = bar.add_task(label, total=total)
             yield lambda done: bar.update(task, completed=done)
         return

@@ -42,7 +42,9 @@ def test_the_tutorials(tmp_path):
 
     trained = {file.name: file.read_bytes() for file in (project / CHECKPOINT).iterdir()}
     table = np.loadtxt(project / "logs/g10/run.csv", delimiter=",", skiprows=1)[:1000] * [1, 50, 50, 50, 9, -70]
-    np.savetxt(project / "logs/g10/run.csv", table, "%g", ",", header="episode,obs_0,obs_1,obs_2,action,reward", comments="")
+    np.savetxt(
+        project / "logs/g10/run.csv", table, "%g", ",", header="episode,obs_0,obs_1,obs_2,action,reward", comments=""
+    )
     assert project.repro("train") == ["data", "teachers@dpdt-0", "train@dpdt-0"]
     assert {file.name: file.read_bytes() for file in (project / CHECKPOINT).iterdir()} == trained
 

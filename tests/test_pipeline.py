@@ -29,7 +29,15 @@ def checkout(folder):
     project = Project(folder)
     for name in ("dpdt", "data_prep", "plugins"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("dvc.yaml", "params.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore", "data/source/README.md"):
+    for name in (
+        "dvc.yaml",
+        "params.yaml",
+        ".gitignore",
+        ".dvcignore",
+        ".dvc/config",
+        ".dvc/.gitignore",
+        "data/source/README.md",
+    ):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, folder / name)
     identity = "git config user.name test; git config user.email test@example.com"
@@ -60,7 +68,9 @@ def test_the_results(project):
         assert metrics["dpdt"][split][adaptation]["return"] == pytest.approx(estimate(group).mean, abs=1e-3)
         assert re.search(rf"{adaptation} .* {estimate(group).text()} ", project.closing)
     report = (project / "results/report.html").read_text()
-    assert all(text in report for text in ("Preset <b>smoke</b>.", "not like for like", "-139.88", "2 labelled episodes"))
+    assert all(
+        text in report for text in ("Preset <b>smoke</b>.", "not like for like", "-139.88", "2 labelled episodes")
+    )
     assert {address[:22] for address in re.findall(r'(?:src|href)="(.*?)"', report)} == {"data:image/png;base64,"}
     assert "dpdt-0-student-distillation" in project.run("dvc", "plots", "show", "--json")
 
@@ -77,7 +87,14 @@ def test_an_experiment_reruns_training_but_never_collection(project):
 
 def test_a_run_killed_in_each_stage_gives_the_same_bytes(project, tmp_path):
     again = checkout(tmp_path)
-    for progress in ("expert-*/lock", "data-*/*.npz", "teachers-*/*/*.pt", "train-*/*/*.pt", "adapt-*/*.json", "evaluate-*/*.json"):
+    for progress in (
+        "expert-*/lock",
+        "data-*/*.npz",
+        "teachers-*/*/*.pt",
+        "train-*/*/*.pt",
+        "adapt-*/*.json",
+        "evaluate-*/*.json",
+    ):
         with again.start("dvc", "repro") as process:
             while not list((again / ".dpdt/resume").glob(progress)) and process.poll() is None:
                 time.sleep(0.005)
@@ -90,7 +107,9 @@ def test_a_run_killed_in_each_stage_gives_the_same_bytes(project, tmp_path):
 def test_the_policy_page_and_the_readme_example(project):
     original = file_digest(project / "artifacts/train/dpdt-0/checkpoint/model.safetensors")
     (output,) = follow("docs/policy.md", project)
-    assert re.search(r"explore saw returns of 2 own rollouts\nReturn over 5 fresh episodes: \S+ before, \S+ after", output)
+    assert re.search(
+        r"explore saw returns of 2 own rollouts\nReturn over 5 fresh episodes: \S+ before, \S+ after", output
+    )
     assert "99th percentile" in output
     assert file_digest(project / "artifacts/train/dpdt-0/checkpoint/model.safetensors") == original
     frames = imageio.imread(project / "task-15.mp4")
@@ -113,7 +132,9 @@ def test_a_stage_refuses_code_that_changed_since_the_plan(project):
     text = file.read_text()
     file.write_text(text + "\n")
     try:
-        assert "plots.py changed after the run was planned" in project.run("python", "-m", "dpdt.stages.report", fails=True)
+        assert "plots.py changed after the run was planned" in project.run(
+            "python", "-m", "dpdt.stages.report", fails=True
+        )
         assert project.repro() == ["plan", "report"]
     finally:
         file.write_text(text)

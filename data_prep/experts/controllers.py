@@ -55,7 +55,7 @@ class ScriptedExpert:
     def controller(self, task: str, skill: float, random: np.random.Generator) -> Controller:
         from metaworld.policies import ENV_POLICY_MAP
 
-        policy = ENV_POLICY_MAP[task]()
+        policy = ENV_POLICY_MAP[task]()  # type: ignore[abstract]
         # They warn of actions past +-1, which collection clips.
         warnings.filterwarnings("ignore", module="metaworld.policies")
 

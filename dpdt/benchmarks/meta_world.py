@@ -19,8 +19,8 @@ class SeededGoal(gymnasium.Wrapper):
     def __init__(self, task: str, render_mode: str | None = None, *, show_goal: bool) -> None:
         from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 
-        view = {"camera_name": "corner", "width": 320, "height": 240} if render_mode else {}
-        self.sawyer: Any = ALL_V3_ENVIRONMENTS[task](render_mode=render_mode, **view)
+        view: dict[str, Any] = {"render_mode": render_mode, "camera_name": "corner", "width": 320, "height": 240}
+        self.sawyer: Any = ALL_V3_ENVIRONMENTS[task](**(view if render_mode else {}))
         self.sawyer._set_task_called = self.sawyer.seeded_rand_vec = True
         self.sawyer._freeze_rand_vec = False
         self.sawyer._partially_observable = not show_goal

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 import gymnasium
 from pydantic import Field
@@ -35,7 +35,7 @@ class SuiteChoice(Settings):
     unseen: tuple[str, ...] | None = None
     tuning_tasks: tuple[str, ...] = ()
     env_id: str | None = None
-    env_args: Annotated[dict[str, dict[str, Any]], Field(default_factory=dict)]
+    env_args: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
 
 def make_declared_env(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -28,7 +29,7 @@ class Suite:
     def spaces(self) -> tuple[Any, Any]:
         """The observation and action boxes of a suite that has a simulator."""
         assert self.make_env is not None
-        with self.make_env(self.tasks[0]) as env:
+        with closing(self.make_env(self.tasks[0])) as env:
             return env.observation_space, env.action_space
 
 

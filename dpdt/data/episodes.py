@@ -31,9 +31,7 @@ def finite_rows(field: str, values: ArrayLike) -> Float[np.ndarray, "steps dims"
     check_limit(f"the width of {field}", rows.shape[1], DIMENSIONS)
     finite = np.isfinite(rows).all(axis=1)
     if not finite.all():
-        raise DpdtError(
-            f"{field} holds NaN or infinity at step {finite.argmin()}; repair or drop that episode"
-        )
+        raise DpdtError(f"{field} holds NaN or infinity at step {finite.argmin()}; repair or drop that episode")
     return rows
 
 
@@ -109,8 +107,6 @@ class Trajectories:
         return len(self.episode_ends)
 
     def __iter__(self) -> Iterator[Episode]:
-        for start, end, terminated in zip(
-            self.episode_starts, self.episode_ends, self.terminated, strict=True
-        ):
+        for start, end, terminated in zip(self.episode_starts, self.episode_ends, self.terminated, strict=True):
             rewards = None if self.rewards is None else self.rewards[start:end]
             yield Episode(self.observations[start:end], self.actions[start:end], rewards, bool(terminated))

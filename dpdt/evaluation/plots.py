@@ -40,16 +40,16 @@ def by_task(rows: Sequence[Row], measure: str, tasks: Mapping[str, Mapping[str, 
     names = [name for name in tasks if name in measured]
     axes = new_axes(title, "", measure, (9, 4.2))
     series = grouped(rows, "method", "adaptation")
-    for index, (label, of_series) in enumerate(series.items()):
+    for index, (key, of_series) in enumerate(series.items()):
         means = {task: estimate(each, measure) for (task,), each in grouped(of_series, "task").items()}
         places = np.arange(len(names)) + 0.6 * ((index + 0.5) / len(series) - 0.5)
         values = [mean.mean if (mean := means.get(name)) else np.nan for name in names]
-        axes.plot(places, values, MARKERS[index % len(MARKERS)], markersize=5, label=" ".join(label))
-    for key, label, colour in (
+        axes.plot(places, values, MARKERS[index % len(MARKERS)], markersize=5, label=" ".join(key))
+    for field, label, colour in (
         ("data_return", "the data", "black"),
         ("random_return", "random policy", "silver"),
     ):
-        known = [(place, tasks[name][key]) for place, name in enumerate(names) if tasks[name][key] is not None]
+        known = [(place, tasks[name][field]) for place, name in enumerate(names) if tasks[name][field] is not None]
         if measure == "return" and known:
             places, levels = np.array(known).T
             axes.hlines(levels, places - 0.4, places + 0.4, colour, label=label)

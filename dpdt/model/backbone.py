@@ -35,8 +35,10 @@ def attend(queries: Tensor, own: KeysValues, prefix: KeysValues | None, hidden: 
     """`hidden` marks the window's own keys that lie in each query's future."""
     keys, values = own
     if prefix is None:
-        flat = (part.flatten(0, 1) for part in (queries, keys, values))
-        return functional.scaled_dot_product_attention(*flat, attn_mask=~hidden).unflatten(0, queries.shape[:2])
+        mixed = functional.scaled_dot_product_attention(
+            queries.flatten(0, 1), keys.flatten(0, 1), values.flatten(0, 1), attn_mask=~hidden
+        )
+        return mixed.unflatten(0, queries.shape[:2])
     # A fused kernel would need the prefix copied for every window, which costs more than it saves.
     prefix_keys, prefix_values = (part.squeeze(2) for part in prefix)
     queries = queries * queries.shape[-1] ** -0.5

@@ -1,5 +1,6 @@
 """A linear layer that, while frozen, keeps its weights in the form the hardware multiplies fastest."""
 
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -7,22 +8,26 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-class _Prepared:
-    """Derived from one frozen weight, and shared by every copy of a policy."""
+class _Frozen:
+    """One frozen layer in one precision. Every copy of a policy shares it."""
 
-    def __init__(self, key: tuple | None = None) -> None:
-        self.key = key
-        self.tensors: dict[str, Tensor] = {}
+    def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> None:
+        self._weight, self.bias = weight.detach(), bias.detach().to(dtype)
 
     def __deepcopy__(self, memo: dict) -> Self:
         return self
 
-    def packed(self, weight: Tensor, *, transposed: bool) -> Tensor:
-        name = "transposed" if transposed else "packed"
-        if name not in self.tensors:
-            source = weight.t().contiguous() if transposed else weight
-            self.tensors[name] = torch.ops.mkldnn._reorder_linear_weight(source)
-        return self.tensors[name]
+    @cached_property
+    def weight(self) -> Tensor:
+        return self._weight.to(self.bias.dtype)
+
+    @cached_property
+    def packed(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self._weight.to(self.bias.dtype))
+
+    @cached_property
+    def packed_transposed(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self._weight.to(self.bias.dtype).t().contiguous())
 
 
 def _packed_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -33,24 +38,20 @@ class _PackedLinear(torch.autograd.Function):
     """oneDNN's kernel, which torch otherwise reaches only through `torch.compile`."""
 
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, prepared: _Prepared) -> Tensor:
-        ctx.weight, ctx.prepared = weight, prepared
-        return _packed_linear(inputs, prepared.packed(weight, transposed=False), bias)
+    def forward(ctx: Any, inputs: Tensor, frozen: _Frozen) -> Tensor:
+        ctx.frozen = frozen
+        return _packed_linear(inputs, frozen.packed, frozen.bias)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        return (
-            _packed_linear(gradient, ctx.prepared.packed(ctx.weight, transposed=True), None),
-            None,
-            None,
-            None,
-        )
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _packed_linear(gradient, ctx.frozen.packed_transposed, None), None
 
 
 class Dense(nn.Linear):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs)
-        self._prepared = _Prepared()
+        # The frozen form, and which values in which precision it was made from.
+        self._frozen: tuple[tuple, _Frozen] | None = None
 
     def reset_parameters(self) -> None:
         """Left to the backbone: most weights are about to be loaded."""
@@ -60,16 +61,13 @@ class Dense(nn.Linear):
         if torch.compiler.is_exporting():
             return functional.linear(input, weight, bias)
         if weight.requires_grad or bias.requires_grad:
-            self._prepared = _Prepared()
+            self._frozen = None
             return functional.linear(input, weight, bias)
-        key = (weight.data_ptr(), weight._version, bias._version)
-        if self._prepared.key != key:
-            self._prepared = _Prepared(key)
-        if torch.is_autocast_enabled(input.device.type):
-            halves = self._prepared.tensors
-            if "bf16" not in halves:
-                halves.update(bf16=weight.bfloat16(), bf16_bias=bias.bfloat16())
-            return functional.linear(input, halves["bf16"], halves["bf16_bias"])
+        dtype = torch.bfloat16 if torch.is_autocast_enabled(input.device.type) else weight.dtype
+        key = (weight.data_ptr(), weight._version, bias._version, dtype)
+        if self._frozen is None or self._frozen[0] != key:
+            self._frozen = key, _Frozen(weight, bias, dtype)
+        frozen = self._frozen[1]
         if input.is_cpu and torch.backends.mkldnn.is_available():
-            return _PackedLinear.apply(input, weight, bias, self._prepared)
-        return functional.linear(input, weight, bias)
+            return _PackedLinear.apply(input.to(dtype), frozen)
+        return functional.linear(input, frozen.weight, frozen.bias)

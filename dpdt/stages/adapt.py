@@ -56,7 +56,7 @@ def adapt_one(
     if stored and not episodes:
         say(f"{name} is left out for {task}: the data holds no episode of it")
         return None
-    practice = envs and Practice(envs, task, seed, run.settings["actor"] == "cached")
+    practice = Practice(envs, task, seed, run.settings["actor"] == "cached") if envs else None
     evidence = gather(adaptation, settings, policy, episodes, practice)
     candidates = [index for index, trained in enumerate(policy.tasks) if trained != task]
     occasion = Occasion(settings, seed_for("adaptation", seed, task), candidates, run.settings["focus_steps"])

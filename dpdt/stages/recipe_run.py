@@ -48,7 +48,7 @@ def run_recipe(run: Stage, part: str, name: str, seed: int, output: Path) -> Non
     recipe = METHODS[name] if part == "train" else METHODS[name].teachers
     assert recipe is not None
     taught = cell_output("teachers", name, seed)
-    earlier = read_json(taught / RECORD) if part == "train" else {"steps": 0, "losses": {}}
+    earlier: dict[str, Any] = read_json(taught / RECORD) if part == "train" else {"steps": 0, "losses": {}}
     setup = Setup(
         split.training_tasks,
         [TaskWindows(split.usable(task), settings["focus_steps"]) for task in split.training_tasks],

@@ -27,11 +27,11 @@ def state_windows(observations: np.ndarray, episode_ends: np.ndarray, length: in
 
 def feature_statistics(policy: Policy, windows: Windows, conditioning: Conditioning) -> Tensor:
     """The mean and variance of each block's outputs at the state tokens: (blocks, 2, width)."""
-    assert windows.weights is not None
     windows = windows.to(policy.device)
+    assert windows.weights is not None
     outputs, _ = policy.transform(policy.tokens(windows), policy.remember(conditioning))
     features = torch.stack(outputs).float().flatten(1, 3)
-    shares = (windows.weights / windows.weights.sum()).flatten()  # type: ignore[operator, union-attr]
+    shares = (windows.weights / windows.weights.sum()).flatten()
     mean = shares @ features
     return torch.stack([mean, shares @ (features - mean[:, None]).square()], dim=1)
 

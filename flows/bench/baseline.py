@@ -28,7 +28,7 @@ class UsualPolicy(nn.Module):
 
     def forward(self, windows: Windows, tasks: Tensor) -> Tensor:
         inputs = self.scaling.inputs(windows)
-        tokens = torch.stack([self.embed[name](inputs[name]) for name in self.layout], dim=3).flatten(2, 3)
+        tokens = torch.stack([layer(inputs[name]) for name, layer in self.embed.named_children()], dim=3).flatten(2, 3)
         prompts = self.conditioner(tasks).prefix[:, None].expand(-1, tokens.shape[1], -1, -1)
         sequences = torch.cat([prompts, tokens], dim=2)
         hidden = self.gpt2(inputs_embeds=sequences.flatten(0, 1), use_cache=False).last_hidden_state

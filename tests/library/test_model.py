@@ -122,5 +122,6 @@ def test_data_with_no_rewards_has_no_return_token():
 
 def test_training_imports_on_a_bare_host():
     absent = "gymnasium zarr pydantic rich mujoco scipy jaxtyping dvc prefect"
-    program = f"import sys; sys.modules.update(dict.fromkeys({absent.split()})); import dpdt.training.checkpoint, dpdt.training.loop, dpdt.training.features"
+    needed = "dpdt.training.checkpoint, dpdt.training.loop, dpdt.training.features"
+    program = f"import sys; sys.modules.update(dict.fromkeys({absent.split()})); import {needed}"
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -120,7 +120,8 @@ def test_action_error_is_in_the_users_units_and_follows_the_actor():
         actor.act(state, reward)
         for state, reward in zip(episode.observations, np.roll(episode.rewards, 1), strict=True)
     ]
-    np.testing.assert_allclose(predicted_actions(case, episode), np.concatenate(acted), atol=1e-4)
+    recorded = Episode(episode.observations, np.concatenate(acted), episode.rewards)
+    np.testing.assert_allclose(predicted_actions(case, recorded), recorded.actions, atol=1e-4)
 
 
 def test_the_d4rl_score():
