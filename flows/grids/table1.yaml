@@ -1,7 +1,15 @@
 # Zero-shot return of every method on every suite, and Figure 2.
 set:
-  adaptations: [none, align, match, explore]
-  train.snapshots: 6
+  adaptations: [none, align]
+  evaluate.own_prompt: false
+  train.snapshots: 4
 grid:
   suite: [cheetah_dir, cheetah_vel, ant_dir, ml10, ml45, mt10, mt50]
-  methods: [[mt_bc], [mt_orl], [soft_prompt], [hdt], [prompt_dt], [dpdt_wp], [dpdt]]
+cells:
+  - {methods: [mt_bc]}
+  - {methods: [mt_orl]}
+  - {methods: [soft_prompt]}
+  - {methods: [hdt]}
+  - {methods: [prompt_dt]}
+  - {methods: [dpdt_wp]}
+  - {methods: [dpdt], adaptations: [none, align, match, explore], evaluate.own_prompt: true}
