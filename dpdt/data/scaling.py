@@ -100,7 +100,7 @@ class Scaling(nn.Module):
         states = self.observations(windows.observations)
         shape = states.shape[:-1]
         return {
-            "return": states.new_zeros((*shape, 1)) if windows.returns is None else self.returns(windows.returns),
+            "to_go": states.new_zeros((*shape, 1)) if windows.returns is None else self.returns(windows.returns),
             "state": states,
             "action": states.new_zeros((*shape, len(self.action_low)))
             if windows.actions is None

@@ -41,7 +41,7 @@ class Policy(nn.Module):
         self.about: dict[str, Any] = {}
         self.backbone = Backbone(spec.blocks, spec.heads, spec.width, spec.positions)
         sizes = {
-            "return": (1, 0),
+            "to_go": (1, 0),
             "state": (spec.observation_dim, spec.io_hidden),
             "action": (spec.action_dim, 0),
         }

@@ -20,8 +20,8 @@ class ModelSpec:
 
     @property
     def layout(self) -> tuple[str, ...]:
-        """A step's tokens. One that would always be blank carries nothing, so it is left out."""
-        return ("return",) * self.returns + ("state",) + ("action",) * self.past_actions
+        """A step's tokens, without those that are always blank. Export needs names that are not Python keywords."""
+        return ("to_go",) * self.returns + ("state",) + ("action",) * self.past_actions
 
     @property
     def positions(self) -> int:
