@@ -91,7 +91,7 @@ adapt:
     start: best  # shared (the paper's), or best: whichever of shared and matched fits the episodes better
     steps: 50  # of the optimiser
     windows: 32  # in one step
-    lr: 0.003  # of the prompt or adapters
+    lr: 0.01  # of the prompt or adapters
     lr_weights: 0.0001  # of all else, for mt_orl and dpdt_f
 
 evaluate:

@@ -29,7 +29,7 @@ class FinetuneSettings(AdaptationSettings):
     start: Annotated[Literal["best", "shared"], AnyCase] = "best"
     steps: Count = 50
     windows: Count = 32
-    lr: Positive = 3e-3
+    lr: Positive = 1e-2
     lr_weights: Positive = 1e-4
 
 
