@@ -297,7 +297,7 @@ def test_ctrl_c_stops_everything_and_schedules_survive(served):
     served.submit(overrides={"train.teacher_steps": 10**8})
     wait_for(lambda: processes_in(served.project / ".dpdt/copies"))
     os.killpg(served.process.pid, signal.SIGINT)
-    served.process.wait()
+    served.process.wait(300)
     wait_for(lambda: not processes_in(served.project.root), 60)
     served.start()
     assert schedules() == before
