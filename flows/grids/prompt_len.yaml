@@ -3,6 +3,7 @@ set:
   methods: [dpdt]
   adaptations: [none, align]
   evaluate.own_prompt: false
+  suites.cheetah_vel.evidence_curve: []
 grid:
   suite: [cheetah_vel]
   prompt_len: [3, 9, 30, 60, 90]

@@ -2,6 +2,7 @@
 set:
   adaptations: [none, align]
   evaluate.own_prompt: false
+  suites.cheetah_vel.evidence_curve: []
   train.snapshots: 4
 grid:
   suite: [cheetah_dir, cheetah_vel, ant_dir, ml10, ml45, mt10, mt50]

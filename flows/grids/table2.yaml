@@ -3,6 +3,7 @@ set:
   adaptations: [finetune]
   adapt.finetune.start: shared
   evaluate.own_prompt: false
+  suites.cheetah_vel.evidence_curve: []
   train.snapshots: 4  # as in table1, so that the two share their checkpoints
 grid:
   suite: [cheetah_dir, cheetah_vel, ant_dir, ml10, ml45, mt10, mt50]

@@ -3,6 +3,7 @@ set:
   methods: [dpdt]
   adaptations: [none, align]
   evaluate.own_prompt: false
+  suites.cheetah_vel.evidence_curve: []
 grid:
   suite: [cheetah_vel, ant_dir, ml45, mt50]
 cells:

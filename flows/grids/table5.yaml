@@ -4,6 +4,7 @@ set:
   adaptations: [finetune]
   adapt.finetune.start: shared
   evaluate.own_prompt: false
+  suites.cheetah_vel.evidence_curve: []
 grid:
   suite: [cheetah_vel, ml45]
   data.finetune_quality: [expert, medium, random, mixed]

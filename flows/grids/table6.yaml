@@ -3,6 +3,7 @@ set:
   methods: [dpdt]
   adaptations: [none, align]
   evaluate.own_prompt: false
+  suites.cheetah_vel.evidence_curve: []
 grid:
   suite: [cheetah_vel, ml45]
   student.lr_factors: [0.01, 0.001, 0.0001]
