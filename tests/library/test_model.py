@@ -93,7 +93,10 @@ def test_a_frozen_layer_notices_new_weights():
 
 
 @pytest.mark.parametrize("method", ["dpdt", "hdt", "mt_orl"])
-def test_bf16_stays_near_fp32_and_passes_gradients(method):
+def test_bf16_stays_near_fp32_and_passes_gradients(method, monkeypatch):
+    if not has_bf16("cpu"):
+        # oneDNN's kernel needs the hardware; the plain product, which CUDA also takes, is emulated.
+        monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
     policy, windows = toy.trained(method, steps=10, context=3), random_windows(3)
     halved = policy.fork(policy.conditioning([0])).run_on(Hardware("cpu", "bf16"))
     halved.embed.requires_grad_(True)
