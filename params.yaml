@@ -83,7 +83,7 @@ adapt:
     lr: 0.0001  # of the shared prompt
   match:
     episodes: 1  # whose states it sees
-    neighbours: 4  # the most training tasks in a blend
+    neighbours: 64  # the most training tasks in a blend
   explore:
     episodes: 10  # its whole budget of rollouts for a task
   finetune:

@@ -15,7 +15,7 @@ from dpdt.training.features import shared_statistics
 
 
 class MatchSettings(AdaptationSettings):
-    neighbours: Count = 4
+    neighbours: Count = 64
 
 
 def signatures(statistics: torch.Tensor) -> np.ndarray:
