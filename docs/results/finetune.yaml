@@ -1,4 +1,4 @@
-# DPDT's own form of fine-tuning, which may start from the matched prompt. It shares checkpoints with table1.
+# DPDT's own form of fine-tuning, which may start from the matched prompt.
 set:
   adaptations: [finetune]
   evaluate.own_prompt: false
