@@ -9,10 +9,10 @@ import torch
 from scipy.spatial.distance import pdist, squareform
 
 from dpdt.adaptation.evidence import Trials
-from dpdt.adaptation.match import signatures
 from dpdt.adaptation.seam import Adaptation, AdaptationSettings, Occasion
 from dpdt.model.policy import Policy
 from dpdt.settings import Count
+from dpdt.training.features import signatures
 
 # As shares of the variance of the returns seen, and deviations of the posterior.
 RETURN_NOISE = 0.01

@@ -11,17 +11,23 @@ from dpdt.adaptation.seam import Adaptation, AdaptationSettings, Occasion
 from dpdt.model.conditioning import Conditioning
 from dpdt.model.policy import Policy
 from dpdt.settings import Count
-from dpdt.training.features import shared_statistics
+from dpdt.training.features import shared_statistics, signatures
+
+# The noise that every direction is taken to have, as a share of all that was measured.
+NOISE_FLOOR = 1e-4
 
 
 class MatchSettings(AdaptationSettings):
     neighbours: Count = 64
 
 
-def signatures(statistics: torch.Tensor) -> np.ndarray:
-    """(..., blocks, 2, width) to vectors, with deviations for variances so that both halves share a unit."""
-    means, variances = statistics.double().cpu().unbind(-2)
-    return torch.cat([means, variances.sqrt()], dim=-1).flatten(-2).numpy()
+def without_noise(offsets: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Shrinks each direction of `noise` by its spread, so that what varies within a task, like posture, counts less."""
+    variances = np.square(noise).sum(axis=1)
+    floor = NOISE_FLOOR * variances.sum() or 1.0
+    shrinkage = np.sqrt(1 + variances / floor)
+    # The divisor is variances / (1 - 1 / shrinkage), in a form that allows a variance of zero.
+    return offsets - (offsets @ noise.T / (floor * shrinkage * (1 + shrinkage))) @ noise
 
 
 def convex_weights(offsets: np.ndarray) -> np.ndarray:
@@ -38,7 +44,8 @@ def matched_conditioning(policy: Policy, states: States, candidates: Sequence[in
     if not candidates:
         return policy.conditioner.shared()
     new = signatures(shared_statistics(policy, states.observations, states.episode_ends))
-    offsets = signatures(policy.task_features[list(candidates)]) - new
+    noise = policy.episode_noise.cpu().double().numpy()
+    offsets = without_noise(signatures(policy.task_features[list(candidates)]) - new, noise)
     nearest = np.argsort(np.linalg.norm(offsets, axis=1), kind="stable")[:neighbours]
     weights = torch.from_numpy(convex_weights(offsets[nearest]))
     return policy.conditioning([candidates[index] for index in nearest]).blend(weights[None])

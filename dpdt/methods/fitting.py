@@ -14,7 +14,7 @@ from dpdt.progress import progress
 from dpdt.prompts.demonstrated import Demonstrated
 from dpdt.resume import Saves
 from dpdt.seeding import seed_for
-from dpdt.training.features import shared_statistics
+from dpdt.training.features import episode_deviations, shared_statistics
 from dpdt.training.loop import train
 
 
@@ -57,7 +57,7 @@ def fit(
 def describe_tasks(policy: Policy, setup: Setup, seed: int, resume: Path | None = None) -> None:
     """Store in the trained policy what adaptations need to know of each training task."""
     saves = Saves(resume and resume / "tasks.pt")
-    saved = saves.load() or {"pieces": [], "features": []}
+    saved = saves.load() or {"pieces": [], "features": [], "deviations": []}
     with progress("task statistics", len(setup.data)) as report:
         if isinstance(policy.conditioner, Demonstrated):
             for data in setup.data[len(saved["pieces"]) :]:
@@ -66,6 +66,12 @@ def describe_tasks(policy: Policy, setup: Setup, seed: int, resume: Path | None 
             policy.conditioner.examples.copy_(torch.cat([piece.cpu() for piece in saved["pieces"]]))
         for data in setup.data[len(saved["features"]) :]:
             saved["features"].append(shared_statistics(policy, data.observations, data.ends).cpu())
+            if policy.conditioner.per_task:
+                saved["deviations"].append(episode_deviations(policy, data.observations, data.ends))
             saves.save_when_due(lambda: saved)
             report(len(saved["features"]))
     policy.task_features.copy_(torch.stack(saved["features"]))
+    if saved["deviations"]:
+        _, spreads, directions = torch.linalg.svd(torch.cat(saved["deviations"]), full_matrices=False)
+        strongest = (spreads[:, None] * directions)[: len(policy.episode_noise)]
+        policy.episode_noise[: len(strongest)] = strongest

@@ -17,6 +17,8 @@ from dpdt.model.hardware import Hardware
 from dpdt.model.pretrained import load_pretrained, weights_digest
 from dpdt.model.spec import ModelSpec
 
+NOISE_DIRECTIONS = 32
+
 
 def _layers(inputs: int, hidden: int, outputs: int) -> nn.Module:
     if not hidden:
@@ -29,6 +31,8 @@ class Policy(nn.Module):
 
     # The mean and variance of each block's features on each training task: (tasks, blocks, 2, width).
     task_features: Tensor
+    # The main ways in which those differ between episodes of one task: orthogonal rows, each as long as its spread.
+    episode_noise: Tensor
 
     def __init__(self, spec: ModelSpec, tasks: Sequence[str], conditioner: Conditioner) -> None:
         super().__init__()
@@ -51,6 +55,7 @@ class Policy(nn.Module):
         self.conditioner = conditioner
         self.adapted: Fixed | None = None
         self.register_buffer("task_features", torch.zeros(len(self.tasks), spec.blocks, 2, spec.width))
+        self.register_buffer("episode_noise", torch.zeros(NOISE_DIRECTIONS, spec.blocks * 2 * spec.width))
         self.requires_grad_(False)
 
     def start_from(self, pretrained: str) -> None:

@@ -12,6 +12,7 @@ from dpdt.model.policy import Policy
 
 # About this many steps of a task, evenly spread, stand for all of them.
 STEPS_FOR_STATISTICS = 600
+EPISODES_FOR_NOISE = 4
 
 
 def state_windows(observations: np.ndarray, episode_ends: np.ndarray, length: int) -> Windows:
@@ -41,6 +42,19 @@ def shared_statistics(policy: Policy, observations: np.ndarray, episode_ends: np
     """Behind the shared prompt, where every task's statistics are comparable."""
     windows = state_windows(observations, episode_ends, policy.spec.context)
     return feature_statistics(policy, windows, policy.conditioner.shared())
+
+
+def signatures(statistics: Tensor) -> np.ndarray:
+    """(..., blocks, 2, width) to vectors, with deviations for variances so that both halves share a unit."""
+    means, variances = statistics.cpu().double().unbind(-2)
+    return torch.cat([means, variances.sqrt()], dim=-1).flatten(-2).numpy()
+
+
+def episode_deviations(policy: Policy, observations: np.ndarray, episode_ends: np.ndarray) -> Tensor:
+    """The signatures of a task's first few episodes, less their mean."""
+    episodes = np.split(observations, episode_ends[:EPISODES_FOR_NOISE])[:-1]
+    each = signatures(torch.stack([shared_statistics(policy, states, np.array([len(states)])) for states in episodes]))
+    return torch.from_numpy(each - each.mean(axis=0))
 
 
 def pooled(statistics: Sequence[Tensor] | Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from dpdt.adaptation import ADAPTATIONS
 from dpdt.adaptation.changes import changes, nearest_tasks, with_changes
 from dpdt.adaptation.evidence import States, Trials
 from dpdt.adaptation.gathering import Practice, gather
-from dpdt.adaptation.match import convex_weights
+from dpdt.adaptation.match import convex_weights, without_noise
 from dpdt.adaptation.seam import Occasion
 from dpdt.api import Agent
 from dpdt.benchmarks.simulators import OneEnv
@@ -16,7 +16,7 @@ from dpdt.errors import DpdtError
 from dpdt.evaluation.measures import Case, play
 from dpdt.methods import METHODS, adaptation_of
 from dpdt.params.loading import adaptation_settings
-from dpdt.training.features import pooled, shared_statistics
+from dpdt.training.features import episode_deviations, pooled, shared_statistics
 from dpdt.training.losses import alignment_loss
 from tests import toy
 
@@ -102,6 +102,24 @@ def test_match_interpolates_between_training_tasks():
 
 def test_convex_weights():
     np.testing.assert_allclose(convex_weights(np.array([[-1.0, 5], [3, 5], [0, 9]])), [0.75, 0.25, 0], atol=1e-9)
+
+
+def test_match_discounts_what_differs_between_episodes_of_one_task():
+    # Speed and posture of three tasks; the new one is halfway between the first two, in the third's posture.
+    offsets = np.array([[0.0, 0], [1, 0], [3, 9]]) - [0.5, 9]
+    assert convex_weights(offsets)[2] > 0.9
+    noise = np.array([[0.0, 5], [0, 0]])
+    assert convex_weights(without_noise(offsets, noise)) @ [0, 1, 3] == pytest.approx(0.5, abs=0.05)
+    np.testing.assert_allclose(without_noise(offsets, noise), offsets / [1, np.sqrt(1 + 1e4)])
+    np.testing.assert_array_equal(without_noise(offsets, 0 * noise), offsets)
+
+
+def test_training_records_the_directions_in_which_episodes_differ():
+    policy, data = toy.trained("dpdt"), toy.make_setup().data
+    deviations = np.concatenate([episode_deviations(policy, task.observations, task.ends) for task in data])
+    noise = policy.episode_noise.numpy()
+    assert noise.any()
+    np.testing.assert_allclose(noise.T @ noise, deviations.T @ deviations, atol=1e-4)
 
 
 def test_explore_finds_the_task_within_its_budget_and_apart_from_evaluation():
