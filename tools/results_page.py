@@ -1,0 +1,106 @@
+"""Writes docs/results.md and the README's headline table from the rows in docs/results.
+
+python -m tools.results_page
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+
+from dpdt.evaluation import published
+from dpdt.evaluation.comparison import comparison_table, write_sections
+from dpdt.evaluation.layouts import LAYOUTS, NOT_RUN, ZERO_SHOT, Rows, cell, select
+from dpdt.evaluation.rows import read_rows
+from dpdt.evaluation.statistics import Estimate, estimate, paired_difference
+from dpdt.evaluation.tables import Table
+from dpdt.files import write_text
+
+ROOT = Path(__file__).resolve().parents[1]
+EVIDENCE = {
+    "none": "nothing",
+    "align": "states of 1 expert episode",
+    "match": "states of 1 expert episode",
+    "explore": "returns of 10 own rollouts",
+    "finetune": "5 labelled episodes",
+    "own_prompt": "(training tasks, own prompts)",
+}
+HEADLINE = re.compile(r"(?<=<!-- headline -->\n).*?(?=<!-- /headline -->)", re.DOTALL)
+
+
+@cache
+def rows_of(name: str) -> Rows:
+    path = ROOT / f"docs/results/{name}.csv"
+    return [{"curve": ""} | row for row in read_rows(path)] if path.exists() else []
+
+
+def adaptations_table(columns: dict[str, Rows], *, with_evidence: bool = False) -> str:
+    lines = [
+        [name, *[saw] * with_evidence, *(cell(select(rows, adaptation=name)) for rows in columns.values())]
+        for name, saw in EVIDENCE.items()
+    ]
+    return Table(["adaptation", *["sees"] * with_evidence, *columns], lines).markdown()
+
+
+def headline() -> str:
+    rows = select([*rows_of("table1"), *rows_of("finetune")], method="dpdt")
+    suites = ("cheetah_vel", "ant_dir", "ml10")
+    return adaptations_table({suite: select(rows, suite=suite) for suite in suites}, with_evidence=True)
+
+
+def verdict(difference: Estimate) -> str:
+    if difference.margin is None:
+        return f"{'ahead' if difference.mean > 0 else 'behind'}, on one seed"
+    if abs(difference.mean) <= difference.margin:
+        return "unsettled: the interval holds zero"
+    return "held" if difference.mean > 0 else "did not hold"
+
+
+def contests(suite: str) -> Iterator[tuple[str, str, Rows, Rows]]:
+    """Each claim, what DPDT is set against, and the rows of both sides."""
+    zero_shot, parts = select(rows_of("table1"), suite=suite), select(rows_of("table3"), suite=suite)
+    methods = {method: select(zero_shot, method=method, adaptation=how) for method, how in ZERO_SHOT.items()}
+    ours = methods.pop("dpdt")
+    yield "Pretraining helps", "dpdt_wp", ours, methods.pop("dpdt_wp")
+    whole = {"student.decompose": True, "student.distill": True}
+    for claim, switch in (("Decomposition helps", "student.decompose"), ("Distillation helps", "student.distill")):
+        sides = (select(parts, switches, adaptation="align") for switches in (whole, whole | {switch: False}))
+        yield claim, f"{switch}: false", next(sides), next(sides)
+    yield "TTA helps", "none", ours, select(zero_shot, method="dpdt", adaptation="none")
+    returns = {method: mean.mean for method, rows in methods.items() if (mean := estimate(rows))}
+    best = max(returns, key=returns.__getitem__, default="mt_bc")
+    yield "DPDT leads zero-shot", f"{best}, the best of {len(returns)} run", ours, methods[best]
+
+
+def claims() -> str:
+    found: dict[str, list[list[str]]] = {}
+    for suite in published.SUITES:
+        for claim, rival, ours, theirs in contests(suite):
+            lines = found.setdefault(claim, [])
+            if gap := paired_difference(ours, theirs):
+                lines.append([claim, suite, rival, f"{gap.text(sign='+')} (n={gap.seeds})", verdict(gap)])
+    body = [line for claim, lines in found.items() for line in lines or [[claim, "", "", "", NOT_RUN]]]
+    return Table(["claim", "suite", "against", "DPDT's lead", "at this scale"], body).markdown()
+
+
+def pages(pictures: Path) -> dict[str, str]:
+    """The text of each page, by its path. LaTeX tables and pictures are written to `pictures`."""
+    template = Environment(undefined=StrictUndefined, keep_trailing_newline=True).from_string(
+        (ROOT / "tools/results.md.j2").read_text()
+    )
+    results = template.render(
+        headline=headline(),
+        claims=claims(),
+        runs=lambda names: adaptations_table({title: rows_of(name) for title, name in names.items()}),
+        study=lambda name: comparison_table(rows_of(name)).markdown() if rows_of(name) else "Not run.\n",
+        paper="\n".join(write_sections(n, layout(rows_of(n)), pictures, "results/") for n, layout in LAYOUTS.items()),
+    )
+    readme = HEADLINE.sub(lambda _: headline(), (ROOT / "README.md").read_text())
+    return {"docs/results.md": re.sub(r"\n{3,}", "\n\n", results), "README.md": readme}
+
+
+if __name__ == "__main__":
+    for page, text in pages(ROOT / "docs/results").items():
+        write_text(ROOT / page, text)
