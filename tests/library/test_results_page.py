@@ -32,7 +32,7 @@ def test_a_claim_holds_only_if_its_interval_lies_above_zero(mean, margin, word):
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 def test_links_in_the_manual_lead_somewhere(page):
-    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for target, heading in re.findall(r"\]\(<?(?!http)([^)#>]*)#?([^)>]*)>?\)", page.read_text()):
         linked = page.parent / target if target else page
         assert linked.exists(), target
         if heading:
