@@ -31,7 +31,7 @@ def main() -> None:
         print(f"{wheel.name}: {wheel.stat().st_size:,} bytes", flush=True)
         assert wheel.stat().st_size < WHEEL_LIMIT
         run(sys.executable, "-m", "venv", "venv")
-        for label, source in (("wheel", str(wheel)), ("git", f"dpdt @ git+{(scratch / 'checkout').as_uri()}")):
+        for label, source in (("wheel", str(wheel)), ("git", f"git+{(scratch / 'checkout').as_uri()}")):
             run("pip", "install", "--quiet", "--no-compile", "--constraint", ROOT / "constraints.txt", source)
             (scratch / label).mkdir()
             run("sh", "-ec", commands, folder=scratch / label)
