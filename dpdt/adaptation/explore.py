@@ -5,8 +5,8 @@ a few episodes speak for many prompts.
 """
 
 import numpy as np
+import scipy
 import torch
-from scipy.spatial.distance import pdist, squareform
 
 from dpdt.adaptation.evidence import Trials
 from dpdt.adaptation.seam import Adaptation, AdaptationSettings, Occasion
@@ -27,8 +27,8 @@ class ExploreSettings(AdaptationSettings):
 
 def likeness(points: np.ndarray) -> np.ndarray:
     """A Matern 3/2 kernel, with the typical distance between tasks as its length."""
-    distances = pdist(points)
-    scaled = np.sqrt(3) * squareform(distances) / (np.median(distances) or 1.0)
+    distances = scipy.spatial.distance.pdist(points)
+    scaled = np.sqrt(3) * scipy.spatial.distance.squareform(distances) / (np.median(distances) or 1.0)
     return (1 + scaled) * np.exp(-scaled)
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import nnls
 
 from dpdt.adaptation.evidence import States
 from dpdt.adaptation.seam import Adaptation, AdaptationSettings, Occasion
@@ -35,7 +35,7 @@ def convex_weights(offsets: np.ndarray) -> np.ndarray:
     size = np.linalg.norm(offsets) or 1.0
     # Any solution with a soft sum constraint is a multiple of the exact one.
     system = np.vstack([offsets.T / size, np.ones(len(offsets))])
-    weights, _ = nnls(system, np.append(np.zeros(offsets.shape[1]), 1.0))
+    weights, _ = scipy.optimize.nnls(system, np.append(np.zeros(offsets.shape[1]), 1.0))
     return weights / weights.sum()
 
 
