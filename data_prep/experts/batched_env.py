@@ -8,10 +8,16 @@ import numpy as np
 from mujoco.rollout import Rollout
 from stable_baselines3.common.vec_env import VecEnv
 
-from dpdt.benchmarks.locomotion import FRAME_SKIP, HORIZON, Locomotion
+from dpdt.benchmarks.locomotion import FRAME_SKIP, HORIZON, Cheetah, Locomotion
 from dpdt.benchmarks.simulators import usable_cores
 
 REWARD_SCALE = 0.1
+FREE_PITCH = 0.5  # radians
+
+
+def tilt_cost(qpos: np.ndarray) -> np.ndarray:
+    """For the cheetah's expert alone. Without it, PPO often settles for shuffling on its head or back."""
+    return np.maximum(np.abs(qpos[:, 2]) - FREE_PITCH, 0)
 
 
 class BatchedLocomotion(VecEnv):
@@ -53,6 +59,8 @@ class BatchedLocomotion(VecEnv):
         controls = np.repeat(self._actions[:, None], FRAME_SKIP, axis=1)
         after = self._stepper.rollout(rules.model, self._datas, self.states, controls)[0][:, -1]
         rewards = rules.reward(self.goals, (after[:, ground] - self.states[:, ground]) / rules.dt, self._actions)
+        if isinstance(rules, Cheetah):
+            rewards -= tilt_cost(after[:, 1:])
         self.states[:] = after
         self.ages += 1
         fallen = rules.has_fallen(after[:, 1:])

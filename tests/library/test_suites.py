@@ -143,6 +143,16 @@ def test_the_experts_simulator_agrees_with_the_environment():
         assert reward[0] == pytest.approx(REWARD_SCALE * expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("pitch", [3.3, -1.5])
+def test_only_the_expert_pays_for_a_tipped_cheetah(pitch):
+    batch, env, still = BatchedLocomotion(CheetahVel, 1), CheetahVel(), np.zeros((1, 6), np.float32)
+    batch.reset()
+    batch.ages[:], env.goal, batch.states[0, 2:4] = 0, batch.goals[0].copy(), (1, pitch)  # in the air
+    env.set_state(batch.states[0, 1:10], batch.states[0, 10:])
+    extra = env.step(still[0])[1] - batch.step(still)[1][0] / REWARD_SCALE
+    assert extra == pytest.approx(abs(pitch) - 0.5, abs=0.05)
+
+
 def test_a_resumed_expert_is_bit_identical(tmp_path):
     steps, reported = 3 * STEPS_A_ROUND, []
     unbroken = train_expert("cheetah_vel", steps, 0, Saves(None), lambda _: None)
