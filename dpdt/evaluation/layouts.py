@@ -93,14 +93,18 @@ def table1(rows: Rows) -> list[Section]:
     ]
     for (suite,), along in grouped(select(rows, curve="steps"), "suite").items():
         picture = plots.curves(along, "return", "step", ("method",), suite, "training step")
-        note = "Snapshots with no adaptation. They never select a checkpoint."
+        note = (
+            "Snapshots with no adaptation, which never select a checkpoint. `prompt_dt` and `hdt` read the first "
+            "training task's demonstration here, and a random one's in Table 1."
+        )
         sections.append(Section(f"Figure 2: return against training steps, {suite}", note, picture=picture))
     return sections
 
 
 def table2(rows: Rows) -> list[Section]:
     table = _methods_table(rows, published.FEW_SHOT, dict.fromkeys(published.FEW_SHOT, "finetune"))
-    return [Section("Table 2: few-shot", "Every method sees the same labelled episodes.", table)]
+    note = "Every method sees the same labelled episodes. Parameters are those trained before `finetune`."
+    return [Section("Table 2: few-shot", note, table)]
 
 
 def _ablation(header: list[str], lines: Sequence[tuple[Sequence[Any], Rows, Mapping[str, float]]]) -> Table:
