@@ -11,7 +11,7 @@ run: install
 	@dvc exp save --quiet --force --name make-run || echo "The run is complete, but was not saved as an experiment."
 
 test: install
-	pytest --numprocesses 2 --dist loadfile
+	pytest --numprocesses 2 --dist loadgroup
 
 lint: install
 	ruff check .
@@ -24,4 +24,6 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@# Only its catalogue is used, and its dependencies are old simulators.
+	.venv/bin/python -m pip install --quiet --no-deps d4rl==1.1
 	touch $@

@@ -1,10 +1,11 @@
 # `plan` validates params.yaml and writes, for each later stage, the only settings that the stage can
-# read and the digests of the code that it imports. A stage reruns when its own plan file changes.
+# read, with the code, weights, device and libraries that it will meet. A stage reruns when its own plan file changes.
 stages:
   plan:
     desc: Validate params.yaml and give each stage its settings
     cmd: python -m dpdt.stages.plan
     deps:
+      - watched
       - params.yaml
       - ${plugins}
       - dpdt
@@ -37,6 +38,7 @@ stages:
       - artifacts/plan/reference.json
       - artifacts/data
     outs:
+      - artifacts/training_data.json
       - artifacts/reference.json
 
   teachers:
@@ -47,7 +49,7 @@ stages:
     cmd: python -m dpdt.stages.train teachers "${item.method}" "${item.seed}"
     deps:
       - artifacts/plan/teachers-${item.method}.json
-      - artifacts/data/train.zarr
+      - artifacts/training_data.json
     outs:
       - artifacts/teachers/${item.method}-${item.seed}
 
@@ -57,7 +59,7 @@ stages:
     cmd: python -m dpdt.stages.train train "${item.method}" "${item.seed}"
     deps:
       - artifacts/plan/train-${item.method}.json
-      - artifacts/data/train.zarr
+      - artifacts/training_data.json
       - artifacts/teachers/${item.method}-${item.seed}
     outs:
       - artifacts/train/${item.method}-${item.seed}

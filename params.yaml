@@ -36,12 +36,14 @@ data:
 
 model:
   backbone: openai-community/gpt2  # a Hugging Face name, or a folder that holds one
+  revision: null  # a commit of that name; null takes the tested one of GPT-2, and otherwise the newest
   pretrained: true  # false gives random weights, at any size
   blocks: 2  # the first blocks of the backbone
   heads: 12  # attention heads
   width: 768  # of a token
   context: 2  # steps in a window (K)
   io_hidden: 256  # hidden units of the state encoder and action head; 0 makes them linear
+  head: mean_squared  # from features to actions; a plugin can add others
   past_actions: false  # feed earlier actions; a model can learn merely to copy them
 
 train:
@@ -92,11 +94,12 @@ adapt:
     steps: 50  # of the optimiser
     windows: 32  # in one step
     lr: 0.01  # of the prompt or adapters
+    target_return: null  # what the adapted policy aims at; null takes the best that it is shown
     lr_weights: 0.0001  # of all else, for mt_orl and dpdt_f
 
 evaluate:
   episodes: 10  # for each task and adaptation
-  actor: cached  # exact recomputes the window at every step; cached extends and restarts it
+  actor: exact  # as dpdt.load and ONNX act; cached is faster with a long context, and acts a little differently
   own_prompt: true  # also evaluate each training task with its own prompt
 
 # docs/params.md explains each key of a suite. Those left out take their defaults.

@@ -1,5 +1,6 @@
 """A user's files to one store, with an account of what was decided on the way."""
 
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,24 +17,9 @@ from data_prep.wording import counted, one_line
 from dpdt.data.episodes import Episode
 from dpdt.data.read_options import ReadOptions
 from dpdt.data.reading import Store
-from dpdt.data.store import StoreWriter, create_store, is_store
+from dpdt.data.store import Layout, StoreWriter, create_store, is_store
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.progress import progress
-
-
-@dataclass(frozen=True)
-class _Layout:
-    states: int
-    actions: int
-    has_rewards: bool
-
-    @classmethod
-    def of(cls, episode: Episode) -> "_Layout":
-        return cls(episode.observations.shape[1], episode.actions.shape[1], episode.rewards is not None)
-
-    def __str__(self) -> str:
-        rewards = "with" if self.has_rewards else "without"
-        return f"{self.states} state and {self.actions} action dimensions {rewards} rewards"
 
 
 @dataclass
@@ -41,11 +27,11 @@ class _Standard:
     """What every input of a store must share, as the first to be read set it."""
 
     origin: str = ""
-    layout: _Layout | None = None
+    layout: Layout | None = None
     observation_names: list[str] | None = None
     action_names: list[str] | None = None
 
-    def check_layout(self, source: Input, layout: _Layout) -> None:
+    def check_layout(self, source: Input, layout: Layout) -> None:
         if self.layout is None:
             self.origin, self.layout = source.name, layout
         if layout != self.layout:
@@ -92,6 +78,21 @@ def convert(source: Path, destination: Path, options: ReadOptions, *, overwrite:
     return [one_line(line) for line in lines + [f"Skipped {problem}" for problem in skipped]]
 
 
+def one_tasks_episodes(
+    source: Path, options: ReadOptions, observation_names: Sequence[str], action_names: Sequence[str]
+) -> tuple[list[Episode], list[str]]:
+    """For a policy whose dimensions have these names. The lines say what was read and decided."""
+    with tempfile.TemporaryDirectory() as scratch:
+        lines = convert(source, Path(scratch) / "task.zarr", options)
+        store = Store(Path(scratch) / "task.zarr")
+        if len(store.tasks) > 1:
+            raise DpdtError(f"{source} holds {len(store.tasks)} tasks; give one task's files, or join them with --task")
+        for trained, given in ((observation_names, store.observation_names), (action_names, store.action_names)):
+            if given != list(trained) and sorted(given) == sorted(trained):
+                raise DpdtError(f"{source} has its columns in another order than training did: {', '.join(trained)}")
+        return list(store.load(store.tasks[0])), lines
+
+
 def _find_inputs(source: Path, destination: Path) -> tuple[list[Input], list[str]]:
     if not source.exists():
         if not d4rl.NAME.fullmatch(str(source)):
@@ -123,7 +124,7 @@ def _sound_inputs(inputs: list[Input], options: ReadOptions) -> tuple[list[Input
         own, reading = _Standard(), Reading(options)
         try:
             for _task, episode in source.episodes(reading):
-                own.check_layout(source, _Layout.of(episode))
+                own.check_layout(source, Layout.of(episode))
         except DpdtError as error:
             problems[source.name] = str(error)
         else:
@@ -154,7 +155,7 @@ def _write(inputs: list[Input], options: ReadOptions, writer: StoreWriter) -> li
         for done, source in enumerate(inputs, start=1):
             reading = Reading(options)
             for task, episode in source.episodes(reading):
-                standard.check_layout(source, _Layout.of(episode))
+                standard.check_layout(source, Layout.of(episode))
                 # Where users type the names, `Lift` beside `lift` is a slip more often than a second task.
                 if task not in steps and not FORMATS[source.format].is_folder:
                     other = spellings.setdefault(plain(task).rstrip("."), task)

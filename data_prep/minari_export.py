@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from data_prep.formats.minari_dataset import EXPORT_KEY, recognises, require_minari
+from data_prep.formats.minari_dataset import EXPORT_KEY, REPEATS_LAST_STATE, recognises, require_minari
 from dpdt.data.reading import Store
 from dpdt.errors import DpdtError
 from dpdt.files import atomic
@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from minari.data_collector import EpisodeBuffer
 
 DATASET_ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
+
+
+def _only_a_dataset(destination: Path) -> None:
+    if not recognises(destination, b""):
+        raise DpdtError(f"{destination} is not a Minari dataset, so it is not overwritten; choose another id")
 
 
 def export_minari(store: Store, dataset_id: str, *, overwrite: bool = False) -> Path:
@@ -29,14 +34,12 @@ def export_minari(store: Store, dataset_id: str, *, overwrite: bool = False) -> 
     if not DATASET_ID.fullmatch(dataset_id):
         raise DpdtError(f"{dataset_id!r} is not a Minari dataset id; write one like mine/cheetah-v0")
     destination = Path(get_dataset_path(dataset_id))
-    if overwrite and destination.exists() and not recognises(destination, b""):
-        raise DpdtError(f"{destination} is not a Minari dataset, so it is not overwritten; choose another id")
-    with atomic(destination, overwrite=overwrite) as draft:
+    with atomic(destination, overwrite=overwrite, check=_only_a_dataset) as draft:
         low, high, tasks = -np.ones(1, np.float32), np.ones(1, np.float32), []
         for task in store.tasks:
             data = store.load(task)
             low, high = np.minimum(low, data.actions.min(0)), np.maximum(high, data.actions.max(0))
-            tasks += [task] * len(data)
+            tasks += [{"task": task, REPEATS_LAST_STATE: bool(np.isnan(row[0]))} for row in data.final_observations]
         draft.mkdir()
         storage = MinariStorage.new(
             draft / "data",
@@ -44,12 +47,12 @@ def export_minari(store: Store, dataset_id: str, *, overwrite: bool = False) -> 
             action_space=Box(low, high, dtype=np.float32),
         )
         storage.update_episodes(_buffers(store))
-        storage.update_episode_metadata({"task": task} for task in tasks)
+        storage.update_episode_metadata(tasks)
         storage.update_metadata(
             {
                 "dataset_id": dataset_id,
                 "minari_version": minari.__version__,
-                "description": "Exported by dpdt. Each episode's last observation repeats the one before it.",
+                "description": "Exported by dpdt. Where an episode's final observation was unknown, the last repeats.",
                 EXPORT_KEY: {
                     "observation_names": store.observation_names,
                     "action_names": store.action_names,
@@ -67,9 +70,10 @@ def _buffers(store: Store) -> Iterator["EpisodeBuffer"]:
     episodes = (episode for task in store.tasks for episode in store.load(task))
     for index, episode in enumerate(episodes):
         last = np.arange(len(episode)) == len(episode) - 1
+        # Minari wants the state after the last action, which not every source gives.
+        final = episode.observations[-1] if episode.final_observation is None else episode.final_observation
         arrays: dict = {
-            # Minari wants the state after the last action, which a store does not keep.
-            "observations": np.concatenate([episode.observations, episode.observations[-1:]]),
+            "observations": np.vstack([episode.observations, final]),
             "actions": episode.actions,
             "rewards": np.zeros(len(episode), np.float32) if episode.rewards is None else episode.rewards,
             "terminations": last & episode.terminated,

@@ -10,6 +10,9 @@ EXPANSION = 200
 EXPANSION_FREE_BYTES = 64 * 2**20
 DIMENSIONS = 10_000
 TASKS = 10_000
+# Of a model: tokens in a prompt, steps in a window, blocks, rank; and the width of a layer.
+SIZE = 4096
+WIDTH = 16_384
 YAML_BYTES = 2**20
 YAML_DEPTH = 20
 YAML_NODES = 100_000

@@ -10,13 +10,14 @@ from typing import Any
 
 from dpdt.errors import DpdtError
 
+# A name becomes part of paths and stage commands.
+NAME = r"[a-z][a-z0-9_]*"
 # (kind, name) to the file that registered it.
 ORIGINS: dict[tuple[str, str], Path] = {}
 
 
 def register(kind: str, registry: dict[str, Any], name: str, entry: Any, reserved: Sequence[str] = ()) -> None:
-    # A name becomes part of paths and stage commands.
-    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+    if not re.fullmatch(NAME, name):
         raise DpdtError(f"the {kind} name {name!r} must be lower-case letters, digits and underscores")
     if name in registry or name in reserved:
         raise DpdtError(f"there is already a {kind} named {name}; choose another name")

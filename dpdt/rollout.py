@@ -66,9 +66,9 @@ def roll_out(
     states, controls, gains = (np.stack(steps, axis=1) for steps in (seen, taken, earned))
     return [
         Rollout(
-            Episode(states[row, :length], controls[row, :length], gains[row, :length], bool(terminated[row])),
-            float(gains[row, :length].sum()),
+            Episode(states[row, :n], controls[row, :n], gains[row, :n], bool(terminated[row]), observations[row]),
+            float(gains[row, :n].sum()),
             successes[row],
         )
-        for row, length in enumerate(lengths)
+        for row, n in enumerate(lengths)
     ]

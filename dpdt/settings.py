@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -29,6 +29,7 @@ def spelled_plainly(value: Any) -> Any:
 
 
 AnyCase = BeforeValidator(spelled_plainly)
+Quality = Annotated[Literal["expert", "medium", "random", "mixed"], AnyCase]
 Number = Annotated[float, BeforeValidator(_not_a_switch)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]

@@ -1,1 +1,1 @@
-"""What starts work: the dpdt command, Prefect flows and sweeps."""
+"""What starts work, through two doors: the command line and Prefect."""

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.needs import need
+
 os.environ.update(
     DO_NOT_TRACK="1",
     DVC_NO_ANALYTICS="1",
@@ -22,7 +24,5 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def reference_data():
-    folder = os.environ.get("DPDT_REFERENCE_DATA")
-    if not folder:
-        pytest.skip("set DPDT_REFERENCE_DATA to the folder of third-party dataset files")
-    return Path(folder).resolve()
+    remedy = "set DPDT_REFERENCE_DATA to the folder of third-party dataset files"
+    return Path(need(os.environ.get("DPDT_REFERENCE_DATA"), remedy)).resolve()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dpdt.params.presets import preset_values
 from dpdt.params.yaml_file import edit_yaml
-from flows.scaffold import init_project
+from flows.runs.scaffold import init_project
 
 
 @dataclass

@@ -4,7 +4,9 @@ import re
 import shutil
 
 import numpy as np
+import onnxruntime
 import pytest
+from safetensors.numpy import load_file
 
 import dpdt
 from dpdt.data.reading import Store
@@ -32,6 +34,7 @@ def test_the_tutorials(tmp_path):
     rows, kinds = results(project)
     assert {("unseen", name) for name in ("none", "match", "finetune", "repeat_last", "nearest_task")} < kinds
     assert all(row["return"] is None and row["action_error"] > 0 for row in rows)
+    assert {(row["task"], row["episode"]) for row in rows} == {(f"g{g}", n) for g in range(6, 15, 2) for n in (1, 5, 9)}
     assert "action errors on held-out episodes" in (project / "results/report.html").read_text()
 
     next(steps)
@@ -45,7 +48,8 @@ def test_the_tutorials(tmp_path):
     np.savetxt(
         project / "logs/g10/run.csv", table, "%g", ",", header="episode,obs_0,obs_1,obs_2,action,reward", comments=""
     )
-    assert project.repro("train") == ["data", "teachers@dpdt-0", "train@dpdt-0"]
+    assert project.repro("train") == ["data", "reference"]
+    assert project.repro("--force", "--single-item", "teachers", "train") == ["teachers@dpdt-0", "train@dpdt-0"]
     assert {file.name: file.read_bytes() for file in (project / CHECKPOINT).iterdir()} == trained
 
     (output,) = follow("docs/plugins.md", project)
@@ -68,7 +72,7 @@ def test_a_robot_recording_trains_on_gpt2_and_acts_in_its_own_units(tmp_path, re
     assert "=&lt;b&gt;pick" in (report := (project / "results/report.html").read_text()) and "<b>pick" not in report
 
     agent, data = dpdt.load(project / CHECKPOINT), Store(project / "artifacts/data/train.zarr").load(name)
-    assert agent._policy.spec.layout == ("state", "action")
+    assert agent.policy.spec.layout == ("state", "action")
     actions = agent.act(data.observations[::50])
     assert (data.actions.min(0) <= actions).all() and (actions <= data.actions.max(0)).all()
     assert np.abs(actions).max() > 20
@@ -94,3 +98,28 @@ def test_meta_world_from_end_to_end(tmp_path):
         store = Store(project / "artifacts/data" / file)
         assert store.provenance["quality"] == quality and len(store.tasks) == 15
         assert not any(store.load(task).observations[:, 36:].any() for task in store.tasks)
+
+
+def test_a_head_and_a_column_of_ones_own(tmp_path):
+    chosen = {"suite": "custom", "data.source": "logs", "suites.custom.unseen": ["c"], "precision": "fp32"}
+    project = smoke_project(tmp_path, chosen)
+    (project / "logs").mkdir()
+    for seed, (task, episodes) in enumerate({"a": 4, "b": 4, "c": 4, "single": 1}.items()):
+        table = np.random.default_rng(seed).normal(size=(6 * episodes, 6)) * [0, 1, 1, 50, 50, 1]
+        table[:, 0] = 10 + np.arange(len(table)) // 6
+        header = "episode,obs_0,obs_1,wrench_0,wrench_1,action"
+        np.savetxt(project / f"logs/{task}.csv", table, "%g", ",", header=header, comments="")
+    (output,) = follow("docs/heads-and-columns.md", project)
+    assert "Column force: wrench_0, wrench_1" in output
+    assert "1 of 4 tasks have too few episodes to hold one out" in (project / "results/report.html").read_text()
+    rows, kinds = results(project)
+    assert {("unseen", name) for name in ("align", "match", "finetune")} < kinds
+    assert {row["episode"] for row in rows} == {11}
+    assert Store(project / "artifacts/data/train.zarr").load("a").columns["force"].shape == (24, 2)
+    assert "head.log_spread" in load_file(project / CHECKPOINT / "model.safetensors")
+    with pytest.raises(dpdt.DpdtError, match="no head 'gaussian'; load the plugin"):
+        dpdt.load(project / CHECKPOINT)
+
+    session = onnxruntime.InferenceSession(project / "policy.onnx")
+    feed = {each.name: np.ones(each.shape, np.float32) for each in session.get_inputs()} | {"length": np.array([2])}
+    assert session.run(None, feed)[0] != session.run(None, feed | {"force": 40 * feed["force"]})[0]

@@ -14,20 +14,23 @@ import numpy as np
 import pytest
 
 import dpdt
+from dpdt.benchmarks.locomotion import CheetahVel, task_index
 from dpdt.evaluation.rows import read_rows
 from dpdt.evaluation.statistics import estimate, grouped
 from dpdt.files import file_digest, read_json
+from dpdt.seeding import seed_for
+from tests import needs
 from tests.manual import blocks, follow
 from tests.projects import Project, stages_run
 from tests.toy import ROOT
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("pipeline")]
 TRAINING_ON = ["teachers@dpdt-0", "train@dpdt-0", "adapt@dpdt-0", "evaluate@dpdt-0", "report"]
 
 
 def checkout(folder):
     project = Project(folder)
-    for name in ("dpdt", "data_prep", "plugins"):
+    for name in ("dpdt", "data_prep", "plugins", "watched"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in (
         "dvc.yaml",
@@ -87,24 +90,35 @@ def test_an_experiment_reruns_training_but_never_collection(project):
 
 def test_a_run_killed_in_each_stage_gives_the_same_bytes(project, tmp_path):
     again = checkout(tmp_path)
-    for progress in (
-        "expert-*/lock",
-        "data-*/*.npz",
-        "teachers-*/*/*.pt",
-        "train-*/*/*.pt",
-        "adapt-*/*.json",
-        "evaluate-*/*.json",
-    ):
+    resumed = []
+    for progress, command in {
+        "expert-*/lock": None,
+        "data-*/*.npz": "data_prep.stages.data",
+        "teachers-*/*.pt": "dpdt.stages.train teachers dpdt 0",
+        "train-*/*.pt": "dpdt.stages.train train dpdt 0",
+        "adapt-*/*.json": "dpdt.stages.adapt dpdt 0",
+        "evaluate-*/*.json": "dpdt.stages.evaluate dpdt 0",
+    }.items():
         with again.start("dvc", "repro") as process:
             while not list((again / ".dpdt/resume").glob(progress)) and process.poll() is None:
                 time.sleep(0.005)
             os.killpg(process.pid, signal.SIGKILL)
+        # A stage that began again from nothing would not mind what its progress holds.
+        if command and (saved := next((again / ".dpdt/resume").glob(progress), None)):
+            content = saved.read_bytes()
+            saved.write_bytes(b"spoilt")
+            with again.start("python", "-m", *command.split()) as process:
+                assert "Resuming" in process.communicate()[0] and process.returncode
+            saved.write_bytes(content)
+            resumed.append(command)
+    assert len(resumed) >= 3
     assert again.repro()[-1] == "report"
     for file in ("results/episodes.csv", "results/report.html", "artifacts/train/dpdt-0/checkpoint/model.safetensors"):
         assert (again / file).read_bytes() == (project / file).read_bytes()
 
 
 def test_the_policy_page_and_the_readme_example(project):
+    needs.renderer()
     original = file_digest(project / "artifacts/train/dpdt-0/checkpoint/model.safetensors")
     (output,) = follow("docs/policy.md", project)
     assert re.search(
@@ -143,3 +157,20 @@ def test_a_stage_refuses_code_that_changed_since_the_plan(project):
 def test_a_bad_key_stops_the_run_before_any_work(project):
     output = project.run("dvc", "exp", "run", "--temp", "-S", "data.quality=export", fails=True)
     assert stages_run(output) == ["plan"] and "did you mean 'expert'" in output
+
+
+def test_the_report_scores_the_policy_that_users_load(project):
+    row = next(row for row in read_rows(project / "results/episodes.csv") if row["adaptation"] == "none")
+    agent, env = dpdt.load(project / "artifacts/train/dpdt-0/checkpoint"), CheetahVel(task_index(row["task"]))
+    state, rewards = env.reset(seed=seed_for("evaluation", 0, row["task"], 0))[0], [None]
+    for _ in range(12):
+        state, reward, *_ = env.step(agent.act(state, rewards[-1]))
+        rewards.append(reward)
+    assert sum(rewards[1:]) == pytest.approx(row["return"], abs=1e-3)
+
+
+def test_workers_give_the_rows_of_one_process(project):
+    before = (project / "artifacts/evaluate/dpdt-0.json").read_bytes()
+    (project / "artifacts/evaluate/dpdt-0.json").unlink()
+    Project(project.root, {"OMP_NUM_THREADS": "2"}).run("python", "-m", "dpdt.stages.evaluate", "dpdt", 0)
+    assert (project / "artifacts/evaluate/dpdt-0.json").read_bytes() == before

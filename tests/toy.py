@@ -12,11 +12,13 @@ from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import describe_tasks, fit
-from dpdt.methods.recipe import BatchSettings, ModelSettings, Setup
+from dpdt.methods.recipe import Setup
 from dpdt.model.hardware import Hardware
+from dpdt.model.origin import Origin
 from dpdt.params.loading import method_settings
 from dpdt.params.schema import Params
 from dpdt.params.yaml_file import read_yaml
+from dpdt.sizes import BatchSettings, ModelSettings
 
 ROOT = Path(__file__).resolve().parents[1]
 PARAMS = Params(**read_yaml(ROOT / "params.yaml"))
@@ -24,6 +26,7 @@ GOALS = {f"goal-{index}": goal for index, goal in enumerate([-2.0, -1.0, 0.0, 1.
 STEPS = 12
 # Actions are not within +-1, as a robot's are not.
 LIMIT = 30.0
+CPU = Hardware()
 
 
 class Point(gymnasium.Env):
@@ -44,6 +47,10 @@ class Point(gymnasium.Env):
 
 
 gymnasium.register("ToyPoint-v0", Point, max_episode_steps=STEPS)
+
+
+def make_env(goal=0.0):
+    return gymnasium.make("ToyPoint-v0", goal=goal)
 
 
 def demonstrations(goal, count, seed=0):
@@ -88,21 +95,16 @@ def make_setup(recipe=None, name="dpdt", steps=150, **model):
     )
 
 
-def train_method(name, steps=150, **model):
+def train_method(name, steps=150, hardware=CPU, **model):
     method, setup = METHODS[name], make_setup(name=name, steps=steps, **model)
     if method.teachers:
-        teachers = fit(method.teachers, make_setup(method.teachers, name, steps, **model), 0, Hardware())
+        teachers = fit(method.teachers, make_setup(method.teachers, name, steps, **model), 0, hardware)
         setup = replace(setup, teachers=teachers.policy)
     else:
         setup = replace(setup, steps=2 * steps)
-    policy = fit(method, setup, 0, Hardware()).policy
+    policy = fit(method, setup, 0, hardware).policy
     describe_tasks(policy, setup, 0)
-    policy.about = {
-        "method": name,
-        "params": {"focus_steps": None, "held_out": 0.25, "suite": {"name": "toy"}},
-        "observation_names": ["place", "one"],
-        "action_names": ["push"],
-    }
+    policy.origin = Origin(name, observation_names=("place", "one"), action_names=("push",), suite={"name": "toy"})
     return policy
 
 

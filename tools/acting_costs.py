@@ -34,7 +34,7 @@ def mean_return(policy: Policy, envs: Simulators, *, cached: bool = False, rewar
 @torch.no_grad()
 def main() -> None:
     policy = load_checkpoint(Path(sys.argv[1])).run_on(Hardware())
-    with Simulators(build_suite(SuiteChoice(**policy.about["params"]["suite"]))) as envs:
+    with Simulators(build_suite(SuiteChoice(**policy.origin.suite))) as envs:
         print(f"exact, fp32: {mean_return(policy, envs):.1f}", flush=True)
         print(f"cached, fp32: {mean_return(policy, envs, cached=True):.1f}", flush=True)
         print(f"exact, fp32, no rewards: {mean_return(policy, envs, rewards=False):.1f}", flush=True)

@@ -24,8 +24,8 @@ EPISODES = {"random": 20, "medium": 40, "expert": 100}
 
 
 def measure(name: str, experts: Path, params: Params) -> str:
-    suite, settings = build_suite(SuiteChoice(name=name)), params.suites[name]
-    expert = TrainedExpert(name, experts / name) if name in FAMILIES else ScriptedExpert()
+    suite, settings = build_suite(SuiteChoice(name=name)), params.every_suite[name]
+    expert = TrainedExpert(name, experts / name / "ppo.safetensors") if name in FAMILIES else ScriptedExpert()
     with Simulators(suite if name in FAMILIES else with_goal_shown(suite)) as envs:
         collector = Collector(suite, envs, expert, params.data.seed, settings.action_noise, False)
         medium, cells = collector.medium_skill(), []

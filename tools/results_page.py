@@ -32,7 +32,7 @@ HEADLINE = re.compile(r"(?<=<!-- headline -->\n).*?(?=<!-- /headline -->)", re.D
 
 @cache
 def rows_of(name: str) -> Rows:
-    path = ROOT / f"docs/results/{name}.csv"
+    path = ROOT / f"docs/results/{name}.csv.gz"
     return [{"curve": ""} | row for row in read_rows(path)] if path.exists() else []
 
 

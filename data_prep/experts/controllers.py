@@ -13,7 +13,6 @@ from dpdt.benchmarks.locomotion import FAMILIES, task_index
 
 # From one episode's observation to its action.
 Controller = Callable[[np.ndarray], np.ndarray]
-WEIGHTS = "ppo.safetensors"
 
 
 class Expert(Protocol):
@@ -23,14 +22,14 @@ class Expert(Protocol):
 class TrainedExpert:
     """Lower skill is an earlier snapshot of PPO."""
 
-    def __init__(self, suite: str, folder: Path) -> None:
+    def __init__(self, suite: str, weights: Path) -> None:
         self.goals: Sequence[np.ndarray] = list(FAMILIES[suite].goals)
-        self.folder = folder
+        self.weights = weights
 
     @cached_property
     def snapshots(self) -> dict[str, np.ndarray]:
         """Read on first use: random data has no trained expert."""
-        return load_file(self.folder / WEIGHTS)
+        return load_file(self.weights)
 
     def controller(self, task: str, skill: float, random: np.random.Generator) -> Controller:
         index = round(skill * (len(self.snapshots["mean"]) - 1))

@@ -10,6 +10,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecNormalize
 
 from data_prep.experts.batched_env import BatchedLocomotion
+from data_prep.experts.two_core_ppo import TwoCorePPO
 from dpdt.benchmarks.locomotion import FAMILIES, AntDir
 from dpdt.resume import Saves
 from dpdt.seeding import generator_for, seed_for
@@ -25,11 +26,12 @@ def train_expert(
     """The actor's weights and observation statistics, each stacked over snapshots from first to last."""
     # The network is tiny, and idle torch threads would spin on the cores that the simulator needs.
     torch.set_num_threads(1)
+    torch.distributions.Distribution.set_default_validate_args(False)
     rounds = -(-steps // STEPS_A_ROUND)
     family = FAMILIES[suite]
     batch = BatchedLocomotion(family, ENVS)
     env = VecNormalize(batch, norm_reward=False)
-    model = PPO(
+    model = TwoCorePPO(
         "MlpPolicy",
         env,
         learning_rate=lambda _: 1e-3 * (1 - done / rounds),

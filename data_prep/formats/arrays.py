@@ -76,9 +76,12 @@ def read_arrays(
     """Each array needs only a shape, and slices that are asked for in order."""
     shapes = {key: shape_of(values) for key, values in arrays.items()}
     fields = choose_fields({key: shape[1:] for key, shape in shapes.items()}, reading, task_key=task_key)
-    if one_episode:
-        fields = replace(fields, next_state=None)
     first = fields.action[0]
+    if one_episode:
+        fields = replace(fields, jumps_cut=False)
+    # Where it only gives the final observation, one of another length is passed over.
+    if not fields.jumps_cut and any(shapes[key][:1] != shapes[first][:1] for key in fields.next_state):
+        fields = replace(fields, next_state=())
     if fields.task and not reading.options.task_key and shapes[fields.task][:1] not in ((), shapes[first][:1]):
         fields = replace(fields, task=None)  # one goal vector for all the rows, not a name
     for key in fields.keys:

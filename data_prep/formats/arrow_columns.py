@@ -23,6 +23,9 @@ def block_of(table: pa.Table, fields: Fields, rows_before: int) -> Block:
     block = {}
     for key in fields.keys:
         column = _Column(key, table.num_rows, rows_before)
+        if key in fields.next_state and not fields.jumps_cut:
+            block[key] = column.where_known(table[key].combine_chunks())
+            continue
         block[key] = column.array(table[key].combine_chunks(), as_text=key in (*fields.labels, fields.step))
         if key == fields.step and block[key].dtype == object:
             block[key] = _step_numbers(block[key])
@@ -66,6 +69,13 @@ class _Column:
             values = values.cast(pa.float64())
         array = values.to_numpy(zero_copy_only=False)
         return array if len(array) == self.rows else array.reshape(self.rows, len(array) // self.rows)
+
+    def where_known(self, values: pa.Array) -> np.ndarray:
+        """For a column that only adds to an episode, where gaps are no fault."""
+        try:
+            return self.array(values, as_text=False)
+        except DpdtError:
+            return np.full(self.rows, np.nan)
 
     def _parsed(self, cells: pa.Array) -> pa.Array:
         try:

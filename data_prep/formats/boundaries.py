@@ -1,5 +1,6 @@
 """Cutting a stream of rows into episodes, so that each row lands in exactly one."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 
@@ -78,7 +79,7 @@ class _Cutter:
         self.latest: tuple[str, str] | None = None
         self.left_open: set[tuple[str, str]] = set()
         # `terminals` alone proves nothing until one is set: many files leave out the time limits.
-        self.marked = not self.flags_cut or any([self.horizon, fields.truncated, fields.next_state])
+        self.marked = not self.flags_cut or any([self.horizon, fields.truncated, fields.jumps_cut])
         if not self.marked and fields.terminated is None:
             raise DpdtError(f"no field marks where episodes end; {ASK_FOR_MARKS}")
 
@@ -105,18 +106,18 @@ class _Cutter:
                 if cause is None:
                     continue
                 # Where only jumps in the state mark the ends, the last episode cannot show one.
-                ends_are_marked = self.flags_cut and (self.flags or not self.fields.next_state)
+                ends_are_marked = self.flags_cut and (self.flags or not self.fields.jumps_cut)
                 if cause == "at the end of a file" and ends_are_marked:
                     self.reading.tail_rows = self.length
                 self._check_together(rows, last, finished=flagged[last] or (at_horizon and self.flags_cut))
                 self.reading.endings[cause] += 1
-                yield str(rows.tasks[last]) or None, self._episode(bool(rows.terminated[last]))
+                yield str(rows.tasks[last]) or None, self._episode(rows, last)
         self.rows_before += len(rows)
 
     def finish(self) -> None:
         if self.jumps > max(SHUFFLED_JUMPS, SHUFFLED_SHARE * (self.rows_before - self.flags)):
             raise DpdtError(
-                f"{self.fields.next_state} almost never equals the next row's state, as in shuffled "
+                f"{self.fields.next_state[0]} almost never equals the next row's state, as in shuffled "
                 "transitions; save the rows in order or, if they are, give --horizon N"
             )
 
@@ -132,13 +133,13 @@ class _Cutter:
         if fields.task is not None:
             after = None if following is None else following.tasks
             causes[f"where {fields.task} changes"] = _differs_from_next(rows.tasks, after)
-        if self.flags_cut and (expected := rows.next_observations) is not None:
+        if fields.jumps_cut and (expected := rows.next_observations) is not None:
             if expected.shape != rows.observations.shape:
-                raise DpdtError(f"{fields.next_state} is not as wide as the state; repair or remove it")
+                raise DpdtError(f"{fields.next_state[0]} is not as wide as the state; repair or remove it")
             last = expected[-1:] if following is None else following.observations[:1]
             jumps = (expected != np.concatenate([rows.observations[1:], last])).any(axis=1)
             self.jumps += int((jumps & ~rows.terminated).sum())
-            causes[f"where {fields.next_state} differs from the next row"] = jumps
+            causes[f"where {fields.next_state[0]} differs from the next row"] = jumps
         final = np.zeros(len(rows), dtype=bool)
         final[-1] = following is None
         causes["as recorded" if self.one_episode else "at the end of a file"] = final
@@ -177,12 +178,18 @@ class _Cutter:
         if self.length * (rows.observations[0].nbytes + rows.actions[0].nbytes) > EPISODE_BYTES:
             raise DpdtError(f"an episode passes the limit of {EPISODE_BYTES:,} bytes; give --horizon N")
 
-    def _episode(self, terminated: bool) -> Episode:
+    def _episode(self, rows: Rows, last: int) -> Episode:
         pieces, self.pieces, self.length = self.pieces, [], 0
-        rewards = [rows.rewards[part] for rows, part in pieces if rows.rewards is not None]
+        columns = {name: np.concatenate([each.columns[name][part] for each, part in pieces]) for name in rows.columns}
+        final = None if rows.next_observations is None else rows.next_observations[last]
+        is_state = final is not None and final.shape == rows.observations[last].shape and np.isfinite(final).all()
+        name = str(rows.episodes[last])
         return Episode(
-            np.concatenate([rows.observations[part] for rows, part in pieces]),
-            np.concatenate([rows.actions[part] for rows, part in pieces]),
-            np.concatenate(rewards) if rewards else None,
-            terminated,
+            columns.pop("observations"),
+            columns.pop("actions"),
+            columns.pop("rewards", None),
+            bool(rows.terminated[last]),
+            final if is_state else None,
+            columns,
+            int(name) if re.fullmatch(r"[0-9]{1,15}", name) else None,
         )

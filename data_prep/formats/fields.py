@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from data_prep.formats.names import listed, natural_order, plain
 from data_prep.formats.seam import Reading
+from dpdt.data.columns import COLUMNS, CORE
 from dpdt.errors import DpdtError
 
 STATE = ("observations", "observation.state", "observation", "obs", "states", "state")
@@ -34,7 +35,16 @@ class Fields:
     episode: str | None
     step: str | None
     task: str | None
-    next_state: str | None
+    # Where the state after each step is given, and whether a jump in it is all that marks an episode's end.
+    next_state: tuple[str, ...]
+    jumps_cut: bool
+    # The fields of each further column that the file has.
+    extras: Mapping[str, tuple[str, ...]]
+
+    @property
+    def columns(self) -> dict[str, tuple[str, ...]]:
+        rewards = {} if self.reward is None else {"rewards": (self.reward,)}
+        return {"observations": self.state, "actions": self.action, **rewards, **self.extras}
 
     @property
     def labels(self) -> list[str]:
@@ -46,8 +56,9 @@ class Fields:
 
     @property
     def keys(self) -> list[str]:
-        numbers = [key for key in (self.reward, self.step, self.next_state) if key is not None]
-        return list(dict.fromkeys([*self.action, *self.state, *numbers, *self.flags, *self.labels]))
+        numbers = [key for key in (self.reward, self.step, *self.next_state) if key is not None]
+        extras = [key for keys in self.extras.values() for key in keys]
+        return list(dict.fromkeys([*self.action, *self.state, *extras, *numbers, *self.flags, *self.labels]))
 
 
 def _words(name: str) -> set[str]:
@@ -104,6 +115,16 @@ class _Chooser:
             )
         raise self.missing(f"no field is named like the {role} ({', '.join(usual)})", flag)
 
+    def following(self, state: Sequence[str]) -> tuple[str, ...]:
+        """The fields that hold the next step's state, if each field of the state has one."""
+        usual = NEXT_STATE if len(state) == 1 and plain(state[0]) in STATE else ()
+        found = [self.single(None, (*usual, f"next_{key}")) for key in state]
+        alike = [name for name, key in zip(found, state, strict=True) if name and self.shapes[name] == self.shapes[key]]
+        return tuple(alike) if len(alike) == len(state) else ()
+
+    def first_family(self, keys: Sequence[str]) -> tuple[str, ...]:
+        return next((tuple(found) for key in keys if (found := self.family(key))), ())
+
     def single(self, given: str | None, usual: Sequence[str], flag: str = "") -> str | None:
         if given is None:
             return next((name for key in usual if (name := self.exactly(key)) is not None), None)
@@ -126,12 +147,8 @@ def choose_fields(shapes: RowShapes, reading: Reading, *, task_key: str | None =
     task = chooser.single(options.task_key, [task_key] if task_key else [], "--task-key")
     if task is not None and options.task_key is None and math.prod(shapes[task]) > 1:
         task = None  # a goal vector, not a name
-    next_state = chooser.single(None, NEXT_STATE)
     marked = episode is not None or truncated is not None or options.horizon is not None
-    if marked or next_state is None or [shapes[name] for name in state] != [shapes[next_state]]:
-        next_state = None
-    elif plain(state[0]) not in STATE:
-        next_state = None  # it follows another field than the one chosen as the state
+    next_state = chooser.following(state)
     fields = Fields(
         state=state,
         action=action,
@@ -142,9 +159,17 @@ def choose_fields(shapes: RowShapes, reading: Reading, *, task_key: str | None =
         step=chooser.single(None, STEP) if episode is not None else None,
         task=task,
         next_state=next_state,
+        jumps_cut=len(next_state) == 1 and plain(state[0]) in STATE and not marked,
+        extras={
+            name: keys
+            for name, column in COLUMNS.items()
+            if name not in CORE and (keys := chooser.first_family((name, *column.fields)))
+        },
     )
     reward = f"reward: {fields.reward}" if fields.reward else "no rewards"
     reading.note(f"State: {listed(state)}; action: {listed(action)}; {reward}")
+    for name, keys in fields.extras.items():
+        reading.note(f"Column {name}: {listed(keys)}")
     unused = sorted(set(shapes) - {*fields.keys, ""}, key=natural_order)
     if cameras := [name for name in unused if name in chooser.cameras]:
         reading.note(f"Skipped camera fields: {listed(cameras)}")

@@ -1,5 +1,6 @@
 """A Minari dataset, read through the `minari` package."""
 
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from dpdt.files import read_json
 
 # What an export adds to Minari's metadata, so that it converts back to the same store.
 EXPORT_KEY = "dpdt"
+# On an exported episode: whether its last observation only stands in for a final one that was not known.
+REPEATS_LAST_STATE = "repeats_last_state"
 
 
 def require_minari() -> None:
@@ -65,9 +68,12 @@ def read(path: Path, reading: Reading) -> Episodes:
         arrays = _arrays(record)
         if not exported.get("has_rewards", True):
             del arrays["rewards"]
+        if about.get(REPEATS_LAST_STATE, bool(exported)):
+            arrays = {key: values for key, values in arrays.items() if not key.startswith("next_observations")}
         try:
             for task, episode in read_arrays(arrays, reading, allowance, one_episode=True):
-                yield task or str(about.get("task", metadata["dataset_id"])), episode
+                numbered = replace(episode, number=int(record["id"]))
+                yield task or str(about.get("task", metadata["dataset_id"])), numbered
         except DpdtError as error:
             raise DpdtError(f"episode {record['id']}: {error}") from error
     if reading.rows != metadata["total_steps"]:
@@ -75,7 +81,6 @@ def read(path: Path, reading: Reading) -> Episodes:
             f"metadata.json gives total_steps {metadata['total_steps']}, but the episodes hold "
             f"{reading.rows}; download or write the dataset again"
         )
-    reading.note("Each episode's final observation, which has no action, was left out")
     if exported and not (reading.options.state_keys or reading.options.action_keys):
         reading.observation_names = exported["observation_names"]
         reading.action_names = exported["action_names"]
@@ -85,12 +90,13 @@ def _arrays(record: dict[str, Any]) -> dict[str, Any]:
     parts = {key: dict(enumerate(part)) if isinstance(part, tuple) else part for key, part in record.items()}
     del parts["id"]
     steps = len(record["rewards"])
+    arrays = {key: values for key, values in flattened(parts).items() if hasattr(values, "__len__")}
     # Observations and infos include the state after the last action.
-    return {
-        key: values[:-1] if key.startswith(("observations", "infos")) and len(values) == steps + 1 else values
-        for key, values in flattened(parts).items()
-        if hasattr(values, "__len__")
-    }
+    for key in [key for key in arrays if key.startswith(("observations", "infos")) and len(arrays[key]) == steps + 1]:
+        if key.startswith("observations"):
+            arrays[f"next_{key}"] = arrays[key][1:]
+        arrays[key] = arrays[key][:-1]
+    return arrays
 
 
 FORMAT = Format(recognises, read, is_folder=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from data_prep.formats.fields import Fields
 from data_prep.formats.names import label, plain
+from dpdt.data.columns import COLUMNS
 from dpdt.errors import DpdtError
 from dpdt.limits import DIMENSIONS, check_limit
 
@@ -17,15 +18,21 @@ Block = Mapping[str, np.ndarray]
 class Rows:
     """One entry a row in each array. Flags are false, and names empty, where the file has no such field."""
 
-    observations: np.ndarray
-    actions: np.ndarray
-    rewards: np.ndarray | None
+    columns: Mapping[str, np.ndarray]
     next_observations: np.ndarray | None
     steps: np.ndarray | None
     terminated: np.ndarray
     truncated: np.ndarray
     episodes: np.ndarray
     tasks: np.ndarray
+
+    @property
+    def observations(self) -> np.ndarray:
+        return self.columns["observations"]
+
+    @property
+    def actions(self) -> np.ndarray:
+        return self.columns["actions"]
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -54,11 +61,13 @@ def checked_rows(block: Block, fields: Fields, rows_before: int) -> Rows:
     def labels(key: str | None) -> np.ndarray:
         return np.full(count, "") if key is None else _labels(key, block[key], rows_before)
 
+    following = [_floats(key, block[key]) for key in fields.next_state]
     return Rows(
-        observations=vectors(fields.state),
-        actions=vectors(fields.action),
-        rewards=None if fields.reward is None else scalars(fields.reward),
-        next_observations=None if fields.next_state is None else _floats(fields.next_state, block[fields.next_state]),
+        columns={
+            name: vectors(keys) if COLUMNS[name].vector else _one_a_row(keys[0], vectors(keys))
+            for name, keys in fields.columns.items()
+        },
+        next_observations=np.hstack(following) if following else None,
         steps=None if fields.step is None else _one_a_row(fields.step, block[fields.step]),
         terminated=flags(fields.terminated),
         truncated=flags(fields.truncated),

@@ -1,15 +1,23 @@
-"""Ways to fit a trained policy to a new task."""
+"""Ways to fit a trained policy to a new task. A new one is a file, and a line here."""
 
 from dpdt.adaptation.align import ALIGN
+from dpdt.adaptation.demonstrate import BORROW, DEMONSTRATE, DEMONSTRATE_AND_TUNE
 from dpdt.adaptation.explore import EXPLORE
-from dpdt.adaptation.finetune import FINETUNE
+from dpdt.adaptation.finetune import FINETUNE, FINETUNE_EVERYTHING
 from dpdt.adaptation.match import MATCH
+from dpdt.adaptation.none import NONE
 from dpdt.adaptation.seam import Adaptation
 from dpdt.plugins import register
 
-NONE = Adaptation(lambda policy, _, __: policy.fork(policy.conditioner.shared()), None)
 ADAPTATIONS = {"none": NONE, "align": ALIGN, "match": MATCH, "explore": EXPLORE, "finetune": FINETUNE}
 BUILT_IN = tuple(ADAPTATIONS)
+# What a method may put in the place of one of those. Recipes name them, so that training depends on none.
+FORMS = {
+    "borrow": BORROW,
+    "demonstrate": DEMONSTRATE,
+    "demonstrate_and_tune": DEMONSTRATE_AND_TUNE,
+    "finetune_everything": FINETUNE_EVERYTHING,
+}
 
 
 def register_adaptation(name: str, adaptation: Adaptation) -> None:

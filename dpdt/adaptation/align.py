@@ -20,9 +20,9 @@ class AlignSettings(AdaptationSettings):
 
 
 def align(policy: Policy, states: States, occasion: Occasion) -> Policy:
-    adapted = policy.fork(policy.conditioner.shared())
+    adapted = policy.fork()
     target = pooled(policy.task_features)
-    batch = Batch(state_windows(states.observations, states.episode_ends, policy.spec.context))
+    batch = Batch(state_windows(policy.spec, states.observations, states.episode_ends))
     phase = Phase(
         "align",
         occasion.settings.steps,

@@ -7,26 +7,27 @@ from dpdt.model.conditioning import Conditioning
 from dpdt.model.policy import Policy
 
 ADAPTED = "adapted.tensors."
+AIM = "target_return"
 
 
 def changes(trained: Policy, adapted: Policy) -> dict[str, Tensor]:
     before = trained.state_dict()
-    return {
+    return {AIM: adapted.target_return} | {
         name: value
         for name, value in adapted.state_dict().items()
         if name not in before or not (value.data_ptr() == before[name].data_ptr() or value.equal(before[name]))
     }
 
 
-def with_changes(trained: Policy, changed: dict[str, Tensor]) -> tuple[Policy, Conditioning]:
-    """The policy to act with, which is `trained` itself where only the conditioning changed."""
+def with_changes(trained: Policy, changed: dict[str, Tensor]) -> tuple[Policy, Conditioning, Tensor]:
+    """The policy to act with, its conditioning and its target. It is `trained` itself where only those changed."""
     changed = {name: value.to(trained.device) for name, value in changed.items()}
     own = {name.removeprefix(ADAPTED): changed.pop(name) for name in list(changed) if name.startswith(ADAPTED)}
-    policy = trained
+    policy, target = trained, changed.pop(AIM)
     if changed:
         policy = trained.fork()
         policy.load_state_dict(changed, strict=False, assign=True)
-    return policy, Conditioning(**own) if own else policy.conditioner.shared()
+    return policy, Conditioning(**own) if own else policy.conditioner.shared(), target
 
 
 @torch.no_grad()

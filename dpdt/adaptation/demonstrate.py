@@ -2,38 +2,13 @@
 
 from dataclasses import replace
 
-import torch
-
 from dpdt.adaptation.evidence import Demonstrations
-from dpdt.adaptation.finetune import FINETUNE, best_fitting, task_windows, tune
+from dpdt.adaptation.finetune import FINETUNE, aimed, task_windows, tune
 from dpdt.adaptation.seam import Adaptation, Occasion
-from dpdt.data.windows import TaskWindows, draw_windows
-from dpdt.model.conditioning import Conditioning
 from dpdt.model.policy import Policy
-from dpdt.prompts.demonstrated import Demonstrated, demonstration_rows
+from dpdt.prompts.demonstrated import Demonstrated
 from dpdt.seeding import generator_for
-
-PIECES_TO_TRY = 4
-
-
-@torch.no_grad()
-def telling_piece(policy: Policy, data: TaskWindows, seed: int) -> torch.Tensor:
-    """Of a few pieces of the episodes, the one that best explains the rest: (1, steps, fields).
-
-    A piece drawn blindly may show only standing still, which would make a straw man of the method.
-    """
-    conditioner = policy.conditioner
-    assert isinstance(conditioner, Demonstrated)
-    windows = draw_windows([data], generator_for("pieces", seed), PIECES_TO_TRY, conditioner.steps)
-    pieces = demonstration_rows(policy.scaling, windows.to(policy.device)).split(1)
-    options = [conditioner.encode(piece) for piece in pieces]
-    best = best_fitting(policy, options, data, seed)
-    return next(piece for piece, option in zip(pieces, options, strict=True) if option is best)
-
-
-def _demonstrated(policy: Policy, data: TaskWindows, seed: int) -> Conditioning:
-    assert isinstance(policy.conditioner, Demonstrated)
-    return policy.conditioner.encode(telling_piece(policy, data, seed))
+from dpdt.training.choosing import best_fitting, telling_piece
 
 
 def borrow(policy: Policy, _: None, occasion: Occasion) -> Policy:
@@ -43,12 +18,16 @@ def borrow(policy: Policy, _: None, occasion: Occasion) -> Policy:
 
 
 def demonstrate(policy: Policy, demonstrations: Demonstrations, occasion: Occasion) -> Policy:
-    return policy.fork(_demonstrated(policy, task_windows(policy, demonstrations, occasion), occasion.seed))
+    data, earlier = task_windows(policy, demonstrations, occasion), policy.adapted
+    policy = aimed(policy.fork(), demonstrations, occasion)
+    assert isinstance(policy.conditioner, Demonstrated)
+    shown = policy.conditioner.encode(telling_piece(policy, policy.conditioner, data, occasion.seed))
+    options = [shown, earlier.shared()] if earlier else [shown]
+    return policy.fork(options[best_fitting(policy, options, data, occasion.seed) if earlier else 0])
 
 
 def demonstrate_and_tune(policy: Policy, demonstrations: Demonstrations, occasion: Occasion) -> Policy:
-    data = task_windows(policy, demonstrations, occasion)
-    adapted = policy.fork(_demonstrated(policy, data, occasion.seed))
+    adapted, data = demonstrate(policy, demonstrations, occasion), task_windows(policy, demonstrations, occasion)
     return tune(adapted, [(adapted.adapted_parameters(), occasion.settings.lr)], data, occasion)
 
 

@@ -1,18 +1,20 @@
 """What an adaptation may see of a new task. Each type holds nothing more."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dpdt.data.columns import in_demonstrations
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.errors import DpdtError
 from dpdt.model.conditioning import Conditioning
+from dpdt.model.spec import ModelSpec
 
 
 @dataclass(frozen=True, eq=False)
 class States:
-    """Episodes laid end to end, with no actions or rewards."""
+    """Episodes laid end to end, with no actions or rewards. Further sensed columns stand to the right of a row."""
 
     observations: np.ndarray
     episode_ends: np.ndarray
@@ -31,8 +33,15 @@ class Demonstrations:
     def flat(self) -> Trajectories:
         return Trajectories.of(self.episodes)
 
-    def states(self) -> States:
-        return States.of([episode.observations for episode in self.episodes])
+    @staticmethod
+    def of(episodes: Sequence[Episode]) -> "Demonstrations":
+        """Without the columns that no adaptation may see."""
+        shown = [{name: v for name, v in episode.extras.items() if in_demonstrations(name)} for episode in episodes]
+        return Demonstrations([replace(episode, extras=own) for episode, own in zip(episodes, shown, strict=True)])
+
+    def states(self, spec: ModelSpec | None = None) -> States:
+        """With `spec`, all that such a policy senses."""
+        return States.of([spec.side_by_side(e.columns) if spec else e.observations for e in self.episodes])
 
 
 class Trials:
@@ -50,3 +59,6 @@ class Trials:
             raise DpdtError(f"the adaptation asked for {self.used + count} episodes of a budget of {self.budget}")
         self.used += count
         return np.array(self._play(conditioning, range(self.used - count, self.used)))
+
+
+Evidence = States | Demonstrations | Trials | None

@@ -1,53 +1,50 @@
 """The paper's few-shot setting: lower the action error on a few labelled episodes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Annotated, Literal
 
 import numpy as np
-import torch
 from torch import nn
 
 from dpdt.adaptation.evidence import Demonstrations
 from dpdt.adaptation.match import MatchSettings, matched_conditioning
-from dpdt.adaptation.seam import Adaptation, AdaptationSettings, Occasion
-from dpdt.data.windows import TaskWindows, draw_windows
-from dpdt.model.conditioning import Conditioning
+from dpdt.adaptation.seam import Adaptation, Occasion
+from dpdt.data.windows import TaskWindows, draw_windows, returns_to_go
 from dpdt.model.policy import Policy
-from dpdt.seeding import generator_for
-from dpdt.settings import AnyCase, Count, Positive
+from dpdt.settings import AnyCase, Count, Number, Positive
 from dpdt.training.batches import Batch
+from dpdt.training.choosing import best_fitting
 from dpdt.training.loop import train
-from dpdt.training.losses import action_loss
 from dpdt.training.phase import Phase
 
-WINDOWS_TO_COMPARE = 128
 
-
-class FinetuneSettings(AdaptationSettings):
+class FinetuneSettings(MatchSettings):
     episodes: Count = 5
     start: Annotated[Literal["best", "shared"], AnyCase] = "best"
     steps: Count = 50
     windows: Count = 32
     lr: Positive = 1e-2
     lr_weights: Positive = 1e-4
+    target_return: Number | None = None
 
 
 def task_windows(policy: Policy, demonstrations: Demonstrations, occasion: Occasion) -> TaskWindows:
     data = demonstrations.flat()
     if data.rewards is None:
         # As the actor does when it is given no reward: take the episodes to be on target.
-        on_target = float(policy.scaling.target_return / policy.scaling.episode_steps)
-        data = replace(data, rewards=np.full(len(data.actions), on_target, dtype=np.float32))
+        on_target = float(policy.target_return / policy.scaling.episode_steps)
+        data = replace(data, columns={**data.columns, "rewards": np.full(len(data.actions), on_target, np.float32)})
     return TaskWindows(data, occasion.focus_steps)
 
 
-@torch.no_grad()
-def best_fitting(policy: Policy, options: Sequence[Conditioning], data: TaskWindows, seed: int) -> Conditioning:
-    """The option with the least action error on `data`."""
-    windows = draw_windows([data], generator_for("compare", seed), WINDOWS_TO_COMPARE, policy.spec.context)
-    batch = Batch(windows).to(policy.device)
-    return min(options, key=lambda option: float(action_loss(policy.fork(option), batch)))
+def aimed(adapted: Policy, demonstrations: Demonstrations, occasion: Occasion) -> Policy:
+    """At the best return that it is shown, with a return token that tells the episodes apart."""
+    to_go, target = returns_to_go(data := demonstrations.flat()), occasion.settings.target_return
+    if to_go is not None and adapted.spec.returns:
+        adapted.scaling.admit_returns(float(to_go.min()), float(to_go.max()))
+        target = float(to_go[data.episode_starts].max()) if target is None else target
+    return adapted if target is None else adapted.aim_at(target)
 
 
 def tune(
@@ -65,12 +62,14 @@ def tune(
 def _finetune(*, weights: bool) -> Callable[[Policy, Demonstrations, Occasion], Policy]:
     def run(policy: Policy, demonstrations: Demonstrations, occasion: Occasion) -> Policy:
         data = task_windows(policy, demonstrations, occasion)
-        start = policy.conditioner.shared()
+        starts = [policy.conditioner.shared()]
+        if occasion.settings.start == "best" and policy.adapted is not None:
+            starts.insert(0, policy.conditioning())
         if occasion.settings.start == "best" and policy.conditioner.per_task:
-            neighbours = MatchSettings().neighbours
-            matched = matched_conditioning(policy, demonstrations.states(), occasion.candidates, neighbours)
-            start = best_fitting(policy, [start, matched], data, occasion.seed)
-        adapted = policy.fork(start)
+            states = demonstrations.states(policy.spec)
+            starts.append(matched_conditioning(policy, states, occasion.candidates, occasion.settings.neighbours))
+        policy = aimed(policy.fork(), demonstrations, occasion)
+        adapted = policy.fork(starts[best_fitting(policy, starts, data, occasion.seed) if len(starts) > 1 else 0])
         groups: list = [(adapted.adapted_parameters(), occasion.settings.lr)]
         if weights:
             groups.append(([*adapted.io_parameters(), *adapted.backbone.parameters()], occasion.settings.lr_weights))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 
-from dpdt.adaptation.evidence import Demonstrations, States, Trials
+from dpdt.adaptation.evidence import Demonstrations, Evidence, States, Trials
 from dpdt.adaptation.seam import Adaptation, AdaptationSettings
 from dpdt.benchmarks.simulators import OneEnv
 from dpdt.data.episodes import Episode
@@ -29,13 +29,11 @@ class Practice:
         if isinstance(self.envs, OneEnv) and len(episodes) > 1:
             singles = [(rows.map(itemgetter([row])), episodes[row : row + 1]) for row in range(len(episodes))]
             return [self.play(policy, *single)[0] for single in singles]
-        actor = Actor(policy, rows, policy.scaling.target_return.expand(len(episodes)), 1, cached=self.cached)
         starts = [(self.task, seed_for("practice", self.seed, self.task, episode)) for episode in episodes]
+        actor = Actor(
+            policy, rows, policy.target_return.expand(len(episodes)), 1, cached=self.cached, seed=starts[0][1]
+        )
         return roll_out(self.envs, starts, actor.act)
-
-
-def needs_simulator(adaptation: Adaptation, settings: AdaptationSettings) -> bool:
-    return adaptation.evidence is Trials or getattr(settings, "states", None) == "rollouts"
 
 
 def gather(
@@ -44,12 +42,12 @@ def gather(
     policy: Policy,
     episodes: Sequence[Episode],
     practice: Practice | None,
-) -> States | Demonstrations | Trials | None:
+) -> Evidence:
     if adaptation.evidence is None:
         return None
-    if not needs_simulator(adaptation, settings):
-        stored = Demonstrations(episodes[: settings.episodes])
-        return stored.states() if adaptation.evidence is States else stored
+    if not adaptation.plays(settings):
+        stored = Demonstrations.of(episodes[: settings.episodes])
+        return stored.states(policy.spec) if adaptation.evidence is States else stored
     assert practice is not None
     if adaptation.evidence is States:
         played = practice.play(policy, policy.conditioning(), range(settings.episodes))
@@ -60,7 +58,7 @@ def gather(
     )
 
 
-def episodes_in(evidence: States | Demonstrations | Trials | None) -> int:
+def _episodes_in(evidence: Evidence) -> int:
     if isinstance(evidence, Trials):
         return evidence.used
     if isinstance(evidence, States):
@@ -68,12 +66,13 @@ def episodes_in(evidence: States | Demonstrations | Trials | None) -> int:
     return len(evidence.episodes) if evidence else 0
 
 
-def describe(adaptation: Adaptation, settings: AdaptationSettings, count: int) -> str:
+def describe(adaptation: Adaptation, settings: AdaptationSettings, evidence: Evidence) -> str:
+    count = _episodes_in(evidence)
     plural = "" if count == 1 else "s"
     if adaptation.evidence is None:
         return "nothing"
     if adaptation.evidence is Demonstrations:
         return f"{count} labelled episode{plural}"
     field = "states" if adaptation.evidence is States else "returns"
-    source = "own rollout" if needs_simulator(adaptation, settings) else "stored episode"
+    source = "own rollout" if adaptation.plays(settings) else "stored episode"
     return f"{field} of {count} {source}{plural}"

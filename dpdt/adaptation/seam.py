@@ -1,7 +1,7 @@
 """An adaptation: a trained policy and permitted evidence in, an independent policy out."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from dpdt.adaptation.evidence import Demonstrations, States, Trials
@@ -32,3 +32,14 @@ class Adaptation:
     run: Callable[[Policy, Any, Occasion], Policy]
     evidence: type[States] | type[Demonstrations] | type[Trials] | None
     settings: type[AdaptationSettings] = AdaptationSettings
+    # The settings, if it has them, under which its states come from the policy's own episodes.
+    plays_when: Mapping[str, Any] = field(default_factory=lambda: {"states": "rollouts"})
+
+    def plays(self, settings: AdaptationSettings) -> bool:
+        """Whether it needs a simulator."""
+        chosen = self.playing_settings()
+        return self.evidence is Trials or (bool(chosen) and all(dict(settings)[key] == chosen[key] for key in chosen))
+
+    def playing_settings(self) -> dict[str, Any]:
+        """Those that make it play, for when an environment is all the evidence there is."""
+        return dict(self.plays_when) if self.plays_when.keys() <= self.settings.model_fields.keys() else {}

@@ -28,7 +28,16 @@ ANT_ANGLES = np.array([
 
 @cache
 def load_model(xml: str) -> mujoco.MjModel:
-    return mujoco.MjModel.from_xml_path(str(files("gymnasium") / "envs/mujoco/assets" / xml))
+    """Only the floor collides with a limb. Listing those pairs spares MuJoCo the search, and changes no bit."""
+    spec = mujoco.MjSpec.from_file(str(files("gymnasium") / "envs/mujoco/assets" / xml))
+    floor, *limbs = spec.geoms
+    for limb in limbs:
+        slide, spin, roll = limb.friction
+        contact = {"solref": limb.solref, "solimp": limb.solimp, "margin": limb.margin, "condim": limb.condim}
+        spec.add_pair(geomname1=floor.name, geomname2=limb.name, friction=[slide, slide, spin, roll, roll], **contact)
+    for geom in spec.geoms:
+        geom.contype = geom.conaffinity = 0
+    return spec.compile()
 
 
 class Locomotion(gymnasium.Env):

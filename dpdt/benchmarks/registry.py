@@ -6,13 +6,12 @@ from functools import partial
 from typing import Any
 
 import gymnasium
-from pydantic import Field
 
+from dpdt.benchmarks.choice import SuiteChoice
 from dpdt.benchmarks.locomotion import locomotion_suite
 from dpdt.benchmarks.meta_world import meta_world_suite
 from dpdt.benchmarks.suite import Suite, find_task
 from dpdt.errors import DpdtError
-from dpdt.settings import Count, Settings
 
 SUITES: dict[str, Callable[[str], Suite]] = {
     "cheetah_dir": locomotion_suite,
@@ -25,17 +24,6 @@ SUITES: dict[str, Callable[[str], Suite]] = {
 }
 # For a user's environment that declares no step limit of its own.
 DEFAULT_HORIZON = 1000
-
-
-class SuiteChoice(Settings):
-    """All that decides which tasks exist and how they are simulated."""
-
-    name: str
-    max_steps: Count | None = None
-    unseen: tuple[str, ...] | None = None
-    tuning_tasks: tuple[str, ...] = ()
-    env_id: str | None = None
-    env_args: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
 
 def make_declared_env(

@@ -3,36 +3,50 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dpdt.data.columns import COLUMNS, CORE, RESERVED
 from dpdt.errors import DpdtError
 from dpdt.limits import DIMENSIONS, check_limit
+from dpdt.plugins import NAME
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
     from numpy.typing import ArrayLike
 
 
-def finite_rows(field: str, values: ArrayLike) -> Float[np.ndarray, "steps dims"]:
+def finite_rows(name: str, values: ArrayLike) -> Float[np.ndarray, "steps dims"]:
     """`values` as float32 with one row a step, or an error that names the field."""
     try:
         with np.errstate(over="ignore"):
             rows = np.asarray(values, dtype=np.float32)
     except (TypeError, ValueError) as error:
-        raise DpdtError(f"{field} must be numbers, the same count at every step") from error
+        raise DpdtError(f"{name} must be numbers, the same count at every step") from error
     if rows.ndim == 1:
         rows = rows[:, None]
     if rows.ndim != 2 or rows.size == 0:
-        raise DpdtError(f"{field} must hold one vector a step, not an array of shape {rows.shape}")
-    check_limit(f"the width of {field}", rows.shape[1], DIMENSIONS)
+        raise DpdtError(f"{name} must hold one vector a step, not an array of shape {rows.shape}")
+    check_limit(f"the width of {name}", rows.shape[1], DIMENSIONS)
     finite = np.isfinite(rows).all(axis=1)
     if not finite.all():
-        raise DpdtError(f"{field} holds NaN or infinity at step {finite.argmin()}; repair or drop that episode")
+        raise DpdtError(f"{name} holds NaN or infinity at step {finite.argmin()}; repair or drop that episode")
     return rows
+
+
+def _checked_column(name: str, values: ArrayLike) -> np.ndarray:
+    if name in RESERVED or not re.fullmatch(NAME, str(name)):
+        raise DpdtError(f"a column cannot be named {name!r}; choose other lower-case letters, digits and underscores")
+    rows = finite_rows(name, values)
+    if COLUMNS[name].vector if name in COLUMNS else np.ndim(values) > 1:
+        return rows
+    if rows.shape[1] != 1:
+        raise DpdtError(f"{name} must be one number a step, not {rows.shape[1]}")
+    return rows[:, 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,52 +60,84 @@ class Episode:
     actions: Float[np.ndarray, "steps action"]
     rewards: Float[np.ndarray, " steps"] | None = None
     terminated: bool = False
+    # The state after the last action.
+    final_observation: Float[np.ndarray, " state"] | None = None
+    # Further columns, by name.
+    extras: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # What its source calls it, where that is a whole number.
+    number: int | None = None
 
     def __post_init__(self) -> None:
-        fields = {"observations": self.observations, "actions": self.actions}
-        if self.rewards is not None:
-            fields["rewards"] = self.rewards
-        rows = {field: finite_rows(field, values) for field, values in fields.items()}
-        if len({len(values) for values in rows.values()}) > 1:
-            lengths = ", ".join(f"{len(values)} {field}" for field, values in rows.items())
+        if core := set(CORE) & set(self.extras):
+            raise DpdtError(f"{min(core)} is an argument of its own, and cannot be among the extras")
+        columns = {name: _checked_column(name, values) for name, values in self.columns.items()}
+        for name in ("observations", "actions"):
+            if name not in columns:
+                raise DpdtError(f"an episode needs {name}")
+        if len({len(values) for values in columns.values()}) > 1:
+            lengths = ", ".join(f"{len(values)} {name}" for name, values in columns.items())
             raise DpdtError(f"an episode has {lengths}; give each field one row a step")
-        if "rewards" in rows:
-            if rows["rewards"].shape[1] != 1:
-                raise DpdtError(f"rewards must be one number a step, not {rows['rewards'].shape[1]}")
-            rows["rewards"] = rows["rewards"][:, 0]
-        for field, values in rows.items():
-            object.__setattr__(self, field, values)
+        for name in CORE:
+            object.__setattr__(self, name, columns.pop(name, None))
+        object.__setattr__(self, "extras", dict(sorted(columns.items())))
+        if self.final_observation is not None:
+            final = finite_rows("the final observation", self.final_observation).ravel()
+            if final.shape != self.observations.shape[1:]:
+                raise DpdtError(f"the final observation has {len(final)} values, not {self.observations.shape[1]}")
+            object.__setattr__(self, "final_observation", final)
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        return {name: values for name in CORE if (values := getattr(self, name)) is not None} | dict(self.extras)
 
     def __len__(self) -> int:
         return len(self.actions)
 
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.observations.tobytes() + self.actions.tobytes()).digest()
+
     def is_held_out(self, fraction: float) -> bool:
-        """Decided by content alone, so that new files never move an old episode across."""
-        digest = hashlib.sha256(self.observations.tobytes() + self.actions.tobytes()).digest()
-        return int.from_bytes(digest[:8]) / 2**64 < fraction
+        """A draw that its content decides, for a split of your own."""
+        return int.from_bytes(self.digest()[:8]) / 2**64 < fraction
 
 
 @dataclass(frozen=True, eq=False)
 class Trajectories:
     """A task's episodes in flat arrays, as the store holds them."""
 
-    observations: Float[np.ndarray, "steps state"]
-    actions: Float[np.ndarray, "steps action"]
-    rewards: Float[np.ndarray, " steps"] | None
+    columns: Mapping[str, np.ndarray]
     episode_ends: Int[np.ndarray, " episodes"]
     terminated: Bool[np.ndarray, " episodes"]
+    # NaN, and -1, where an episode has none.
+    final_observations: Float[np.ndarray, "episodes state"]
+    episode_numbers: Int[np.ndarray, " episodes"]
 
     @classmethod
     def of(cls, episodes: Iterable[Episode]) -> Trajectories:
+        """With the columns that all the episodes have."""
         listed = list(episodes)
-        rewards = [episode.rewards for episode in listed if episode.rewards is not None]
+        each = [episode.columns for episode in listed]
+        shared = [name for name in each[0] if all(name in columns for columns in each)]
+        unknown = np.full_like(listed[0].observations[0], np.nan)
         return cls(
-            np.concatenate([episode.observations for episode in listed]),
-            np.concatenate([episode.actions for episode in listed]),
-            np.concatenate(rewards) if len(rewards) == len(listed) else None,
+            {name: np.concatenate([columns[name] for columns in each]) for name in shared},
             np.cumsum([len(episode) for episode in listed], dtype=np.int64),
             np.array([episode.terminated for episode in listed], dtype=bool),
+            np.stack([unknown if e.final_observation is None else e.final_observation for e in listed]),
+            np.array([-1 if episode.number is None else episode.number for episode in listed], dtype=np.int64),
         )
+
+    @property
+    def observations(self) -> Float[np.ndarray, "steps state"]:
+        return self.columns["observations"]
+
+    @property
+    def actions(self) -> Float[np.ndarray, "steps action"]:
+        return self.columns["actions"]
+
+    @property
+    def rewards(self) -> Float[np.ndarray, " steps"] | None:
+        return self.columns.get("rewards")
 
     @property
     def episode_starts(self) -> Int[np.ndarray, " episodes"]:
@@ -107,6 +153,15 @@ class Trajectories:
         return len(self.episode_ends)
 
     def __iter__(self) -> Iterator[Episode]:
-        for start, end, terminated in zip(self.episode_starts, self.episode_ends, self.terminated, strict=True):
-            rewards = None if self.rewards is None else self.rewards[start:end]
-            yield Episode(self.observations[start:end], self.actions[start:end], rewards, bool(terminated))
+        for index, (start, end) in enumerate(zip(self.episode_starts, self.episode_ends, strict=True)):
+            extras = {name: values[start:end] for name, values in self.columns.items()}
+            final, number = self.final_observations[index], int(self.episode_numbers[index])
+            yield Episode(
+                extras.pop("observations"),
+                extras.pop("actions"),
+                extras.pop("rewards", None),
+                bool(self.terminated[index]),
+                None if np.isnan(final[0]) else final,
+                extras,
+                None if number < 0 else number,
+            )

@@ -10,12 +10,12 @@ import numpy as np
 import zarr
 
 from dpdt.data.episodes import Trajectories
-from dpdt.data.store import CHUNK_ROWS, FORMAT, FORMAT_VERSION, is_store
+from dpdt.data.store import BY_EPISODE, CHUNK_ROWS, FORMAT, FORMAT_VERSION, is_store
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.files import json_digest
 from dpdt.limits import ARRAY_BYTES, check_limit
 
-DTYPES = {"terminations": "bool", "truncations": "bool", "episode_ends": "int64"}
+DTYPES = {"terminations": "bool", "truncations": "bool", "episode_ends": "int64", "episode_numbers": "int64"}
 
 
 class Store:
@@ -38,6 +38,10 @@ class Store:
             self.observation_names: list[str] = manifest["observation_names"]
             self.action_names: list[str] = manifest["action_names"]
             self.has_rewards: bool = manifest["has_rewards"]
+            # The shape of one row of each column. Format 1 lists none: it has only these.
+            core = {"observations": [len(self.observation_names)], "actions": [len(self.action_names)]}
+            core |= {"rewards": []} if self.has_rewards else {}
+            self.columns: dict[str, list[int]] = manifest.get("columns") or core
             self.provenance: dict[str, Any] = manifest["provenance"]
             self._entries = {entry["name"]: entry for entry in manifest["tasks"]}
         self.tasks: list[str] = list(self._entries)
@@ -49,18 +53,21 @@ class Store:
         fields = {field: self._read(entry, field) for field in entry["sha256"]}
         ends = fields["episode_ends"]
         return Trajectories(
-            fields["observations"],
-            fields["actions"],
-            fields.get("rewards"),
+            {name: fields[name] for name in self.columns},
             ends,
             fields["terminations"][ends - 1],
+            fields.get("final_observations", np.full((len(ends), len(self.observation_names)), np.nan, np.float32)),
+            fields.get("episode_numbers", np.full(len(ends), -1)),
         )
+
+    def digest(self, task: str) -> str:
+        """Of the task's episodes, whatever else the store holds."""
+        return json_digest(self._entries[task]["sha256"])
 
     def _read(self, entry: dict[str, Any], field: str) -> np.ndarray:
         key = f"{entry['group']}/{field}"
-        widths = {"observations": (len(self.observation_names),), "actions": (len(self.action_names),)}
-        row = widths.get(field, ())
-        shape = (entry["episodes" if field == "episode_ends" else "steps"], *row)
+        row = self.columns.get("observations" if field == "final_observations" else field, [])
+        shape = (entry["episodes" if field in BY_EPISODE else "steps"], *row)
         with self._damage_in(key):
             array = self._root[key]
             if not isinstance(array, zarr.Array) or array.shape != shape or array.chunks != (CHUNK_ROWS, *row):

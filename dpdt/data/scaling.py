@@ -1,12 +1,14 @@
 """The normaliser, action bounds and target returns. All are fitted on training tasks alone."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dpdt.data.columns import COLUMNS
 from dpdt.data.windows import TaskWindows, Windows
 
 # A dimension that varies less than this, relative to its size, is constant but for rounding.
@@ -24,7 +26,18 @@ class Declared:
     ignored_dims: Sequence[int] = ()
 
 
+def standardiser(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and gain of each dimension, over the rows of all the parts."""
+    steps = sum(map(len, parts))
+    mean = sum(part.sum(0, dtype=np.float64) for part in parts) / steps
+    spread = np.sqrt(sum(np.square(part - mean).sum(0) for part in parts) / steps)
+    # A tiny divisor would turn a live value of a constant dimension into millions.
+    return np.asarray(mean), 1 / np.where(spread > CONSTANT_BELOW * np.maximum(1, np.abs(mean)), spread, 1)
+
+
 class Scaling(nn.Module):
+    """The state token reads every sensed column side by side, and the mean and gain cover them all."""
+
     observation_mean: Tensor
     observation_gain: Tensor
     action_low: Tensor
@@ -34,8 +47,10 @@ class Scaling(nn.Module):
     task_targets: Tensor
     episode_steps: Tensor
 
-    def __init__(self, observation_dim: int, action_dim: int, tasks: int) -> None:
+    def __init__(self, sensed: Mapping[str, Sequence[int]], action_dim: int, tasks: int) -> None:
         super().__init__()
+        self.sensed = dict(sensed)
+        observation_dim = sum(math.prod(shape) for shape in sensed.values())
         for name, initial in {
             "observation_mean": torch.zeros(observation_dim),
             "observation_gain": torch.ones(observation_dim),
@@ -50,10 +65,11 @@ class Scaling(nn.Module):
 
     def fit(self, tasks: Sequence[TaskWindows], declared: Declared) -> None:
         steps = sum(len(task.actions) for task in tasks)
-        mean = sum(task.observations.sum(0, dtype=np.float64) for task in tasks) / steps
-        spread = np.sqrt(sum(np.square(task.observations - mean).sum(0) for task in tasks) / steps)
-        # A tiny divisor would turn a live value of a constant dimension into millions.
-        gain = 1 / np.where(spread > CONSTANT_BELOW * np.maximum(1, np.abs(mean)), spread, 1)
+        moments = []
+        for name in self.sensed:
+            mean, gain = map(np.atleast_1d, standardiser([task.data.columns[name] for task in tasks]))
+            moments.append([mean, gain] if COLUMNS[name].scaling == "standard" else [0 * mean, np.ones_like(gain)])
+        mean, gain = np.concatenate(moments, axis=1)
         gain[list(declared.ignored_dims)] = 0
         fitted = {
             "observation_mean": mean,
@@ -78,8 +94,20 @@ class Scaling(nn.Module):
         """What a policy aims at on a task that it has not trained on."""
         return self.task_targets.mean()
 
-    def observations(self, values: Tensor) -> Tensor:
+    def states(self, windows: Windows) -> Tensor:
+        values = torch.cat([windows[n] if shape else windows[n][..., None] for n, shape in self.sensed.items()], -1)
         return (values - self.observation_mean) * self.observation_gain
+
+    @torch.no_grad()
+    def admit_returns(self, low: float, high: float) -> None:
+        """Let the return token tell these values apart, though training never showed them."""
+        self.return_range[0].clamp_(max=low)
+        self.return_range[1].clamp_(min=high)
+
+    def clipped(self, actions: np.ndarray) -> int:
+        """How many of these values lie past the bounds."""
+        low, high = self.action_low.cpu().numpy(), self.action_high.cpu().numpy()
+        return int(np.count_nonzero((actions < low) | (actions > high)))
 
     def returns(self, values: Tensor) -> Tensor:
         # A policy that falls behind its target would otherwise be fed values that training never showed.
@@ -97,7 +125,7 @@ class Scaling(nn.Module):
 
     def inputs(self, windows: Windows) -> dict[str, Tensor]:
         """Each field scaled; one that the windows lack is blank."""
-        states = self.observations(windows.observations)
+        states = self.states(windows)
         shape = states.shape[:-1]
         return {
             "to_go": states.new_zeros((*shape, 1)) if windows.returns is None else self.returns(windows.returns),

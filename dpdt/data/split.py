@@ -6,6 +6,7 @@ from itertools import islice
 from dpdt.benchmarks.registry import SuiteChoice, build_suite
 from dpdt.benchmarks.suite import find_task
 from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.holding_out import divided
 from dpdt.data.reading import Store
 from dpdt.errors import DpdtError
 
@@ -49,18 +50,16 @@ class Split:
     def label(self, task: str) -> str:
         return "unseen" if task in self.suite.unseen else "seen"
 
+    def _episodes(self, task: str) -> Trajectories:
+        return self.store.load(self.stored_as[task])
+
     def usable(self, task: str) -> Trajectories:
         """The task's episodes that are not held out."""
-        data = self.store.load(self.stored_as[task])
-        if not self._held_out:
-            return data
-        kept = [episode for episode in data if not episode.is_held_out(self._held_out)]
-        if not kept:
-            raise DpdtError(f"all {len(data)} episodes of {task!r} are held out; add more, or lower data.held_out")
-        return Trajectories.of(kept)
+        data = self._episodes(task)
+        return Trajectories.of(divided(data, self._held_out)[0]) if self._held_out else data
 
     def evidence(self, task: str, count: int) -> list[Episode]:
         return list(islice(self.usable(task), count)) if task in self.stored_as else []
 
     def held_out(self, task: str) -> list[Episode]:
-        return [episode for episode in self.store.load(self.stored_as[task]) if episode.is_held_out(self._held_out)]
+        return divided(self._episodes(task), self._held_out)[1] if task in self.stored_as else []

@@ -3,9 +3,12 @@
 import copy
 import hashlib
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,13 +17,16 @@ import numpy as np
 import zarr
 from zarr.codecs import ZstdCodec
 
+from dpdt.data.columns import CORE
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.errors import DpdtError
 from dpdt.files import atomic, json_digest
 from dpdt.limits import TASKS, check_limit
 
 FORMAT = "dpdt-store"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# The arrays with one row an episode; all others have one a step.
+BY_EPISODE = ("episode_ends", "final_observations", "episode_numbers")
 CHUNK_ROWS = 8192
 # Each append rewrites metadata and the last chunk, so episodes are gathered first.
 BUFFER_BYTES = 32 * 2**20
@@ -37,44 +43,79 @@ def is_store(path: Path) -> bool:
     return (path / "zarr.json").is_file()
 
 
+@dataclass(frozen=True)
+class Layout:
+    """The shape of one row of each column, which all episodes of a store share."""
+
+    shapes: tuple[tuple[str, tuple[int, ...]], ...]
+
+    @classmethod
+    def of(cls, episode: Episode) -> "Layout":
+        return cls(tuple((name, values.shape[1:]) for name, values in episode.columns.items()))
+
+    def __str__(self) -> str:
+        shapes = dict(self.shapes)
+        rewards = "with" if "rewards" in shapes else "without"
+        extras = "".join(f" and {name} ({math.prod(shape)})" for name, shape in self.shapes if name not in CORE)
+        sizes = f"{shapes['observations'][0]} state and {shapes['actions'][0]} action dimensions"
+        return f"{sizes} {rewards} rewards{extras}"
+
+
 class _TaskWriter:
-    def __init__(self, group: zarr.Group) -> None:
-        self.group = group
-        self.steps = self.episodes = 0
+    """Its group is made only once there is something to write, so that a refusal never waits for the disk."""
+
+    def __init__(self, root: zarr.Group, task: str) -> None:
+        self.root, self.task = root, task
+        self.steps = 0
+        self.buffer: list[Episode] = []
         self.arrays: dict[str, Any] = {}
         self.digests: dict[str, Any] = {}
+        self.by_episode: dict[str, list[np.ndarray]] = {name: [] for name in BY_EPISODE}
 
-    def append(self, episodes: list[Episode]) -> None:
-        flat = Trajectories.of(episodes)
+    @cached_property
+    def group(self) -> zarr.Group:
+        return self.root.create_group(group_key(self.task), attributes={"task": self.task})
+
+    def flush(self) -> None:
+        if not self.buffer:
+            return
+        flat, self.buffer = Trajectories.of(self.buffer), []
         terminations, truncations = np.zeros((2, len(flat.actions)), dtype=bool)
         terminations[flat.episode_ends - 1] = flat.terminated
         truncations[flat.episode_ends - 1] = ~flat.terminated
-        fields = {
-            "observations": flat.observations,
-            "actions": flat.actions,
-            "rewards": flat.rewards,
-            "terminations": terminations,
-            "truncations": truncations,
-            "episode_ends": flat.episode_ends + self.steps,
-        }
-        for field, values in fields.items():
-            if values is None:
-                continue
-            if field not in self.arrays:
-                self.digests[field] = hashlib.sha256()
-                self.arrays[field] = self.group.create_array(
-                    field,
-                    shape=(0, *values.shape[1:]),
-                    chunks=(CHUNK_ROWS, *values.shape[1:]),
-                    dtype=values.dtype,
-                    dimension_names=["episode" if field == "episode_ends" else "step", field][: values.ndim],
-                    compressors=ZstdCodec(level=1, checksum=True),
-                    config={"write_empty_chunks": True},
-                )
-            self.arrays[field].append(values)
-            self.digests[field].update(values.tobytes())
+        for name, values in {**flat.columns, "terminations": terminations, "truncations": truncations}.items():
+            self._append(name, values)
+        self.by_episode["episode_ends"].append(flat.episode_ends + self.steps)
+        self.by_episode["final_observations"].append(flat.final_observations)
+        self.by_episode["episode_numbers"].append(flat.episode_numbers)
         self.steps += len(flat.actions)
-        self.episodes += len(flat)
+
+    def finish(self) -> dict[str, Any]:
+        """The task's entry in the manifest."""
+        self.flush()
+        ends, finals, numbers = (np.concatenate(self.by_episode[name]) for name in BY_EPISODE)
+        self._append("episode_ends", ends)
+        if not np.isnan(finals).all():
+            self._append("final_observations", finals)
+        if (numbers >= 0).any():
+            self._append("episode_numbers", numbers)
+        digests = {name: digest.hexdigest() for name, digest in self.digests.items()}
+        counts = {"episodes": len(ends), "steps": self.steps}
+        return {"name": self.task, "group": self.group.basename, **counts, "sha256": digests}
+
+    def _append(self, name: str, values: np.ndarray) -> None:
+        if name in self.arrays:
+            self.arrays[name].append(values)
+        else:
+            self.arrays[name] = self.group.create_array(
+                name,
+                data=values,
+                chunks=(CHUNK_ROWS, *values.shape[1:]),
+                dimension_names=["episode" if name in BY_EPISODE else "step", name][: values.ndim],
+                compressors=ZstdCodec(level=1, checksum=True),
+                config={"write_empty_chunks": True},
+            )
+        self.digests.setdefault(name, hashlib.sha256()).update(values.tobytes())
 
 
 class StoreWriter:
@@ -89,68 +130,52 @@ class StoreWriter:
         self.provenance: dict[str, Any] = {}
         self._root = zarr.open_group(path, mode="w-", zarr_format=3)
         self._tasks: dict[str, _TaskWriter] = {}
-        self._buffer: dict[str, list[Episode]] = {}
         self._buffered_bytes = 0
-        self._shape: tuple[int, int, bool] | None = None
+        self._layout: Layout | None = None
 
     def add(self, task: str, episode: Episode) -> None:
         if not isinstance(task, str) or not task:
             raise DpdtError(f"a task's name must be non-empty text, not {task!r}")
         if not isinstance(episode, Episode):
             raise DpdtError(f"task {task!r} holds a {type(episode).__name__}; wrap each in `dpdt.Episode`")
-        shape = (episode.observations.shape[1], episode.actions.shape[1], episode.rewards is not None)
-        self._shape = self._shape or shape
-        if shape != self._shape:
+        layout = Layout.of(episode)
+        self._layout = self._layout or layout
+        if layout != self._layout:
             raise DpdtError(
-                f"task {task!r} has {_describe(*shape)}, but earlier episodes have "
-                f"{_describe(*self._shape)}; one store holds one layout, so convert them apart"
+                f"task {task!r} has {layout}, but earlier episodes have {self._layout}; "
+                "one store holds one layout, so convert them apart"
             )
         if task not in self._tasks:
             check_limit("the number of tasks", len(self._tasks) + 1, TASKS)
-            self._tasks[task] = _TaskWriter(self._root.create_group(group_key(task), attributes={"task": task}))
+            self._tasks[task] = _TaskWriter(self._root, task)
         # A generator may fill the same arrays again for its next episode.
-        self._buffer.setdefault(task, []).append(copy.deepcopy(episode))
+        self._tasks[task].buffer.append(copy.deepcopy(episode))
         # The constant stands for the Python objects, which outweigh a very short episode.
-        self._buffered_bytes += episode.observations.nbytes + episode.actions.nbytes + 1000
+        self._buffered_bytes += sum(values.nbytes for values in episode.columns.values()) + 1000
         if self._buffered_bytes > BUFFER_BYTES:
-            self._flush()
+            for each in self._tasks.values():
+                each.flush()
+            self._buffered_bytes = 0
 
     def sort_tasks(self, key: Callable[[str], Any]) -> None:
         """Tasks are otherwise listed in the order of their first episodes."""
         self._tasks = {task: self._tasks[task] for task in sorted(self._tasks, key=key)}
 
-    def _flush(self) -> None:
-        for task, episodes in self._buffer.items():
-            self._tasks[task].append(episodes)
-        self._buffer, self._buffered_bytes = {}, 0
-
     def finish(self) -> None:
-        if self._shape is None:
+        if self._layout is None:
             raise DpdtError("there are no episodes to store")
-        self._flush()
+        shapes = dict(self._layout.shapes)
         manifest: dict[str, Any] = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
-            "observation_names": _names("observation", self.observation_names, self._shape[0]),
-            "action_names": _names("action", self.action_names, self._shape[1]),
-            "has_rewards": self._shape[2],
+            "observation_names": _names("observation", self.observation_names, shapes["observations"][0]),
+            "action_names": _names("action", self.action_names, shapes["actions"][0]),
+            "has_rewards": "rewards" in shapes,
+            "columns": {name: list(shape) for name, shape in shapes.items()},
             "provenance": _as_json(self.provenance),
-            "tasks": [
-                {
-                    "name": name,
-                    "group": task.group.basename,
-                    "episodes": task.episodes,
-                    "steps": task.steps,
-                    "sha256": {field: digest.hexdigest() for field, digest in task.digests.items()},
-                }
-                for name, task in self._tasks.items()
-            ],
+            "tasks": [task.finish() for task in self._tasks.values()],
         }
         self._root.update_attributes({**manifest, "sha256": json_digest(manifest)})
-
-
-def _describe(states: int, actions: int, rewards: bool) -> str:
-    return f"{states} observation and {actions} action dimensions {'with' if rewards else 'without'} rewards"
 
 
 def _as_json(provenance: dict[str, Any]) -> Any:
@@ -169,12 +194,15 @@ def _names(field: str, given: Sequence[str] | None, count: int) -> list[str]:
     return [str(name) for name in given]
 
 
+def _only_a_store(destination: Path) -> None:
+    if not is_store(destination):
+        raise DpdtError(f"{destination} already exists and is not a store, so it is left alone; choose another path")
+
+
 @contextmanager
 def create_store(destination: Path, *, overwrite: bool = False) -> Iterator[StoreWriter]:
     """A writer whose store appears at `destination` only if the block succeeds."""
-    if overwrite and destination.exists() and not is_store(destination):
-        raise DpdtError(f"{destination} exists and is not a store, so it is not overwritten; choose another path")
-    with atomic(destination, overwrite=overwrite) as draft:
+    with atomic(destination, overwrite=overwrite, check=_only_a_store) as draft:
         writer = StoreWriter(draft)
         yield writer
         writer.finish()
@@ -190,6 +218,7 @@ def write_store(
     overwrite: bool = False,
 ) -> None:
     """Write each task's episodes to a store that `data.source` can name. Generators are streamed."""
+    check_limit("the number of tasks", len(tasks), TASKS)
     with create_store(Path(destination), overwrite=overwrite) as writer:
         writer.observation_names, writer.action_names = observation_names, action_names
         writer.provenance = dict(provenance or {})

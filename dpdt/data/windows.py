@@ -3,37 +3,66 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from dpdt.data.columns import is_sensed
 from dpdt.data.episodes import Trajectories
-
-if TYPE_CHECKING:
-    from jaxtyping import Float
+from dpdt.errors import DpdtError
 
 # The share of windows that start within the focus, where a suite has one.
 FOCUS_SHARE = 0.75
 
 
-@dataclass(frozen=True)
 class Windows:
-    """In the user's units. Padding comes last, where causal attention hides it, and has weight 0."""
+    """Named columns of shape (tasks, windows, steps, ...), in the user's units.
 
-    observations: Float[torch.Tensor, "tasks windows steps state"]
-    actions: Float[torch.Tensor, "tasks windows steps action"] | None = None
-    returns: Float[torch.Tensor, "tasks windows steps"] | None = None
-    weights: Float[torch.Tensor, "tasks windows steps"] | None = None
+    Padding comes last, where causal attention hides it. `mask` is true at real steps; `weights` say how much
+    each step counts in a loss, and are 0 at padding.
+    """
 
-    def map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Windows:
-        return Windows(**{name: change(value) for name, value in vars(self).items() if value is not None})
+    def __init__(self, observations: Tensor, actions: Tensor | None = None, returns: Tensor | None = None,
+                 **others: Tensor | None) -> None:  # fmt: skip
+        given = {"observations": observations, "actions": actions, "returns": returns, **others}
+        self.columns = {name: values for name, values in given.items() if values is not None}
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self.columns:
+            raise DpdtError(f"these windows have no column {name!r}; they have {', '.join(self.columns)}")
+        return self.columns[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns
+
+    @property
+    def observations(self) -> Tensor:
+        return self["observations"]
+
+    @property
+    def actions(self) -> Tensor | None:
+        return self.columns.get("actions")
+
+    @property
+    def returns(self) -> Tensor | None:
+        return self.columns.get("returns")
+
+    @property
+    def weights(self) -> Tensor | None:
+        return self.columns.get("weights")
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Windows:
+        return Windows(**{name: change(values) for name, values in self.columns.items()})
 
     def to(self, device: torch.device) -> Windows:
-        if device.type != "cuda":
-            return self.map(lambda value: value.to(device))
-        return self.map(lambda value: value.pin_memory().to(device, non_blocking=True))
+        def moved(values: Tensor) -> Tensor:
+            # Only the host's memory can be pinned, and only a pinned copy lets the host run ahead.
+            if values.is_cpu and device.type == "cuda":
+                return values.pin_memory().to(device, non_blocking=True)
+            return values.to(device)
+
+        return self.map(moved)
 
 
 def window_rows(starts: np.ndarray, ends: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
@@ -55,10 +84,29 @@ class TaskWindows:
     """One task's steps, ready to be cut into windows."""
 
     def __init__(self, data: Trajectories, focus_steps: int | None = None) -> None:
+        self.data = data
         self.observations, self.actions = data.observations, data.actions
         self.returns = returns_to_go(data)
         self.starts, self.ends = data.episode_starts, data.episode_ends
         self.focus_steps = focus_steps
+
+    @property
+    def sensed(self) -> dict[str, np.ndarray]:
+        return {name: values for name, values in self.data.columns.items() if is_sensed(name)}
+
+    def steps(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Every column at these rows, with what follows each step. Where `has_next` is false, the state repeats."""
+        episodes = np.searchsorted(self.ends, rows, side="right")
+        is_last = rows + 1 == self.ends[episodes]
+        finals = self.data.final_observations[episodes]
+        ends_known = is_last & ~np.isnan(finals[..., 0])
+        return {
+            **{name: values[rows] for name, values in self.data.columns.items()},
+            **({} if self.returns is None else {"returns": self.returns[rows]}),
+            "next_observations": np.where(ends_known[..., None], finals, self.observations[rows + ~is_last]),
+            "has_next": ~is_last | ends_known,
+            "terminations": is_last & self.data.terminated[episodes],
+        }
 
     def draw_rows(self, random: np.random.Generator, count: int, length: int) -> tuple[np.ndarray, np.ndarray]:
         episodes = np.searchsorted(self.ends, random.integers(self.ends[-1], size=count), side="right")
@@ -72,12 +120,10 @@ class TaskWindows:
 
 def draw_windows(tasks: Sequence[TaskWindows], random: np.random.Generator, count: int, length: int) -> Windows:
     drawn = [task.draw_rows(random, count, length) for task in tasks]
-
-    def gather(field: str) -> torch.Tensor:
-        pairs = zip(tasks, drawn, strict=True)
-        return torch.from_numpy(np.stack([getattr(task, field)[rows] for task, (rows, _) in pairs]))
-
-    real = np.stack([real for _, real in drawn]).astype(np.float32)
-    returns = None if tasks[0].returns is None else gather("returns")
+    steps = [task.steps(rows) for task, (rows, _) in zip(tasks, drawn, strict=True)]
+    columns = {name: np.stack([each[name] for each in steps]) for name in steps[0]}
+    mask = np.stack([real for _, real in drawn])
     # Weights average 1, so that the losses of a batch's parts average to the loss of the whole.
-    return Windows(gather("observations"), gather("actions"), returns, torch.from_numpy(real / real.mean()))
+    weights = mask.astype(np.float32)
+    columns |= {"mask": mask, "weights": weights / weights.mean()}
+    return Windows(**{name: torch.from_numpy(values) for name, values in columns.items()})

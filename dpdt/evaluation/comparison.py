@@ -29,9 +29,20 @@ def with_settings(rows: Sequence[Row]) -> list[Row]:
     return [row | {"settings": labels[row.get("overrides"), row.get("preset")]} for row in rows]
 
 
+def with_runs(rows: Sequence[Row]) -> list[Row]:
+    """Adds `run` wherever rows with like settings came from other code, base params or data."""
+
+    def made_by(row: Row) -> str:
+        return row.get("setup") or row.get("commit") or ""
+
+    cell = ("suite", "settings", "method")
+    mixed = {key for key, group in grouped(rows, *cell).items() if len(set(map(made_by, group))) > 1}
+    return [row | {"run": made_by(row) if tuple(map(row.get, cell)) in mixed else ""} for row in rows]
+
+
 def distinct(rows: Sequence[Row]) -> list[Row]:
     """The same episode may come twice, as from two sweeps that share a cell, but only with one result."""
-    identity = ("suite", "settings", "method", "adaptation", "task", "seed", "episode")
+    identity = ("suite", "settings", "run", "method", "adaptation", "task", "seed", "episode")
     groups = grouped(rows, *identity)
     for key, copies in groups.items():
         if len(grouped(copies, *MEASURES)) > 1:
@@ -41,15 +52,15 @@ def distinct(rows: Sequence[Row]) -> list[Row]:
 
 
 def comparison_table(rows: Sequence[Row], baseline: str | None = None) -> Table:
-    rows = distinct(with_settings([row for row in rows if not row.get("curve")]))
+    rows = distinct(with_runs(with_settings([row for row in rows if not row.get("curve")])))
     methods = [method for (method,) in grouped(rows, "method")]
     if baseline is not None and baseline not in methods:
         raise DpdtError(f"no row has the method {baseline!r}; {nearest_choice(baseline, methods)}")
-    columns = ("suite", "settings", "split", "adaptation", "method")
+    columns = ("suite", "settings", "split", "adaptation", "method", "run")
     groups = grouped(rows, *columns)
     lines = []
     for key, group in groups.items():
-        rival = groups.get((*key[:-1], baseline), []) if key[-1] != baseline else []
+        rival = groups.get((*key[:-2], baseline, ""), []) if key[-2] != baseline else []
         line = [*key, str(len(grouped(group, "seed")))]
         for measure in MEASURES:
             mean, difference = estimate(group, measure), paired_difference(group, rival, measure)
@@ -77,7 +88,11 @@ def write_sections(name: str, sections: Sequence[Section], folder: Path, link: s
 
 def sweep_report(name: str, rows: list[Row], folder: Path) -> str:
     """A named grid takes the paper's layout; any other gets one line for each combination."""
-    sections = LAYOUTS[name](rows) if name in LAYOUTS else [Section(name, table=comparison_table(rows))]
+    if any(row["run"] for row in with_runs(with_settings(rows))):
+        note = "Some seeds ran with other code, params or data than the rest, so each `run` has its own line."
+        sections = [Section(name, note, comparison_table(rows))]
+    else:
+        sections = LAYOUTS[name](rows) if name in LAYOUTS else [Section(name, table=comparison_table(rows))]
     markdown = write_sections(name, sections, folder)
     write_text(folder / f"{name}.md", markdown)
     return markdown

@@ -38,7 +38,7 @@ def play(cases: Sequence[Case], envs: Envs, episodes: int, seed: int, *, cached:
     for first in range(0, episodes, EPISODES_A_BATCH):
         numbers = range(first, min(first + EPISODES_A_BATCH, episodes))
         starts = [(case.task, seed_for("evaluation", seed, case.task, n)) for case in cases for n in numbers]
-        actor = Actor(policy, conditioning, targets, len(numbers), cached=cached)
+        actor = Actor(policy, conditioning, targets, len(numbers), cached=cached, seed=starts[0][1])
         for row, rollout in enumerate(roll_out(envs, starts, actor.act)):
             played[row // len(numbers)].append(rollout)
     return played
@@ -54,10 +54,10 @@ def predicted_actions(case: Case, episode: Episode) -> np.ndarray:
     to_go = (target - np.cumsum(rewards) + rewards).astype(np.float32)
     starts = np.maximum(steps + 1 - policy.spec.context, 0)
     rows, _ = window_rows(starts, steps + 1, policy.spec.context)
-    parts = []
+    columns, generator, parts = episode.columns | {"returns": to_go}, torch.Generator().manual_seed(0), []
     for part in np.array_split(steps, -(-rows.size // TOKENS_A_PASS)):
-        fields = (torch.from_numpy(field[rows[part]])[None] for field in (episode.observations, episode.actions, to_go))
-        outputs = policy(Windows(*fields).to(policy.device), case.conditioning)[0]
+        windows = Windows(**{name: torch.from_numpy(values[rows[part]])[None] for name, values in columns.items()})
+        outputs = policy(windows.to(policy.device), case.conditioning, generator)[0]
         parts.append(outputs[np.arange(len(part)), part - starts[part]])
     return policy.scaling.to_user_units(torch.cat(parts)).cpu().numpy()
 

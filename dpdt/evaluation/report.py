@@ -85,7 +85,7 @@ def render_report(results: RunResults, run: Mapping[str, Any], pictures: list[by
     environment = Environment(autoescape=True, undefined=StrictUndefined)
     environment.filters["base64"] = lambda image: b64encode(image).decode()
     template = environment.from_string(Path(__file__).with_suffix(".html.j2").read_text(encoding="utf-8"))
-    methods = run["params"]["methods"]
+    methods = list(dict.fromkeys(method for method, _ in results.cells))
     return template.render(
         **run,
         measure=results.measure,

@@ -1,15 +1,18 @@
 """Result rows, one an evaluation episode, and the CSV files that hold them."""
 
 import csv
+import gzip
 import io
 import math
 import re
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dpdt.errors import DpdtError
-from dpdt.files import write_text
+from dpdt.files import write_bytes
 
 Row = dict[str, Any]
 MEASURES = ("return", "success", "action_error")
@@ -24,29 +27,45 @@ def _cell(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
+def _line(cells: Iterable[Any]) -> str:
+    # The writer quotes only the characters of its own line end, so it is given both.
+    csv.writer(text := io.StringIO(), lineterminator="\r\n").writerow(cells)
+    return text.getvalue().removesuffix("\r\n") + "\n"
+
+
+def is_compressed(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
 def write_rows(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[str] = COLUMNS) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
-    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-    write_text(path, text.getvalue())
+    content = "".join(map(_line, [columns, *([_cell(row.get(column)) for column in columns] for row in rows)])).encode()
+    write_bytes(path, gzip.compress(content, mtime=0) if is_compressed(path) else content)
 
 
 def read_table(path: Path) -> list[dict[str, str]]:
     """Any CSV that `write_rows` wrote, as text by lower-case column name."""
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        with (gzip.open if is_compressed(path) else open)(path, "rt", encoding="utf-8-sig", newline="") as file:
             lines = [line for line in csv.reader(file) if any(cell.strip() for cell in line)]
-    except (UnicodeDecodeError, csv.Error) as error:
+    except (UnicodeDecodeError, csv.Error, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise DpdtError(f"{path} is not a UTF-8 CSV file ({error}); save it as one") from error
     header = [name.strip().lower() for name in lines[0]] if lines else []
     rows = []
     for number, line in enumerate(lines[1:], start=1):
         if len(line) != len(header):
             raise DpdtError(f"{path}: row {number} has {len(line)} comma-separated values for {len(header)} columns")
-        cells = (cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell.strip() for cell in line)
+        cells = (cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell.strip(" \t") for cell in line)
         rows.append(dict(zip(header, cells, strict=True)))
     return rows
+
+
+def with_numbers(row: Row) -> Row:
+    """For rewriting a row that was read as text: a negative return would be escaped like a formula."""
+    parsed = dict(row)
+    for measure in MEASURES:
+        with suppress(KeyError, ValueError):
+            parsed[measure] = float(row[measure])
+    return parsed
 
 
 def _number(path: Path, column: str, text: str) -> float:

@@ -2,6 +2,7 @@
 
 from dpdt.adaptation import ADAPTATIONS, BUILT_IN
 from dpdt.adaptation.seam import Adaptation
+from dpdt.errors import DpdtError, nearest_choice
 from dpdt.methods.decomposed import DPDT, DPDT_F, DPDT_WP
 from dpdt.methods.hdt import HDT
 from dpdt.methods.multitask import MT_BC, MT_ORL
@@ -30,3 +31,13 @@ def register_method(name: str, method: Method) -> None:
 def adaptation_of(method: str, name: str) -> Adaptation | None:
     """The method's form of an adaptation, or None if it has none. A plugin's serves every method."""
     return METHODS[method].own_adaptation(name) or (None if name in BUILT_IN else ADAPTATIONS.get(name))
+
+
+def required_adaptation(method: str, name: str) -> Adaptation:
+    if name not in ADAPTATIONS:
+        raise DpdtError(f"there is no adaptation {name!r}; {nearest_choice(name, ADAPTATIONS)}")
+    if method not in METHODS:
+        raise DpdtError(f"the method {method} is not loaded; import the plugin that registers it")
+    if (adaptation := adaptation_of(method, name)) is None:
+        raise DpdtError(f"the method {method} has no {name}; it has {', '.join(METHODS[method].adaptations)}")
+    return adaptation

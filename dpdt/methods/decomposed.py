@@ -6,31 +6,32 @@ from typing import Annotated, Literal
 
 import torch
 
-from dpdt.adaptation import BUILT_IN, NONE
-from dpdt.adaptation.finetune import FINETUNE_EVERYTHING
+from dpdt.adaptation import BUILT_IN
 from dpdt.methods.recipe import Method, Setup
 from dpdt.model.conditioning import Conditioner, Conditioning, Fixed
 from dpdt.model.policy import Policy
-from dpdt.prompts import DecomposedPrompt, TaskPrompts
-from dpdt.settings import AnyCase, Count, NonNegative, Positive, Settings
+from dpdt.prompts.decomposed import DecomposedPrompt
+from dpdt.prompts.soft import TaskPrompts
+from dpdt.settings import AnyCase, NonNegative, Positive, Settings
+from dpdt.sizes import Size
 from dpdt.training.losses import action_loss, distillation_loss
 from dpdt.training.phase import Phase
 
 
 class TeacherSettings(Settings):
-    lr: Positive
-    lr_io: Positive
+    lr: Positive = 0.01
+    lr_io: Positive = 0.003
 
 
 class StudentSettings(Settings):
-    decompose: bool
-    distill: bool
-    rank: Count
-    distill_weight: NonNegative
-    start: Annotated[Literal["teachers", "random"], AnyCase]
-    lr_shared: Positive
-    lr_factors: Positive
-    lr_io: Positive
+    decompose: bool = True
+    distill: bool = True
+    rank: Size = 4
+    distill_weight: NonNegative = 1.0
+    start: Annotated[Literal["teachers", "random"], AnyCase] = "teachers"
+    lr_shared: Positive = 0.003
+    lr_factors: Positive = 0.03
+    lr_io: Positive = 0.001
 
 
 def build_teachers(setup: Setup, *, pretrained: bool) -> Policy:
@@ -96,4 +97,4 @@ def _recipe(*, pretrained: bool) -> Method:
 
 DPDT = _recipe(pretrained=True)
 DPDT_WP = _recipe(pretrained=False)
-DPDT_F = replace(DPDT, adaptations={"none": NONE, "finetune": FINETUNE_EVERYTHING})
+DPDT_F = replace(DPDT, adaptations={"none": "none", "finetune": "finetune_everything"})

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import torch
 
-from dpdt.adaptation.demonstrate import telling_piece
 from dpdt.methods.recipe import Method, Setup
 from dpdt.model.hardware import Hardware
 from dpdt.model.policy import Policy
@@ -14,6 +13,7 @@ from dpdt.progress import progress
 from dpdt.prompts.demonstrated import Demonstrated
 from dpdt.resume import Saves
 from dpdt.seeding import seed_for
+from dpdt.training.choosing import telling_piece
 from dpdt.training.features import episode_deviations, shared_statistics
 from dpdt.training.loop import train
 
@@ -47,31 +47,44 @@ def fit(
                 on_step(policy, earlier + done)
 
             history = train(policy, phase, seed, Saves(resume and resume / f"phase-{index}.pt"), stepped)
-        losses[phase.name] = dict(zip(phase.losses, history.T.tolist(), strict=True))
+        losses[phase.name] = dict(zip(phase.terms(), history.T.tolist(), strict=True))
         earlier += phase.steps
     trained = {id(parameter): parameter.numel() for phase in phases for parameter in phase.parameters()}
     return Fitted(policy, losses, sum(trained.values()))
 
 
 @torch.no_grad()
+def choose_examples(policy: Policy, setup: Setup, seed: int) -> None:
+    """A conditioner that reads a demonstration cannot act until it holds one of each training task."""
+    if isinstance(conditioner := policy.conditioner, Demonstrated):
+        conditioner.examples.copy_(torch.cat([telling_piece(policy, conditioner, data, seed) for data in setup.data]))
+
+
+@torch.no_grad()
+def ready_copy(policy: Policy, setup: Setup, seed: int) -> Policy:
+    """Of a policy that is still training: one that acts as it would if training ended here."""
+    copy = policy.fork().requires_grad_(False)
+    copy.adapted = policy.adapted
+    choose_examples(copy, setup, seed)
+    return copy
+
+
+@torch.no_grad()
 def describe_tasks(policy: Policy, setup: Setup, seed: int, resume: Path | None = None) -> None:
     """Store in the trained policy what adaptations need to know of each training task."""
     saves = Saves(resume and resume / "tasks.pt")
-    saved = saves.load() or {"pieces": [], "features": [], "deviations": []}
+    saved = saves.load() or {"features": [], "deviations": []}
     with progress("task statistics", len(setup.data)) as report:
-        if isinstance(policy.conditioner, Demonstrated):
-            for data in setup.data[len(saved["pieces"]) :]:
-                saved["pieces"].append(telling_piece(policy, data, seed))
-                saves.save_when_due(lambda: saved)
-            policy.conditioner.examples.copy_(torch.cat([piece.cpu() for piece in saved["pieces"]]))
+        choose_examples(policy, setup, seed)
         for data in setup.data[len(saved["features"]) :]:
-            saved["features"].append(shared_statistics(policy, data.observations, data.ends).cpu())
+            states = policy.spec.side_by_side(data.sensed)
+            saved["features"].append(shared_statistics(policy, states, data.ends).cpu())
             if policy.conditioner.per_task:
-                saved["deviations"].append(episode_deviations(policy, data.observations, data.ends))
+                saved["deviations"].append(episode_deviations(policy, states, data.ends))
             saves.save_when_due(lambda: saved)
             report(len(saved["features"]))
     policy.task_features.copy_(torch.stack(saved["features"]))
     if saved["deviations"]:
         _, spreads, directions = torch.linalg.svd(torch.cat(saved["deviations"]), full_matrices=False)
         strongest = (spreads[:, None] * directions)[: len(policy.episode_noise)]
-        policy.episode_noise[: len(strongest)] = strongest
+        policy.episode_noise[: len(strongest)].copy_(strongest)

@@ -1,18 +1,19 @@
 """HDT: a multi-task transformer, then frozen while a hypernetwork learns to make its adapters."""
 
-from dpdt.adaptation.demonstrate import BORROW, DEMONSTRATE_AND_TUNE
 from dpdt.methods.multitask import transformer_phase
 from dpdt.methods.prompt_dt import PromptDtSettings, demonstration_sizes
 from dpdt.methods.recipe import Method, Setup
 from dpdt.model.policy import Policy
-from dpdt.prompts import Hypernetwork
-from dpdt.settings import Count, Positive
+from dpdt.prompts.hypernetwork import Hypernetwork
+from dpdt.settings import Positive
+from dpdt.sizes import Size
 from dpdt.training.phase import Phase
 
 
 class HdtSettings(PromptDtSettings):
-    bottleneck: Count
-    lr_hypernetwork: Positive
+    demonstration_steps: Size = 20
+    bottleneck: Size = 16
+    lr_hypernetwork: Positive = 0.001
 
 
 def build(setup: Setup) -> Policy:
@@ -31,4 +32,4 @@ def phases(policy: Policy, setup: Setup) -> list[Phase]:
     ]
 
 
-HDT = Method(build, phases, HdtSettings, {"none": BORROW, "finetune": DEMONSTRATE_AND_TUNE})
+HDT = Method(build, phases, HdtSettings, {"none": "borrow", "finetune": "demonstrate_and_tune"})

@@ -1,7 +1,5 @@
 """MT-BC and MT-ORL: one transformer trained on every task, and told of none."""
 
-from dpdt.adaptation import NONE
-from dpdt.adaptation.finetune import FINETUNE_EVERYTHING
 from dpdt.methods.recipe import Method, Setup
 from dpdt.model.policy import Policy
 from dpdt.settings import Positive, Settings
@@ -9,8 +7,8 @@ from dpdt.training.phase import Phase
 
 
 class TransformerSettings(Settings):
-    lr: Positive
-    lr_io: Positive
+    lr: Positive = 0.0003
+    lr_io: Positive = 0.001
 
 
 def transformer_phase(policy: Policy, setup: Setup, steps: int) -> Phase:
@@ -30,5 +28,5 @@ MT_ORL = Method(
     lambda setup: setup.policy(pretrained=False),
     phases,
     TransformerSettings,
-    {"none": NONE, "finetune": FINETUNE_EVERYTHING},
+    {"none": "none", "finetune": "finetune_everything"},
 )

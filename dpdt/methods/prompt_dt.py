@@ -1,23 +1,22 @@
 """Prompt-DT: a trained transformer behind a few steps of the task."""
 
-from dpdt.adaptation.demonstrate import BORROW, DEMONSTRATE
 from dpdt.methods.multitask import TransformerSettings
 from dpdt.methods.recipe import Method, Setup
 from dpdt.model.policy import Policy
-from dpdt.prompts import TrajectoryPrompt
-from dpdt.settings import Count
+from dpdt.prompts.trajectory import TrajectoryPrompt
+from dpdt.sizes import Size
 from dpdt.training.phase import Phase
 
 
 class PromptDtSettings(TransformerSettings):
-    demonstration_steps: Count
+    demonstration_steps: Size = 5
 
 
 def demonstration_sizes(setup: Setup) -> dict[str, int]:
     return {
         "tasks": len(setup.tasks),
         "steps": setup.settings.demonstration_steps,
-        "state_dim": setup.observation_dim,
+        "state_dim": setup.state_dim,
         "action_dim": setup.action_dim,
         "width": setup.model.width,
     }
@@ -34,4 +33,4 @@ def phases(policy: Policy, setup: Setup) -> list[Phase]:
     return [Phase("transformer", setup.steps, groups, setup.batches(settings.demonstration_steps))]
 
 
-PROMPT_DT = Method(build, phases, PromptDtSettings, {"none": BORROW, "finetune": DEMONSTRATE})
+PROMPT_DT = Method(build, phases, PromptDtSettings, {"none": "borrow", "finetune": "demonstrate"})

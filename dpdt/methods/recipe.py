@@ -6,34 +6,17 @@ from typing import Any
 
 import torch
 
-from dpdt.adaptation import ADAPTATIONS
-from dpdt.adaptation.seam import Adaptation
+from dpdt.adaptation import ADAPTATIONS, FORMS, Adaptation
 from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows
 from dpdt.model.conditioning import Conditioner
 from dpdt.model.policy import Policy
 from dpdt.model.pretrained import word_embeddings
 from dpdt.model.spec import ModelSpec
-from dpdt.settings import Count, Index, Settings
+from dpdt.settings import Settings
+from dpdt.sizes import BatchSettings, ModelSettings
 from dpdt.training.batches import TaskBatches
 from dpdt.training.phase import Phase
-
-
-class ModelSettings(Settings):
-    backbone: str
-    pretrained: bool
-    blocks: Count
-    heads: Count
-    width: Count
-    context: Count
-    io_hidden: Index
-    past_actions: bool
-
-
-class BatchSettings(Settings):
-    tasks: Count
-    windows: Count
-    accumulation: Count
 
 
 @dataclass(frozen=True)
@@ -58,6 +41,11 @@ class Setup:
         return self.data[0].observations.shape[1]
 
     @property
+    def state_dim(self) -> int:
+        """Of the observations and every further sensed column."""
+        return sum(values[0].size for values in self.data[0].sensed.values())
+
+    @property
     def action_dim(self) -> int:
         return self.data[0].actions.shape[1]
 
@@ -74,13 +62,14 @@ class Setup:
         spec = ModelSpec(
             self.observation_dim,
             self.action_dim,
-            **self.model.model_dump(exclude={"backbone", "pretrained"}),
+            **self.model.model_dump(exclude={"backbone", "revision", "pretrained"}),
             prefix_len=0 if prefix is None else prefix.shape[1],
             returns=returns and self.data[0].returns is not None,
+            sensors={name: list(v.shape[1:]) for name, v in self.data[0].sensed.items() if name != "observations"},
         )
         policy = Policy(spec, self.tasks, conditioner)
         if pretrained and self.model.pretrained:
-            policy.start_from(self.model.backbone)
+            policy.start_from(self.model.backbone, self.model.revision)
         else:
             policy.backbone.randomise()
         policy.scaling.fit(self.data, self.declared)
@@ -89,7 +78,7 @@ class Setup:
     def first_prompt(self, *, pretrained: bool = True) -> torch.Tensor:
         """(prompt_len, width): word embeddings where GPT-2 is used, and otherwise noise of their size."""
         if pretrained and self.model.pretrained:
-            return word_embeddings(self.model.backbone, self.prompt_len)
+            return word_embeddings(self.model.backbone, self.model.revision, self.prompt_len)
         return 0.1 * torch.randn(self.prompt_len, self.model.width)
 
     def batches(self, demonstration_steps: int = 0) -> TaskBatches:
@@ -103,13 +92,19 @@ class Method:
     phases: Callable[[Policy, Setup], Sequence[Phase]]
     settings: type[Settings] = Settings
     # Built-in names, or names mapped to the method's own form of an adaptation.
-    adaptations: Mapping[str, Adaptation] | Sequence[str] = ("none", "finetune")
-    # A recipe to train first, in a stage of its own. Settings with `distill: false` leave it out.
+    adaptations: Mapping[str, Adaptation | str] | Sequence[str] = ("none", "finetune")
+    # A recipe to train first, in a stage of its own.
     teachers: "Method | None" = None
     # The top-level group of params.yaml that holds the settings, if not `method_settings.<name>`.
     section: str | None = None
+    # The setting which, where the method has it and it is false, leaves the teachers out.
+    teachers_switch: str = "distill"
+
+    def teachers_under(self, settings: Settings) -> "Method | None":
+        return self.teachers if dict(settings).get(self.teachers_switch, True) else None
 
     def own_adaptation(self, name: str) -> Adaptation | None:
         if isinstance(self.adaptations, Mapping):
-            return self.adaptations.get(name)
+            form = self.adaptations.get(name)
+            return (ADAPTATIONS | FORMS)[form] if isinstance(form, str) else form
         return ADAPTATIONS[name] if name in self.adaptations else None

@@ -8,8 +8,8 @@ from dpdt.training.phase import Phase
 
 
 class SoftPromptSettings(Settings):
-    lr: Positive
-    lr_io: Positive
+    lr: Positive = 0.01
+    lr_io: Positive = 0.001
 
 
 def build(setup: Setup) -> Policy:

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from dpdt.data.windows import Windows
+from dpdt.errors import DpdtError
 from dpdt.model.backbone import Memory
 from dpdt.model.conditioning import Conditioning
 from dpdt.model.policy import Policy
@@ -29,19 +30,20 @@ class Actor:
         envs: int,
         *,
         cached: bool = False,
+        seed: int = 0,
     ) -> None:
         self.policy, self.cached = policy, cached
         spec = policy.spec
+        self._generator = torch.Generator().manual_seed(seed)
         self._task_memory = policy.remember(conditioning)
         self._window_memory: Memory | None = None
         self._targets = targets.to(policy.device)[:, None].expand(-1, envs)
-        self._to_go = self._targets.clone()
-        shape = (len(targets), envs, spec.context)
-        self._states = self._targets.new_zeros(*shape, spec.observation_dim)
-        self._actions = self._targets.new_zeros(*shape, spec.action_dim)
-        self._returns = self._targets.new_zeros(shape)
+        shapes = {**spec.sensed, "actions": [spec.action_dim], "returns": []}
+        self._history = Windows(
+            **{name: self._targets.new_zeros(len(targets), envs, spec.context, *row) for name, row in shapes.items()}
+        )
         # How many of each row's last steps are in its window.
-        self._lengths = np.zeros(shape[:2], dtype=int)
+        self._lengths = np.zeros((len(targets), envs), dtype=int)
 
     @property
     def rows(self) -> int:
@@ -53,36 +55,43 @@ class Actor:
         self.cached = False
 
     @torch.no_grad()
-    def act(self, observations: np.ndarray, rewards: np.ndarray | None = None) -> np.ndarray:
-        """`rewards` followed the previous actions. Without them, the episode is taken to be on target."""
-        self._record(observations, rewards)
+    def act(self, states: np.ndarray, rewards: np.ndarray | None = None) -> np.ndarray:
+        """`states` holds the sensed columns side by side, and `rewards` followed the previous actions.
+
+        Without rewards, the episode is taken to be on target.
+        """
+        before = self._history, self._lengths.copy(), self._window_memory
+        self._record(states, rewards)
         outputs = self._extend_window() if self.cached else self._recompute_window()
         actions = self.policy.scaling.to_user_units(outputs)
-        self._actions[:, :, -1] = actions
-        return actions.flatten(0, 1).cpu().numpy()
+        self._history["actions"][:, :, -1] = actions
+        chosen = actions.flatten(0, 1).cpu().numpy()
+        if not np.isfinite(chosen).all():
+            self._history, self._lengths, self._window_memory = before
+            raise DpdtError(
+                f"the policy has no finite action for a state whose largest value is {np.abs(states).max():.3g}; "
+                "check the state and its units (the step was not recorded)"
+            )
+        return chosen
 
-    def _record(self, observations: np.ndarray, rewards: np.ndarray | None) -> None:
-        def batched(values: np.ndarray, like: Tensor) -> Tensor:
-            return torch.tensor(values, dtype=like.dtype, device=like.device).view(like.shape)
+    def _record(self, states: np.ndarray, rewards: np.ndarray | None) -> None:
+        def batched(values: np.ndarray, *row: int) -> Tensor:
+            return self._targets.new_tensor(values).view(*self._lengths.shape, *row)
 
-        on_target = self._targets / self.policy.scaling.episode_steps
-        earned = on_target if rewards is None else batched(rewards, self._to_go)
-        is_first = batched(self._lengths == 0, self._to_go).bool()
-        self._to_go = torch.where(is_first, self._targets, self._to_go - earned)
-        self._states, self._actions, self._returns = (
-            history.roll(-1, dims=2) for history in (self._states, self._actions, self._returns)
-        )
-        self._states[:, :, -1] = batched(observations, self._states[:, :, -1])
-        self._returns[:, :, -1] = self._to_go
+        earned = self._targets / self.policy.scaling.episode_steps if rewards is None else batched(rewards)
+        is_first = batched(self._lengths == 0).bool()
+        to_go = torch.where(is_first, self._targets, self._history["returns"][:, :, -1] - earned)
+        self._history = self._history.map(lambda values: values.roll(-1, dims=2))
+        for name, values in (self.policy.spec.apart(batched(states, -1)) | {"returns": to_go}).items():
+            self._history[name][:, :, -1] = values
         self._lengths += 1
 
     def _tokens(self, steps: int) -> Tensor:
-        history = Windows(self._states, self._actions, self._returns)
-        return self.policy.tokens(history.map(lambda values: values[:, :, -steps:]))
+        return self.policy.tokens(self._history.map(lambda values: values[:, :, -steps:]))
 
     def _predict(self, tokens: Tensor, memory: Memory) -> Tensor:
         outputs, self._window_memory = self.policy.transform(tokens, memory, LAST_TOKEN)
-        return self.policy.read_actions(outputs)[:, :, 0]
+        return self.policy.head.predict(self.policy.read_features(outputs), self._generator)[:, :, 0]
 
     def _recompute_window(self) -> Tensor:
         self._lengths = np.minimum(self._lengths, self.policy.spec.context)

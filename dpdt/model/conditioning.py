@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 from torch import Tensor, nn
+
+from dpdt.model.parts import Part
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -35,22 +37,11 @@ class Conditioning:
         return Conditioning(**{name: torch.cat([part.tensors()[name] for part in parts]) for name in names})
 
 
-class Conditioner(nn.Module):
-    """Turns training tasks into their conditioning. This base gives none.
+class Conditioner(Part):
+    """Turns training tasks into their conditioning. This base gives none."""
 
-    A subclass passes its own constructor's arguments on as keywords, and a checkpoint rebuilds it from them.
-    """
-
-    kinds: ClassVar[dict[str, type[Conditioner]]] = {}
     # Whether training tasks get conditioning of their own.
     per_task: ClassVar[bool] = False
-
-    def __init_subclass__(cls) -> None:
-        Conditioner.kinds[cls.__name__] = cls
-
-    def __init__(self, **config: Any) -> None:
-        super().__init__()
-        self.config = config
 
     def forward(self, tasks: Int[Tensor, " tasks"]) -> Conditioning:
         return self.shared().map(lambda value: value.expand(len(tasks), *value.shape[1:]))
@@ -58,9 +49,6 @@ class Conditioner(nn.Module):
     def shared(self) -> Conditioning:
         """For one task that was never trained on."""
         return Conditioning()
-
-
-Conditioner.kinds["Conditioner"] = Conditioner
 
 
 class Fixed(Conditioner):

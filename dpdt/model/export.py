@@ -27,25 +27,29 @@ class _OneAction(nn.Module):
         self.policy = policy
         # Computed now, so that the graph holds the prompt's keys and values as constants.
         self.memory = policy.remember(policy.conditioning().map(Tensor.detach))
+        self.act = policy.head.exportable()
 
-    def forward(self, observations: Tensor, actions: Tensor, returns_to_go: Tensor, length: Tensor) -> Tensor:
-        policy = self.policy
-        windows = Windows(observations, actions, returns_to_go).map(lambda values: values[None, None])
+    def forward(self, observations: Tensor, actions: Tensor, to_go: Tensor, length: Tensor, *sensed: Tensor) -> Tensor:
+        policy, sensors = self.policy, dict(zip(self.policy.spec.sensors, sensed, strict=True))
+        windows = Windows(observations, actions, to_go, **sensors).map(lambda values: values[None, None])
         outputs, _ = policy.transform(policy.tokens(windows), self.memory)
-        action = policy.scaling.to_user_units(policy.read_actions(outputs)[0, 0].index_select(0, length - 1)[0])
+        features = policy.read_features(outputs).index_select(2, length - 1)
+        action = policy.scaling.to_user_units(self.act(features)[0, 0, 0])
         # Every file takes the same inputs, even where the policy reads no returns or past actions.
-        return action + 0 * (actions.sum() + returns_to_go.sum())
+        return action + 0 * (actions.sum() + to_go.sum())
 
 
 def _example(policy: Policy) -> dict[str, Tensor]:
     spec, scaling = policy.spec, policy.scaling
-    noise = torch.randn(spec.context, spec.observation_dim, generator=torch.Generator().manual_seed(0))
+    noise = torch.randn(spec.context, spec.state_dim, generator=torch.Generator().manual_seed(0))
+    gain = torch.where(scaling.observation_gain > 0, scaling.observation_gain, 1)
+    sensed = {name: values.contiguous() for name, values in spec.apart(scaling.observation_mean + noise / gain).items()}
     return {
-        "observations": scaling.observation_mean
-        + noise / torch.where(scaling.observation_gain > 0, scaling.observation_gain, 1),
+        "observations": sensed.pop("observations"),
         "actions": scaling.to_user_units(torch.zeros(spec.context, spec.action_dim)),
         "returns_to_go": policy.target_return.repeat(spec.context),
         "length": torch.tensor([spec.context]),
+        **sensed,
     }
 
 
@@ -61,8 +65,8 @@ def export_onnx(policy: Policy, destination: Path, *, overwrite: bool = False) -
     policy = policy.fork().run_on(Hardware())
     module, example = _OneAction(policy).eval(), _example(policy)
     metadata = {
-        "observation_names": policy.about["observation_names"],
-        "action_names": policy.about["action_names"],
+        "observation_names": policy.origin.observation_names,
+        "action_names": policy.origin.action_names,
         "context": policy.spec.context,
         "target_return": float(policy.target_return),
         "reward_on_target": float(policy.target_return / policy.scaling.episode_steps),
@@ -82,7 +86,9 @@ def export_onnx(policy: Policy, destination: Path, *, overwrite: bool = False) -
         session = onnxruntime.InferenceSession(draft, providers=["CPUExecutionProvider"])
         feed = {name: value.numpy() for name, value in example.items()}
         scaled = policy.scaling.actions
-        difference = (scaled(torch.from_numpy(session.run(None, feed)[0])) - scaled(module(**example))).abs().max()
+        difference = (
+            (scaled(torch.from_numpy(session.run(None, feed)[0])) - scaled(module(*example.values()))).abs().max()
+        )
         if not difference <= TOLERANCE:
             raise DpdtError(f"the exported policy differs from the original by {difference:.2g}, so it is not kept")
     seconds = []

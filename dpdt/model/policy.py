@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,16 +14,15 @@ from dpdt.data.windows import Windows
 from dpdt.model.backbone import Backbone, Memory
 from dpdt.model.conditioning import Conditioner, Conditioning, Fixed
 from dpdt.model.hardware import Hardware
-from dpdt.model.pretrained import load_pretrained, weights_digest
+from dpdt.model.heads import head_named
+from dpdt.model.layers import small_network
+from dpdt.model.origin import Origin
+from dpdt.model.parts import Helper
+from dpdt.model.pretrained import Pretrained, load_pretrained, weights_digest
 from dpdt.model.spec import ModelSpec
 
 NOISE_DIRECTIONS = 32
-
-
-def _layers(inputs: int, hidden: int, outputs: int) -> nn.Module:
-    if not hidden:
-        return nn.Linear(inputs, outputs)
-    return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, outputs))
+H = TypeVar("H", bound=Helper)
 
 
 class Policy(nn.Module):
@@ -39,28 +38,29 @@ class Policy(nn.Module):
         self.spec = spec
         self.tasks = tuple(tasks)
         self.hardware = Hardware()
-        # The name and digest of the pretrained weights that the backbone started from.
-        self.pretrained: dict[str, str] | None = None
-        # Plain data that a checkpoint carries along: the method, its params, the names of dimensions.
-        self.about: dict[str, Any] = {}
+        # The weights that the backbone started from.
+        self.pretrained: Pretrained | None = None
+        self.origin = Origin()
+        # Its own target return, once `aim_at` has given it one.
+        self.aim: float | None = None
         self.backbone = Backbone(spec.blocks, spec.heads, spec.width, spec.positions)
         sizes = {
             "to_go": (1, 0),
-            "state": (spec.observation_dim, spec.io_hidden),
+            "state": (spec.state_dim, spec.io_hidden),
             "action": (spec.action_dim, 0),
         }
-        self.embed = nn.ModuleDict({token: _layers(*sizes[token], spec.width) for token in spec.layout})
-        self.head = _layers(spec.width, spec.io_hidden, spec.action_dim)
-        self.scaling = Scaling(spec.observation_dim, spec.action_dim, len(self.tasks))
+        self.embed = nn.ModuleDict({token: small_network(*sizes[token], spec.width) for token in spec.layout})
+        self.head = head_named(spec.head)(spec)
+        self.scaling = Scaling(spec.sensed, spec.action_dim, len(self.tasks))
         self.conditioner = conditioner
         self.adapted: Fixed | None = None
         self.register_buffer("task_features", torch.zeros(len(self.tasks), spec.blocks, 2, spec.width))
         self.register_buffer("episode_noise", torch.zeros(NOISE_DIRECTIONS, spec.blocks * 2 * spec.width))
         self.requires_grad_(False)
 
-    def start_from(self, pretrained: str) -> None:
-        load_pretrained(self.backbone, pretrained)
-        self.pretrained = {"name": pretrained, "sha256": weights_digest(self.backbone)}
+    def start_from(self, name: str, revision: str | None = None) -> None:
+        load_pretrained(self.backbone, name, revision)
+        self.pretrained = Pretrained(name, weights_digest(self.backbone), revision)
 
     def run_on(self, hardware: Hardware) -> Policy:
         self.hardware = hardware
@@ -72,9 +72,17 @@ class Policy(nn.Module):
 
     @property
     def target_return(self) -> Tensor:
-        """That of the training task it is set up for, or else the mean over all of them."""
-        task = self.about.get("adaptation", {}).get("task")
-        return self.scaling.target_return if task is None else self.scaling.task_targets[self.tasks.index(task)]
+        """Its own, or else the mean over the training tasks."""
+        return self.scaling.target_return if self.aim is None else self.scaling.task_targets.new_tensor(self.aim)
+
+    def aim_at(self, target_return: float) -> Policy:
+        """Give a fork its own target, which may lie beyond every return of training."""
+        self.aim = float(target_return)
+        self.scaling.admit_returns(self.aim, self.aim)
+        return self
+
+    def helper(self, kind: type[H]) -> H | None:
+        return next((child for child in self.children() if isinstance(child, kind)), None)
 
     def io_parameters(self) -> list[nn.Parameter]:
         return [*self.embed.parameters(), *self.head.parameters()]
@@ -116,9 +124,13 @@ class Policy(nn.Module):
         with self.hardware.autocast():
             return self.backbone(tokens, memory, read or slice(layout.index("state"), None, len(layout)))
 
-    def read_actions(self, outputs: list[Tensor]) -> Tensor:
-        return self.head(self.backbone.final_norm(outputs[-1].float()))
+    def read_features(self, outputs: list[Tensor]) -> Tensor:
+        return self.backbone.final_norm(outputs[-1].float())
 
-    def forward(self, windows: Windows, conditioning: Conditioning) -> Tensor:
+    def features(self, windows: Windows, conditioning: Conditioning) -> Tensor:
+        """What the head reads at each step: (tasks, windows, steps, width)."""
+        return self.read_features(self.transform(self.tokens(windows), self.remember(conditioning))[0])
+
+    def forward(self, windows: Windows, conditioning: Conditioning, generator: torch.Generator | None = None) -> Tensor:
         """The action at each step, scaled to [-1, 1]: (tasks, windows, steps, action)."""
-        return self.read_actions(self.transform(self.tokens(windows), self.remember(conditioning))[0])
+        return self.head.predict(self.features(windows, conditioning), generator)

@@ -1,22 +1,58 @@
 """The shape of a policy, and the order of its tokens."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from torch import Tensor
+
+from dpdt.errors import DpdtError
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    observation_dim: int
-    action_dim: int
-    blocks: int
-    heads: int
-    width: int
-    context: int
+    observation_dim: int = 1
+    action_dim: int = 1
+    blocks: int = 2
+    heads: int = 12
+    width: int = 768
+    context: int = 2
     # The longest prefix that the position table must hold.
-    prefix_len: int
+    prefix_len: int = 0
     # Hidden units of the state encoder and the action head; 0 makes them linear.
-    io_hidden: int
-    returns: bool
-    past_actions: bool
+    io_hidden: int = 256
+    returns: bool = True
+    past_actions: bool = False
+    head: str = "mean_squared"
+    # The shape of a row of each sensed column besides the observations.
+    sensors: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+    @property
+    def sensed(self) -> dict[str, Sequence[int]]:
+        return {"observations": [self.observation_dim], **self.sensors}
+
+    @property
+    def state_dim(self) -> int:
+        """Of all that the state token reads."""
+        return sum(math.prod(shape) for shape in self.sensed.values())
+
+    def side_by_side(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Rows of the sensed columns, joined into whole states."""
+        for name, shape in self.sensed.items():
+            if name not in columns:
+                raise DpdtError(f"the policy also senses the column {name}, which is not given")
+            if columns[name][0].size != math.prod(shape):
+                what = "state" if name == "observations" else name
+                raise DpdtError(
+                    f"the policy takes rows of {math.prod(shape)} {what} values, not {columns[name][0].size}"
+                )
+        return np.column_stack([columns[name] for name in self.sensed])
+
+    def apart(self, states: Tensor) -> dict[str, Tensor]:
+        """Whole states, as their columns."""
+        parts = states.split([math.prod(shape) for shape in self.sensed.values()], dim=-1)
+        return {name: p if shape else p[..., 0] for (name, shape), p in zip(self.sensed.items(), parts, strict=True)}
 
     @property
     def layout(self) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Validates params before any long work: each key, and the keys together."""
 
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from dpdt.errors import DpdtError, nearest_choice
 from dpdt.methods import METHODS, adaptation_of
 from dpdt.methods.recipe import Method
 from dpdt.model.hardware import choose_hardware
+from dpdt.model.heads import HEADS
 from dpdt.model.pretrained import check_size
 from dpdt.params.schema import Params
 from dpdt.params.yaml_file import read_yaml
@@ -20,12 +22,16 @@ from dpdt.settings import Settings, validated
 
 def method_settings(params: Params, name: str, recipe: Method) -> Settings:
     if recipe.section:
-        return validated(recipe.settings, getattr(params, recipe.section), f"{recipe.section}.")
+        return validated(recipe.settings, params.sections[recipe.section], f"{recipe.section}.")
     return validated(recipe.settings, params.method_settings.get(name, {}), f"method_settings.{name}.")
 
 
 def adaptation_settings(params: Params, name: str) -> AdaptationSettings:
-    return validated(ADAPTATIONS[name].settings, params.adapt.get(name, {}), f"adapt.{name}.")
+    values = params.adapt.get(name, {})
+    if name == "finetune":
+        # It may start from what `match` gives.
+        values = adaptation_settings(params, "match").model_dump(include={"neighbours"}) | values
+    return validated(ADAPTATIONS[name].settings, values, f"adapt.{name}.")
 
 
 def _check_names(key: str, names: Iterable[str], known: Iterable[str]) -> None:
@@ -67,14 +73,21 @@ def _check_model(params: Params) -> None:
         raise DpdtError(f"model.width ({model.width}) must be a multiple of model.heads ({model.heads})")
     if batch.windows % batch.accumulation:
         raise DpdtError(f"batch.accumulation ({batch.accumulation}) must divide batch.windows ({batch.windows})")
+    _check_names("model.head", [model.head], HEADS)
+    weights, memory = 4 * 12 * model.blocks * model.width**2, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if weights > memory:
+        raise DpdtError(
+            f"model.width ({model.width}) and model.blocks ({model.blocks}) need {weights / 1e9:,.0f} GB for "
+            f"the weights alone, and this machine has {memory / 1e9:,.0f}; lower them"
+        )
     choose_hardware(params.device, params.precision)
     if model.pretrained:
         positions = params.prompt_len + model.context * (2 + model.past_actions)
-        check_size(model.backbone, model.blocks, model.heads, model.width, positions)
+        check_size(model.backbone, model.revision, model.blocks, model.heads, model.width, positions)
 
 
 def _check_suite(params: Params) -> None:
-    _check_names("suite", [params.suite], params.suites)
+    _check_names("suite", [params.suite], params.every_suite)
     suite, key = params.suite_params, f"suites.{params.suite}"
     if params.suite in SUITES and (suite.env_id or suite.env_args):
         raise DpdtError(f"{key} is built in and has its own environments; declare env_id under another name")
@@ -89,17 +102,21 @@ def _check_suite(params: Params) -> None:
         raise DpdtError(f"data.source is {params.data.source!r}, which does not exist")
 
 
+def checked_params(document: dict[str, Any]) -> Params:
+    """Relative paths, and the plugins that it loads, are taken from the working folder."""
+    params = validated(Params, document)
+    if not Path(params.plugins).is_dir():
+        raise DpdtError(f"plugins is {params.plugins!r}, which is not a folder")
+    load_plugins(plugin_files(Path(params.plugins)))
+    _check_methods(params)
+    _check_suite(params)
+    _check_model(params)
+    return params
+
+
 def load_params(path: Path) -> Params:
-    """Relative paths in the file, and the plugins it loads, are taken from the working folder."""
     document = read_yaml(path)
     try:
-        params = validated(Params, document)
-        if not Path(params.plugins).is_dir():
-            raise DpdtError(f"plugins is {params.plugins!r}, which is not a folder")
-        load_plugins(plugin_files(Path(params.plugins)))
-        _check_methods(params)
-        _check_suite(params)
-        _check_model(params)
+        return checked_params(document)
     except DpdtError as error:
         raise DpdtError(f"{path}: {error}") from error
-    return params

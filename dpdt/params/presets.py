@@ -1,11 +1,9 @@
 """Named sizes. A preset sets these keys and leaves the rest of params.yaml alone."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from dpdt.errors import DpdtError, nearest_choice
-from dpdt.params.yaml_file import edit_yaml
 
 NAMES = ("smoke", "quick", "gpt2", "paper")
 _VALUES: dict[str, tuple[Any, Any, Any, Any]] = {
@@ -44,10 +42,6 @@ def preset_values(name: str) -> dict[str, Any]:
     if name.lower() not in PRESETS:
         raise DpdtError(f"there is no preset {name!r}; {nearest_choice(name, PRESETS)}")
     return dict(PRESETS[name.lower()])
-
-
-def apply_preset(path: Path, name: str) -> None:
-    edit_yaml(path, preset_values(name))
 
 
 def nearest_preset(flat_params: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -4,38 +4,37 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from dpdt.benchmarks.registry import SuiteChoice
+from dpdt.benchmarks.choice import SuiteChoice
 from dpdt.data.read_options import ReadOptions
-from dpdt.methods.recipe import BatchSettings, ModelSettings
-from dpdt.settings import AnyCase, Count, Index, NonNegative, Number, Positive, Settings
+from dpdt.settings import AnyCase, Count, Index, NonNegative, Number, Positive, Quality, Settings
+from dpdt.sizes import BatchSettings, ModelSettings, Size
 
-Quality = Annotated[Literal["expert", "medium", "random", "mixed"], AnyCase]
 Name = Annotated[str, AnyCase]
 Text = Annotated[str, Field(min_length=1)]
 Group = Annotated[dict[str, Any], BeforeValidator(lambda group: group or {})]
 
 
 class DataParams(Settings):
-    source: Text
-    quality: Quality
-    finetune_quality: Quality | None
-    episodes: Count
-    expert_steps: Count
-    seed: Annotated[Index, Field(lt=2**31)]
-    held_out: Annotated[Number, Field(gt=0, lt=1)]
-    read: ReadOptions
+    source: Text = "data/source"
+    quality: Quality = "expert"
+    finetune_quality: Quality | None = None
+    episodes: Count = 20
+    expert_steps: Count = 3_000_000
+    seed: Annotated[Index, Field(lt=2**31)] = 0
+    held_out: Annotated[Number, Field(gt=0, lt=1)] = 0.25
+    read: ReadOptions = ReadOptions()
 
 
 class TrainParams(Settings):
-    teacher_steps: Count
-    student_steps: Count
-    snapshots: Index
+    teacher_steps: Count = 550
+    student_steps: Count = 300
+    snapshots: Index = 0
 
 
 class EvaluateParams(Settings):
-    episodes: Count
-    actor: Annotated[Literal["exact", "cached"], AnyCase]
-    own_prompt: bool
+    episodes: Count = 10
+    actor: Annotated[Literal["exact", "cached"], AnyCase] = "exact"
+    own_prompt: bool = True
 
 
 class SuiteParams(Settings):
@@ -55,31 +54,56 @@ class SuiteParams(Settings):
     evidence_curve: tuple[Count, ...] = ()
 
 
+def _built_in_suites() -> dict[str, SuiteParams]:
+    cheetah: dict[str, Any] = {"ignored_dims": [17], "store_clean_actions": True}
+    arm: dict[str, Any] = {"return_scale": 10000, "action_noise": 0.15, "store_clean_actions": True, "focus_steps": 150}
+    ant = SuiteParams(return_scale=500, action_noise=0.08, store_clean_actions=True, expert_scale=0.67, step_scale=2)
+    return {
+        "cheetah_dir": SuiteParams(**cheetah, return_scale=1000, action_noise=0.05),
+        "cheetah_vel": SuiteParams(**cheetah, return_scale=500, action_noise=0.08, evidence_curve=(1, 5)),
+        "ant_dir": ant,
+        **{name: SuiteParams(**arm, step_scale=2) for name in ("ml10", "mt10")},
+        **{name: SuiteParams(**arm, step_scale=6) for name in ("ml45", "mt50")},
+        "custom": SuiteParams(unseen=()),
+    }
+
+
 class Params(Settings):
-    suite: Name
-    methods: Annotated[tuple[str, ...], Field(min_length=1)]
-    seeds: Annotated[tuple[Index, ...], Field(min_length=1)]
-    adaptations: tuple[Name, ...]
-    prompt_len: Count
-    device: Name
-    precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase]
-    plugins: Text
-    max_steps: Count | None
-    tuning_tasks: tuple[str, ...]
-    data: DataParams
-    model: ModelSettings
-    train: TrainParams
-    batch: BatchSettings
-    teachers: Group
-    student: Group
-    method_settings: dict[str, Group]
-    adapt: dict[str, Group]
-    evaluate: EvaluateParams
-    suites: dict[Name, SuiteParams]
+    """Every key has a default. That of a key which a released params.yaml lacks must give the released result."""
+
+    suite: Name = "cheetah_vel"
+    methods: Annotated[tuple[str, ...], Field(min_length=1)] = ("dpdt",)
+    seeds: Annotated[tuple[Index, ...], Field(min_length=1)] = (0,)
+    adaptations: tuple[Name, ...] = ("none", "align", "match", "explore", "finetune")
+    prompt_len: Size = 30
+    device: Name = "auto"
+    precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
+    plugins: Text = "plugins"
+    max_steps: Count | None = None
+    tuning_tasks: tuple[str, ...] = ()
+    data: DataParams = DataParams()
+    model: ModelSettings = ModelSettings()
+    train: TrainParams = TrainParams()
+    batch: BatchSettings = BatchSettings()
+    teachers: Group = Field(default_factory=dict)
+    student: Group = Field(default_factory=dict)
+    method_settings: dict[str, Group] = Field(default_factory=dict)
+    adapt: dict[str, Group] = Field(default_factory=dict)
+    evaluate: EvaluateParams = EvaluateParams()
+    suites: dict[Name, SuiteParams] = Field(default_factory=dict)
+
+    @property
+    def sections(self) -> dict[str, dict[str, Any]]:
+        """The top-level groups that a recipe may name as its `section`."""
+        return {"teachers": self.teachers, "student": self.student}
+
+    @property
+    def every_suite(self) -> dict[str, SuiteParams]:
+        return _built_in_suites() | self.suites
 
     @property
     def suite_params(self) -> SuiteParams:
-        return self.suites[self.suite]
+        return self.every_suite[self.suite]
 
     @property
     def suite_choice(self) -> SuiteChoice:

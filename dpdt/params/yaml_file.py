@@ -36,7 +36,9 @@ def read_yaml(path: Path, *, keep_comments: bool = False) -> dict[str, Any]:
     content = path.read_bytes()
     try:
         _check_expansion(path, content)
-        document = YAML(typ="rt" if keep_comments else "safe", pure=True).load(content)
+        reader = YAML(typ="rt" if keep_comments else "safe", pure=True)
+        reader.preserve_quotes = True
+        document = reader.load(content)
     except (YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         cause = " ".join(str(getattr(error, "problem", None) or error).split())
@@ -46,11 +48,13 @@ def read_yaml(path: Path, *, keep_comments: bool = False) -> dict[str, Any]:
     return document
 
 
-def set_values(document: dict[str, Any], values: Mapping[str, Any]) -> None:
-    """Set dotted keys, which must exist already, as with `dvc exp run -S`."""
+def set_values(document: dict[str, Any], values: Mapping[str, Any], *, create: bool = False) -> None:
+    """Set dotted keys. Unless they may be created they must exist already, as with `dvc exp run -S`."""
     for key, value in values.items():
         group: Any = document
         for part in key.split("."):
+            if create and isinstance(group, dict) and group.get(part) is None:
+                group[part] = {}
             if not isinstance(group, dict) or part not in group:
                 raise DpdtError(f"there is no params key {key}; {nearest_choice(key, flatten(document))}")
             parent, group = group, group[part]
@@ -65,12 +69,17 @@ def flatten(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def edit_yaml(path: Path, values: Mapping[str, Any]) -> None:
-    """Rewrite dotted keys in place, keeping comments."""
-    document = read_yaml(path, keep_comments=True)
-    set_values(document, values)
+def yaml_text(document: dict[str, Any]) -> str:
     writer, text = YAML(), io.StringIO()
     writer.width = 200
+    writer.indent(mapping=2, sequence=4, offset=2)
     writer.representer.add_representer(type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null"))
     writer.dump(document, text)
-    write_text(path, text.getvalue())
+    return text.getvalue()
+
+
+def edit_yaml(path: Path, values: Mapping[str, Any], *, create: bool = False) -> None:
+    """Rewrite dotted keys in place, keeping comments."""
+    document = read_yaml(path, keep_comments=True)
+    set_values(document, values, create=create)
+    write_text(path, yaml_text(document))

@@ -1,100 +1,104 @@
-"""Adapts the checkpoint to each new task, one task at a time and from the same start."""
+"""Adapts the checkpoint to each new task, every one from the same start."""
 
 import shutil
 from collections.abc import Iterator
-from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from dpdt.adaptation.changes import changes, nearest_tasks
-from dpdt.adaptation.gathering import Practice, describe, episodes_in, gather, needs_simulator
+from dpdt.adaptation.gathering import Practice, gather
+from dpdt.adaptation.running import clipping_notice, run_adaptation
 from dpdt.adaptation.seam import Adaptation, AdaptationSettings, Occasion
 from dpdt.benchmarks.simulators import Simulators
 from dpdt.data.split import Split
-from dpdt.files import atomic, write_json
-from dpdt.methods import adaptation_of
-from dpdt.model.hardware import choose_hardware
+from dpdt.files import atomic, write_bytes, write_json
+from dpdt.methods import required_adaptation
 from dpdt.model.policy import Policy
-from dpdt.progress import progress
 from dpdt.seeding import seed_for
+from dpdt.stages.acting import open_policy, open_simulators
 from dpdt.stages.inputs import open_evidence
 from dpdt.stages.layout import ADAPTED_INDEX, DATA, cell_output, checkpoint_of
+from dpdt.stages.plans.acting import AdaptedEntry, AdaptPlan
 from dpdt.stages.runtime import Stage, cell_arguments, say, stage
-from dpdt.training.checkpoint import load_checkpoint, tensor_bytes
-
-# name, adaptation, settings, and whether these are the listed settings or a point of the evidence curve
-Condition = tuple[str, Adaptation, AdaptationSettings, bool]
+from dpdt.stages.workers import divide_threads, side_by_side
+from dpdt.training.checkpoint import tensor_bytes
 
 
-def conditions(run: Stage, method: str, split: Split) -> Iterator[Condition]:
-    for name, values in run.settings["adaptations"].items():
-        adaptation = adaptation_of(method, name)
-        assert adaptation is not None
+class Condition(NamedTuple):
+    name: str
+    adaptation: Adaptation
+    settings: AdaptationSettings
+    listed: bool
+
+
+def conditions(plan: AdaptPlan, method: str, split: Split) -> Iterator[Condition]:
+    for name, values in plan.adaptations.items():
+        adaptation = required_adaptation(method, name)
         settings = adaptation.settings(**values)
-        if needs_simulator(adaptation, settings) and not split.simulated:
+        if adaptation.plays(settings) and not split.simulated:
             say(f"{name} is left out: it needs a simulator")
             continue
-        yield name, adaptation, settings, True
-        for episodes in sorted(set(run.settings["evidence_curve"]) - {settings.episodes}):
+        yield Condition(name, adaptation, settings, True)
+        for episodes in sorted(set(plan.evidence_curve) - {settings.episodes}):
             if adaptation.evidence is not None:
-                yield name, adaptation, settings.model_copy(update={"episodes": episodes}), False
+                yield Condition(name, adaptation, settings.model_copy(update={"episodes": episodes}), False)
 
 
 def adapt_one(
-    run: Stage,
+    run: Stage[AdaptPlan],
     policy: Policy,
     split: Split,
-    envs: Simulators | None,
     seed: int,
     task: str,
     condition: Condition,
     file: str,
+    envs: Simulators | None,
 ) -> dict[str, Any] | None:
     name, adaptation, settings, listed = condition
-    stored = adaptation.evidence is not None and not needs_simulator(adaptation, settings)
+    stored = adaptation.evidence is not None and not adaptation.plays(settings)
     episodes = split.evidence(task, settings.episodes) if stored else []
     if stored and not episodes:
         say(f"{name} is left out for {task}: the data holds no episode of it")
         return None
-    practice = Practice(envs, task, seed, run.settings["actor"] == "cached") if envs else None
+    practice = Practice(envs, task, seed, run.plan.cached) if envs else None
     evidence = gather(adaptation, settings, policy, episodes, practice)
     candidates = [index for index, trained in enumerate(policy.tasks) if trained != task]
-    occasion = Occasion(settings, seed_for("adaptation", seed, task), candidates, run.settings["focus_steps"])
-    adapted = adaptation.run(policy, evidence, occasion)
-    (run.resume / file).write_bytes(tensor_bytes(changes(policy, adapted)))
-    return {
-        "adaptation": name,
-        "listed": listed,
-        "task": task,
-        "budget": settings.episodes if adaptation.evidence else 0,
-        "evidence": describe(adaptation, settings, episodes_in(evidence)),
-        "nearest": nearest_tasks(adapted),
-        "file": file,
-    }
+    occasion = Occasion(settings, seed_for("adaptation", seed, task), candidates, policy.origin.focus_steps)
+    adapted = run_adaptation(name, adaptation, policy, evidence, occasion)
+    write_bytes(run.resume / file, tensor_bytes(changes(policy, adapted)))
+    record = adapted.origin.adaptation
+    assert record is not None
+    if record.clipped and listed:
+        say(f"{name} on {task}: {clipping_notice(record.clipped)}")
+    return AdaptedEntry(
+        adaptation=name,
+        listed=listed,
+        task=task,
+        budget=settings.episodes if adaptation.evidence else 0,
+        evidence=record.saw,
+        nearest=nearest_tasks(adapted),
+        clipped=record.clipped,
+        file=file,
+    ).model_dump()
 
 
 def main() -> None:
     method, seed = cell_arguments()
     checkpoint, output = checkpoint_of(method, seed), cell_output("adapt", method, seed)
-    with stage(f"adapt-{method}", [DATA, checkpoint], seed) as run, atomic(output) as draft:
-        hardware = choose_hardware(run.settings["device"], run.settings["precision"])
-        policy = load_checkpoint(checkpoint, run.settings["backbone"]).run_on(hardware)
-        split = open_evidence(run.settings)
-        listed = list(conditions(run, method, split))
+    with stage(f"adapt-{method}", AdaptPlan, [DATA, checkpoint], seed) as run, atomic(output) as draft:
+        workers = divide_threads(run.hardware.device)
+        policy, split = open_policy(run, checkpoint), open_evidence(run.plan)
+        listed = list(conditions(run.plan, method, split))
         work = [(task, condition) for task in split.adapted_tasks for condition in listed]
-        index = []
-        simulators = Simulators(split.suite) if split.simulated else nullcontext()
-        with simulators as envs, progress("adaptation", len(work)) as report:
-            for number, (task, condition) in enumerate(work):
-                file = f"{number}.safetensors"
-                index.append(
-                    run.once(number, partial(adapt_one, run, policy, split, envs, seed, task, condition, file))
-                )
-                report(number + 1)
+        pieces = [
+            partial(adapt_one, run, policy, split, seed, *each, f"{number}.safetensors")
+            for number, each in enumerate(work)
+        ]
+        index = side_by_side(run, "adaptation", pieces, partial(open_simulators, split, policy, workers), workers)
         done = [entry for entry in index if entry]
         write_json(draft / ADAPTED_INDEX, done)
         for entry in done:
-            shutil.copy(run.resume / entry["file"], draft)
+            shutil.copy(run.resume / AdaptedEntry(**entry).file, draft)
 
 
 if __name__ == "__main__":

@@ -1,46 +1,78 @@
-"""The source files that a stage can run, found by following its imports."""
+"""The source files that a stage can run, found by following imports."""
 
 import ast
+import sys
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
+import dpdt
 from dpdt.files import file_digest
+from dpdt.stages.layout import CODE_ROOT, PACKAGES
 
-# The folder that holds the packages: a checkout, or site-packages.
-CODE_ROOT = Path(__file__).resolve().parents[2]
-PACKAGES = ("dpdt", "data_prep")
+# These only list what exists. A stage depends on the entries that it uses, which its plan names.
+REGISTRIES = ("dpdt", "dpdt.adaptation", "dpdt.methods", "dpdt.model.heads", "dpdt.prompts")
 
 
-def _files_of(module: str) -> list[Path]:
+def imported_names(file: Path, package: str = "", *, late: bool = True) -> Iterator[str]:
+    """Dotted names, which may end in an attribute. Without `late`, not those imported inside functions."""
+    waiting: list[ast.AST] = [ast.parse(file.read_bytes())]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            parents = package.split(".")[: len(package.split(".")) + 1 - node.level] if node.level else []
+            yield from (".".join(filter(None, [*parents, node.module, alias.name])) for alias in node.names)
+        elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == "dpdt":
+            yield f"dpdt.{node.attr}"
+        elif late or not isinstance(node, ast.FunctionDef):
+            waiting += ast.iter_child_nodes(node)
+
+
+def _files_of(name: str) -> list[Path]:
     """Importing a module also runs its packages' `__init__`."""
-    parts = module.split(".")
+    parts = (
+        dpdt._HOMES.get(name.removeprefix("dpdt."), name).split(".") if name.startswith("dpdt.") else name.split(".")
+    )
     if parts[0] not in PACKAGES:
         return []
-    folders = [CODE_ROOT.joinpath(*parts[:depth]) for depth in range(1, len(parts) + 1)]
+    modules = [parts[:depth] for depth in range(1, len(parts) + 1)]
+    folders = [CODE_ROOT.joinpath(*module) for module in modules if ".".join(module) not in REGISTRIES]
     return [file for f in folders for file in (f / "__init__.py", f.with_suffix(".py")) if file.is_file()]
 
 
 @cache
 def _imported_by(file: Path) -> list[Path]:
-    modules = []
-    for node in ast.walk(ast.parse(file.read_bytes())):
-        if isinstance(node, ast.Import):
-            modules += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            modules += [f"{node.module}.{alias.name}" for alias in node.names]
+    # An entry point imports late what it may not run, and its plan names the part that it will.
+    is_entry_point = file.parent.name == "stages" and b'__name__ == "__main__"' in file.read_bytes()
+    imported = [path for name in imported_names(file, late=not is_entry_point) for path in _files_of(name)]
     # A template lies beside the module that fills it in, under the same name.
-    return [
-        *(path for module in modules for path in _files_of(module)),
-        *file.parent.glob(f"{file.stem}.*.j2"),
-    ]
+    return [*imported, *file.parent.glob(f"{file.stem}.*.j2")]
 
 
-def code_digests(module: str) -> dict[str, str]:
+def code_digests(modules: Iterable[str]) -> dict[str, str]:
     found: set[Path] = set()
-    waiting = _files_of(module)
+    waiting = [file for module in modules for file in _files_of(module)]
     while waiting:
         file = waiting.pop()
         if file not in found:
             found.add(file)
             waiting += _imported_by(file) if file.suffix == ".py" else []
     return {file.relative_to(CODE_ROOT).as_posix(): file_digest(file) for file in sorted(found)}
+
+
+def home_of(entry: object, registry: str) -> str | None:
+    """The dotted name under which a module of the registry's package defines a built-in entry."""
+    homes = [
+        f"{name}.{key}"
+        for name, module in sorted(sys.modules.items())
+        if name.startswith(f"{registry}.")
+        for key, value in vars(module).items()
+        if value is entry and not _is_imported(module.__file__, key)
+    ]
+    return next(iter(homes), None)
+
+
+def _is_imported(file: str | None, key: str) -> bool:
+    return any(name.endswith(f".{key}") for name in imported_names(Path(str(file))))

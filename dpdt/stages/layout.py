@@ -2,16 +2,27 @@
 
 from pathlib import Path
 
+# The folder that holds the packages: a checkout, or site-packages.
+CODE_ROOT = Path(__file__).resolve().parents[2]
+PACKAGES = ("dpdt", "data_prep")
+
 PARAMS = Path("params.yaml")
 DEFAULT_SOURCE = Path("data/source")
 ARTIFACTS = Path("artifacts")
 PLANS = ARTIFACTS / "plan"
+# `device` and `precision` as params give them. No stage's key holds these, only what they came to.
+ASKED_DEVICE = PLANS / "asked.json"
+# Links to files that results depend on and that DVC would not otherwise look at.
+WATCHED = Path("watched")
 EXPERT = ARTIFACTS / "expert"
+EXPERT_WEIGHTS = EXPERT / "ppo.safetensors"
 DATA = ARTIFACTS / "data"
 TRAIN_STORE = DATA / "train.zarr"
 # Present only when adaptations see another quality than training does.
 EVIDENCE_STORE = DATA / "finetune.zarr"
 REFERENCE = ARTIFACTS / "reference.json"
+# All that training reads of the store, as digests. Other tasks' files do not change it.
+TRAINING_DATA = ARTIFACTS / "training_data.json"
 RESULTS = Path("results")
 # Within the output of a training stage.
 RECORD = "training.json"

@@ -6,14 +6,15 @@ import numpy as np
 
 from dpdt.benchmarks.simulators import Simulators
 from dpdt.data.split import Split
-from dpdt.data.summary import summarise
+from dpdt.data.summary import MOST_NAMES, summarise
 from dpdt.errors import DpdtError
 from dpdt.files import write_json
 from dpdt.progress import progress
 from dpdt.rollout import EPISODES_A_BATCH, roll_out
 from dpdt.seeding import generator_for, seed_for
 from dpdt.stages.inputs import open_split
-from dpdt.stages.layout import REFERENCE, TRAIN_STORE
+from dpdt.stages.layout import REFERENCE, TRAIN_STORE, TRAINING_DATA
+from dpdt.stages.plans.split import SplitPlan
 from dpdt.stages.runtime import Stage, say, stage
 
 RANDOM_EPISODES = 2
@@ -40,16 +41,22 @@ def measure_chance(run: Stage, split: Split, tasks: list[str]) -> dict[str, floa
 
 
 def main() -> None:
-    with stage("reference", [TRAIN_STORE]) as run:
-        split = open_split(run.settings)
+    with stage("reference", SplitPlan, [TRAIN_STORE]) as run:
+        split = open_split(run.plan)
         split.check_dimensions()
         summary, provenance = summarise(split.store), split.store.provenance
         tasks = [*split.training_tasks, *split.suite.unseen]
         held_out = {task: 0 if split.simulated else len(split.held_out(task)) for task in tasks}
         if not split.simulated:
             if not any(held_out.values()):
-                raise DpdtError("no episode is held out to measure action error on; add more, or raise data.held_out")
+                raise DpdtError("no episode is held out to measure action error on; a task needs two different ones")
             say(f"{sum(held_out.values())} of {summary['episodes']} episodes are held out to measure action error")
+            if unmeasured := [task for task in tasks if not held_out[task]]:
+                summary["warnings"].append(
+                    f"{len(unmeasured)} of {len(tasks)} tasks have too few episodes to hold one out, and are in "
+                    f"no mean: {', '.join(unmeasured[:MOST_NAMES])}"
+                )
+                say(summary["warnings"][-1])
         chance = measure_chance(run, split, tasks) if split.simulated else {}
         stored = {entry["task"]: entry for entry in summary.pop("by_task")}
         by_task = {
@@ -65,6 +72,9 @@ def main() -> None:
         }
         scores = provenance.get("reference_returns")
         write_json(REFERENCE, {"data": summary, "tasks": by_task, "reference_returns": scores})
+        store = split.store
+        digests = {task: store.digest(split.stored_as[task]) for task in split.training_tasks}
+        write_json(TRAINING_DATA, {"names": [store.observation_names, store.action_names], "tasks": digests})
 
 
 if __name__ == "__main__":

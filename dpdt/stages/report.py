@@ -6,19 +6,20 @@ from dpdt.evaluation.summary import RunResults
 from dpdt.evaluation.terminal import print_table
 from dpdt.files import atomic, read_json, write_json, write_text
 from dpdt.stages.layout import REFERENCE, RESULTS, cell_output
+from dpdt.stages.plans.report import ReportPlan
 from dpdt.stages.runtime import stage
 
 
 def main() -> None:
-    with stage("report", [REFERENCE]) as run:
-        params = run.settings["params"]
+    with stage("report", ReportPlan, [REFERENCE]) as run:
+        plan = run.plan
         # From params, never from a glob: outputs of seeds that are no longer listed stay on disk.
         cells = {
             (method, seed): read_json(cell_output("evaluate", method, seed))
-            for method in params["methods"]
-            for seed in params["seeds"]
+            for method in plan.methods
+            for seed in plan.seeds
         }
-        results = RunResults(params["suite"], cells, read_json(REFERENCE))
+        results = RunResults(plan.suite, cells, read_json(REFERENCE))
         write_rows(RESULTS / "episodes.csv", results.rows())
         curve_rows = [*results.rows("evidence"), *results.rows("steps")]
         write_rows(RESULTS / "curve.csv", curve_rows, (*COLUMNS, "curve", "budget", "step"))
@@ -30,7 +31,7 @@ def main() -> None:
         pictures = task_pictures(results)
         with atomic(RESULTS / "returns.png") as draft:
             draft.write_bytes(pictures[0])
-        write_text(RESULTS / "report.html", render_report(results, run.settings, pictures))
+        write_text(RESULTS / "report.html", render_report(results, plan.model_dump(), pictures))
         print_table(results.table())
         print(f"The report is {RESULTS / 'report.html'}")
 

@@ -8,22 +8,33 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from filelock import FileLock, Timeout
+from pydantic import BaseModel
 
 from dpdt.errors import DpdtError, exit_on_error
 from dpdt.files import file_digest, json_digest, read_json, write_json
 from dpdt.plugins import load_plugins
-from dpdt.stages.code import CODE_ROOT
-from dpdt.stages.layout import PLANS, RESUME
+from dpdt.stages.layout import ASKED_DEVICE, CODE_ROOT, PLANS, RESUME
+from dpdt.stages.plans.key import Device, Key
+
+P = TypeVar("P", bound=BaseModel)
+PLAN_AGAIN = "run `dvc repro --force --single-item plan`, and then `dvc repro` again"
 
 
 @dataclass(frozen=True)
-class Stage:
-    settings: dict[str, Any]
+class Stage(Generic[P]):
+    # None where the stage has nothing to do.
+    work: P | None
+    hardware: Device
     # Kept after a failure or a kill, and found again only by a run with the same plan and inputs.
     resume: Path
+
+    @property
+    def plan(self) -> P:
+        assert self.work is not None
+        return self.work
 
     def once(self, name: Any, compute: Callable[[], Any]) -> Any:
         """`compute()` as JSON, unless an interrupted run has already finished it."""
@@ -42,12 +53,21 @@ def _fingerprint(path: Path) -> Any:
     return {child.name: _fingerprint(child) for child in path.iterdir()}
 
 
-def _check_code(plan: dict[str, Any]) -> None:
-    files = {CODE_ROOT / name: digest for name, digest in plan["code"].items()}
-    files |= {Path(name): digest for name, digest in plan["plugins"].items()}
+def _check_code(key: Key) -> None:
+    files = {CODE_ROOT / name: digest for name, digest in key.code.items()}
+    files |= {Path(name): digest for name, digest in key.user_code.items()}
     for file, digest in files.items():
         if not file.is_file() or file_digest(file) != digest:
-            raise DpdtError(f"{file} changed after the run was planned; run `dvc repro` again")
+            raise DpdtError(f"{file} changed after the run was planned; {PLAN_AGAIN}")
+
+
+def _check_machine(key: Key) -> None:
+    """DVC reruns `plan` when a file changes, and cannot know of a new GPU or library."""
+    here = key.on_this_machine(Device(**read_json(ASKED_DEVICE)))
+    planned, found = (each.versions | dict(each.hardware or {}) for each in (key, here))
+    for name in planned:
+        if planned[name] != found[name]:
+            raise DpdtError(f"the run was planned for {name} {planned[name]}, but this is {found[name]}; {PLAN_AGAIN}")
 
 
 @contextmanager
@@ -59,22 +79,26 @@ def _resume_folder(key: str) -> Iterator[Path]:
             stack.enter_context(FileLock(folder / "lock", timeout=0))
         except Timeout:  # another experiment is doing the same work
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        if any(path.name != "lock" for path in folder.iterdir()):
+            say("Resuming from where an interrupted run stopped")
         yield folder
         shutil.rmtree(folder)
 
 
 @contextmanager
-def stage(name: str, inputs: Sequence[Path] = (), variant: Any = None) -> Iterator[Stage]:
+def stage(name: str, schema: type[P], inputs: Sequence[Path] = (), variant: Any = None) -> Iterator[Stage[P]]:
     """`variant` is whatever else the result depends on, such as the seed."""
     with exit_on_error():
         watched = [PLANS / f"{name}.json", *inputs]
         before = [_fingerprint(path) for path in watched]
-        plan = read_json(watched[0])
-        _check_code(plan)
-        load_plugins(map(Path, plan["plugins"]))
+        key = Key(**read_json(watched[0]))
+        _check_code(key)
+        _check_machine(key)
+        load_plugins(map(Path, key.plugins))
+        work = None if key.settings is None else schema(**key.settings)
         with _resume_folder(f"{name}-{json_digest([before, variant])[:24]}") as resume:
             try:
-                yield Stage(plan["settings"], resume)
+                yield Stage(work, key.hardware or Device(device="cpu", precision="fp32"), resume)
             except (MemoryError, RuntimeError) as error:
                 if not isinstance(error, MemoryError) and not any(
                     sign in str(error) for sign in ("out of memory", "can't allocate memory")
@@ -84,7 +108,7 @@ def stage(name: str, inputs: Sequence[Path] = (), variant: Any = None) -> Iterat
                     "out of memory; in training raise batch.accumulation or lower batch.windows, "
                     "in adaptation lower adapt.finetune.windows, and in evaluation lower evaluate.episodes"
                 ) from error
-        _check_code(plan)
+        _check_code(key)
         for path, fingerprint in zip(watched, before, strict=True):
             if _fingerprint(path) != fingerprint:
                 raise DpdtError(f"{path} changed while the stage ran; run `dvc repro` again")

@@ -4,21 +4,24 @@ import sys
 
 from dpdt.files import atomic, write_json
 from dpdt.stages.layout import RECORD, TRAIN_STORE, cell_output
+from dpdt.stages.plans.training import TrainingPlan, TrainingRecord
 from dpdt.stages.runtime import cell_arguments, say, stage
 
 
 def main() -> None:
     part, (name, seed) = sys.argv[1], cell_arguments()
     inputs = [TRAIN_STORE, cell_output("teachers", name, seed)] if part == "train" else [TRAIN_STORE]
-    with stage(f"{part}-{name}", inputs, seed) as run, atomic(cell_output(part, name, seed)) as draft:
-        if run.settings:
+    with stage(f"{part}-{name}", TrainingPlan, inputs, seed) as run, atomic(cell_output(part, name, seed)) as draft:
+        if run.work:
             # Imported late, so that a method with no teachers returns at once.
             from dpdt.stages.recipe_run import run_recipe
 
-            run_recipe(run, part, name, seed, draft)
+            record = run_recipe(run, part, name, seed, draft)
         else:
-            say(f"teachers: {name} has none here")
-            write_json(draft / RECORD, {"skipped": f"{name} has no teachers here", "steps": 0, "losses": {}})
+            record = TrainingRecord(notices=(f"{name} has no teachers here",))
+        for notice in record.notices:
+            say(f"{part}: {notice}")
+        write_json(draft / RECORD, record.model_dump(mode="json"))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Batches of windows, grouped by task so that each task's prompt is computed once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -19,13 +19,15 @@ class Batch:
     demonstrations: Windows | None = None
     # How many parts the gradient is accumulated over.
     parts: int = 1
+    # For a loss's random numbers. In training it is seeded by the step, and it is always on the CPU.
+    generator: torch.Generator = field(default_factory=torch.Generator)
 
     def to(self, device: torch.device) -> "Batch":
-        return Batch(
-            self.windows.to(device),
-            None if self.tasks is None else self.tasks.to(device, non_blocking=True),
-            self.demonstrations and self.demonstrations.to(device),
-            self.parts,
+        return replace(
+            self,
+            windows=self.windows.to(device),
+            tasks=None if self.tasks is None else self.tasks.to(device, non_blocking=True),
+            demonstrations=self.demonstrations and self.demonstrations.to(device),
         )
 
     def part(self, index: int) -> "Batch":

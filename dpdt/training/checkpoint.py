@@ -1,91 +1,95 @@
 """A checkpoint is a folder: safetensors beside a JSON. docs/architecture.md gives the layout."""
 
-from dataclasses import asdict
+import re
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
-from torch import Tensor
+from torch import Tensor, nn
 
-import dpdt.prompts  # noqa: F401  (its conditioners must be known by name)
 from dpdt.errors import DpdtError
-from dpdt.files import atomic, file_digest, json_digest, read_json, write_json
-from dpdt.model.conditioning import Conditioner, Fixed
+from dpdt.files import atomic, file_digest
+from dpdt.model.parts import Part
 from dpdt.model.policy import Policy
 from dpdt.model.pretrained import weights_digest
-from dpdt.model.spec import ModelSpec
+from dpdt.prompts import Conditioner
+from dpdt.training.manifest import MANIFEST, Blueprint, Manifest, read_manifest
 
-FORMAT = "dpdt-checkpoint"
-FORMAT_VERSION = 1
-MANIFEST = "checkpoint.json"
 TENSORS = "model.safetensors"
 
 
 def tensor_bytes(tensors: dict[str, Tensor]) -> bytes:
-    return safetensors.torch.save({name: value.detach().cpu().contiguous() for name, value in tensors.items()})
+    return safetensors.torch.save({name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()})
+
+
+def _only_a_checkpoint(destination: Path) -> None:
+    if not (destination / MANIFEST).is_file():
+        raise DpdtError(f"{destination} exists and is not a checkpoint; choose another path")
 
 
 def save_checkpoint(policy: Policy, destination: Path, *, overwrite: bool = True) -> None:
-    if destination.exists() and not (destination / MANIFEST).is_file():
-        raise DpdtError(f"{destination} exists and is not a checkpoint; choose another path")
-    untouched = policy.pretrained is not None and policy.pretrained["sha256"] == weights_digest(policy.backbone)
+    untouched = policy.pretrained is not None and policy.pretrained.sha256 == weights_digest(policy.backbone)
     tensors = {
         name: value for name, value in policy.state_dict().items() if not (untouched and name.startswith("backbone."))
     }
-    with atomic(destination, overwrite=overwrite) as draft:
+    parts = {name: part for name, part in policy.named_children() if isinstance(part, Part)}
+    with atomic(destination, overwrite=overwrite, check=_only_a_checkpoint) as draft:
         draft.mkdir()
         (draft / TENSORS).write_bytes(tensor_bytes(tensors))
-        manifest = {
-            "format": FORMAT,
-            "format_version": FORMAT_VERSION,
-            "spec": asdict(policy.spec),
-            "tasks": policy.tasks,
-            "backbone": {"stored": not untouched, "pretrained": policy.pretrained},
-            "conditioner": {"kind": type(policy.conditioner).__name__, "config": policy.conditioner.config},
-            "adapted": None if policy.adapted is None else policy.adapted.config,
-            "about": policy.about,
-            "tensors_sha256": file_digest(draft / TENSORS),
-        }
-        write_json(draft / MANIFEST, {**manifest, "sha256": json_digest(manifest)})
+        Manifest(
+            spec=policy.spec,
+            tasks=policy.tasks,
+            backbone_stored=not untouched,
+            pretrained=policy.pretrained,
+            parts={name: Blueprint(type(part).__name__, part.config) for name, part in sorted(parts.items())},
+            aim=policy.aim,
+            origin=policy.origin,
+            tensors_sha256=file_digest(draft / TENSORS),
+        ).write(draft)
 
 
-def read_manifest(path: Path) -> dict[str, Any]:
-    if not (path / MANIFEST).is_file():
-        raise DpdtError(f"{path} is not a checkpoint: it has no {MANIFEST}")
-    try:
-        manifest = read_json(path / MANIFEST)
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise DpdtError(
-                f"{path} has checkpoint format {manifest['format_version']}, "
-                f"but this dpdt reads up to {FORMAT_VERSION}; upgrade dpdt"
-            )
-        if manifest.pop("sha256") != json_digest(manifest):
-            raise ValueError
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise DpdtError(f"{path / MANIFEST} is cut short or altered; restore the checkpoint") from error
-    return manifest
+def _rebuilt(path: Path, blueprint: Blueprint) -> Part:
+    if blueprint.kind not in Part.kinds:
+        raise DpdtError(f"{path} uses the class {blueprint.kind}; load the plugin that defines it first")
+    return Part.kinds[blueprint.kind](**blueprint.config)
+
+
+def _make_room(policy: Policy, tensors: dict[str, Tensor]) -> None:
+    """A module that is no `Helper` cannot be rebuilt without a pickle. Its tensors are kept under their names."""
+    for name in sorted(tensors.keys() - policy.state_dict().keys()):
+        *owners, last = name.split(".")
+        module: nn.Module = policy
+        for owner in owners:
+            if owner not in dict(module.named_children()):
+                module.add_module(owner, nn.Module())
+            module = module.get_submodule(owner)
+        module.register_buffer(last, tensors[name].clone())
 
 
 def load_checkpoint(path: Path, backbone: str | None = None) -> Policy:
     """`backbone` says where the pretrained weights are, if not where they were in training."""
     manifest = read_manifest(path)
-    if not (path / TENSORS).is_file() or file_digest(path / TENSORS) != manifest["tensors_sha256"]:
+    if not (path / TENSORS).is_file() or file_digest(path / TENSORS) != manifest.tensors_sha256:
         raise DpdtError(f"{path / TENSORS} is missing, cut short or altered; restore the checkpoint")
-    kind = manifest["conditioner"]["kind"]
-    if kind not in Conditioner.kinds:
-        raise DpdtError(f"{path} uses the conditioner {kind}; load the plugin that defines it first")
-    conditioner = Conditioner.kinds[kind](**manifest["conditioner"]["config"])
-    policy = Policy(ModelSpec(**manifest["spec"]), manifest["tasks"], conditioner)
-    if manifest["adapted"] is not None:
-        policy.adapted = Fixed(**manifest["adapted"])
+    policy = Policy(manifest.spec, manifest.tasks, Conditioner())
+    for name, blueprint in manifest.parts.items():
+        setattr(policy, name, _rebuilt(path, blueprint))
     tensors = safetensors.torch.load_file(path / TENSORS)
-    trained_on = manifest["backbone"]["pretrained"]
-    if not manifest["backbone"]["stored"]:
-        name = backbone or trained_on["name"]
-        policy.start_from(name)
-        if policy.pretrained != {"name": name, "sha256": trained_on["sha256"]}:
-            raise DpdtError(f"{path} was trained on the backbone {trained_on['name']}, but {name} has other weights")
+    policy.aim, policy.origin, trained_on = manifest.aim, manifest.origin, manifest.pretrained
+    if manifest.format_version == 1:
+        tensors = {re.sub(r"^head\.", "head.layers.", name): value for name, value in tensors.items()}
+        if (adapted := policy.origin.adaptation) and adapted.task:
+            policy.aim = float(tensors["scaling.task_targets"][policy.tasks.index(adapted.task)])
+    if trained_on and not manifest.backbone_stored:
+        name = backbone or trained_on.name
+        policy.start_from(name, trained_on.revision if name == trained_on.name else None)
+        if not policy.pretrained or policy.pretrained.sha256 != trained_on.sha256:
+            raise DpdtError(f"{path} was trained on the backbone {trained_on.name}, but {name} has other weights")
         tensors |= policy.backbone.state_dict(prefix="backbone.")
-    policy.load_state_dict(tensors)
-    policy.pretrained, policy.about = trained_on, manifest["about"]
+    _make_room(policy, tensors)
+    try:
+        policy.load_state_dict(tensors)
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())[:300]
+        raise DpdtError(f"{path} does not fit its plugin as that is now ({cause}); restore the plugin") from error
+    policy.pretrained = trained_on
     return policy.requires_grad_(False)

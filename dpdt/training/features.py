@@ -9,30 +9,31 @@ from torch import Tensor
 from dpdt.data.windows import Windows, window_rows
 from dpdt.model.conditioning import Conditioning
 from dpdt.model.policy import Policy
+from dpdt.model.spec import ModelSpec
 
 # About this many steps of a task, evenly spread, stand for all of them.
 STEPS_FOR_STATISTICS = 600
 EPISODES_FOR_NOISE = 4
 
 
-def state_windows(observations: np.ndarray, episode_ends: np.ndarray, length: int) -> Windows:
+def state_windows(spec: ModelSpec, states: np.ndarray, episode_ends: np.ndarray) -> Windows:
     """Windows that tile the episodes, with blank actions and returns."""
+    length = spec.context
     bounds = zip([0, *episode_ends[:-1]], episode_ends, strict=True)
     starts = np.concatenate([np.arange(start, end, length) for start, end in bounds])
     most = max(1, STEPS_FOR_STATISTICS // length)
     if len(starts) > most:
         starts = starts[np.linspace(0, len(starts) - 1, most).round().astype(int)]
     rows, real = window_rows(starts, episode_ends[np.searchsorted(episode_ends, starts, side="right")], length)
-    return Windows(torch.from_numpy(observations[rows])[None], weights=torch.from_numpy(real).float()[None])
+    return Windows(**spec.apart(torch.from_numpy(states[rows])[None]), mask=torch.from_numpy(real)[None])
 
 
 def feature_statistics(policy: Policy, windows: Windows, conditioning: Conditioning) -> Tensor:
     """The mean and variance of each block's outputs at the state tokens: (blocks, 2, width)."""
     windows = windows.to(policy.device)
-    assert windows.weights is not None
     outputs, _ = policy.transform(policy.tokens(windows), policy.remember(conditioning))
     features = torch.stack(outputs).float().flatten(1, 3)
-    shares = (windows.weights / windows.weights.sum()).flatten()
+    shares = (windows["mask"] / windows["mask"].sum()).flatten()
     mean = shares @ features
     return torch.stack([mean, shares @ (features - mean[:, None]).square()], dim=1)
 
@@ -40,7 +41,7 @@ def feature_statistics(policy: Policy, windows: Windows, conditioning: Condition
 @torch.no_grad()
 def shared_statistics(policy: Policy, observations: np.ndarray, episode_ends: np.ndarray) -> Tensor:
     """Behind the shared prompt, where every task's statistics are comparable."""
-    windows = state_windows(observations, episode_ends, policy.spec.context)
+    windows = state_windows(policy.spec, observations, episode_ends)
     return feature_statistics(policy, windows, policy.conditioner.shared())
 
 

@@ -1,6 +1,7 @@
 """The one optimisation loop."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,8 +10,9 @@ from torch import Tensor
 from dpdt.errors import DpdtError
 from dpdt.model.policy import Policy
 from dpdt.resume import Saves
-from dpdt.seeding import generator_for
-from dpdt.training.phase import Phase
+from dpdt.seeding import generator_for, seed_for
+from dpdt.training.batches import Batch
+from dpdt.training.phase import Objective, Phase
 
 WARM_UP_SHARE = 0.05
 GRADIENT_NORM_LIMIT = 1.0
@@ -23,55 +25,88 @@ class Trainer:
 
     def __init__(self, policy: Policy, phase: Phase, seed: int) -> None:
         self.policy, self.phase, self.seed = policy, phase, seed
-        self.parameters = phase.parameters()
+        self.objectives, self.parameters = phase.objectives(), phase.parameters()
         policy.requires_grad_(False)
         for parameter in self.parameters:
             # Forks share the memory of what they do not train.
             parameter.data = parameter.data.clone()
             parameter.requires_grad_(True)
-        groups = [{"params": parameters, "lr": rate} for parameters, rate in phase.groups]
-        self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.95), weight_decay=1e-4, fused=True)
-        self.losses = torch.zeros(phase.steps, len(phase.losses), device=policy.device)
+        self.optimisers = [
+            objective.optimiser([{"params": parameters, "lr": rate} for parameters, rate in objective.groups])
+            for objective in self.objectives
+        ]
+        self.losses = torch.zeros(phase.steps, len(phase.terms()), device=policy.device)
         self.done = 0
 
+    def _batch(self) -> Batch:
+        """torch's own streams are seeded too, for dropout and for a loss that names no generator."""
+        seed, device = seed_for(self.phase.name, self.seed, self.done), self.policy.device
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.manual_seed_all(seed)
+        batch = self.phase.batches(generator_for(self.phase.name, self.seed, self.done))
+        return replace(batch, generator=torch.Generator().manual_seed(seed + 1)).to(device)
+
+    def _terms(self, objective: Objective, batch: Batch) -> Tensor:
+        return torch.stack([loss(self.policy, batch) for loss in objective.losses.values()])
+
     def step(self) -> None:
-        phase = self.phase
-        warm_up = (self.done + 1) / max(1.0, WARM_UP_SHARE * phase.steps)
-        for group, (_, peak) in zip(self.optimiser.param_groups, phase.groups, strict=True):
-            group["lr"] = peak * min(warm_up, 1 - self.done / phase.steps)
-        batch = phase.batches(generator_for(phase.name, self.seed, self.done)).to(self.policy.device)
-        for index in range(batch.parts):
-            part = batch.part(index)
-            terms = torch.stack([loss(self.policy, part) for loss in phase.losses.values()]) / batch.parts
-            terms.sum().backward()
-            self.losses[self.done] += terms.detach()
-        torch.nn.utils.clip_grad_norm_(self.parameters, GRADIENT_NORM_LIMIT)
-        self.optimiser.step()
-        self.optimiser.zero_grad()
+        steps, batch, logged = self.phase.steps, self._batch(), []
+        pace = min((self.done + 1) / max(1.0, WARM_UP_SHARE * steps), 1 - self.done / steps)
+        for objective, optimiser in zip(self.objectives, self.optimisers, strict=True):
+            parameters, parts = objective.parameters(), []
+            for group, (_, peak) in zip(optimiser.param_groups, objective.groups, strict=True):
+                group["lr"] = peak * pace
+            for index in range(batch.parts):
+                terms = self._terms(objective, batch.part(index)) / batch.parts
+                terms.sum().backward(inputs=parameters)
+                parts.append(terms.detach())
+            torch.nn.utils.clip_grad_norm_(parameters, GRADIENT_NORM_LIMIT)
+            optimiser.step()
+            for parameter in parameters:
+                parameter.grad = None
+            logged.append(torch.stack(parts).sum(0))
+        if self.phase.after_step:
+            with torch.no_grad():
+                self.phase.after_step(self.policy)
+        self.losses[self.done] = torch.cat(logged)
         self.done += 1
+
+    def _refuse(self, term: str, step: int) -> None:
+        cause = "a learning rate is too high" if step else "the data holds huge values"
+        raise DpdtError(f"the {term} loss of {self.phase.name} is not finite at step {step + 1}; most likely {cause}")
 
     def check(self) -> None:
         broken = (~self.losses[: self.done].isfinite()).nonzero()
         if len(broken):
             step, term = broken[0].tolist()
-            cause = "a learning rate is too high" if step else "the data holds huge values"
-            raise DpdtError(
-                f"the {list(self.phase.losses)[term]} loss of {self.phase.name} is not finite at step "
-                f"{step + 1}; most likely {cause}"
-            )
+            self._refuse(self.phase.terms()[term], step)
+
+    def check_last_update(self) -> None:
+        """A logged loss comes before its own step's update, so none has seen the last."""
+        batch = self._batch().part(0)
+        terms = torch.cat([self._terms(objective, batch).detach() for objective in self.objectives])
+        for term, is_finite in zip(self.phase.terms(), terms.isfinite().tolist(), strict=True):
+            if not is_finite:
+                self._refuse(term, self.done)
+
+    def _changing(self) -> list[Tensor]:
+        """Buffers and slow copies change with no gradient. The backbone has neither, and is large."""
+        others = [value for name, value in self.policy.state_dict().items() if not name.startswith("backbone.")]
+        return [*(parameter.detach() for parameter in self.parameters), *others]
 
     def state(self) -> dict[str, Any]:
-        parameters = [parameter.detach() for parameter in self.parameters]
-        optimiser = self.optimiser.state_dict()
-        return {"done": self.done, "losses": self.losses, "parameters": parameters, "optimiser": optimiser}
+        optimisers = [optimiser.state_dict() for optimiser in self.optimisers]
+        return {"done": self.done, "losses": self.losses, "tensors": self._changing(), "optimisers": optimisers}
 
     @torch.no_grad()
     def restore(self, state: dict[str, Any]) -> None:
         self.done = state["done"]
         self.losses.copy_(state["losses"])
-        self.optimiser.load_state_dict(state["optimiser"])
-        for parameter, saved in zip(self.parameters, state["parameters"], strict=True):
-            parameter.copy_(saved)
+        for optimiser, saved in zip(self.optimisers, state["optimisers"], strict=True):
+            optimiser.load_state_dict(saved)
+        for tensor, saved in zip(self._changing(), state["tensors"], strict=True):
+            tensor.copy_(saved)
 
 
 def train(
@@ -81,12 +116,12 @@ def train(
     saves: Saves | None = None,
     on_step: Callable[[int], None] | None = None,
 ) -> Tensor:
-    """Run `phase` with a fresh optimiser, or from where `saves` left it. Returns the losses: (steps, terms)."""
+    """Run `phase` with fresh optimisers, or from where `saves` left it. Returns the losses: (steps, terms)."""
     trainer = Trainer(policy, phase, seed)
     saves = saves or Saves(None)
     if saved := saves.load():
         trainer.restore(saved)
-    with torch.enable_grad():
+    with torch.enable_grad(), torch.random.fork_rng(devices=[]):
         while trainer.done < phase.steps:
             trainer.step()
             if trainer.done % STEPS_BETWEEN_CHECKS == 0:
@@ -94,7 +129,8 @@ def train(
             if on_step:
                 on_step(trainer.done)
             saves.save_when_due(trainer.state)
-    trainer.check()
-    saves.save(trainer.state())
+        trainer.check()
+        saves.save(trainer.state())
+        trainer.check_last_update()
     policy.requires_grad_(False)
     return trainer.losses.cpu()

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from dpdt.model.conditioning import Conditioning
+from dpdt.model.heads.seam import Targets
 from dpdt.model.policy import Policy
 from dpdt.prompts.demonstrated import Demonstrated, demonstration_rows
 from dpdt.training.batches import Batch
@@ -18,11 +19,12 @@ def _conditioning(policy: Policy, batch: Batch) -> Conditioning:
 
 
 def action_loss(policy: Policy, batch: Batch) -> Tensor:
-    """Mean squared error of actions scaled to [-1, 1], over the real steps."""
+    """The head's loss at each step, by the steps' weights."""
     windows = batch.windows
-    assert windows.actions is not None and windows.weights is not None
-    errors = policy(windows, _conditioning(policy, batch)) - policy.scaling.actions(windows.actions)
-    return (errors.square().mean(-1) * windows.weights).mean()
+    targets = Targets(policy.scaling.actions(windows["actions"]), windows, batch.generator)
+    return (
+        policy.head.loss(policy.features(windows, _conditioning(policy, batch)), targets) * windows["weights"]
+    ).mean()
 
 
 def distillation_loss(policy: Policy, teachers: Tensor) -> Tensor:

@@ -9,22 +9,56 @@ from torch import Tensor, nn
 from dpdt.model.policy import Policy
 from dpdt.training.batches import Batch
 from dpdt.training.losses import action_loss
+from dpdt.training.optimiser import AdamW, Optimiser
+
+# (parameters, peak learning rate)
+Groups = Sequence[tuple[Iterable[nn.Parameter], float]]
+Losses = Mapping[str, Callable[[Policy, Batch], Tensor]]
+
+
+def _listed(groups: Groups) -> Groups:
+    listed = [(list(parameters), rate) for parameters, rate in groups]
+    return [group for group in listed if group[0]]
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Parameters with an optimiser of their own, which only these losses move."""
+
+    groups: Groups
+    losses: Losses
+    # From torch's list of parameter groups to an optimiser; any class of `torch.optim` will do.
+    optimiser: Callable[[list[dict]], Optimiser] = AdamW
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "groups", _listed(self.groups))
+
+    def parameters(self) -> list[nn.Parameter]:
+        return [parameter for parameters, _ in self.groups for parameter in parameters]
 
 
 @dataclass(frozen=True)
 class Phase:
-    """Everything outside `groups` is frozen. The `losses` are summed, and logged by name."""
+    """Everything outside the groups is frozen. The `losses` are summed, and logged by name."""
 
     name: str
     steps: int
-    # (parameters, peak learning rate)
-    groups: Sequence[tuple[Iterable[nn.Parameter], float]]
+    groups: Groups
     batches: Callable[[np.random.Generator], Batch]
-    losses: Mapping[str, Callable[[Policy, Batch], Tensor]] = field(default_factory=lambda: {"action": action_loss})
+    losses: Losses = field(default_factory=lambda: {"action": action_loss})
+    # Each takes its own step on the same batch, after this one.
+    also: Sequence[Objective] = ()
+    # For what no gradient moves, such as a critic's slow copy.
+    after_step: Callable[[Policy], None] | None = None
 
     def __post_init__(self) -> None:
-        listed = [(list(parameters), rate) for parameters, rate in self.groups]
-        object.__setattr__(self, "groups", [group for group in listed if group[0]])
+        object.__setattr__(self, "groups", _listed(self.groups))
+
+    def objectives(self) -> list[Objective]:
+        return [Objective(self.groups, self.losses), *self.also]
 
     def parameters(self) -> list[nn.Parameter]:
-        return [parameter for parameters, _ in self.groups for parameter in parameters]
+        return list(dict.fromkeys(parameter for each in self.objectives() for parameter in each.parameters()))
+
+    def terms(self) -> list[str]:
+        return [name for objective in self.objectives() for name in objective.losses]

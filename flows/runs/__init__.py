@@ -1,1 +1,1 @@
-"""One DVC experiment, run in a copy of the project. Nothing here imports Prefect."""
+"""What both doors share: projects, their copies, and DVC. Nothing here imports Prefect."""

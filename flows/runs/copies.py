@@ -13,13 +13,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from dpdt.errors import DpdtError
-from dpdt.params.yaml_file import edit_yaml
-from dpdt.stages.code import CODE_ROOT
-from dpdt.stages.layout import PARAMS
-from flows.git import git
+from dpdt.stages.layout import CODE_ROOT, PARAMS
+from flows.runs.dvc_internals import project_dvc_config
+from flows.runs.git import git
 from flows.runs.overrides import Overrides, named_paths, overridden
 from flows.runs.snapshot import STATE, Snapshot, updated_tree, write_files
-from flows.scaffold import INSTALLED
+from flows.runs.template import INSTALLED, edit_params
 
 
 @dataclass(frozen=True)
@@ -89,19 +88,6 @@ def _link(copy: Copy, path: Path) -> None:
     link.symlink_to(target.resolve())
 
 
-def project_dvc_config(root: Path) -> dict[str, Any]:
-    """With its relative paths resolved, which would lead astray from a copy."""
-    from dvc.config import Config
-
-    config = Config(str(root / ".dvc"), validate=False)
-    cache = config.get("cache", {})
-    return {
-        "core": dict(config.get("core", {})),
-        "cache": {**cache, "dir": cache.get("dir", str(root / ".dvc/cache"))},
-        "remote": dict(config.get("remote", {})),
-    }
-
-
 @contextmanager
 def copy_of_project(snapshot: Snapshot, overrides: Overrides) -> Iterator[Copy]:
     """Params keep their paths as written, so the copy and the workspace share every cached stage."""
@@ -111,7 +97,7 @@ def copy_of_project(snapshot: Snapshot, overrides: Overrides) -> Iterator[Copy]:
     depth = max((path.parts.count("..") for path in relative.values()), default=0)
     with copy_of_tree(root, snapshot.tree, project_dvc_config(root), depth) as copy:
         if overrides:
-            edit_yaml(copy.folder / PARAMS, overrides)
+            edit_params(copy.folder / PARAMS, overrides)
         for key, path in relative.items():
             # Plugins that git can see are part of the snapshot, like any code.
             if key != "plugins" or not (copy.folder / path).exists():

@@ -17,10 +17,10 @@ from filelock import FileLock
 from dpdt.errors import DpdtError
 from dpdt.files import json_digest
 from dpdt.params.yaml_file import read_yaml
-from dpdt.stages.code import PACKAGES
-from dpdt.stages.layout import PARAMS
-from flows.git import git, git_bytes, identity
+from dpdt.stages.layout import PACKAGES, PARAMS, WATCHED
+from flows.runs.git import git, git_bytes, identity
 from flows.runs.overrides import named_paths
+from flows.runs.template import with_defaults
 
 # Ignored by git, and safe to delete while nothing runs.
 STATE = Path(".dpdt")
@@ -76,9 +76,9 @@ class Snapshot:
     def take(cls) -> "Snapshot":
         """Tracked files as they are now, and new code. Data is linked later, and never enters git."""
         root = project_root()
-        params = read_yaml(PARAMS)
+        params = with_defaults(read_yaml(PARAMS))
         plugins = (root / named_paths(params)["plugins"]).resolve()
-        code = ["dvc.yaml", *PACKAGES, *([str(plugins)] if root in plugins.parents else [])]
+        code = ["dvc.yaml", str(WATCHED), *PACKAGES, *([str(plugins)] if root in plugins.parents else [])]
         head = git(root, "rev-parse", "HEAD")
         edited = _listed(root, "diff-index", "-z", "--name-only", head)
         new = _listed(root, "ls-files", "-z", "--others", "--exclude-standard", "--", *code)

@@ -13,12 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from dpdt.errors import DpdtError
-from dpdt.stages.code import CODE_ROOT
+from dpdt.stages.layout import CODE_ROOT
 from flows.runs.copies import Copy
+from flows.runs.dvc_internals import MARK
 from flows.runs.snapshot import project_lock
 
-# Sets the child's messages apart from what stages print.
-MARK = "\0dpdt "
 Log = Callable[[str], None]
 # Is given a stage's name, and a function that reproduces the stage and says whether it had to run.
 Watcher = Callable[[str, Callable[[Log], bool]], object]
@@ -37,7 +36,7 @@ def in_terminal(stage: str, reproduce: Callable[[Log], bool]) -> None:
 class _Dvc:
     def __init__(self, copy: Copy) -> None:
         # This installation drives DVC even where the copy holds a `flows` of its own.
-        start = f"import sys; sys.path[0] = {str(CODE_ROOT)!r}; from flows.runs.dvc_process import main; main()"
+        start = f"import sys; sys.path[0] = {str(CODE_ROOT)!r}; from flows.runs.dvc_internals import main; main()"
         self.process = subprocess.Popen(
             [sys.executable, "-c", start],
             cwd=copy.folder,
@@ -88,7 +87,8 @@ class _Dvc:
 
     def stop(self) -> None:
         """Stages survive SIGKILL, and DVC's locks lie in the copy, which is thrown away."""
-        with suppress(ProcessLookupError):
+        # macOS refuses to signal a group whose processes have all exited.
+        with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.communicate()
 

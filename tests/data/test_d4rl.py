@@ -2,13 +2,13 @@
 
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from data_prep import d4rl
+from tests import needs
 from tests.data.checks import assert_same_episodes
 from tests.data.samples import SAMPLES, make_episodes
 
@@ -89,8 +89,8 @@ def test_local_files_carry_reference_returns_if_all_share_them(names, expert, tm
     assert converter.store(tmp_path).provenance.get("reference_returns", {}).get("expert") == expert
 
 
-@pytest.mark.skipif(find_spec("d4rl") is None, reason="needs `pip install --no-deps d4rl`")
 def test_our_reference_returns_are_the_catalogues():
+    needs.d4rl_catalogue()
     catalogue = d4rl.catalogue()
     names = [name for name in catalogue["REF_MIN_SCORE"] if name.split("-")[0] in d4rl.REFERENCE_RETURNS]
     assert len(names) > 60

@@ -19,6 +19,7 @@ def minari_root(tmp_path, monkeypatch):
 @pytest.mark.parametrize("rewards", [True, False])
 def test_an_export_loads_in_minari_and_converts_back(rewards, tmp_path, converter):
     episodes = [episode if rewards else replace(episode, rewards=None) for episode in make_episodes(range(1, 13))]
+    episodes[0] = replace(episodes[0], final_observation=[7, 8, 9])
     tasks = {"Lift é": episodes[:11], "push": episodes[11:]}
     write_store(tmp_path / "a", tasks, action_names=["left", "right"])
     folder = export_minari(Store(tmp_path / "a"), "lab/arm-v0")
@@ -38,6 +39,10 @@ def test_an_export_loads_in_minari_and_converts_back(rewards, tmp_path, converte
     assert (back.tasks, back.action_names, back.has_rewards) == (list(tasks), ["left", "right"], rewards)
     for task, expected in tasks.items():
         assert_same_episodes(list(back.load(task)), expected)
+    assert [e.final_observation is not None and e.final_observation.tolist() for e in back.load("Lift é")][:2] == [
+        [7, 8, 9],
+        False,
+    ]
 
 
 def test_an_export_overwrites_only_a_dataset_and_only_if_asked(tmp_path):

@@ -104,3 +104,17 @@ def test_a_partly_fetched_lerobot_dataset_says_so(tmp_path, converter):
 def test_minari_dict_observations(data_format, tmp_path, converter):
     store = converter.store(samples.save_minari(tmp_path / "arm", EPISODES, data_format, as_dict=True))
     assert_same_episodes(list(store.load("lab/arm-v0")), EPISODES)
+
+
+@pytest.mark.parametrize("save", [samples.save_hdf5, samples.save_parquet])
+def test_the_final_observation_and_the_sources_number_are_kept(save, tmp_path, converter):
+    arrays = flat_arrays(EPISODES) | {"episode": np.repeat([17, 4, 30], [5, 1, 7])}
+    found = converter.episodes(save(tmp_path / "a", arrays | {"next_observations": arrays["observations"] + 1}))
+    assert [episode.number for episode in found] == [17, 4, 30]
+    for episode in found:
+        np.testing.assert_array_equal(episode.final_observation, episode.observations[-1] + 1)
+
+
+def test_minari_gives_its_final_observation(tmp_path, converter):
+    found = converter.episodes(samples.save_minari(tmp_path / "arm", EPISODES, as_dict=True))
+    assert [episode.final_observation.tolist() for episode in found] == [[1, 1, 1]] * 3

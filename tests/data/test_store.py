@@ -98,7 +98,7 @@ def test_a_refused_write_leaves_nothing(tasks, options, cause, tmp_path):
 
 def test_a_full_disk_keeps_the_old_store(path):
     with (
-        mock.patch.object(zarr.Array, "append", side_effect=OSError(errno.ENOSPC, "No space left")),
+        mock.patch.object(zarr.Group, "create_array", side_effect=OSError(errno.ENOSPC, "No space left")),
         pytest.raises(OSError, match="No space left"),
     ):
         write_store(path, {"new": EPISODES}, overwrite=True)
@@ -149,7 +149,7 @@ def test_a_store_that_declares_a_huge_array_is_refused(steps, cause, path):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"format_version": 2}, "store format 2.*upgrade"), ({"action_names": ["x"]}, "damaged in zarr.json")],
+    [({"format_version": 3}, "store format 3.*upgrade"), ({"action_names": ["x"]}, "damaged in zarr.json")],
 )
 def test_a_newer_or_altered_manifest_is_refused(change, cause, path):
     edit(path / "zarr.json", lambda metadata: metadata["attributes"].update(change))
@@ -163,3 +163,19 @@ def test_a_mistyped_path_or_task_is_named_and_not_created(tmp_path):
     assert not list(tmp_path.iterdir())
     with pytest.raises(DpdtError, match="did you mean 'lift'"):
         Store(FORMAT_1).load("lfit")
+
+
+def test_a_store_of_format_2_opens_whole():
+    store = Store(FORMAT_1.with_name("store_v2.zarr"))
+    first, second = store.load("lift")
+    assert (first.final_observation.tolist(), first.number, first.extras["force"].tolist()) == ([4, 5], 7, [9, 8])
+    assert (second.final_observation, second.number, second.observations.tolist()) == (None, None, [[6, 7]])
+
+
+def test_too_many_tasks_are_refused_before_any_is_written(tmp_path):
+    with mock.patch.object(zarr.Group, "create_group", side_effect=AssertionError):
+        with pytest.raises(DpdtError, match="10,001, over the limit"):
+            write_store(tmp_path / "a", {str(number): EPISODES[:1] for number in range(10_001)})
+        with pytest.raises(DpdtError, match="10,001, over the limit"), writing.create_store(tmp_path / "a") as writer:
+            for number in range(10_001):
+                writer.add(str(number), EPISODES[1])

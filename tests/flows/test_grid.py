@@ -9,12 +9,12 @@ import pytest
 from dpdt.errors import DpdtError
 from dpdt.evaluation.rows import read_rows
 from dpdt.files import write_json
-from dpdt.params.schema import Params
+from dpdt.params.loading import checked_params
 from dpdt.params.yaml_file import read_yaml
 from flows.runs.overrides import overridden
-from flows.sweeps.cells import plan_sweep
-from flows.sweeps.gathering import Gathered
-from flows.sweeps.grid import GRIDS, assignment, read_cells, sweep_file
+from flows.runs.sweeps.cells import plan_sweep
+from flows.runs.sweeps.gathering import Gathered
+from flows.runs.sweeps.grid import GRIDS, assignment, read_cells, sweep_file
 from tests.flows.helpers import ROOT, examples, write_log
 from tests.projects import smoke_project
 
@@ -75,9 +75,12 @@ def test_a_bad_file_is_refused_with_its_cause(cells_of, text, cause):
 
 
 @pytest.mark.parametrize("name", [path.stem for path in sorted(GRIDS.glob("*.yaml"))])
-def test_every_cell_of_a_named_sweep_fits_the_schema(name):
+def test_every_cell_of_a_named_sweep_passes_every_check(name, monkeypatch):
+    monkeypatch.chdir(ROOT)
     for cell in read_cells(sweep_file(name), PARAMS, {}, ()):
-        Params(**overridden(PARAMS, cell))
+        assert checked_params(overridden(PARAMS, cell)).suite == cell["suite"]
+    with pytest.raises(DpdtError, match=r"student\.lr_io cannot be -1"):
+        checked_params(overridden(PARAMS, cell | {"student.lr_io": -1}))
 
 
 @pytest.mark.parametrize(

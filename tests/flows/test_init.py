@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from dpdt.errors import DpdtError
-from flows.git import git
-from flows.scaffold import init_project
+from flows.runs.git import git
+from flows.runs.scaffold import init_project
 from tests.flows.helpers import ROOT, examples
 from tests.projects import Project, smoke_project, stages_run
 
@@ -46,7 +46,7 @@ def test_an_upgrade_invalidates_the_stages_whose_code_changed(tmp_path):
     site = tmp_path / "site-packages"
     for package in ("dpdt", "data_prep"):
         shutil.copytree(ROOT / package, site / package, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("flows", "dvc.yaml", "params.yaml", "data", "plugins", ".dvc"):
+    for name in ("flows", "dvc.yaml", "params.yaml", "data", "plugins", "watched", ".dvc"):
         (site / name).symlink_to(ROOT / name)
     outside = Project(tmp_path, {"PYTHONPATH": str(site)})
     (commands,) = examples("install.md", "sh")

@@ -13,6 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from dpdt.evaluation.rows import read_table
 from dpdt.files import read_json
+from tests import needs
 from tests.flows.helpers import (
     OWN_DATA,
     background,
@@ -25,7 +26,7 @@ from tests.flows.helpers import (
 )
 from tests.projects import Project, smoke_project
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("serve")]
 STAGES = ["plan", "expert", "data", "reference"]
 STAGES += [f"{stage}@dpdt-0" for stage in ("teachers", "train", "adapt", "evaluate")] + ["report"]
 FORM = {"preset": "smoke", "prompt_len": 10}
@@ -117,7 +118,7 @@ def served(project):
 def browser():
     flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        yield playwright.chromium.launch(executable_path=needs.chromium(), args=flags)
 
 
 @pytest.fixture(scope="module")

@@ -9,11 +9,11 @@ import pytest
 
 from dpdt.evaluation.rows import read_rows
 from dpdt.files import read_json
-from flows.sweeps.cells import SWEEP_COLUMNS
+from flows.runs.sweeps.cells import SWEEP_COLUMNS
 from tests.flows.helpers import background, examples, free_port, processes_in, wait_for
 from tests.projects import Project, smoke_project, stages_run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("sweep")]
 CSV = "results/sweeps/actors.csv"
 
 
@@ -42,6 +42,7 @@ def test_shared_stages_are_built_once_and_the_rows_gathered(serial):
     assert len({row["overrides"] for row in rows}) == 4
     head = project.run("git", "rev-parse", "HEAD")[:12]
     assert {(row["commit"], row["preset"], row["training_steps"]) for row in rows} == {(head, "smoke", "10")}
+    assert len({row["setup"] for row in rows}) == 4
     assert "evaluate.actor=exact" in (project / "results/sweeps/actors/actors.md").read_text()
 
 

@@ -1,12 +1,15 @@
-from dataclasses import fields, replace
+import pickle
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
 import pytest
+import torch
 
+import dpdt
 from dpdt.adaptation import ADAPTATIONS
 from dpdt.adaptation.changes import changes, nearest_tasks, with_changes
-from dpdt.adaptation.evidence import States, Trials
+from dpdt.adaptation.evidence import Trials
 from dpdt.adaptation.gathering import Practice, gather
 from dpdt.adaptation.match import convex_weights, without_noise
 from dpdt.adaptation.seam import Occasion
@@ -34,7 +37,7 @@ class Counted(toy.Point):
 
 
 def adapt(policy, name, goal=1.5, episodes=None, env=None, candidates=range(5), **changed):
-    adaptation = adaptation_of(policy.about["method"], name)
+    adaptation = adaptation_of(policy.origin.method, name)
     settings = adaptation.settings(**changed)
     practice = Practice(OneEnv(env or toy.Point(goal), toy.STEPS), "new", 0)
     evidence = gather(adaptation, settings, policy, episodes or toy.demonstrations(goal, 5, seed=1), practice)
@@ -50,7 +53,8 @@ def test_adapting_to_one_task_changes_neither_the_policy_nor_another_task(method
     adapted = adapt(policy, name, 1.5, **few)
     assert toy.same_tensors(adapted.state_dict(), alone)
     assert toy.same_tensors(policy.state_dict(), before)
-    rebuilt, conditioning = with_changes(policy, changes(policy, adapted))
+    rebuilt, conditioning, target = with_changes(policy, changes(policy, adapted))
+    assert target == adapted.target_return
     assert toy.same_tensors(rebuilt.fork(conditioning).state_dict(), alone)
 
 
@@ -68,15 +72,22 @@ def test_scrambling_what_an_adaptation_may_not_see_changes_nothing(name):
         assert not toy.same_tensors(adapt(policy, name, -2).state_dict(), expected)
 
 
-def test_states_hold_no_actions_or_rewards():
-    assert [field.name for field in fields(States)] == ["observations", "episode_ends"]
+@pytest.mark.parametrize("name", ["align", "match"])
+def test_no_action_or_reward_can_be_reached_from_states(name):
+    episodes = [
+        replace(e, actions=0 * e.actions + 12.5, rewards=0 * e.rewards - 7.25) for e in toy.demonstrations(1, 2)
+    ]
+    evidence = gather(ADAPTATIONS[name], ADAPTATIONS[name].settings(), toy.trained("dpdt"), episodes, None)
+    held = pickle.dumps(evidence)
+    assert episodes[0].observations.tobytes() in held
+    assert np.float32(12.5).tobytes() not in held and np.float32(-7.25).tobytes() not in held
 
 
 @pytest.mark.parametrize("states", ["stored", "rollouts"])
 def test_align_changes_only_the_shared_prompt(states):
     policy = toy.trained("dpdt")
     adapted = adapt(policy, "align", states=states)
-    assert list(changes(policy, adapted)) == ["adapted.tensors.prefix"]
+    assert list(changes(policy, adapted)) == ["target_return", "adapted.tensors.prefix"]
     moved = (adapted.conditioning().prefix - policy.conditioner.shared_prompt).abs().max()
     assert 0 < moved < 0.1
 
@@ -95,7 +106,7 @@ def test_align_lowers_its_loss():
 def test_match_interpolates_between_training_tasks():
     policy = toy.trained("dpdt")
     many = Agent(policy).adapt(states=[episode.observations for episode in toy.demonstrations(0.5, 20, seed=1)])
-    assert set(nearest_tasks(many._policy, 2)) == {"goal-2", "goal-3"}
+    assert set(nearest_tasks(many.policy, 2)) == {"goal-2", "goal-3"}
     best_single = max(toy.mean_return(Agent(policy).for_task(task), 0.5) for task in toy.GOALS)
     assert toy.mean_return(many, 0.5) > best_single + 1
 
@@ -151,7 +162,7 @@ def test_a_withheld_prompt_is_never_used(name):
 def test_dpdt_f_differs_only_in_what_finetune_changes():
     policy, full = toy.trained("dpdt"), toy.trained("dpdt_f")
     assert toy.same_tensors(policy.state_dict(), full.state_dict())
-    assert list(changes(policy, adapt(policy, "finetune", steps=2))) == ["adapted.tensors.prefix"]
+    assert list(changes(policy, adapt(policy, "finetune", steps=2))) == ["target_return", "adapted.tensors.prefix"]
     assert "backbone.blocks.0.mlp_in.weight" in changes(full, adapt(full, "finetune", steps=2))
 
 
@@ -163,3 +174,45 @@ def test_the_api_has_the_defaults_of_params_yaml(name):
 def test_an_environment_of_another_shape_is_refused():
     with pytest.raises(DpdtError, match=r"\(3,\)"):
         Agent(toy.trained("dpdt")).adapt(env=gymnasium.make("Pendulum-v1"))
+
+
+def test_an_adapted_policy_aims_at_returns_that_training_never_showed(tmp_path):
+    agent = Agent(toy.trained("dpdt"))
+    shown = [
+        replace(e, rewards=np.full(toy.STEPS, (55 + n) / toy.STEPS)) for n, e in enumerate(toy.demonstrations(1, 4))
+    ]
+    agent.adapt(episodes=shown, settings={"steps": 2}).save(tmp_path / "adapted")
+    adapted = dpdt.load(tmp_path / "adapted").policy
+    assert float(adapted.target_return) == pytest.approx(58) and agent.policy.target_return < 0
+    assert len(adapted.scaling.returns(torch.tensor([55.0, 56, 57, 58])).unique()) == 4
+    assert agent.adapt(episodes=shown, settings={"steps": 1, "target_return": 70}).policy.target_return == 70
+
+
+def test_demonstrated_actions_past_the_bounds_are_counted():
+    episode = toy.demonstrations(1.5, 1)[0]
+    episode.actions[:3] = 2 * toy.LIMIT
+    with pytest.warns(UserWarning, match="3 demonstrated action values lie past"):
+        adapted = Agent(toy.trained("dpdt")).adapt(episodes=[episode], settings={"steps": 1})
+    assert adapted.policy.origin.adaptation.clipped == 3
+
+
+def test_finetune_starts_from_as_many_neighbours_as_match_is_given():
+    policy, episodes = toy.trained("dpdt"), toy.demonstrations(1.5, 5, seed=1)
+    params = toy.PARAMS.model_copy(update={"adapt": {"match": {"neighbours": 1}, "finetune": {"lr": 1e-9}}})
+
+    def distance_to_a_training_task(**settings):
+        prompt = adapt(policy, "finetune", episodes=episodes, **settings).conditioning().prefix
+        return (policy.conditioning(range(5)).prefix - prompt).abs().amax((1, 2)).min()
+
+    assert (
+        distance_to_a_training_task(**adaptation_settings(params, "finetune").model_dump(exclude={"episodes"})) < 1e-4
+    )
+    assert distance_to_a_training_task(lr=1e-9) > 1e-2
+
+
+@pytest.mark.parametrize(("method", "how"), [("soft_prompt", "finetune"), ("hdt", "finetune"), ("dpdt", "align")])
+def test_adapting_an_adapted_agent_goes_on_from_it(method, how):
+    episodes = toy.demonstrations(1.5, 5, seed=1)
+    first = Agent(toy.trained(method)).adapt(episodes=episodes)
+    second = first.adapt(episodes=episodes, how=how, settings={"steps": 1, "lr": 1e-9})
+    torch.testing.assert_close(second.policy.conditioning().tensors(), first.policy.conditioning().tensors())

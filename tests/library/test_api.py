@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import dpdt
+from dpdt.adaptation import ADAPTATIONS
 from dpdt.api import Agent
 from dpdt.errors import DpdtError
+from dpdt.trying import adapt_and_compare
 from tests import toy
 
 
@@ -75,9 +77,65 @@ def test_each_kind_of_evidence_helps(agent, kind):
         (lambda agent: agent.adapt(states=[np.zeros((4, 2))], how="explore"), "needs an environment"),
         (lambda agent: agent.adapt(states=[np.zeros((4, 2))], how="mach"), "did you mean 'match'"),
         (lambda agent: agent.adapt(states=[np.zeros((4, 2))], settings={"neighbors": 2}), "'neighbours'"),
+        (lambda agent: agent.act(toy.Point().reset(seed=0)), "pass the state alone"),
+        (lambda agent: agent.act({"obs": [0, 1]}), "under the key 'state'"),
+        (lambda agent: agent.act([[0, 1], [0]]), "must be numbers"),
+        (lambda agent: (agent.act([[0, 1]] * 2), agent.reset([2])), "2 episodes are running"),
+        (lambda agent: (agent.act([[0, 1]] * 2), agent.reset([True])), "one true or false for each"),
+        (lambda agent: agent.adapt(episodes=[{"observations": []}]), "holds a dict"),
+        (lambda agent: agent.adapt(env="NoSuchThing-v0"), "cannot make 'NoSuchThing-v0'"),
+        (lambda agent: agent.adapt(env=toy.Point), "env is a type"),
+        (lambda agent: agent.adapt(episodes=toy.demonstrations(1, 1), settings={"lr": 1e25, "steps": 1}), "not finite"),
+        (lambda agent: agent.adapt(states=[np.eye(2)], how="align", settings={"lr": 1e25, "steps": 1}), "not finite"),
         (lambda agent: agent.for_task("goal-9"), "no task 'goal-9'"),
     ],
 )
 def test_misuse_is_named(agent, call, message):
     with pytest.raises(DpdtError, match=message):
         call(agent)
+
+
+def test_a_mask_resets_the_rows_that_it_marks():
+    states = np.random.default_rng(0).normal(size=(3, 4, 2))
+
+    def after(rows):
+        agent = Agent(toy.trained("dpdt", steps=10, context=3))
+        agent.act(states[0]), agent.act(states[1]), agent.reset(rows)
+        return agent.act(states[2])
+
+    assert np.array_equal(after([False, False, True, False]), after([2]))
+    assert not np.array_equal(after([2]), after([0, 1]))
+
+
+def test_a_huge_state_is_refused_and_leaves_the_history_as_it_was():
+    harmed, spared = (Agent(toy.trained("dpdt", steps=10, context=3)) for _ in range(2))
+    harmed.act([1, 1]), spared.act([1, 1])
+    with pytest.raises(DpdtError, match=r"largest value is 1e\+25"):
+        harmed.act([1e25, 1], -1)
+    assert np.array_equal(harmed.act([2, 1], -0.5), spared.act([2, 1], -0.5))
+
+
+def test_evidence_may_be_one_episode_a_generator_or_an_id(agent):
+    (episode,), few = toy.demonstrations(1.5, 1), {"steps": 2}
+    listed, alone, generated = (
+        agent.adapt(episodes=given, settings=few).act([0, 1]) for given in ([episode], episode, iter([episode]))
+    )
+    assert listed == alone == generated
+    by_id, made = (agent.adapt(env=env).act([1, 1]) for env in ("ToyPoint-v0", gymnasium.make("ToyPoint-v0")))
+    assert by_id == made
+
+
+def test_an_adaptation_of_any_kind_that_breaks_the_policy_is_refused(agent, monkeypatch):
+    def broken(policy, _, occasion):
+        return policy.fork(policy.conditioning().map(lambda value: value * np.nan))
+
+    monkeypatch.setitem(ADAPTATIONS, "broken", dpdt.Adaptation(broken, dpdt.States))
+    with pytest.raises(DpdtError, match="broken gave a policy whose actions are not finite"):
+        agent.adapt(states=[np.eye(2)], how="broken")
+
+
+@pytest.mark.parametrize(("how", "saw"), [("explore", "returns of 10 own rollouts"), (None, "2 labelled episodes")])
+def test_given_data_and_an_environment_each_adaptation_takes_what_it_needs(agent, how, saw):
+    env = gymnasium.make("ToyPoint-v0", goal=1.5)
+    _, lines = adapt_and_compare(agent, toy.demonstrations(1.5, 2), env, how, 0, {})
+    assert lines[0].endswith(f"saw {saw}") and lines[-1].startswith("Return over")

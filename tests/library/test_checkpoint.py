@@ -1,17 +1,23 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 from transformers import GPT2Model
 
 import dpdt
 from dpdt.api import Agent
 from dpdt.errors import DpdtError
-from dpdt.files import atomic
 from dpdt.methods import METHODS
+from dpdt.model.origin import Adapted, Origin
+from dpdt.model.pretrained import Pretrained
+from dpdt.model.spec import ModelSpec
 from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
+from dpdt.training.manifest import Blueprint, Manifest
 from tests import toy
 
 FIXTURE = toy.ROOT / "tests/fixtures/checkpoint_v1"
@@ -29,13 +35,14 @@ def test_a_reloaded_policy_acts_identically(name, tmp_path):
         agent = agent.adapt(episodes=toy.demonstrations(1.5, 2), settings={"steps": 2})
     agent.save(tmp_path / "saved")
     loaded = dpdt.load(tmp_path / "saved", precision="fp32", device="cpu")
-    assert toy.same_tensors(loaded._policy.state_dict(), agent._policy.state_dict())
+    assert toy.same_tensors(loaded.policy.state_dict(), agent.policy.state_dict())
     assert np.array_equal(actions(loaded), actions(agent))
 
 
 def test_a_format_1_checkpoint_opens_whole():
     agent = dpdt.load(FIXTURE, precision="fp32")
-    assert toy.same_tensors(load_file(FIXTURE / "model.safetensors"), agent._policy.cpu().state_dict())
+    held = {name.replace("head.layers.", "head."): value for name, value in agent.policy.cpu().state_dict().items()}
+    assert toy.same_tensors(load_file(FIXTURE / "model.safetensors"), held)
     assert agent.tasks == tuple(toy.GOALS)
     for task, goal in toy.GOALS.items():
         assert toy.mean_return(agent.for_task(task), goal) > -6
@@ -63,8 +70,8 @@ def test_damage_is_refused_in_one_line(file, damage, tmp_path):
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
-    (tmp_path / "checkpoint.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(DpdtError, match="checkpoint format 2"):
+    (tmp_path / "checkpoint.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(DpdtError, match="checkpoint format 3"):
         dpdt.load(tmp_path)
 
 
@@ -93,9 +100,28 @@ def test_saving_overwrites_only_a_checkpoint_and_only_when_asked(tmp_path):
         agent.save(tmp_path, overwrite=True)
 
 
-def test_a_full_disk_leaves_the_old_output_and_no_part_of_the_new(tmp_path):
-    (tmp_path / "output").write_text("old")
-    with pytest.raises(OSError, match="No space left"), atomic(tmp_path / "output") as draft:
-        draft.write_text("half of the new")
-        (tmp_path / "/dev/full").write_text("the rest")
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("output", "old")]
+def test_a_format_2_checkpoint_opens_whole():
+    folder = FIXTURE.with_name("checkpoint_v2")
+    agent = dpdt.load(folder, precision="fp32")
+    assert toy.same_tensors(load_file(folder / "model.safetensors"), agent.policy.cpu().state_dict())
+    assert agent.policy.origin.adaptation.saw == "5 labelled episodes" and toy.mean_return(agent, -1.5) > -7
+
+
+@pytest.mark.parametrize("record", [Manifest, Blueprint, ModelSpec, Origin, Adapted, Pretrained])
+def test_every_field_of_a_checkpoint_has_a_default(record):
+    assert isinstance(record(), record)
+
+
+def test_a_module_that_is_no_helper_keeps_its_tensors(tmp_path):
+    policy = toy.trained("dpdt", steps=10).fork()
+    policy.critic = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3))
+    Agent(policy).save(tmp_path / "saved")
+    loaded = dpdt.load(tmp_path / "saved", precision="fp32")
+    assert toy.same_tensors(loaded.policy.state_dict(), policy.state_dict())
+    assert np.array_equal(actions(loaded), actions(Agent(policy)))
+
+
+def test_a_class_cannot_take_the_name_of_a_built_in_one():
+    program = "import dpdt\nclass DecomposedPrompt(dpdt.Conditioner): pass"
+    refusal = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    assert "DpdtError: dpdt.prompts.decomposed already has a class named DecomposedPrompt" in refusal

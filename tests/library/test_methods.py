@@ -1,13 +1,16 @@
 from dataclasses import replace
 from statistics import fmean
 
+import numpy as np
 import pytest
 import torch
 
 from dpdt.api import Agent
 from dpdt.methods import METHODS, adaptation_of
-from dpdt.methods.recipe import BatchSettings
+from dpdt.methods.fitting import describe_tasks, fit, ready_copy
+from dpdt.model.hardware import Hardware
 from dpdt.params.presets import PRESETS
+from dpdt.sizes import BatchSettings
 from dpdt.training.loop import Trainer
 from tests import toy
 
@@ -15,7 +18,7 @@ from tests import toy
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_learns_the_toy_task(name):
     agent = Agent(toy.trained(name))
-    if agent._policy.conditioner.per_task:
+    if agent.policy.conditioner.per_task:
         # Standing still earns about -20.
         assert fmean(toy.mean_return(agent.for_task(task), goal) for task, goal in toy.GOALS.items()) > -6
     else:
@@ -48,3 +51,14 @@ def test_every_method_takes_a_step_at_the_papers_size(name):
     trainer.step()
     assert len(policy.backbone.blocks) == 12 and torch.isfinite(trainer.losses[0]).all()
     assert before != [parameter.sum().item() for parameter in trainer.parameters]
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_snapshot_at_the_last_step_acts_as_the_checkpoint(name):
+    setup, snapshots = toy.make_setup(name=name, steps=4), []
+    policy = fit(
+        METHODS[name], setup, 0, Hardware(), on_step=lambda p, _: snapshots.append(ready_copy(p, setup, 0))
+    ).policy
+    describe_tasks(policy, setup, 0)
+    early, last, final = (Agent(each).act([[1, 1], [-2, 1]]) for each in (snapshots[0], snapshots[-1], policy))
+    assert np.array_equal(last, final) and not np.array_equal(early, final)

@@ -1,13 +1,15 @@
+import re
 import shutil
 
 import pytest
 
 from dpdt.errors import DpdtError
 from dpdt.params.loading import load_params
-from dpdt.params.presets import PRESETS, apply_preset, nearest_preset
-from dpdt.params.yaml_file import edit_yaml, flatten, read_yaml
-from dpdt.stages.code import code_digests
-from dpdt.stages.plan import plans
+from dpdt.params.presets import PRESETS, nearest_preset, preset_values
+from dpdt.params.schema import Params
+from dpdt.params.yaml_file import edit_yaml, flatten, read_yaml, yaml_text
+from dpdt.stages.planning import plans
+from flows.runs.template import default_params, edit_params
 from tests.toy import ROOT
 
 
@@ -20,7 +22,7 @@ def path(tmp_path, monkeypatch):
 
 
 def planned(path):
-    return {name: settings for name, _, settings, _ in plans(load_params(path))}
+    return {each.name: each.plan for each in plans(load_params(path))}
 
 
 def test_quick_is_the_committed_preset(path):
@@ -30,10 +32,10 @@ def test_quick_is_the_committed_preset(path):
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_preset_is_valid_keeps_comments_and_can_be_undone(path, name):
     before, comments = read_yaml(path), path.read_text().count("#")
-    apply_preset(path, name.upper())
+    edit_params(path, preset_values(name.upper()))
     assert nearest_preset(flatten(load_params(path).model_dump(mode="json"))) == (name, {})
     assert path.read_text().count("#") == comments
-    apply_preset(path, "quick")
+    edit_params(path, preset_values("quick"))
     assert read_yaml(path) == before
 
 
@@ -76,6 +78,10 @@ def test_a_file_as_people_save_it_gives_the_clean_result(path, retype):
         ("suite: cheetah_vel", "suite: custom", "set data.source"),
         ("  quality: expert", "  quality: export", "did you mean 'expert'"),
         ("source: data/source", "source: nowhere", "does not exist"),
+        ("prompt_len: 30", "prompt_len: 100000", "prompt_len cannot be 100000"),
+        ("width: 768", "width: 1000000", "model.width cannot be 1000000"),
+        ("blocks: 2 ", "blocks: 4000 ", r"model.blocks \(4000\) need 113 GB|no pretrained weights"),
+        ("head: mean_squared", "head: mean_square", "did you mean 'mean_squared'"),
         ("heads: 12", "heads: 16", "no pretrained weights"),
         ("heads: 12", "heads: 7", "multiple of model.heads"),
         ("accumulation: 1", "accumulation: 7", "must divide"),
@@ -129,21 +135,35 @@ def test_a_key_reaches_only_the_stages_that_use_it(path, change, stages):
 def test_a_baseline_gets_the_steps_of_teachers_and_student_together(path):
     edit_yaml(path, {"methods": ["dpdt", "hdt"]})
     plan = planned(path)
-    assert plan["train-hdt"]["steps"] == plan["teachers-dpdt"]["steps"] + plan["train-dpdt"]["steps"]
-    assert plan["teachers-hdt"] == {}
+    assert plan["train-hdt"].steps == plan["teachers-dpdt"].steps + plan["train-dpdt"].steps
+    assert plan["teachers-hdt"] is None
 
 
-def test_a_stage_depends_on_the_code_it_runs_and_no_more():
-    data, training, report = map(code_digests, ("data_prep.stages.data", "dpdt.stages.train", "dpdt.stages.report"))
-    assert {"data_prep/convert.py", "dpdt/rollout.py", "dpdt/__init__.py"} <= data.keys()
-    assert {"dpdt/model/dense.py", "dpdt/methods/hdt.py"} <= training.keys() - data.keys()
-    assert {
-        "dpdt/evaluation/report.html.j2",
-        "dpdt/evaluation/plots.py",
-    } <= report.keys() - data.keys() - training.keys()
+def test_the_last_snapshot_is_at_the_last_step(path):
+    edit_yaml(path, {"train.snapshots": 4})
+    plan = planned(path)
+    assert (plan["teachers-dpdt"].snapshot_steps, plan["train-dpdt"].snapshot_steps) == ((213, 425), (638, 850))
+
+
+def test_every_key_has_a_default_and_a_new_project_knows_them_all(path):
+    everything = {"methods": ["mt_bc", "mt_orl", "soft_prompt", "hdt", "prompt_dt", "dpdt"]}
+    path.write_text(yaml_text(default_params() | everything))
+    written = planned(path)
+    assert Params().every_suite == load_params(path).suites
+    groups = {"suites", "teachers", "student", "method_settings", "adapt"}
+    assert flatten(Params().model_dump(exclude=groups)).keys() <= flatten(default_params()).keys()
+    path.write_text(yaml_text(everything))
+    assert {**planned(path), "report": None} == {**written, "report": None}
+    edit_params(path, preset_values("smoke"))
+    assert load_params(path).suite_params.return_scale == 500 and load_params(path).model.width == 32
 
 
 def test_the_reference_names_every_key():
-    reference = (ROOT / "docs/params.md").read_text()
-    keys = {key.rpartition(".")[2] for key in flatten(read_yaml(ROOT / "params.yaml"))}
-    assert [key for key in sorted(keys) if f"{key}`" not in reference] == []
+    """A line names a key whole, or names its group first and its last part after that."""
+    named = set()
+    for line in (ROOT / "docs/params.md").read_text().splitlines():
+        if words := re.findall(r"`([\w.<>]+)`", line):
+            named |= {*words, *(f"{words[0]}.{word}" for word in words)}
+    keys = flatten(read_yaml(ROOT / "params.yaml"))
+    general = {re.sub(r"^(suites|method_settings)\.\w+", r"\1.<name>", key) for key in keys}
+    assert sorted(general - named) == []

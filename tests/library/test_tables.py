@@ -1,9 +1,10 @@
 import csv
+import gzip
 import json
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
@@ -68,7 +69,8 @@ def test_unlike_runs_are_never_pooled():
         comparison_table(short, "dpt")
 
 
-@given(st.text("=+-@'\",a\né", min_size=1).filter(lambda name: name == name.strip()))
+@example("a\rb")
+@given(st.text("=+-@'\",a\n\ré", min_size=1).filter(lambda name: name == name.strip()))
 def test_a_task_name_survives_a_csv_and_is_never_a_formula(tmp_path_factory, name):
     path = tmp_path_factory.mktemp("rows") / "rows.csv"
     write_rows(path, [{"task": name}], ["task"])
@@ -130,3 +132,16 @@ def test_the_d4rl_score():
 
 def test_the_columns_are_the_public_ones():
     assert ",".join(COLUMNS) == "suite,method,adaptation,split,task,seed,episode,return,success,action_error"
+
+
+@pytest.mark.parametrize("column", ["commit", "setup"])
+def test_seeds_of_other_code_or_params_are_kept_apart(column, tmp_path):
+    rows = [row | {"overrides": "{}", "curve": "", column: "new" if row["seed"] else "old"} for row in OURS]
+    assert [line[-3:] for line in comparison_table(rows).rows] == [["old", "1", "2.0"], ["new", "2", "6.5 ± 31.8"]]
+    assert "5.0 ±" not in sweep_report("table1", rows, tmp_path)
+
+
+def test_compressed_rows_read_back(tmp_path):
+    write_rows(tmp_path / "rows.csv.gz", OURS)
+    assert gzip.decompress((tmp_path / "rows.csv.gz").read_bytes()).startswith(b"suite,method")
+    assert read_rows(tmp_path / "rows.csv.gz") == OURS

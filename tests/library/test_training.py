@@ -1,9 +1,11 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
+import dpdt
 from dpdt.data.windows import Windows
 from dpdt.errors import DpdtError
 from dpdt.methods import METHODS
@@ -12,9 +14,11 @@ from dpdt.model.hardware import Hardware
 from dpdt.prompts import DecomposedPrompt
 from dpdt.resume import Saves
 from dpdt.training.batches import Batch
+from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
 from dpdt.training.features import feature_statistics, pooled
 from dpdt.training.loop import Trainer, train
 from dpdt.training.losses import action_loss, alignment_loss, distillation_loss
+from dpdt.training.optimiser import AdamW
 from tests import toy
 
 TEACHERS = METHODS["dpdt"].teachers
@@ -48,8 +52,8 @@ def test_a_phase_changes_its_groups_and_nothing_else():
 
 def test_the_action_loss_is_the_mean_squared_error_of_real_steps():
     policy = toy.trained("dpdt", steps=10, context=3).fork()
-    policy.head[-1].weight.zero_()
-    policy.head[-1].bias.fill_(0.5)
+    policy.head.layers[-1].weight.zero_()
+    policy.head.layers[-1].bias.fill_(0.5)
     actions = torch.tensor([30.0, -15.0, 999.0]).view(1, 1, 3, 1)
     windows = Windows(torch.zeros(1, 1, 3, 2), actions, weights=torch.tensor([[[1.5, 1.5, 0]]]))
     # Bounds of +-30 make the targets 1 and -0.5.
@@ -74,8 +78,8 @@ def test_the_alignment_loss():
 
 def test_feature_statistics_are_those_of_the_real_steps_and_pool_exactly():
     policy = toy.trained("dpdt", steps=10, context=3)
-    states, weights = torch.randn(1, 4, 3, 2), torch.tensor([1.0, 1, 0]).expand(1, 4, 3)
-    windows, shared = Windows(states, weights=weights), policy.conditioning()
+    states, mask = torch.randn(1, 4, 3, 2), torch.tensor([True, True, False]).expand(1, 4, 3)
+    windows, shared = Windows(states, mask=mask), policy.conditioning()
     outputs, _ = policy.transform(policy.tokens(windows), policy.remember(shared))
     features = np.stack([block[0, :, :2].flatten(0, 1) for block in outputs])
     expected = np.stack([features.mean(axis=1), features.var(axis=1)], axis=1)
@@ -124,13 +128,79 @@ def test_a_loss_that_is_not_finite_stops_the_run_with_its_step():
 def test_a_step_never_reads_from_the_device():
     """The meta device holds no values, so any synchronisation with the host would raise."""
     policy, phase = teachers()
-    trainer = Trainer(policy, phase, 0)
     policy.to("meta")
-    trainer.parameters = [*policy.io_parameters(), *policy.conditioner.parameters()]
-    trainer.losses = trainer.losses.to("meta")
-    trainer.optimiser.step = lambda: None
-    policy.hardware = Hardware()
-    with torch.no_grad():
-        policy.backbone.requires_grad_(True)
+    phase = replace(phase, groups=[([*policy.io_parameters(), *policy.conditioner.parameters()], 0.1)])
+    trainer, gradients = Trainer(policy, phase, 0), []
+    trainer.optimisers[0].step = lambda: gradients.extend(parameter.grad for parameter in trainer.parameters)
+    policy.backbone.requires_grad_(True)
     trainer.step()
-    assert all(parameter.grad.is_meta for parameter in trainer.parameters)
+    assert gradients and all(gradient.is_meta for gradient in gradients)
+
+
+def test_the_optimiser_is_torchs_adamw():
+    torch.manual_seed(0)
+    ours, theirs = (torch.nn.Parameter(torch.ones(5)) for _ in range(2))
+    optimisers = (
+        AdamW([{"params": [ours], "lr": 0.1}]),
+        torch.optim.AdamW([theirs], 0.1, (0.9, 0.95), weight_decay=1e-4),
+    )
+    for gradient in torch.randn(4, 5):
+        ours.grad, theirs.grad = gradient.clone(), gradient.clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+class Critic(dpdt.Helper):
+    def __init__(self, inputs):
+        super().__init__(inputs=inputs)
+        self.fast, self.slow = torch.nn.Linear(inputs, 1), torch.nn.Linear(inputs, 1)
+        self.norm = torch.nn.BatchNorm1d(inputs)
+
+
+def with_critic():
+    """A phase with a second optimiser, a slow copy, running statistics and both kinds of random numbers."""
+    policy, phase = teachers()
+    policy.critic = Critic(2)
+
+    def noisy(policy, batch):
+        return action_loss(policy, batch) * (1 + torch.rand(()) + torch.rand((), generator=batch.generator))
+
+    def value_error(policy, batch):
+        critic, windows = policy.critic, batch.windows
+        target = windows["rewards"] + 0.9 * critic.slow(windows["next_observations"])[..., 0] * ~windows["terminations"]
+        values = critic.fast(critic.norm(windows.observations.flatten(0, 2)))
+        return ((values.view_as(target) - target).square() * windows["mask"]).mean()
+
+    def follow(policy):
+        policy.critic.slow.weight.lerp_(policy.critic.fast.weight, 0.5)
+
+    momentum = partial(torch.optim.SGD, momentum=0.9)
+    critic = dpdt.Objective([(policy.critic.fast.parameters(), 0.1)], {"value": value_error}, momentum)
+    return policy, replace(phase, losses={"action": noisy}, also=[critic], after_step=follow)
+
+
+def test_helpers_further_optimisers_and_random_losses_resume_save_and_load(tmp_path):
+    unbroken, phase = with_critic()
+    untrained, stream = toy.snapshot(unbroken.critic), torch.get_rng_state()
+    losses = train(unbroken, phase, 0)
+    assert losses.shape == (8, 2) and torch.get_rng_state().equal(stream)
+    assert not any(untrained[name].equal(unbroken.critic.state_dict()[name]) for name in ("fast.weight", "slow.weight"))
+
+    def interrupt(done):
+        if done == 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(*with_critic(), 0, Saves(tmp_path / "state", interval=0), interrupt)
+    resumed, phase = with_critic()
+    assert train(resumed, phase, 0, Saves(tmp_path / "state")).equal(losses)
+    save_checkpoint(resumed, tmp_path / "saved")
+    loaded = load_checkpoint(tmp_path / "saved")
+    assert loaded.helper(Critic) is loaded.critic and toy.same_tensors(loaded.state_dict(), unbroken.state_dict())
+
+
+def test_the_last_update_is_checked_too():
+    policy, phase = teachers(steps=1)
+    with pytest.raises(DpdtError, match="not finite at step 2"):
+        train(policy, replace(phase, groups=[(policy.conditioner.parameters(), 1e25)]), 0)

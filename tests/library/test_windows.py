@@ -1,11 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.holding_out import divided
 from dpdt.data.scaling import Declared, Scaling
-from dpdt.data.windows import TaskWindows, draw_windows
+from dpdt.data.windows import TaskWindows, Windows, draw_windows
+from dpdt.model.spec import ModelSpec
 from dpdt.training.features import state_windows
 
 LENGTHS = st.lists(st.integers(1, 9), min_size=1, max_size=5)
@@ -23,8 +27,9 @@ def numbered(lengths):
 def test_a_window_is_consecutive_steps_of_one_episode(lengths, context, focus):
     windows = draw_windows([TaskWindows(numbered(lengths), focus)], np.random.default_rng(0), 600, context)
     assert torch.isclose(windows.weights.mean(), torch.tensor(1.0))
-    seen = set()
-    for states, actions, returns, weights in zip(*(field[0].numpy() for field in vars(windows).values()), strict=True):
+    seen, fields = set(), [windows[name][0].numpy() for name in ("observations", "actions", "returns", "weights")]
+    assert windows["mask"].dtype == torch.bool and windows["mask"].equal(windows.weights > 0)
+    for states, actions, returns, weights in zip(*fields, strict=True):
         number, first = states[0].astype(int)
         steps = np.arange(first, min(first + context, lengths[number]))
         assert np.array_equal(weights > 0, np.arange(context) < len(steps))
@@ -38,20 +43,55 @@ def test_a_window_is_consecutive_steps_of_one_episode(lengths, context, focus):
 @given(LENGTHS, st.integers(1, 6))
 def test_state_windows_hold_each_state_once_and_nothing_else(lengths, context):
     data = numbered(lengths)
-    windows = state_windows(data.observations, data.episode_ends, context)
-    assert np.array_equal(windows.observations[windows.weights > 0], data.observations)
+    windows = state_windows(ModelSpec(2, context=context), data.observations, data.episode_ends)
+    assert np.array_equal(windows.observations[windows["mask"]], data.observations)
     assert windows.actions is None and windows.returns is None
 
 
 def test_scaling_keeps_constant_dimensions_tame_and_returns_the_users_units():
     states = [[0, 0.1, 7], [2, 0.1, 8], [4, 0.1, 9]]
     data = TaskWindows(Trajectories.of([Episode(states, [[-90, 5], [10, 5], [100, 5]], [1, 2, 3])]))
-    scaling = Scaling(3, 2, 1)
+    scaling = Scaling({"observations": [3]}, 2, 1)
     scaling.fit([data], Declared(ignored_dims=[2]))
-    live = scaling.observations(torch.tensor([4, 1.1, 50]))
+    live = scaling.states(Windows(torch.tensor([4, 1.1, 50])))
     torch.testing.assert_close(live, torch.tensor([1.5**0.5, 1, 0]))
     actions = torch.from_numpy(data.actions)
     assert scaling.actions(actions)[[0, 2], 0].tolist() == [-1, 1]
     torch.testing.assert_close(scaling.to_user_units(scaling.actions(actions)), actions)
     assert scaling.to_user_units(torch.tensor([9.0, 9.0])).tolist() == [100, 5]
     assert (scaling.target_return, scaling.return_scale) == (6, 6)
+
+
+@given(LENGTHS, st.integers(1, 6))
+def test_what_follows_each_step_reaches_its_window(lengths, context):
+    """Episodes 0, 2 and 4 terminate, and 0 and 3 have a final observation."""
+    data = Trajectories.of(
+        replace(e, final_observation=[n, len(e)] if n % 3 == 0 else None, extras={"double": 2 * e.actions})
+        for n, e in enumerate(numbered(lengths))
+    )
+    real = (windows := draw_windows([TaskWindows(data)], np.random.default_rng(0), 50, context))["mask"]
+    steps = windows.map(lambda values: values[real])
+    number, step = steps.observations.int().T
+    is_last = step + 1 == torch.tensor(lengths)[number]
+    assert steps["terminations"].equal(is_last & (number % 2 == 0))
+    assert steps["has_next"].equal(~is_last | (number % 3 == 0))
+    assert steps["next_observations"].int().equal(torch.stack([number, step + steps["has_next"]], dim=1))
+    assert (steps["rewards"] == 1).all() and steps["double"].equal(2 * steps.actions)
+
+
+@given(st.integers(1, 40), st.floats(0.01, 0.99), st.integers(1, 40))
+def test_the_held_out_share_is_met_and_growth_moves_no_episode(count, share, more):
+    used, held = divided(numbered([2] * count), share)
+    assert used and abs(len(held) - share * count) <= 1 and bool(held) == (count > 1)
+    assert all(episode.number == episode.observations[0, 0] for episode in held)
+    later = divided(numbered([2] * (count + more)), share)[1]
+    assert [episode.number for episode in later if episode.number < count] == [episode.number for episode in held]
+
+
+def test_a_repeated_episode_stays_with_its_first_copy_and_a_source_keeps_its_numbers():
+    first, second, third = numbered([2, 2, 2])
+    episodes = [
+        replace(e, number=number)
+        for number, e in zip((7, 9, 12, 20, 21), (first, first, second, third, second), strict=True)
+    ]
+    assert [[episode.number for episode in part] for part in divided(episodes, 0.25)] == [[7, 9, 20], [12, 21]]

@@ -1,0 +1,71 @@
+"""The data stage's work where there are no files: it plays episodes of each quality that the run uses."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from data_prep.collect import Collector, Job
+from data_prep.experts.controllers import Expert, ScriptedExpert, TrainedExpert
+from dpdt.benchmarks.choice import SuiteChoice
+from dpdt.benchmarks.locomotion import FAMILIES
+from dpdt.benchmarks.meta_world import with_goal_shown
+from dpdt.benchmarks.registry import build_suite
+from dpdt.benchmarks.simulators import Simulators
+from dpdt.data.episodes import Trajectories
+from dpdt.data.store import create_store
+from dpdt.files import atomic
+from dpdt.progress import progress
+from dpdt.rollout import EPISODES_A_BATCH
+from dpdt.stages.layout import EVIDENCE_STORE, EXPERT_WEIGHTS, TRAIN_STORE
+from dpdt.stages.plans.data import Collection
+from dpdt.stages.runtime import Stage
+
+
+def play_once(collector: Collector, jobs: list[Job], path: Path) -> tuple[Trajectories, np.ndarray]:
+    """A batch's episodes and their successes, from an interrupted run if that got so far."""
+    if not path.exists():
+        rollouts = collector.play(jobs)
+        arrays = vars(Trajectories.of(rollout.episode for rollout in rollouts))
+        columns = arrays.pop("columns")
+        with atomic(path) as draft:
+            np.savez(draft, successes=np.array([r.success for r in rollouts], dtype=float), **arrays, **columns)
+    with np.load(path) as saved:
+        arrays = dict(saved)
+    successes = arrays.pop("successes")
+    by_episode = [arrays.pop(name) for name in ("episode_ends", "terminated", "final_observations", "episode_numbers")]
+    return Trajectories(arrays, *by_episode), successes
+
+
+def collect_store(run: Stage, plan: Collection, collector: Collector, quality: str, destination: Path) -> None:
+    medium_skill = run.once("medium", collector.medium_skill) if quality in ("medium", "mixed") else None
+    jobs = list(collector.jobs(quality, plan.episodes, medium_skill))
+    successes: dict[str, list[float]] = {}
+    with create_store(destination) as store, progress(f"{quality} data", len(jobs)) as report:
+        for first in range(0, len(jobs), EPISODES_A_BATCH):
+            batch = jobs[first : first + EPISODES_A_BATCH]
+            played = play_once(collector, batch, run.resume / f"{quality}-{first}.npz")
+            for job, episode, success in zip(batch, *played, strict=True):
+                store.add(job.task, episode)
+                successes.setdefault(job.task, []).append(success)
+            report(first + len(batch))
+        is_locomotion = collector.suite.name in FAMILIES
+        store.provenance = {
+            "source": "collected",
+            **plan.model_dump(exclude={"finetune_quality"}),
+            "quality": quality,
+            "medium_skill": medium_skill,
+            "simulator": {name: version(name) for name in ("mujoco", "gymnasium" if is_locomotion else "metaworld")},
+            "reward_version": "dpdt-v0" if is_locomotion else "v2",
+            "success": None if is_locomotion else {task: np.mean(each) for task, each in successes.items()},
+        }
+
+
+def collect(run: Stage, plan: Collection, folder: Path) -> None:
+    suite = build_suite(SuiteChoice(name=plan.suite, max_steps=plan.max_steps))
+    expert: Expert = TrainedExpert(suite.name, EXPERT_WEIGHTS) if suite.name in FAMILIES else ScriptedExpert()
+    with Simulators(suite if suite.name in FAMILIES else with_goal_shown(suite)) as envs:
+        collector = Collector(suite, envs, expert, plan.seed, plan.action_noise, plan.store_clean_actions)
+        collect_store(run, plan, collector, plan.quality, folder / TRAIN_STORE.name)
+        if plan.finetune_quality != plan.quality:
+            collect_store(run, plan, collector, plan.finetune_quality, folder / EVIDENCE_STORE.name)

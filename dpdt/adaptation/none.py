@@ -1,0 +1,13 @@
+"""No adaptation: the shared prompt."""
+
+from dpdt.adaptation.seam import Adaptation, Occasion
+from dpdt.model.policy import Policy
+
+
+def unadapted(policy: Policy, _: None, occasion: Occasion) -> Policy:
+    shared = policy.fork(policy.conditioner.shared())
+    shared.aim = None
+    return shared
+
+
+NONE = Adaptation(unadapted, None)

@@ -1,0 +1,49 @@
+"""The one declaration of a step. Readers, stores, windows, scaling, the actor and export iterate over it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dpdt.plugins import register
+
+
+@dataclass(frozen=True)
+class Column:
+    """One float32 vector a step, or with `vector=False` one number."""
+
+    vector: bool = True
+    # The fields of a user's file that hold it, besides one of its own name.
+    fields: tuple[str, ...] = ()
+    # A sensed column is known before the action: the policy reads it beside the state, and so needs it to act.
+    sensed: bool = False
+    # Of a sensed column: to mean 0 and deviation 1 over the training tasks, or as it is.
+    scaling: Literal["standard", "none"] = "standard"
+    # The least evidence that shows it to an adaptation. A sensed column is in all evidence.
+    shown_with: Literal["demonstrations", "nothing"] = "demonstrations"
+
+
+COLUMNS: dict[str, Column] = {
+    "observations": Column(sensed=True),
+    "actions": Column(),
+    "rewards": Column(vector=False),
+}
+# These are attributes of an episode, and each format has its own ways to find them. All others are `extras`.
+CORE = tuple(COLUMNS)
+# What stores, windows and the actor derive from the columns.
+RESERVED = (
+    "terminations", "truncations", "episode_ends", "final_observations", "episode_numbers",
+    "returns", "returns_to_go", "next_observations", "has_next", "mask", "weights", "length", "state", "action",
+)  # fmt: skip
+
+
+def register_column(name: str, column: Column) -> None:
+    """From a plugin. Files that have the field are then stored with it, and windows hold it."""
+    register("column", COLUMNS, name, column, reserved=RESERVED)
+
+
+def is_sensed(name: str) -> bool:
+    return name in COLUMNS and COLUMNS[name].sensed
+
+
+def in_demonstrations(name: str) -> bool:
+    """A stored column that nothing declares is shown to no adaptation."""
+    return name in COLUMNS and (COLUMNS[name].sensed or COLUMNS[name].shown_with == "demonstrations")

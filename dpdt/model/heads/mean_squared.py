@@ -1,0 +1,23 @@
+"""One action a step, by mean squared error: the paper's head."""
+
+import torch
+from torch import Tensor
+
+from dpdt.model.heads.seam import Head, Targets
+from dpdt.model.layers import small_network
+from dpdt.model.spec import ModelSpec
+
+
+class MeanSquared(Head):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        self.layers = small_network(spec.width, spec.io_hidden, spec.action_dim)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.layers(features)
+
+    def loss(self, features: Tensor, targets: Targets) -> Tensor:
+        return (self(features) - targets.actions).square().mean(-1)
+
+    def predict(self, features: Tensor, generator: torch.Generator | None) -> Tensor:
+        return self(features)

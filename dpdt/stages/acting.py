@@ -1,0 +1,21 @@
+"""What `adapt` and `evaluate` share: the trained policy, and simulators for it."""
+
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+from dpdt.benchmarks.simulators import Simulators
+from dpdt.data.split import Split
+from dpdt.model.hardware import Hardware
+from dpdt.model.policy import Policy
+from dpdt.stages.runtime import Stage
+from dpdt.training.checkpoint import load_checkpoint
+
+
+def open_policy(run: Stage, path: Path) -> Policy:
+    return load_checkpoint(path, run.plan.backbone).run_on(Hardware(run.hardware.device, run.hardware.precision))
+
+
+def open_simulators(split: Split, policy: Policy, workers: int) -> AbstractContextManager[Simulators | None]:
+    if not split.simulated:
+        return nullcontext()
+    return Simulators(split.suite, 1 if workers > 1 else None, policy.spec.sensors)

@@ -1,0 +1,47 @@
+"""Reading a finished run from outside its folder."""
+
+from functools import cache
+from pathlib import Path
+
+from dpdt.evaluation.rows import Row, read_table
+from dpdt.files import json_digest, read_json
+from dpdt.stages.layout import DATA, PLANS, RESULTS, cell_output
+from dpdt.stages.plans.key import Key
+from dpdt.stages.plans.report import ReportPlan
+from dpdt.stages.plans.training import TrainingRecord
+
+METHOD_STAGES = ("teachers", "train", "adapt", "evaluate")
+
+
+def _key(folder: Path, name: str) -> Key:
+    return Key(**read_json(folder / PLANS / f"{name}.json"))
+
+
+def report_plan(folder: Path) -> ReportPlan:
+    return ReportPlan.model_validate(_key(folder, "report").settings)
+
+
+def setup_digest(folder: Path, method: str) -> str:
+    """Of all that a method's rows depend on but the seed and the kind of machine. Only like rows may be pooled."""
+    keys = [_key(folder, f"{stage}-{method}").model_dump(exclude={"hardware"}) for stage in METHOD_STAGES]
+    data = [read_json(manifest)["attributes"]["sha256"] for manifest in sorted((folder / DATA).glob("*/zarr.json"))]
+    # With a letter in front, a spreadsheet cannot take it for a number.
+    return "s" + json_digest([keys, data])[:10]
+
+
+def rows_in(folder: Path) -> list[Row]:
+    """Its rows as text, with what tells how each was trained."""
+    preset = report_plan(folder).preset
+
+    @cache
+    def about(method: str, seed: str) -> Row:
+        trained = TrainingRecord(**read_json(folder / cell_output("evaluate", method, int(seed)))["training"])
+        return {
+            "preset": preset,
+            "trained_parameters": trained.trained_parameters,
+            "training_steps": trained.steps,
+            "setup": setup_digest(folder, method),
+        }
+
+    rows = [row for name in ("episodes.csv", "curve.csv") for row in read_table(folder / RESULTS / name)]
+    return [row | about(row["method"], row["seed"]) for row in rows]

@@ -1,0 +1,163 @@
+"""From params to each stage's plan, and what the stage needs in order to carry it out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dpdt.benchmarks.locomotion import FAMILIES
+from dpdt.benchmarks.registry import SUITES
+from dpdt.data.columns import COLUMNS
+from dpdt.errors import DpdtError
+from dpdt.methods import METHODS, adaptation_of
+from dpdt.methods.recipe import Method
+from dpdt.model.heads import HEADS
+from dpdt.params.loading import adaptation_settings, method_settings
+from dpdt.params.presets import nearest_preset
+from dpdt.params.schema import Params
+from dpdt.params.yaml_file import flatten
+from dpdt.settings import Settings
+from dpdt.stages.layout import DEFAULT_SOURCE
+from dpdt.stages.plans.acting import AdaptPlan, EvaluatePlan
+from dpdt.stages.plans.data import Collection, Conversion, DataPlan, ExpertPlan
+from dpdt.stages.plans.report import ReportPlan
+from dpdt.stages.plans.split import SplitPlan
+from dpdt.stages.plans.training import TrainingPlan
+
+# Registry entries by (kind, name).
+Entries = dict[tuple[str, str], object]
+
+
+@dataclass(frozen=True)
+class Planned:
+    name: str
+    plan: Settings | None
+    # The entry point, and whichever of its late imports it will run.
+    modules: tuple[str, ...]
+    entries: Entries = field(default_factory=dict)
+    # Those whose version can change the result.
+    libraries: tuple[str, ...] = ()
+    opens_suite: bool = False
+    runs_model: bool = False
+
+
+def collects(params: Params) -> bool:
+    source = Path(params.data.source)
+    if source.resolve() != DEFAULT_SOURCE.resolve():
+        return False
+    return not any(not path.name.lower().startswith((".", "readme")) for path in source.iterdir())
+
+
+def _simulators(params: Params) -> tuple[str, ...]:
+    if params.suite not in SUITES and not params.suite_params.env_id:
+        return ()
+    return ("gymnasium", "mujoco", *(["metaworld"] if params.suite in SUITES.keys() - FAMILIES else []))
+
+
+def _columns() -> Entries:
+    return {("column", name): column for name, column in COLUMNS.items()}
+
+
+def _data(params: Params) -> Iterator[Planned]:
+    data, suite, expert = params.data, params.suite_params, Planned("expert", None, ("data_prep.stages.expert",))
+    qualities = {data.quality, data.finetune_quality or data.quality}
+    if not collects(params):
+        if qualities != {"expert"}:
+            raise DpdtError(
+                "data.quality and data.finetune_quality choose what is collected; with data.source, reset them"
+            )
+        yield expert
+        plan = DataPlan(work=Conversion(source=data.source, read=data.read))
+        yield Planned("data", plan, ("data_prep.stages.data", "data_prep.stages.converting"), _columns())
+        return
+    if params.suite not in SUITES:
+        raise DpdtError(f"the suite {params.suite} has no expert to collect from; set data.source to your files")
+    if params.suite in FAMILIES and qualities != {"random"}:
+        steps = max(1, round(data.expert_steps * suite.expert_scale))
+        expert = Planned(
+            "expert",
+            ExpertPlan(suite=params.suite, steps=steps, seed=data.seed),
+            (*expert.modules, "data_prep.experts.ppo"),
+            libraries=("torch", *_simulators(params)),
+        )
+    yield expert
+    collection = Collection(
+        suite=params.suite,
+        max_steps=params.max_steps,
+        episodes=data.episodes,
+        seed=data.seed,
+        quality=data.quality,
+        finetune_quality=data.finetune_quality or data.quality,
+        action_noise=suite.action_noise,
+        store_clean_actions=suite.store_clean_actions,
+    )
+    modules = "data_prep.stages.data", "data_prep.stages.collecting"
+    yield Planned("data", DataPlan(work=collection), modules, libraries=_simulators(params))
+
+
+def _training(params: Params, name: str, split: SplitPlan, entries: Entries) -> Iterator[Planned]:
+    suite, method, count = params.suite_params, METHODS[name], params.train.snapshots
+    teachers = method.teachers_under(method_settings(params, name, method))
+    first, second = (
+        max(1, round(steps * suite.step_scale)) for steps in (params.train.teacher_steps, params.train.student_steps)
+    )
+    snapshots = sorted({-(-(first + second) * number // count) for number in range(1, count + 1)})
+    declared = {"action_low", "action_high", "return_scale", "target_return", "ignored_dims", "focus_steps"}
+
+    def planned(part: str, recipe: Method, steps: int, last: int) -> Planned:
+        plan = TrainingPlan(
+            **dict(split),
+            **suite.model_dump(include=declared),
+            model=params.model,
+            batch=params.batch,
+            prompt_len=params.prompt_len,
+            steps=steps,
+            snapshot_steps=tuple(step for step in snapshots if last - steps < step <= last),
+            own=method_settings(params, name, recipe).model_dump(mode="json"),
+        )
+        modules = "dpdt.stages.train", "dpdt.stages.recipe_run"
+        return Planned(f"{part}-{name}", plan, modules, entries, ("torch",), opens_suite=True, runs_model=True)
+
+    if teachers:
+        yield planned("teachers", teachers, first, first)
+    else:
+        yield Planned(f"teachers-{name}", None, ("dpdt.stages.train",))
+    yield planned("train", method, second if teachers else first + second, first + second)
+
+
+def _acting(params: Params, name: str, split: SplitPlan, entries: Entries) -> Iterator[Planned]:
+    forms = {listed: form for listed in params.adaptations if (form := adaptation_of(name, listed))}
+    shared: dict[str, Any] = dict(split, cached=params.evaluate.actor == "cached", backbone=params.model.backbone)
+    needs: dict[str, Any] = {"libraries": ("torch", *_simulators(params)), "opens_suite": True, "runs_model": True}
+    adapting = AdaptPlan(
+        **shared,
+        adaptations={listed: adaptation_settings(params, listed).model_dump(mode="json") for listed in forms},
+        evidence_curve=params.suite_params.evidence_curve,
+    )
+    used: Entries = {("adaptation", listed): form for listed, form in forms.items()}
+    yield Planned(f"adapt-{name}", adapting, ("dpdt.stages.adapt",), entries | used, **needs)
+    evaluating = EvaluatePlan(**shared, episodes=params.evaluate.episodes, own_prompt=params.evaluate.own_prompt)
+    yield Planned(f"evaluate-{name}", evaluating, ("dpdt.stages.evaluate",), entries, **needs)
+
+
+def _report(params: Params) -> Planned:
+    resolved = params.model_dump(mode="json", exclude={"suites", "plugins"})
+    resolved["suites"] = {params.suite: params.suite_params.model_dump(mode="json")}
+    # A flow may name the same files by another path.
+    resolved["data"]["source"] = None if collects(params) else Path(params.data.source).name
+    preset, changes = nearest_preset(flatten(resolved))
+    plan = ReportPlan(
+        suite=params.suite, methods=params.methods, seeds=params.seeds, params=resolved, preset=preset, changes=changes
+    )
+    return Planned("report", plan, ("dpdt.stages.report",))
+
+
+def plans(params: Params) -> Iterator[Planned]:
+    yield from _data(params)
+    split = SplitPlan(suite=params.suite_choice, held_out=params.data.held_out)
+    yield Planned("reference", split, ("dpdt.stages.reference",), libraries=_simulators(params), opens_suite=True)
+    for name in params.methods:
+        entries = _columns() | {("method", name): METHODS[name], ("head", params.model.head): HEADS[params.model.head]}
+        yield from _training(params, name, split, entries)
+        yield from _acting(params, name, split, entries)
+    yield _report(params)

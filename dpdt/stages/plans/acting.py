@@ -1,0 +1,34 @@
+"""The plans of `adapt` and `evaluate`, and the index that passes between them."""
+
+from typing import Any
+
+from dpdt.settings import Settings
+from dpdt.stages.plans.split import SplitPlan
+
+
+class ActingPlan(SplitPlan):
+    cached: bool
+    backbone: str
+
+
+class AdaptPlan(ActingPlan):
+    # By name, the values of each adaptation's own settings class.
+    adaptations: dict[str, dict[str, Any]]
+    evidence_curve: tuple[int, ...]
+
+
+class EvaluatePlan(ActingPlan):
+    episodes: int
+    own_prompt: bool
+
+
+class AdaptedEntry(Settings):
+    adaptation: str
+    # Whether its settings are the listed ones, and not a point of the evidence curve.
+    listed: bool
+    task: str
+    budget: int
+    evidence: str
+    nearest: list[str]
+    clipped: int
+    file: str

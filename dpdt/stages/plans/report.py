@@ -1,0 +1,15 @@
+"""The plan of `report`."""
+
+from typing import Any
+
+from dpdt.settings import Settings
+
+
+class ReportPlan(Settings):
+    suite: str
+    methods: tuple[str, ...]
+    seeds: tuple[int, ...]
+    # To be shown: the resolved params, the nearest preset, and how they differ from it.
+    params: dict[str, Any]
+    preset: str
+    changes: dict[str, Any]

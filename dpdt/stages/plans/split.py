@@ -1,0 +1,9 @@
+"""What every stage that reads the data is told: which tasks and episodes are for what."""
+
+from dpdt.benchmarks.choice import SuiteChoice
+from dpdt.settings import Settings
+
+
+class SplitPlan(Settings):
+    suite: SuiteChoice
+    held_out: float

@@ -1,0 +1,39 @@
+"""The plan of `teachers` and `train`, and the record that they leave."""
+
+from typing import Any
+
+from pydantic import Field
+
+from dpdt.settings import Settings
+from dpdt.sizes import BatchSettings, ModelSettings
+from dpdt.stages.plans.split import SplitPlan
+
+
+class TrainingPlan(SplitPlan):
+    action_low: tuple[float, ...] | None
+    action_high: tuple[float, ...] | None
+    return_scale: float | None
+    target_return: float | None
+    ignored_dims: tuple[int, ...]
+    focus_steps: int | None
+    model: ModelSettings
+    batch: BatchSettings
+    prompt_len: int
+    steps: int
+    # Counted from the teachers' first step.
+    snapshot_steps: tuple[int, ...]
+    # The values of the recipe's own settings class.
+    own: dict[str, Any]
+
+
+class TrainingRecord(Settings):
+    """With no steps, the stage had nothing to train."""
+
+    steps: int = 0
+    # By phase and term, the loss at each step.
+    losses: dict[str, dict[str, list[float]]] = Field(default_factory=dict)
+    trained_parameters: int = 0
+    all_parameters: int = 0
+    precision: str = ""
+    notices: tuple[str, ...] = ()
+    params: dict[str, Any] | None = None

@@ -1,0 +1,40 @@
+"""Choosing among conditionings by how well each explains some episodes' actions."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from dpdt.data.windows import TaskWindows, draw_windows
+from dpdt.model.conditioning import Conditioning
+from dpdt.model.heads.seam import Targets
+from dpdt.model.policy import Policy
+from dpdt.prompts.demonstrated import Demonstrated, demonstration_rows
+from dpdt.seeding import generator_for
+
+WINDOWS_TO_COMPARE = 128
+PIECES_TO_TRY = 4
+
+
+@torch.no_grad()
+def best_fitting(policy: Policy, options: Sequence[Conditioning], data: TaskWindows, seed: int) -> int:
+    """The index of the option with the least loss on `data`. All meet the same windows and the same noise."""
+    windows = draw_windows([data], generator_for("compare", seed), WINDOWS_TO_COMPARE, policy.spec.context)
+    windows = windows.to(policy.device)
+
+    def loss(index: int) -> float:
+        targets = Targets(policy.scaling.actions(windows["actions"]), windows, torch.Generator().manual_seed(seed))
+        return float((policy.head.loss(policy.features(windows, options[index]), targets) * windows["weights"]).mean())
+
+    return min(range(len(options)), key=loss)
+
+
+@torch.no_grad()
+def telling_piece(policy: Policy, conditioner: Demonstrated, data: TaskWindows, seed: int) -> Tensor:
+    """Of a few pieces of the episodes, the one that best explains the rest: (1, steps, fields).
+
+    A piece drawn blindly may show only standing still, which would make a straw man of the method.
+    """
+    windows = draw_windows([data], generator_for("pieces", seed), PIECES_TO_TRY, conditioner.steps)
+    pieces = demonstration_rows(policy.scaling, windows.to(policy.device)).split(1)
+    return pieces[best_fitting(policy, [conditioner.encode(piece) for piece in pieces], data, seed)]

@@ -1,0 +1,87 @@
+"""A checkpoint's JSON, as a typed record. Every field has a default, so that a new one breaks no older file."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dpdt.errors import DpdtError
+from dpdt.files import json_digest, read_json, write_json
+from dpdt.model.origin import Adapted, Origin
+from dpdt.model.pretrained import Pretrained
+from dpdt.model.spec import ModelSpec
+
+FORMAT = "dpdt-checkpoint"
+FORMAT_VERSION = 2
+MANIFEST = "checkpoint.json"
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A `Part`'s class, and its constructor's arguments."""
+
+    kind: str = "Conditioner"
+    config: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format_version: int = FORMAT_VERSION
+    spec: ModelSpec = field(default_factory=ModelSpec)
+    tasks: tuple[str, ...] = ()
+    # A backbone that is still the pretrained one is named and not stored.
+    backbone_stored: bool = True
+    pretrained: Pretrained | None = None
+    # By the policy's attribute: the conditioner, an adapted conditioning, helpers.
+    parts: Mapping[str, Blueprint] = field(default_factory=dict)
+    aim: float | None = None
+    origin: Origin = field(default_factory=Origin)
+    tensors_sha256: str = ""
+
+    def write(self, folder: Path) -> None:
+        fields = {"format": FORMAT, **asdict(self)}
+        write_json(folder / MANIFEST, {**fields, "sha256": json_digest(fields)})
+
+
+def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
+    about = dict(old["about"])
+    params = about.get("params", {})
+    known = {key: params[key] for key in ("suite", "held_out", "focus_steps") if key in params}
+    adapted = {} if old["adapted"] is None else {"adapted": {"kind": "Fixed", "config": old["adapted"]}}
+    return {key: old[key] for key in ("format_version", "spec", "tasks", "tensors_sha256")} | {
+        "backbone_stored": old["backbone"]["stored"],
+        "pretrained": old["backbone"]["pretrained"],
+        "parts": {"conditioner": old["conditioner"], **adapted},
+        "origin": known | {key: value for key, value in about.items() if key in Origin.__dataclass_fields__},
+    }
+
+
+def _typed(fields: dict[str, Any]) -> Manifest:
+    origin = dict(fields.get("origin", {}))
+    origin |= {key: tuple(origin.get(key, ())) for key in ("observation_names", "action_names")}
+    origin["adaptation"] = Adapted(**adapted) if (adapted := origin.get("adaptation")) else None
+    nested: dict[str, Any] = {
+        "spec": ModelSpec(**fields.get("spec", {})),
+        "tasks": tuple(fields.get("tasks", ())),
+        "pretrained": Pretrained(**pretrained) if (pretrained := fields.get("pretrained")) else None,
+        "parts": {name: Blueprint(**part) for name, part in fields.get("parts", {}).items()},
+        "origin": Origin(**origin),
+    }
+    return Manifest(**fields | nested)
+
+
+def read_manifest(path: Path) -> Manifest:
+    if not (path / MANIFEST).is_file():
+        raise DpdtError(f"{path} is not a checkpoint: it has no {MANIFEST}")
+    try:
+        fields = read_json(path / MANIFEST)
+        if fields["format_version"] > FORMAT_VERSION:
+            raise DpdtError(
+                f"{path} has checkpoint format {fields['format_version']}, "
+                f"but this dpdt reads up to {FORMAT_VERSION}; upgrade dpdt"
+            )
+        if fields.pop("sha256") != json_digest(fields) or fields.pop("format") != FORMAT:
+            raise ValueError
+        return _typed(_from_format_1(fields) if fields["format_version"] == 1 else fields)
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise DpdtError(f"{path / MANIFEST} is cut short or altered; restore the checkpoint") from error

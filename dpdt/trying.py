@@ -1,0 +1,105 @@
+"""The work of `dpdt adapt` and `dpdt record`: one agent, on one task."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from dpdt.adaptation.running import clipping_notice
+from dpdt.api import Agent
+from dpdt.arguments import checked_episodes, one_env
+from dpdt.benchmarks.choice import SuiteChoice
+from dpdt.benchmarks.registry import build_suite, make_declared_env
+from dpdt.benchmarks.suite import find_task
+from dpdt.data.episodes import Episode
+from dpdt.data.holding_out import divided
+from dpdt.errors import DpdtError
+from dpdt.evaluation.measures import Case, action_error, predicted_actions
+from dpdt.methods import required_adaptation
+from dpdt.model.actor import Actor
+from dpdt.model.policy import Policy
+from dpdt.rollout import roll_out
+from dpdt.seeding import seed_for
+from dpdt.settings import spelled_plainly, validated
+
+EPISODES_TO_MEASURE = 5
+
+
+def open_env(policy: Policy, env: str, arguments: dict, render_mode: str | None = None) -> gymnasium.Env:
+    """`env` is a Gymnasium id, or else a task of the suite that the policy was trained on."""
+    if arguments or ":" in env or env in gymnasium.registry:
+        return make_declared_env(env, {"": arguments}, "", render_mode)
+    choice = SuiteChoice(**policy.origin.suite)
+    suite = build_suite(choice.model_copy(update={"tuning_tasks": (), "unseen": ()}), policy.tasks)
+    if suite.make_env is None or suite.horizon is None:
+        raise DpdtError(f"{env!r} is not a Gymnasium id, and the suite {suite.name} has no simulator")
+    made = suite.make_env(find_task(env, suite.tasks), render_mode)
+    return gymnasium.wrappers.TimeLimit(made, suite.horizon)
+
+
+def mean_return(
+    policy: Policy, env: gymnasium.Env, episodes: int, seed: int, on_step: Callable[[int], None] | None = None
+) -> float:
+    returns = []
+    for start in (seed_for("evaluation", seed, number) for number in range(episodes)):
+        actor = Actor(policy, policy.conditioning(), policy.target_return[None], 1, seed=start)
+        returns.append(roll_out(one_env(policy.spec, env), [("", start)], actor.act, on_step)[0].total_reward)
+    return fmean(returns)
+
+
+def mean_error(policy: Policy, episodes: Sequence[Episode]) -> float:
+    case = Case("", policy, policy.conditioning(), policy.target_return)
+    return fmean(action_error(predicted_actions(case, episode), episode) for episode in episodes)
+
+
+def _plays(policy: Policy, how: str | None, settings: dict[str, Any]) -> bool:
+    name = spelled_plainly(how) or "finetune"
+    adaptation = required_adaptation(policy.origin.method, name)
+    return adaptation.plays(validated(adaptation.settings, settings, f"{name}."))
+
+
+def adapt_and_compare(
+    before: Agent,
+    episodes: Sequence[Episode],
+    env: gymnasium.Env | None,
+    how: str | None,
+    seed: int,
+    settings: dict[str, Any],
+) -> tuple[Agent, list[str]]:
+    """The adapted agent, and lines that say what it saw and how it does beside the one it came from."""
+    used, held_out = checked_episodes(before.policy.spec, episodes), list[Episode]()
+    if env is None:
+        used, held_out = divided(used, before.policy.origin.held_out)
+    plays = env is not None and (not used or _plays(before.policy, how, settings))
+    evidence: dict[str, Any] = {"env": env} if plays else {"episodes": used}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*were clipped")
+        after = before.adapt(**evidence, how=how, seed=seed, settings=settings)
+    policies, record = (before.policy, after.policy), after.policy.origin.adaptation
+    assert record is not None
+    if env is not None:
+        measure = f"Return over {EPISODES_TO_MEASURE} fresh episodes"
+        scores = [mean_return(policy, env, EPISODES_TO_MEASURE, seed) for policy in policies]
+    else:
+        measure = f"Action error on {len(held_out)} held-out episodes"
+        if not held_out:
+            measure = "Too few episodes to hold any out. Action error on those it adapted to, which flatters it"
+        scores = [mean_error(policy, held_out or used) for policy in policies]
+    notices = [clipping_notice(record.clipped)] if record.clipped else []
+    return after, [
+        f"{record.name} saw {record.saw}",
+        *notices,
+        f"{measure}: {scores[0]:.5g} before, {scores[1]:.5g} after",
+    ]
+
+
+def film(agent: Agent, env: gymnasium.Env, seed: int) -> tuple[list[np.ndarray], float]:
+    frames: list = []
+    try:
+        total = mean_return(agent.policy, env, 1, seed, lambda _: frames.append(env.render()))
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise DpdtError(str(error)) from error
+    return frames, total

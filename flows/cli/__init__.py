@@ -1,0 +1,23 @@
+"""The `dpdt` command: it parses, calls and prints. Heavy imports stay inside functions, so that --help is quick."""
+
+import os
+
+import typer
+
+from dpdt.errors import exit_on_error
+from flows.cli import data, operate, policy, project, results
+
+app = typer.Typer(
+    help="From offline trajectories to policies for unseen tasks.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for group in (project, operate, data, policy, results):
+    app.add_typer(group.app)
+
+
+def main() -> None:
+    os.environ["DO_NOT_TRACK"] = "1"
+    with exit_on_error():
+        app()

@@ -1,0 +1,88 @@
+"""Commands that run many experiments."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dpdt.errors import DpdtError
+
+app = typer.Typer()
+
+
+@app.command()
+def sweep(
+    name: Annotated[str, typer.Argument(help="A sweep file, or table1 to table6, or prompt_len.")],
+    set_param: Annotated[
+        list[str] | None, typer.Option("--set-param", "-S", metavar="KEY=VALUE", help="Override a key in every cell.")
+    ] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=A,B", help="Keep the cells that have one of these values.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The gathered CSV file; results/sweeps/NAME.csv if not given.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the cells, and which are done.")] = False,
+    cell: Annotated[int | None, typer.Option(metavar="N", help="Run only this cell, counted from 0.")] = None,
+    gather: Annotated[bool, typer.Option("--gather", help="Run nothing, and gather the finished cells.")] = False,
+    gpus: Annotated[str | None, typer.Option(metavar="0,1", help="Run on Dask, with a worker for each GPU.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
+) -> None:
+    """Run a grid of experiments, and gather one CSV file and a report."""
+    from flows.runs.stages import in_terminal
+    from flows.runs.sweeps.cells import Cell, numbered, plan_sweep
+    from flows.runs.sweeps.gathering import Gathered, complete, one_by_one
+    from flows.runs.sweeps.grid import assignment
+
+    if (cell is not None) + gather + (gpus is not None) + (scheduler is not None) > 1:
+        raise DpdtError("give only one of --cell, --gather, --gpus and --scheduler")
+    if "" in (gpus, scheduler):
+        raise DpdtError("--gpus and --scheduler cannot be empty")
+    overrides = dict(map(assignment, set_param or ()))
+    planned, cells = plan_sweep(name, overrides, only or ())
+    gathered = Gathered.at(planned, out)
+    chosen = cells if cell is None else [numbered(cells, cell)]
+    say = partial(print, flush=True)
+
+    def run(each: Cell) -> None:
+        say(each)
+        planned.run(each, in_terminal)
+
+    if dry_run:
+        for each in chosen:
+            say("done " if each.record.exists() else "to do", each)
+    elif cell is not None:
+        if not chosen[0].record.exists():
+            run(chosen[0])
+        say(f"{chosen[0]}: done")
+    elif gather:
+        complete(gathered, cells, lambda waiting: ((each, "not done") for each in waiting), say, say)
+    elif gpus is None and scheduler is None:
+        complete(gathered, cells, partial(one_by_one, run), say, say)
+    else:
+        from flows.scheduled.serving import sweep_on_dask
+
+        sweep_on_dask(name, only or [], overrides, str(gathered.path), gpus, scheduler)
+
+
+@app.command()
+def serve(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="Of the server and its UI, on 127.0.0.1.")] = 4200,
+    cron: Annotated[
+        str | None, typer.Option(help="Run the pipeline on this schedule (UTC), as in '0 5 * * *'.")
+    ] = None,
+    deliver_to: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Where scheduled runs deliver a new checkpoint and report.")
+    ] = None,
+    push_to: Annotated[
+        str | None, typer.Option(metavar="GIT_REMOTE", help="Where scheduled runs push their experiment.")
+    ] = None,
+) -> None:
+    """Start a Prefect server, its UI and the project's deployments."""
+    from flows.scheduled.serving import serve_project
+
+    if cron is None and (deliver_to or push_to):
+        raise DpdtError("--deliver-to and --push-to go with --cron; a run or schedule in the UI has its own fields")
+    given = {"deliver_to": deliver_to, "push_to": push_to}
+    serve_project(port, cron, {key: value for key, value in given.items() if value is not None})

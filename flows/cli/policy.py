@@ -1,0 +1,142 @@
+"""Commands that work on a checkpoint."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dpdt.errors import DpdtError
+from flows.cli import data
+
+if TYPE_CHECKING:
+    from dpdt.api import Agent
+
+app = typer.Typer()
+
+Checkpoint = Annotated[Path, typer.Argument(help="Such as artifacts/train/dpdt-0/checkpoint.")]
+Backbone = Annotated[str | None, typer.Option(metavar="FOLDER", help="Where GPT-2 is, if it has moved.")]
+Plugins = data.Plugins
+Prompt = Annotated[str | None, typer.Option(metavar="TASK", help="Use this training task's own prompt.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing file.")]
+Seed = Annotated[int, typer.Option(help="Of every random choice.")]
+EnvArgs = Annotated[
+    list[str] | None, typer.Option("--env-arg", metavar="KEY=VALUE", help="An argument of gymnasium.make.")
+]
+ENV_HELP = "A task of the checkpoint's suite, or a Gymnasium id."
+
+
+def _assignments(texts: list[str] | None) -> dict[str, Any]:
+    from ruamel.yaml import YAML, YAMLError
+
+    try:
+        return {key: YAML(typ="safe").load(value) for key, value in (text.split("=", 1) for text in texts or ())}
+    except (ValueError, YAMLError) as error:
+        raise DpdtError(f"each of {texts} must have the form KEY=VALUE") from error
+
+
+def _open(checkpoint: Path, backbone: str | None, plugins: Path | None, prompt: str | None = None) -> "Agent":
+    from dpdt.api import load
+
+    data.load_plugin_folder(plugins)
+    agent = load(checkpoint, backbone=backbone)
+    return agent.for_task(prompt) if prompt else agent
+
+
+def _refuse_existing(destination: Path, *, overwrite: bool) -> None:
+    """Before the work, and not only when writing its result."""
+    if destination.is_dir() or (destination.exists() and not overwrite):
+        raise DpdtError(f"{destination} already exists; choose another path")
+
+
+@app.command()
+def adapt(
+    context: typer.Context,
+    checkpoint: Checkpoint,
+    destination: Annotated[Path, typer.Argument(help="The new checkpoint.")],
+    source: Annotated[Path | None, typer.Option("--data", help="One task's episodes, in any format.")] = None,
+    env: Annotated[str | None, typer.Option(help=ENV_HELP)] = None,
+    env_args: EnvArgs = None,
+    how: Annotated[str | None, typer.Option(help="By default finetune with --data, and else explore.")] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", "-S", metavar="KEY=VALUE", help="A key of adapt.<how>.")
+    ] = None,
+    seed: Seed = 0,
+    backbone: Backbone = None,
+    plugins: Plugins = None,
+    format: data.Format = None,
+    horizon: data.Horizon = None,
+    state_keys: data.StateKeys = None,
+    action_keys: data.ActionKeys = None,
+    reward_key: data.RewardKey = None,
+    episode_key: data.EpisodeKey = None,
+    terminated_key: data.TerminatedKey = None,
+    truncated_key: data.TruncatedKey = None,
+    task: data.Task = None,
+    skip_bad: data.SkipBad = False,
+) -> None:
+    """Fit a checkpoint to a new task, and print how it does before and after."""
+    from data_prep.convert import one_tasks_episodes
+    from dpdt import trying
+
+    if source is None and env is None:
+        raise DpdtError("give --data, --env or both")
+    _refuse_existing(destination, overwrite=False)
+    before = _open(checkpoint, backbone, plugins)
+    simulator = None if env is None else trying.open_env(before.policy, env, _assignments(env_args))
+    episodes: list = []
+    if source:
+        origin = before.policy.origin
+        names = origin.observation_names, origin.action_names
+        episodes, decisions = one_tasks_episodes(source, data.read_options(context), *names)
+        print(*decisions, sep="\n")
+    after, lines = trying.adapt_and_compare(before, episodes, simulator, how, seed, _assignments(settings))
+    after.save(destination)
+    print(*lines, f"Wrote {destination}", sep="\n")
+
+
+@app.command()
+def export(
+    checkpoint: Checkpoint,
+    destination: Annotated[Path, typer.Argument(help="The ONNX file.")],
+    prompt: Prompt = None,
+    overwrite: Overwrite = False,
+    backbone: Backbone = None,
+    plugins: Plugins = None,
+) -> None:
+    """Write a policy as ONNX, with its prompt, normaliser and action scaling inside."""
+    import numpy as np
+
+    from dpdt.model.export import export_onnx
+
+    _refuse_existing(destination, overwrite=overwrite)
+    seconds = export_onnx(_open(checkpoint, backbone, plugins, prompt).policy, destination, overwrite=overwrite)
+    median, slowest = 1000 * np.percentile(seconds, [50, 99])
+    print(f"Wrote {destination}\nOne action here: median {median:.2f} ms, 99th percentile {slowest:.2f} ms")
+
+
+@app.command()
+def record(
+    checkpoint: Checkpoint,
+    destination: Annotated[Path, typer.Argument(help="An .mp4 or .gif file.")],
+    env: Annotated[str, typer.Option(help=ENV_HELP)],
+    env_args: EnvArgs = None,
+    prompt: Prompt = None,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    backbone: Backbone = None,
+    plugins: Plugins = None,
+) -> None:
+    """Film one episode, with no screen."""
+    from dpdt.evaluation.video import prepare_rendering, write_video
+
+    if destination.suffix.lower() not in (".mp4", ".gif"):
+        raise DpdtError(f"{destination} must end in .mp4 or .gif")
+    _refuse_existing(destination, overwrite=overwrite)
+    prepare_rendering()
+    from dpdt import trying
+
+    agent = _open(checkpoint, backbone, plugins, prompt)
+    with trying.open_env(agent.policy, env, _assignments(env_args), "rgb_array") as simulator:
+        frames, total = trying.film(agent, simulator, seed)
+        write_video(destination, frames, simulator.metadata.get("render_fps", 20), overwrite=overwrite)
+    print(f"Wrote {destination}: {len(frames)} steps, return {total:.1f}")

@@ -1,0 +1,37 @@
+"""Commands that report results and speed."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+
+@app.command()
+def report(
+    files: Annotated[list[Path], typer.Argument(metavar="CSV...", help="episodes.csv of runs, or a sweep's CSV")],
+    baseline: Annotated[
+        str | None, typer.Option(metavar="METHOD", help="Also give paired differences from this method.")
+    ] = None,
+) -> None:
+    """Print Markdown and LaTeX tables, with 95% t-intervals over seeds."""
+    from dpdt.evaluation.comparison import comparison_table
+    from dpdt.evaluation.rows import read_rows
+    from dpdt.settings import spelled_plainly
+
+    table = comparison_table([row for file in files for row in read_rows(file)], spelled_plainly(baseline))
+    print(f"{table.markdown()}\n```latex\n{table.latex()}```")
+
+
+@app.command()
+def bench(
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    backbone: Annotated[str, typer.Option(help="GPT-2's name, or a folder that holds it.")] = "openai-community/gpt2",
+) -> None:
+    """Time our training step and actor beside the usual implementation."""
+    from dpdt.bench.timing import describe, run_benchmark
+
+    figures = run_benchmark(backbone)
+    print(json.dumps(figures, indent=1) if as_json else describe(figures))

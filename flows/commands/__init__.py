@@ -1,1 +1,0 @@
-"""One module a group of commands. Heavy imports stay inside the functions, so that --help is quick."""

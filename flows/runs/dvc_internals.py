@@ -1,0 +1,123 @@
+"""All that touches DVC's Python internals: its config, and the child process in which it reproduces a copy.
+
+The child pauses before each stage until its parent says to go on. One process serves all stages, since starting DVC
+costs more than skipping a stage does.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dvc.config import Config
+from dvc.exceptions import DvcException
+
+from dpdt.files import json_digest
+from dpdt.stages.layout import ASKED_DEVICE
+
+# Most of DVC is imported late, since only the child needs it.
+if TYPE_CHECKING:
+    from dvc.repo import Repo
+    from dvc.stage import Stage
+
+# Sets the child's messages apart from what stages print.
+MARK = "\0dpdt "
+
+
+def project_dvc_config(root: Path) -> dict[str, Any]:
+    """With its relative paths resolved, which would lead astray from a copy."""
+    config = Config(str(root / ".dvc"), validate=False)
+    cache = config.get("cache", {})
+    return {
+        "core": dict(config.get("core", {})),
+        "cache": {**cache, "dir": cache.get("dir", str(root / ".dvc/cache"))},
+        "remote": dict(config.get("remote", {})),
+    }
+
+
+def set_local_remote(root: Path, name: str, url: str) -> None:
+    with Config(str(root / ".dvc")).edit("local") as config:
+        config["remote"][name] = {"url": url}
+
+
+def tell(**message: Any) -> None:
+    sys.stderr.flush()
+    print(MARK + json.dumps(message), flush=True)
+
+
+def follow_parent(orders: "queue.SimpleQueue[str]") -> None:
+    """The pipe closes however the parent ends, by SIGKILL too, and no stage may outlive it."""
+    for line in sys.stdin:
+        orders.put(line)
+    os.killpg(0, signal.SIGKILL)
+
+
+def work_key(stage: Stage) -> str:
+    """The same in any copy where DVC's run cache would treat the stage as the same."""
+    return json_digest([stage.cmd, [(dep.def_path, dep.exists and dep.get_hash().value) for dep in stage.deps]])
+
+
+def plan_for_this_machine(repo: Repo, *, shares: bool) -> None:
+    """Plans from the cache may be another host's, with another GPU or other libraries."""
+    if ASKED_DEVICE.exists():
+        if subprocess.run([sys.executable, "-m", "dpdt.stages.replan"], stdin=subprocess.DEVNULL).returncode:
+            raise DvcException("the plan does not fit this machine")
+        repo.commit("plan", force=True)
+        if shares:
+            repo.push(["plan"])
+
+
+def reproduce(repo: Repo, order: dict[str, Any], orders: "queue.SimpleQueue[str]") -> None:
+    from dvc.repo.reproduce import plan_repro
+    from dvc.stage import PipelineStage
+
+    graph, shares = repo.index.graph, order["shares"]
+    given = plan_repro(graph, repo.stage.collect(order["after"])) if order["after"] else []
+    if given:
+        repo.pull([stage.addressing for stage in given if isinstance(stage, PipelineStage)])
+        if shares:
+            plan_for_this_machine(repo, shares=True)
+    for stage in plan_repro(graph, repo.stage.collect(order["target"])):
+        if stage in given:
+            continue
+        if not isinstance(stage, PipelineStage):
+            # A source under `dvc add`: record it as it is now, and leave the user's files unlinked.
+            if all(Path(out.fs_path).is_symlink() for out in stage.outs):
+                repo.commit(stage.addressing, force=True, relink=False)
+            continue
+        tell(stage=stage.addressing, key=work_key(stage))
+        orders.get()
+        repo.reproduce(stage.addressing, single_item=True, pull=shares and bool(given))
+        if stage.addressing == "plan":
+            plan_for_this_machine(repo, shares=False)
+        if shares:
+            repo.push([stage.addressing], run_cache=bool(given))
+        tell(done=True)
+
+
+def main() -> None:
+    from dvc.repo import Repo
+
+    logging.getLogger("dvc.dvcfile").setLevel(logging.WARNING)
+    orders: queue.SimpleQueue[str] = queue.SimpleQueue()
+    threading.Thread(target=follow_parent, args=(orders,), daemon=True).start()
+    order = json.loads(orders.get())
+    try:
+        with Repo(config=order["config"]) as repo:
+            reproduce(repo, order, orders)
+    except (DvcException, OSError) as error:
+        tell(error=": ".join(str(cause) for cause in (error, error.__cause__) if cause))
+    else:
+        tell(done=True)
+
+
+if __name__ == "__main__":
+    main()

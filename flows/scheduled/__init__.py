@@ -1,0 +1,1 @@
+"""The door from Prefect: flows, deployments and the server."""

@@ -1,0 +1,55 @@
+"""Outputs appear whole, and never at the cost of something else."""
+
+import subprocess
+import sys
+
+import pytest
+
+from dpdt.data.reading import Store
+from dpdt.data.store import create_store, write_store
+from dpdt.errors import DpdtError
+from dpdt.files import atomic, write_text
+from tests.data.samples import make_episodes
+
+EPISODE = make_episodes()[0]
+
+
+def test_a_full_disk_leaves_the_old_output_and_no_part_of_the_new(tmp_path):
+    (tmp_path / "output").write_text("old")
+    with pytest.raises(OSError, match="No space left"), atomic(tmp_path / "output") as draft:
+        draft.write_text("half of the new")
+        (tmp_path / "/dev/full").write_text("the rest")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("output", "old")]
+
+
+def test_of_two_writers_to_one_destination_the_slower_fails(tmp_path):
+    with pytest.raises(DpdtError, match="already exists"), create_store(tmp_path / "store") as slower:
+        slower.add("slower", EPISODE)
+        write_store(tmp_path / "store", {"faster": [EPISODE]})
+    assert Store(tmp_path / "store").tasks == ["faster"]
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_folder_made_at_the_destination_meanwhile_stays(tmp_path, overwrite):
+    with pytest.raises(DpdtError, match="not a store"), create_store(tmp_path / "out", overwrite=overwrite) as writer:
+        writer.add("task", EPISODE)
+        write_text(tmp_path / "out/thesis.txt", "mine")
+    assert [path.name for path in tmp_path.rglob("*")] == ["out", "thesis.txt"]
+
+
+@pytest.mark.parametrize("moment", ["while writing", "between the renames"])
+def test_the_next_run_clears_up_after_a_kill_and_loses_nothing(tmp_path, moment):
+    write_text(tmp_path / "out/file", "old")
+    program = f"""
+import os, pathlib, signal
+from dpdt.files import atomic
+kill = pathlib.Path.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+with atomic(pathlib.Path("out")) as draft:
+    draft.mkdir()
+    {"kill()" if moment == "while writing" else "pass"}
+"""
+    assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode == -9
+    assert list(tmp_path.glob(".partial-*"))
+    write_text(tmp_path / "other", "")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["other", "out"]
+    assert (tmp_path / "out/file").read_text() == "old"

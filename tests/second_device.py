@@ -1,0 +1,66 @@
+"""A pretend GPU. Tensors stay on the CPU, but each is marked with a device, and what CUDA refuses is refused."""
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+GPU, CPU = torch.device("cuda:0"), torch.device("cpu")
+# Those that CUDA lets take tensors from both sides.
+CROSSING = {"copy_", "__getitem__", "_has_compatible_shallow_copy_type", "__set__", "backward"}
+
+
+def is_on_gpu(tensor):
+    return getattr(tensor.untyped_storage(), "on_gpu", False)
+
+
+def _marked(result, on_gpu):
+    for tensor in tree_leaves(result):
+        if isinstance(tensor, torch.Tensor):
+            tensor.untyped_storage().on_gpu = on_gpu
+    return result
+
+
+def _is_device(value):
+    return isinstance(value, torch.device) or (isinstance(value, str) and value.startswith(("cuda", "cpu")))
+
+
+class SecondDevice(TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.operations_on_gpu = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs, name = kwargs or {}, function.__name__
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        first = bool(tensors) and is_on_gpu(tensors[0])
+        if name == "__get__":
+            answers = {"device": GPU if first else CPU, "is_cuda": first, "is_cpu": not first}
+            attribute = function.__self__.__name__
+            return answers[attribute] if attribute in answers else _marked(function(*args), first)
+        if name == "_parse_to":
+            return function(*args, **kwargs)
+        if first and name in ("numpy", "__array__", "pin_memory"):
+            raise RuntimeError(f"{name} of a tensor that is on the GPU")
+        if name == "pin_memory":
+            return args[0].clone()
+
+        asked = [torch.device(leaf).type == "cuda" for leaf in tree_leaves((args, kwargs)) if _is_device(leaf)]
+        args, kwargs = tree_map(lambda leaf: CPU if _is_device(leaf) else leaf, (args, kwargs))
+        if name in ("to", "cpu"):
+            wanted = name == "to" and [*asked, *map(is_on_gpu, tensors[1:]), first][0]
+            result = function(*args, **kwargs)
+            return _marked(result if wanted == first else result.clone(), wanted)
+
+        on_gpu = asked[0] if asked else any(map(is_on_gpu, tensors))
+        self.operations_on_gpu += on_gpu
+        if name == "__setitem__":
+            tensors = [args[0], *(value for value in args[2:] if isinstance(value, torch.Tensor))]
+        strays = [tensor for tensor in tensors if not is_on_gpu(tensor) and tensor.ndim]
+        if on_gpu and not asked and strays and not (name in CROSSING and (first or name != "__getitem__")):
+            raise RuntimeError(f"{name} of tensors on two devices")
+        if on_gpu and kwargs.get("generator") is not None:
+            raise RuntimeError(f"{name} on the GPU with a generator of the CPU")
+        result = function(*args, **kwargs)
+        fresh = [leaf for leaf in tree_leaves(result) if not any(leaf is tensor for tensor in tensors)]
+        _marked(fresh, on_gpu)
+        return result
