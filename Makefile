@@ -10,8 +10,9 @@ run: install
 	@# As an experiment, this run stays in `dvc exp show` beside later ones.
 	@dvc exp save --quiet --force --name make-run || echo "The run is complete, but was not saved as an experiment."
 
+# One worker more than the cores: the tests of servers mostly wait.
 test: install
-	pytest --numprocesses 2 --dist loadgroup
+	pytest --numprocesses 3 --dist loadgroup
 
 lint: install
 	ruff check .
@@ -23,7 +24,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	.venv/bin/python -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable '.[dev]'
 	@# Only its catalogue is used, and its dependencies are old simulators.
 	.venv/bin/python -m pip install --quiet --no-deps d4rl==1.1
 	touch $@

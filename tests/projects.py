@@ -1,10 +1,16 @@
 """Real projects, made by `dpdt init`, and commands run in them as a user would."""
 
+import atexit
 import os
 import re
+import shlex
+import shutil
+import socket
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from dpdt.params.presets import preset_values
@@ -16,6 +22,7 @@ from flows.runs.scaffold import init_project
 class Project:
     root: Path
     env: dict = field(default_factory=dict)
+    warm: bool = True
 
     def __truediv__(self, path):
         return self.root / path
@@ -23,7 +30,8 @@ class Project:
     def environment(self):
         inherited = {key: value for key, value in os.environ.items() if key not in ("PREFECT_API_URL", "PREFECT_HOME")}
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-        return inherited | {"PATH": path, "DVC_SITE_CACHE_DIR": str(self / ".dpdt/dvc-site")} | self.env
+        shell = warm_shell() if self.warm else {}
+        return inherited | shell | {"PATH": path, "DVC_SITE_CACHE_DIR": str(self / ".dpdt/dvc-site")} | self.env
 
     def start(self, *command, **options):
         """With stdout and stderr joined, and in a process group of its own."""
@@ -44,6 +52,22 @@ class Project:
     def repro(self, *arguments):
         """The stages that `dvc repro` had to run."""
         return stages_run(self.run("dvc", "repro", *arguments))
+
+
+@cache
+def warm_shell():
+    """The environment for tests/warm_shell.py. Its server ends with this process, which holds its input open."""
+    if sys.platform != "linux":
+        return {}
+    folder, script = Path(tempfile.mkdtemp()), Path(__file__).with_name("warm_shell.py")
+    with socket.create_server(str(folder / "socket"), family=socket.AF_UNIX) as listener:
+        command = [sys.executable, script, "serve", str(listener.fileno())]
+        server = subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
+    atexit.register(lambda: (server.kill(), shutil.rmtree(folder)))
+    client = shlex.join([sys.executable, "-S", str(script), str(folder / "socket")])
+    (folder / "shell").write_text(f'#!/bin/sh\nexec {client} "$@"\n')
+    (folder / "shell").chmod(0o755)
+    return {"SHELL": str(folder / "shell")}
 
 
 def stages_run(output):

@@ -1,4 +1,4 @@
-"""What release 0.1 wrote keeps working: a project that its `dpdt init` made, and that project's store and checkpoint."""
+"""What release 0.1 wrote keeps working: a project from its `dpdt init`, with its store and checkpoint."""
 
 import shutil
 
@@ -80,8 +80,8 @@ def test_an_upgrade_only_adds_to_params_and_keeps_the_users_own_stages(project):
 
     shown = upgrade_project(project.root, dry_run=True)
     assert contents(project.root) == files and upgrade_project(project.root) == shown
-    lines = iter((project / "params.yaml").read_text().splitlines())
-    assert all(line in lines for line in text.splitlines())
+    lines = map(str.strip, (project / "params.yaml").read_text().splitlines())
+    assert all(line.strip() in lines for line in text.splitlines())
     upgraded = read_yaml(project / "params.yaml")
     assert flatten(upgraded).items() >= flatten(values).items() and not missing_keys(upgraded)
     assert own in (project / "dvc.yaml").read_text()

@@ -2,6 +2,14 @@
 
 import atexit
 import gc
+import os
 
 # Python's last collection would walk all of torch's objects, which adds up to a second to each stage.
 atexit.register(gc.freeze)
+# And the usual threshold would walk them again and again while they are imported.
+gc.set_threshold(50_000)
+# An idle OpenMP thread spins for milliseconds, on a core that its partner needs when the machine is busy.
+# These are read when torch is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    os.environ.setdefault("KMP_BLOCKTIME", "0")

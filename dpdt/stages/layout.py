@@ -12,6 +12,8 @@ ARTIFACTS = Path("artifacts")
 PLANS = ARTIFACTS / "plan"
 # `device` and `precision` as params give them. No stage's key holds these, only what they came to.
 ASKED_DEVICE = PLANS / "asked.json"
+# Outside DVC's cache, so that a copy of the project can tell whether its plans were made in it or restored.
+PLANNED_HERE = ARTIFACTS / ".planned"
 # Links to files that results depend on and that DVC would not otherwise look at.
 WATCHED = Path("watched")
 EXPERT = ARTIFACTS / "expert"

@@ -11,7 +11,7 @@ from dpdt.files import atomic, file_digest, json_digest, write_json
 from dpdt.params.loading import load_params
 from dpdt.params.schema import Params
 from dpdt.stages.keys import Keys
-from dpdt.stages.layout import ASKED_DEVICE, PARAMS, PLANS, WATCHED
+from dpdt.stages.layout import ASKED_DEVICE, PARAMS, PLANNED_HERE, PLANS, WATCHED
 from dpdt.stages.planning import plans
 from dpdt.stages.plans.key import Key
 
@@ -37,6 +37,7 @@ def main() -> None:
             write_json(draft / f"{name}.json", key.model_dump(mode="json"))
         write_json(draft / ASKED_DEVICE.name, keys.asked.model_dump())
         watch(params, planned.values())
+        PLANNED_HERE.touch()
         if file_digest(PARAMS) != before:
             raise DpdtError(f"{PARAMS} changed while it was being read; run `dvc repro` again")
 

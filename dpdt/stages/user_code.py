@@ -5,7 +5,6 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import packages_distributions
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,14 +23,18 @@ class Imports:
     ours: set[str] = field(default_factory=set)
 
 
-def _specs(name: str) -> Iterator[ModuleSpec]:
-    """Of a module and its packages, without running any of them."""
-    top, *rest = name.split(".")
-    spec = find_spec(top) if top.isidentifier() and top != "__main__" else None
-    while spec:
-        yield spec
-        folders = list(spec.submodule_search_locations or ())
-        spec = PathFinder.find_spec(f"{spec.name}.{rest.pop(0)}", folders) if rest and folders else None
+def _files(name: str) -> Iterator[tuple[Path, str]]:
+    """Of a module and its packages, each with the package that it lies in. None of them is run."""
+    parts = name.split(".")
+    spec = find_spec(parts[0]) if parts[0].isidentifier() and parts[0] != "__main__" else None
+    if spec and spec.origin and spec.has_location:
+        yield Path(spec.origin).resolve(), spec.parent or ""
+    for root in (spec and spec.submodule_search_locations) or ():
+        for depth in range(2, len(parts) + 1):
+            path = Path(root).resolve().joinpath(*parts[1:depth])
+            for file, package in ((path / "__init__.py", parts[:depth]), (path.with_suffix(".py"), parts[: depth - 1])):
+                if file.is_file():
+                    yield file, ".".join(package)
 
 
 def imports_of(modules: Iterable[str]) -> Imports:
@@ -42,12 +45,11 @@ def imports_of(modules: Iterable[str]) -> Imports:
         if top in PACKAGES:
             found.ours.add(name)
         elif top not in sys.stdlib_module_names:
-            for spec in _specs(name):
-                file = Path(spec.origin).resolve() if spec.origin and spec.has_location else None
-                if file and any(map(file.is_relative_to, SITES)) and top in _distributions():
+            for file, package in _files(name):
+                if any(map(file.is_relative_to, SITES)) and top in _distributions():
                     found.distributions.update(_distributions()[top])
                     break
-                if file and file not in found.files:
+                if file not in found.files:
                     found.files.add(file)
-                    waiting += imported_names(file, spec.parent or "") if file.suffix == ".py" else ()
+                    waiting += imported_names(file, package) if file.suffix == ".py" else ()
     return found

@@ -21,7 +21,7 @@ from dvc.config import Config
 from dvc.exceptions import DvcException
 
 from dpdt.files import json_digest
-from dpdt.stages.layout import ASKED_DEVICE
+from dpdt.stages.layout import ASKED_DEVICE, PLANNED_HERE
 
 # Most of DVC is imported late, since only the child needs it.
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def reproduce(repo: Repo, order: dict[str, Any], orders: "queue.SimpleQueue[str]
         tell(stage=stage.addressing, key=work_key(stage))
         orders.get()
         repo.reproduce(stage.addressing, single_item=True, pull=shares and bool(given))
-        if stage.addressing == "plan":
+        if stage.addressing == "plan" and not PLANNED_HERE.exists():
             plan_for_this_machine(repo, shares=False)
         if shares:
             repo.push([stage.addressing], run_cache=bool(given))

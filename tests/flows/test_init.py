@@ -48,10 +48,10 @@ def test_an_upgrade_invalidates_the_stages_whose_code_changed(tmp_path):
         shutil.copytree(ROOT / package, site / package, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("flows", "dvc.yaml", "params.yaml", "data", "plugins", "watched", ".dvc"):
         (site / name).symlink_to(ROOT / name)
-    outside = Project(tmp_path, {"PYTHONPATH": str(site)})
+    outside = Project(tmp_path, {"PYTHONPATH": str(site)}, warm=False)
     (commands,) = examples("install.md", "sh")
     assert stages_run(outside.run("sh", "-ec", commands.replace("dvc repro", "dvc repro plan"))) == ["plan"]
-    project = Project(tmp_path / "my-project", outside.env)
+    project = Project(tmp_path / "my-project", outside.env, warm=False)
     assert project.repro("plan") == []
 
     def plans():

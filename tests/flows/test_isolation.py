@@ -1,5 +1,6 @@
 """Copies and experiments, on real git and DVC, with shell commands for stages so that each case is cheap."""
 
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -122,3 +123,12 @@ def test_stages_die_with_a_killed_sweep_and_the_next_run_clears_up(project, tmp_
     (project / "dvc.yaml").write_text(PIPELINE % "true")
     assert run()[0] == "a"
     assert not list(copies.iterdir())
+
+
+def test_a_stop_is_clean_where_the_system_refuses_to_signal_an_ended_group(project, monkeypatch):
+    def as_on_macos(group, number, kill=os.killpg):
+        kill(group, number)
+        raise PermissionError
+
+    monkeypatch.setattr(os, "killpg", as_on_macos)
+    assert run()[0] == "a"

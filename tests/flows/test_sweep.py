@@ -74,7 +74,7 @@ def test_dask_workers_with_their_own_folders_match_the_serial_run_though_one_is_
         def start(name, where, *command):
             where.mkdir(exist_ok=True)
             # A shorter lease only shortens the wait for the killed worker's lock.
-            env = {"PREFECT_HOME": str(tmp_path / "home"), "DASK_DISTRIBUTED__SCHEDULER__LOCKS__LEASE_TIMEOUT": "20s"}
+            env = {"PREFECT_HOME": str(tmp_path / "home"), "DASK_DISTRIBUTED__SCHEDULER__LOCKS__LEASE_TIMEOUT": "10s"}
             return stack.enter_context(background(Project(where, env), logs[name], *command))
 
         start("scheduler", tmp_path, "dask", "scheduler", "--port", address.split(":")[1], *local)
@@ -88,7 +88,7 @@ def test_dask_workers_with_their_own_folders_match_the_serial_run_though_one_is_
             return next(running, None)
 
         def is_evaluating(process):
-            return "dpdt.stages.evaluate" in (process.as_dict(["cmdline"])["cmdline"] or ())
+            return "dpdt.stages.evaluate" in " ".join(process.as_dict(["cmdline"])["cmdline"] or ())
 
         victim = wait_for(evaluating)
         os.kill(workers[victim].pid, signal.SIGKILL)

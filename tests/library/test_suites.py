@@ -1,6 +1,8 @@
 from dataclasses import replace
+from importlib.resources import files
 
 import gymnasium
+import mujoco
 import numpy as np
 import pytest
 import torch
@@ -8,10 +10,11 @@ from gymnasium.utils.env_checker import check_env
 
 from data_prep.collect import Collector
 from data_prep.convert import convert
+from data_prep.experts import ppo
 from data_prep.experts.batched_env import REWARD_SCALE, BatchedLocomotion
 from data_prep.experts.controllers import ScriptedExpert
 from data_prep.experts.ppo import STEPS_A_ROUND, train_expert
-from dpdt.benchmarks.locomotion import CheetahVel, task_index
+from dpdt.benchmarks.locomotion import CheetahVel, load_model, task_index
 from dpdt.benchmarks.meta_world import with_goal_shown
 from dpdt.benchmarks.registry import SUITES, SuiteChoice, build_suite
 from dpdt.benchmarks.simulators import Simulators
@@ -43,7 +46,10 @@ def suite_of(name, **choice):
 def test_every_task_of_every_suite_steps_and_a_reused_environment_repeats(name):
     suite, (tasks, unseen, states, actions) = suite_of(name), SHAPES[name]
     assert (len(suite.tasks), len(suite.unseen)) == (tasks, unseen) and name in toy.PARAMS.suites
-    for task in suite.tasks:
+    # The larger suites hold the same environments.
+    larger = {"ml10": "ml45", "mt10": "mt50"}.get(name)
+    assert not larger or set(suite.tasks) < set(suite_of(larger).tasks)
+    for task in suite.tasks[:1] if larger else suite.tasks:
         with suite.make_env(task) as env:
             runs = []
             for seed in (1, 2, 1):
@@ -165,3 +171,22 @@ def test_a_resumed_expert_is_bit_identical(tmp_path):
     resumed = train_expert("cheetah_vel", steps, 0, Saves(tmp_path / "state"), reported.append)
     assert reported == [2 * STEPS_A_ROUND, steps]
     assert toy.same_tensors(resumed, unbroken) and not torch.equal(*resumed["weight2"][[0, -1]])
+
+
+@pytest.mark.parametrize("xml", ["half_cheetah.xml", "ant.xml"])
+def test_listing_the_contact_pairs_changes_no_bit(xml):
+    stock = mujoco.MjModel.from_xml_path(str(files("gymnasium") / "envs/mujoco/assets" / xml))
+    ends = []
+    for model in (stock, load_model(xml)):
+        data, random = mujoco.MjData(model), np.random.default_rng(0)
+        for _ in range(300):
+            data.ctrl[:] = random.uniform(-1, 1, model.nu)
+            mujoco.mj_step(model, data, 5)
+        ends.append(data.qpos)
+    assert np.array_equal(*ends)
+
+
+def test_the_expert_learns_on_two_cores_what_ppo_learns_on_one(monkeypatch):
+    ours = train_expert("cheetah_vel", 2 * STEPS_A_ROUND, 0, Saves(None), lambda _: None)
+    monkeypatch.setattr(ppo, "TwoCorePPO", ppo.PPO)
+    assert toy.same_tensors(ours, train_expert("cheetah_vel", 2 * STEPS_A_ROUND, 0, Saves(None), lambda _: None))
