@@ -105,7 +105,7 @@ evaluate:
 # docs/params.md explains each key of a suite. Those left out take their defaults.
 suites:
   cheetah_dir: {return_scale: 1000, ignored_dims: [17], action_noise: 0.05, store_clean_actions: true}
-  cheetah_vel: {return_scale: 500, ignored_dims: [17], action_noise: 0.08, store_clean_actions: true, evidence_curve: [1, 5]}
+  cheetah_vel: {return_scale: 500, ignored_dims: [17], action_noise: 0.08, store_clean_actions: true, expert_scale: 0.5, evidence_curve: [1, 5]}
   ant_dir: {return_scale: 500, action_noise: 0.08, store_clean_actions: true, expert_scale: 0.67, step_scale: 2}
   ml10: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 2}
   ml45: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 6}

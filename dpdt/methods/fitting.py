@@ -8,6 +8,7 @@ import torch
 
 from dpdt.methods.recipe import Method, Setup
 from dpdt.model.hardware import Hardware
+from dpdt.model.lanes import in_lanes
 from dpdt.model.policy import Policy
 from dpdt.progress import progress
 from dpdt.prompts.demonstrated import Demonstrated
@@ -74,13 +75,20 @@ def describe_tasks(policy: Policy, setup: Setup, seed: int, resume: Path | None 
     """Store in the trained policy what adaptations need to know of each training task."""
     saves = Saves(resume and resume / "tasks.pt")
     saved = saves.load() or {"features": [], "deviations": []}
+
+    @torch.no_grad()
+    def described(index: int) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        data = setup.data[len(saved["features"]) + index]
+        states = policy.spec.side_by_side(data.sensed)
+        deviations = [episode_deviations(policy, states, data.ends)] if policy.conditioner.per_task else []
+        return shared_statistics(policy, states, data.ends).cpu(), deviations
+
     with progress("task statistics", len(setup.data)) as report:
         choose_examples(policy, setup, seed)
-        for data in setup.data[len(saved["features"]) :]:
-            states = policy.spec.side_by_side(data.sensed)
-            saved["features"].append(shared_statistics(policy, states, data.ends).cpu())
-            if policy.conditioner.per_task:
-                saved["deviations"].append(episode_deviations(policy, states, data.ends))
+        while left := len(setup.data) - len(saved["features"]):
+            for features, deviations in in_lanes(described, min(left, policy.hardware.lanes), policy.hardware.lanes):
+                saved["features"].append(features)
+                saved["deviations"] += deviations
             saves.save_when_due(lambda: saved)
             report(len(saved["features"]))
     policy.task_features.copy_(torch.stack(saved["features"]))

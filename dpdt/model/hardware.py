@@ -1,6 +1,7 @@
 """Where a policy runs, and in which precision."""
 
 import re
+import sys
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -8,11 +9,16 @@ import torch
 
 from dpdt.errors import DpdtError
 
+# A step has few tasks, and a worker holds its own environments. More cores than this are left to OpenMP.
+MOST_LANES = 4
+
 
 @dataclass(frozen=True)
 class Hardware:
     device: str = "cpu"
     precision: str = "fp32"
+    # How many threads a batch is divided among. With more than one, torch itself should have one.
+    lanes: int = 1
 
     def autocast(self) -> AbstractContextManager:
         kind = torch.device(self.device).type
@@ -41,3 +47,15 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
     if precision == "bf16" and not has_bf16(device):
         raise DpdtError(f"precision is bf16, which this {device} device lacks; use auto or fp32")
     return Hardware(device, precision)
+
+
+def divide_threads(device: str) -> int:
+    """Leaves torch one thread, and returns how many lanes or workers may take the place of the others.
+
+    Call it before torch computes anything: workers are forked, which OpenMP's threads do not survive.
+    """
+    threads = torch.get_num_threads()
+    if device != "cpu" or sys.platform != "linux" or threads > MOST_LANES:
+        return 1
+    torch.set_num_threads(1)
+    return threads

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from dpdt.model.backbone import Backbone, Memory
 from dpdt.model.conditioning import Conditioner, Conditioning, Fixed
 from dpdt.model.hardware import Hardware
 from dpdt.model.heads import head_named
+from dpdt.model.lanes import through_lanes
 from dpdt.model.layers import small_network
 from dpdt.model.origin import Origin
 from dpdt.model.parts import Helper
@@ -129,7 +131,21 @@ class Policy(nn.Module):
 
     def features(self, windows: Windows, conditioning: Conditioning) -> Tensor:
         """What the head reads at each step: (tasks, windows, steps, width)."""
-        return self.read_features(self.transform(self.tokens(windows), self.remember(conditioning))[0])
+        tokens, given, lanes = self.tokens(windows), conditioning.tensors(), self.hardware.lanes
+        if lanes == 1 or not torch.is_grad_enabled():
+            return self.read_features(self.transform(tokens, self.remember(conditioning))[0])
+
+        def run(part: Tensor, *values: Tensor) -> Tensor:
+            memory = self.remember(Conditioning(**dict(zip(given, values, strict=True))))
+            return self.read_features(self.transform(part, memory)[0])
+
+        # With too few tasks to go round, each stands several times, with a part of its windows.
+        copies = math.gcd(tokens.shape[1], lanes // math.gcd(lanes, len(tokens)))
+        parts = tokens.unflatten(1, (copies, -1)).flatten(0, 1)
+        values = [value.expand(len(tokens), *value.shape[1:]).repeat_interleave(copies, 0) for value in given.values()]
+        trained = [parameter for parameter in self.backbone.parameters() if parameter.requires_grad]
+        features = through_lanes(run, min(lanes, len(parts)), [parts, *values], trained)
+        return features.unflatten(0, (-1, copies)).flatten(1, 2)
 
     def forward(self, windows: Windows, conditioning: Conditioning, generator: torch.Generator | None = None) -> Tensor:
         """The action at each step, scaled to [-1, 1]: (tasks, windows, steps, action)."""

@@ -60,7 +60,9 @@ def _built_in_suites() -> dict[str, SuiteParams]:
     ant = SuiteParams(return_scale=500, action_noise=0.08, store_clean_actions=True, expert_scale=0.67, step_scale=2)
     return {
         "cheetah_dir": SuiteParams(**cheetah, return_scale=1000, action_noise=0.05),
-        "cheetah_vel": SuiteParams(**cheetah, return_scale=500, action_noise=0.08, evidence_curve=(1, 5)),
+        "cheetah_vel": SuiteParams(
+            **cheetah, return_scale=500, action_noise=0.08, expert_scale=0.5, evidence_curve=(1, 5)
+        ),
         "ant_dir": ant,
         **{name: SuiteParams(**arm, step_scale=2) for name in ("ml10", "mt10")},
         **{name: SuiteParams(**arm, step_scale=6) for name in ("ml45", "mt50")},

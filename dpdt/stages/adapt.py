@@ -13,6 +13,7 @@ from dpdt.benchmarks.simulators import Simulators
 from dpdt.data.split import Split
 from dpdt.files import atomic, write_bytes, write_json
 from dpdt.methods import required_adaptation
+from dpdt.model.hardware import divide_threads
 from dpdt.model.policy import Policy
 from dpdt.seeding import seed_for
 from dpdt.stages.acting import open_policy, open_simulators
@@ -20,7 +21,7 @@ from dpdt.stages.inputs import open_evidence
 from dpdt.stages.layout import ADAPTED_INDEX, DATA, cell_output, checkpoint_of
 from dpdt.stages.plans.acting import AdaptedEntry, AdaptPlan
 from dpdt.stages.runtime import Stage, cell_arguments, say, stage
-from dpdt.stages.workers import divide_threads, side_by_side
+from dpdt.stages.workers import side_by_side
 from dpdt.training.checkpoint import tensor_bytes
 
 

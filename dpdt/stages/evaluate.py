@@ -16,6 +16,7 @@ from dpdt.benchmarks.simulators import Simulators
 from dpdt.data.split import Split
 from dpdt.evaluation.measures import Case, action_error, play, predicted_actions, repeated_actions
 from dpdt.files import read_json, write_json
+from dpdt.model.hardware import divide_threads
 from dpdt.model.policy import Policy
 from dpdt.rollout import EPISODES_A_BATCH
 from dpdt.stages.acting import open_policy, open_simulators
@@ -23,7 +24,7 @@ from dpdt.stages.inputs import open_split
 from dpdt.stages.layout import ADAPTED_INDEX, DATA, RECORD, SNAPSHOTS, cell_output, checkpoint_of
 from dpdt.stages.plans.acting import AdaptedEntry, EvaluatePlan
 from dpdt.stages.runtime import Stage, cell_arguments, stage
-from dpdt.stages.workers import divide_threads, side_by_side
+from dpdt.stages.workers import side_by_side
 
 NEAREST_TASK_EPISODES = 5
 

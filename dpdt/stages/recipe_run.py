@@ -11,7 +11,7 @@ from dpdt.files import read_json
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import describe_tasks, fit, ready_copy
 from dpdt.methods.recipe import Setup
-from dpdt.model.hardware import Hardware
+from dpdt.model.hardware import Hardware, divide_threads
 from dpdt.model.origin import Origin
 from dpdt.model.policy import Policy
 from dpdt.stages.inputs import open_split
@@ -33,6 +33,7 @@ def declared(plan: TrainingPlan, split: Split) -> Declared:
 
 
 def run_recipe(run: Stage[TrainingPlan], part: str, name: str, seed: int, output: Path) -> TrainingRecord:
+    hardware = Hardware(run.hardware.device, run.hardware.precision, divide_threads(run.hardware.device))
     plan, split = run.plan, open_split(run.plan)
     split.check_dimensions()
     recipe = METHODS[name] if part == "train" else METHODS[name].teachers
@@ -68,7 +69,7 @@ def run_recipe(run: Stage[TrainingPlan], part: str, name: str, seed: int, output
             copy.origin = origin
             save_checkpoint(copy, run.resume / SNAPSHOTS / str(step))
 
-    fitted = fit(recipe, setup, seed, Hardware(run.hardware.device, run.hardware.precision), run.resume, snapshot)
+    fitted = fit(recipe, setup, seed, hardware, run.resume, snapshot)
     if part == "train":
         describe_tasks(fitted.policy, setup, seed, run.resume)
     fitted.policy.origin = origin

@@ -3,29 +3,15 @@
 import multiprocessing
 import os
 import signal
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
-import torch
-
 from dpdt.progress import progress
 from dpdt.stages.runtime import Stage
 
 T = TypeVar("T")
-# Each holds its own environments and, when it tunes them, its own weights.
-MOST_WORKERS = 4
-
-
-def divide_threads(device: str) -> int:
-    """The number of workers. Call it before torch computes anything: OpenMP's threads do not survive a fork."""
-    threads = torch.get_num_threads()
-    if device != "cpu" or sys.platform != "linux" or not 1 < threads <= MOST_WORKERS:
-        return 1
-    torch.set_num_threads(1)
-    return threads
 
 
 @contextmanager

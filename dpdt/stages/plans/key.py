@@ -33,5 +33,6 @@ class Key(Settings):
         if self.hardware:
             from dpdt.model.hardware import choose_hardware
 
-            here["hardware"] = Device(**vars(choose_hardware(asked.device, asked.precision)))
+            found = choose_hardware(asked.device, asked.precision)
+            here["hardware"] = Device(device=found.device, precision=found.precision)
         return self.model_copy(update=here)
