@@ -95,6 +95,7 @@ stages:
       - artifacts/reference.json
       - artifacts/evaluate
     outs:
+      - results/about.json
       - results/report.html
       - results/episodes.csv
       - results/curve.csv

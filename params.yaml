@@ -21,6 +21,7 @@ data:
   expert_steps: 3000000  # of PPO, for the locomotion suites
   seed: 0  # of the expert and of collection; all `seeds` share the data
   held_out: 0.25  # with no simulator, the share of episodes kept for measuring action error
+  evidence: drawn  # which of a task's episodes an adaptation sees: drawn (by the seed) or first
   read:  # how `source` is read; the same as the flags of `dpdt convert`
     format: auto  # recognised from content
     horizon: null  # episode length, for files that mark no episode's end
@@ -50,6 +51,16 @@ train:
   teacher_steps: 550  # a method with no teachers trains for the sum of these two
   student_steps: 300  # of decomposition and distillation
   snapshots: 0  # evaluate this many times along training, for a curve; never selects a checkpoint
+  use_rewards: true  # false gives the paper's plain cloning, in training and in finetune
+
+rewards:  # how training uses them
+  tolerance: 0.2  # clone the episodes within this share of a task's range of returns from its best
+  share: true  # a task takes other tasks' episodes where they beat its own
+  imagine: auto  # improve on the data in learned dynamics: true, false, or auto (where it is poor or scarce)
+  pessimism: 10.0  # the cost of going where those dynamics are unsure
+  reward_steps: 1500  # of the reward model
+  dynamics_steps: 5000  # of the dynamics
+  coach_steps: 700  # of the small policy that is improved in them
 
 batch:
   tasks: 6  # in one step
@@ -64,10 +75,10 @@ student:
   decompose: true  # false leaves one prompt for all tasks
   distill: true  # false trains no teachers, and gives their steps to the student
   rank: 4  # of the task factors (r)
-  distill_weight: 1.0  # lambda
-  start: teachers  # teachers (their mean, with factors of one) or random (the paper's)
+  distill_weight: 0.1  # lambda
+  start: fitted  # fitted (to the teachers), teachers (their mean, with factors of one) or random (the paper's)
   lr_shared: 0.003  # of the shared prompt
-  lr_factors: 0.03  # of the task factors
+  lr_factors: 0.01  # of the task factors
   lr_io: 0.001  # of the input and output layers
 
 method_settings:  # lr is the transformer's (soft_prompt: the prompt's); lr_io the input and output layers'
@@ -101,11 +112,12 @@ evaluate:
   episodes: 10  # for each task and adaptation
   actor: exact  # as dpdt.load and ONNX act; cached is faster with a long context, and acts a little differently
   own_prompt: true  # also evaluate each training task with its own prompt
+  estimate: auto  # also estimate returns in learned dynamics: true, false, or auto (where there is no simulator)
 
 # docs/params.md explains each key of a suite. Those left out take their defaults.
 suites:
   cheetah_dir: {return_scale: 1000, ignored_dims: [17], action_noise: 0.05, store_clean_actions: true}
-  cheetah_vel: {return_scale: 500, ignored_dims: [17], action_noise: 0.08, store_clean_actions: true, expert_scale: 0.5, evidence_curve: [1, 5]}
+  cheetah_vel: {return_scale: 500, ignored_dims: [17], action_noise: 0.08, store_clean_actions: true, focus_steps: 30, expert_scale: 0.5, evidence_curve: [1, 5]}
   ant_dir: {return_scale: 500, action_noise: 0.08, store_clean_actions: true, expert_scale: 0.67, step_scale: 2}
   ml10: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 2}
   ml45: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 6}

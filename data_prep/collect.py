@@ -65,13 +65,16 @@ class Collector:
 
         starts = [(job.task, seed_for("collection", self.seed, job.task, job.number)) for job in jobs]
         rollouts = roll_out(self.envs, starts, act)
-        for rollout, intended in zip(rollouts, np.stack(clean, axis=1), strict=True):
+        for rollout in rollouts:
             for states in (rollout.episode.observations, rollout.episode.final_observation):
                 assert states is not None
                 states[..., list(self.suite.hidden_dims)] = 0
-            if self.store_clean_actions:
-                rollout.episode.actions[:] = intended[: len(rollout.episode)]
-        return rollouts
+        if not self.store_clean_actions:
+            return rollouts
+        return [
+            replace(rollout, episode=replace(rollout.episode, extras={"clean_actions": meant[: len(rollout.episode)]}))
+            for rollout, meant in zip(rollouts, np.stack(clean, axis=1), strict=True)
+        ]
 
     def medium_skill(self) -> float:
         """Found by bisection on training tasks."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -60,10 +61,10 @@ class Agent:
 
     def for_task(self, task: str) -> Agent:
         """An agent with a training task's own prompt and target return."""
-        index = self.tasks.index(find_task(task, self.tasks))
+        index = self.tasks.index(name := find_task(task, self.tasks))
         policy = self.policy.fork(self.policy.conditioning([index]))
         policy.aim_at(float(policy.scaling.task_targets[index]))
-        policy.origin = replace(policy.origin, adaptation=Adapted("own_prompt", task=self.tasks[index]))
+        policy.origin = replace(policy.origin, adaptation=Adapted("own_prompt", task=name, blend={name: 1}))
         return Agent(policy)
 
     def reset(self, envs: Sequence[int] | Sequence[bool] | np.ndarray | None = None) -> None:
@@ -138,6 +139,8 @@ class Agent:
             adapted = run_adaptation(name, adaptation, policy, evidence, occasion)
         if (record := adapted.origin.adaptation) and record.clipped:
             warn(clipping_notice(record.clipped), stacklevel=2)
+        if record and record.notice:
+            logging.getLogger("dpdt").warning("%s: %s", name, record.notice)
         return Agent(adapted)
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:

@@ -13,6 +13,8 @@ from dpdt.benchmarks.locomotion import FAMILIES, task_index
 
 # From one episode's observation to its action.
 Controller = Callable[[np.ndarray], np.ndarray]
+# Noise that is new at every step averages out, and cloning it would give the expert back.
+DRIFT_MEMORY = 0.95
 
 
 class Expert(Protocol):
@@ -49,7 +51,7 @@ class TrainedExpert:
 
 
 class ScriptedExpert:
-    """Meta-World's own policies. Lower skill replaces a share of their actions with random ones."""
+    """Meta-World's own policies. Lower skill blends in a slow random drift, as a hand that wavers would."""
 
     def controller(self, task: str, skill: float, random: np.random.Generator) -> Controller:
         from metaworld.policies import ENV_POLICY_MAP
@@ -58,10 +60,12 @@ class ScriptedExpert:
         # They warn of actions past +-1, which collection clips.
         warnings.filterwarnings("ignore", module="metaworld.policies")
 
+        drift = random.standard_normal(4) if skill < 1 else np.zeros(4)
+
         def act(observation: np.ndarray) -> np.ndarray:
-            if random.random() >= skill:
-                return random.uniform(-1, 1, 4)
+            if skill < 1:
+                drift[:] = DRIFT_MEMORY * drift + np.sqrt(1 - DRIFT_MEMORY**2) * random.standard_normal(4)
             # A copy: the door policies change their argument.
-            return policy.get_action(observation.astype(np.float64))
+            return skill * np.clip(policy.get_action(observation.astype(np.float64)), -1, 1) + (1 - skill) * drift
 
         return act

@@ -1,9 +1,11 @@
 """Adaptations for the methods whose conditioning is read from a demonstration."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from dpdt.adaptation.evidence import Demonstrations
 from dpdt.adaptation.finetune import FINETUNE, aimed, task_windows, tune
+from dpdt.adaptation.judging import judged
 from dpdt.adaptation.seam import Adaptation, Occasion
 from dpdt.model.policy import Policy
 from dpdt.prompts.demonstrated import Demonstrated
@@ -17,20 +19,23 @@ def borrow(policy: Policy, _: None, occasion: Occasion) -> Policy:
     return policy.fork(policy.conditioning([int(task)]))
 
 
-def demonstrate(policy: Policy, demonstrations: Demonstrations, occasion: Occasion) -> Policy:
-    data, earlier = task_windows(policy, demonstrations, occasion), policy.adapted
-    policy = aimed(policy.fork(), demonstrations, occasion)
-    assert isinstance(policy.conditioner, Demonstrated)
-    shown = policy.conditioner.encode(telling_piece(policy, policy.conditioner, data, occasion.seed))
-    options = [shown, earlier.shared()] if earlier else [shown]
-    return policy.fork(options[best_fitting(policy, options, data, occasion.seed) if earlier else 0])
+def _demonstrated(*, then_tune: bool) -> Callable[[Policy, Demonstrations, Occasion], Policy]:
+    def run(policy: Policy, demonstrations: Demonstrations, occasion: Occasion) -> Policy:
+        verdict = judged(policy, demonstrations, occasion)
+        if verdict.policy:
+            return verdict.policy
+        data, earlier = task_windows(policy, verdict.best, occasion), policy.adapted
+        policy = verdict.noted(aimed(policy.fork(), verdict.best, occasion))
+        assert isinstance(policy.conditioner, Demonstrated)
+        shown = policy.conditioner.encode(telling_piece(policy, policy.conditioner, data, occasion.seed))
+        options = [shown, earlier.shared()] if earlier else [shown]
+        adapted = policy.fork(options[best_fitting(policy, options, data, occasion.seed) if earlier else 0])
+        groups: list = [(adapted.adapted_parameters(), occasion.settings.lr)]
+        return tune(adapted, groups, data, occasion) if then_tune else adapted
 
-
-def demonstrate_and_tune(policy: Policy, demonstrations: Demonstrations, occasion: Occasion) -> Policy:
-    adapted, data = demonstrate(policy, demonstrations, occasion), task_windows(policy, demonstrations, occasion)
-    return tune(adapted, [(adapted.adapted_parameters(), occasion.settings.lr)], data, occasion)
+    return run
 
 
 BORROW = Adaptation(borrow, None)
-DEMONSTRATE = replace(FINETUNE, run=demonstrate)
-DEMONSTRATE_AND_TUNE = replace(FINETUNE, run=demonstrate_and_tune)
+DEMONSTRATE = replace(FINETUNE, run=_demonstrated(then_tune=False))
+DEMONSTRATE_AND_TUNE = replace(FINETUNE, run=_demonstrated(then_tune=True))

@@ -68,4 +68,4 @@ def explore(policy: Policy, trials: Trials, occasion: Occasion) -> Policy:
     return policy.fork(policy.conditioning([int(best)]))
 
 
-EXPLORE = Adaptation(explore, Trials, ExploreSettings)
+EXPLORE = Adaptation(explore, Trials, ExploreSettings, only_chooses=True)

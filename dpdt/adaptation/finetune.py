@@ -1,4 +1,4 @@
-"""The paper's few-shot setting: lower the action error on a few labelled episodes."""
+"""From a few labelled episodes: recognise the task by its rewards, and clone the actions that are worth it."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -8,13 +8,16 @@ import numpy as np
 from torch import nn
 
 from dpdt.adaptation.evidence import Demonstrations
+from dpdt.adaptation.judging import blended, judged, noted
 from dpdt.adaptation.match import MatchSettings, matched_conditioning
 from dpdt.adaptation.seam import Adaptation, Occasion
 from dpdt.data.windows import TaskWindows, draw_windows, returns_to_go
+from dpdt.model.conditioning import Conditioning
 from dpdt.model.policy import Policy
-from dpdt.settings import AnyCase, Count, Number, Positive
+from dpdt.rewards.recognising import Blend
+from dpdt.settings import AnyCase, Count, NonNegative, Number, Positive
 from dpdt.training.batches import Batch
-from dpdt.training.choosing import best_fitting
+from dpdt.training.choosing import best_fitting, cloning_error
 from dpdt.training.loop import train
 from dpdt.training.phase import Phase
 
@@ -27,6 +30,8 @@ class FinetuneSettings(MatchSettings):
     lr: Positive = 1e-2
     lr_weights: Positive = 1e-4
     target_return: Number | None = None
+    use_rewards: bool = True
+    tolerance: NonNegative = 0.2
 
 
 def task_windows(policy: Policy, demonstrations: Demonstrations, occasion: Occasion) -> TaskWindows:
@@ -50,25 +55,39 @@ def aimed(adapted: Policy, demonstrations: Demonstrations, occasion: Occasion) -
 def tune(
     adapted: Policy, groups: list[tuple[Iterable[nn.Parameter], float]], data: TaskWindows, occasion: Occasion
 ) -> Policy:
-    settings = occasion.settings
+    """Or the policy as it began, if that explains the episodes better."""
+    settings, began = occasion.settings, adapted.fork()
 
     def batches(random: np.random.Generator) -> Batch:
         return Batch(draw_windows([data], random, settings.windows, adapted.spec.context))
 
     train(adapted, Phase("finetune", settings.steps, groups, batches), occasion.seed)
+    before, after = (cloning_error(each, each.conditioning(), data, occasion.seed) for each in (began, adapted))
+    if settings.use_rewards and before < after:
+        return noted(began, notice="tuning fitted the episodes worse than its start did, which is kept")
     return adapted
+
+
+def _starts(policy: Policy, demonstrations: Demonstrations, occasion: Occasion, blend: Blend) -> list[Conditioning]:
+    starts = [policy.conditioner.shared()]
+    if occasion.settings.start == "shared":
+        return starts
+    if policy.adapted is not None:
+        starts.insert(0, policy.conditioning())
+    if policy.conditioner.per_task:
+        states = demonstrations.states(policy.spec)
+        starts.append(matched_conditioning(policy, states, occasion.candidates, occasion.settings.neighbours))
+    return [*starts, blended(policy, blend)] if blend else starts
 
 
 def _finetune(*, weights: bool) -> Callable[[Policy, Demonstrations, Occasion], Policy]:
     def run(policy: Policy, demonstrations: Demonstrations, occasion: Occasion) -> Policy:
-        data = task_windows(policy, demonstrations, occasion)
-        starts = [policy.conditioner.shared()]
-        if occasion.settings.start == "best" and policy.adapted is not None:
-            starts.insert(0, policy.conditioning())
-        if occasion.settings.start == "best" and policy.conditioner.per_task:
-            states = demonstrations.states(policy.spec)
-            starts.append(matched_conditioning(policy, states, occasion.candidates, occasion.settings.neighbours))
-        policy = aimed(policy.fork(), demonstrations, occasion)
+        verdict = judged(policy, demonstrations, occasion)
+        if verdict.policy:
+            return verdict.policy
+        data = task_windows(policy, verdict.best, occasion)
+        starts = _starts(policy, verdict.best, occasion, verdict.blend)
+        policy = verdict.noted(aimed(policy.fork(), verdict.best, occasion))
         adapted = policy.fork(starts[best_fitting(policy, starts, data, occasion.seed) if len(starts) > 1 else 0])
         groups: list = [(adapted.adapted_parameters(), occasion.settings.lr)]
         if weights:

@@ -55,4 +55,4 @@ def match(policy: Policy, states: States, occasion: Occasion) -> Policy:
     return policy.fork(matched_conditioning(policy, states, occasion.candidates, occasion.settings.neighbours))
 
 
-MATCH = Adaptation(match, States, MatchSettings)
+MATCH = Adaptation(match, States, MatchSettings, only_chooses=True)

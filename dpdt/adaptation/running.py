@@ -30,7 +30,10 @@ def run_adaptation(name: str, adaptation: Adaptation, policy: Policy, evidence: 
     if isinstance(evidence, Demonstrations):
         clipped = adapted.scaling.clipped(np.concatenate([episode.actions for episode in evidence.episodes]))
     saw, settings = describe(adaptation, occasion.settings, evidence), occasion.settings.model_dump(mode="json")
-    adapted.origin = replace(policy.origin, adaptation=Adapted(name, saw, clipped=clipped, settings=settings))
+    # An adaptation may have left a record of what it found; one that it merely inherited is dropped.
+    own = adapted.origin.adaptation if adapted.origin.adaptation != policy.origin.adaptation else None
+    record = replace(own or Adapted(), name=name, saw=saw, clipped=clipped, settings=settings)
+    adapted.origin = replace(policy.origin, adaptation=record)
     return adapted
 
 

@@ -32,6 +32,8 @@ class Adaptation:
     run: Callable[[Policy, Any, Occasion], Policy]
     evidence: type[States] | type[Demonstrations] | type[Trials] | None
     settings: type[AdaptationSettings] = AdaptationSettings
+    # Whether all that it does is choose among, or blend, the training tasks' conditionings.
+    only_chooses: bool = False
     # The settings, if it has them, under which its states come from the policy's own episodes.
     plays_when: Mapping[str, Any] = field(default_factory=lambda: {"states": "rollouts"})
 

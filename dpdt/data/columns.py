@@ -28,6 +28,8 @@ COLUMNS: dict[str, Column] = {
 }
 # These are attributes of an episode, and each format has its own ways to find them. All others are `extras`.
 CORE = tuple(COLUMNS)
+# What the controller meant to do, where noise was added to it. Training clones this in the action's place.
+COLUMNS["clean_actions"] = Column()
 # What stores, windows and the actor derive from the columns.
 RESERVED = (
     "terminations", "truncations", "episode_ends", "final_observations", "episode_numbers",

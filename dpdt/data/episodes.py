@@ -77,6 +77,8 @@ class Episode:
         if len({len(values) for values in columns.values()}) > 1:
             lengths = ", ".join(f"{len(values)} {name}" for name, values in columns.items())
             raise DpdtError(f"an episode has {lengths}; give each field one row a step")
+        if columns.get("clean_actions", columns["actions"]).shape != columns["actions"].shape:
+            raise DpdtError("clean_actions must be as wide as actions")
         for name in CORE:
             object.__setattr__(self, name, columns.pop(name, None))
         object.__setattr__(self, "extras", dict(sorted(columns.items())))

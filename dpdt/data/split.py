@@ -1,7 +1,6 @@
 """Which of a store's episodes train, which are evidence for adaptation, and which are held out."""
 
 from collections.abc import Sequence
-from itertools import islice
 
 from dpdt.benchmarks.registry import SuiteChoice, build_suite
 from dpdt.benchmarks.suite import find_task
@@ -9,6 +8,7 @@ from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.holding_out import divided
 from dpdt.data.reading import Store
 from dpdt.errors import DpdtError
+from dpdt.seeding import generator_for
 
 
 class Split:
@@ -58,8 +58,13 @@ class Split:
         data = self._episodes(task)
         return Trajectories.of(divided(data, self._held_out)[0]) if self._held_out else data
 
-    def evidence(self, task: str, count: int) -> list[Episode]:
-        return list(islice(self.usable(task), count)) if task in self.stored_as else []
+    def evidence(self, task: str, count: int, seed: int | None = None) -> list[Episode]:
+        """With a seed, a draw. Episodes that were collected at one quality are one as they stand."""
+        episodes = list(self.usable(task)) if task in self.stored_as else []
+        provenance = self.store.provenance
+        if seed is None or (provenance.get("source") == "collected" and provenance.get("quality") != "mixed"):
+            return episodes[:count]
+        return [episodes[index] for index in generator_for("evidence", seed, task).permutation(len(episodes))[:count]]
 
     def held_out(self, task: str) -> list[Episode]:
         return divided(self._episodes(task), self._held_out)[1] if task in self.stored_as else []

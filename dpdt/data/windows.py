@@ -52,6 +52,11 @@ class Windows:
     def weights(self) -> Tensor | None:
         return self.columns.get("weights")
 
+    @property
+    def labels(self) -> Tensor:
+        """The actions to clone."""
+        return self["clean_actions" if "clean_actions" in self else "actions"]
+
     def map(self, change: Callable[[Tensor], Tensor]) -> Windows:
         return Windows(**{name: change(values) for name, values in self.columns.items()})
 

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dpdt.errors import DpdtError, nearest_choice
+from dpdt.evaluation.about import described_rows
 from dpdt.evaluation.layouts import LAYOUTS, Section
-from dpdt.evaluation.rows import MEASURES, Row
+from dpdt.evaluation.rows import MEASURES, YARDSTICKS, Row
 from dpdt.evaluation.statistics import estimate, grouped, paired_difference
 from dpdt.evaluation.tables import Table, latex_text, markdown_text
+from dpdt.evaluation.verdicts import yardstick_texts
 from dpdt.files import atomic, write_text
 
 # These have columns of their own, or only choose which rows a run has.
@@ -33,7 +35,7 @@ def with_runs(rows: Sequence[Row]) -> list[Row]:
     """Adds `run` wherever rows with like settings came from other code, base params or data."""
 
     def made_by(row: Row) -> str:
-        return row.get("setup") or row.get("commit") or ""
+        return row.get("label") or row.get("setup") or row.get("commit") or ""
 
     cell = ("suite", "settings", "method")
     mixed = {key for key, group in grouped(rows, *cell).items() if len(set(map(made_by, group))) > 1}
@@ -51,6 +53,23 @@ def distinct(rows: Sequence[Row]) -> list[Row]:
     return [copies[0] for copies in groups.values()]
 
 
+def rows_of_files(files: Sequence[Path]) -> list[Row]:
+    """Files that hold other runs of one method are told apart by their names. Those that only add seeds are not."""
+    tables = {str(file): described_rows(file) for file in files}
+    rows = with_settings([row | {"file": name} for name, table in tables.items() for row in table])
+    labelled = []
+    for group in grouped(rows, "suite", "settings", "method").values():
+        episodes = grouped(group, "adaptation", "task", "seed", "episode", "curve", "budget", "step").values()
+        disagree = any(len(grouped(copies, *MEASURES)) > 1 for copies in episodes)
+        apart = disagree or len({row["setup"] for row in group if row.get("setup")}) > 1
+        first_files: dict[str, str] = {}
+        for row in group:
+            name = first_files.setdefault(row.get("setup") or row["file"], row["file"])
+            # A sweep's file may hold several runs, which their `setup` or commit then names.
+            labelled.append(row | {"label": name} if apart and "commit" not in row else row)
+    return labelled
+
+
 def comparison_table(rows: Sequence[Row], baseline: str | None = None) -> Table:
     rows = distinct(with_runs(with_settings([row for row in rows if not row.get("curve")])))
     methods = [method for (method,) in grouped(rows, "method")]
@@ -65,9 +84,9 @@ def comparison_table(rows: Sequence[Row], baseline: str | None = None) -> Table:
         for measure in MEASURES:
             mean, difference = estimate(group, measure), paired_difference(group, rival, measure)
             line += [mean.text(measure) if mean else "", difference.text(measure, "+") if difference else ""]
-        lines.append(line)
+        lines.append(line + (yardstick_texts(group) if estimate(group) else [""] * len(YARDSTICKS)))
     measures = [title for name in MEASURES for title in (name.replace("_", " "), f"minus {baseline}")]
-    return Table([*columns, "seeds", *measures], lines).without_empty_columns()
+    return Table([*columns, "seeds", *measures, *YARDSTICKS.values()], lines).without_empty_columns()
 
 
 def write_sections(name: str, sections: Sequence[Section], folder: Path, link: str = "") -> str:

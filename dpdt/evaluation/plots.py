@@ -1,11 +1,12 @@
 """The report's pictures, as PNG bytes."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -16,6 +17,7 @@ from dpdt.evaluation.statistics import estimate, grouped
 # Task names are text, never formulas.
 matplotlib.rcParams.update({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False})
 MARKERS = "osD^v<>P"
+LONGEST_LABEL, MOST_LABELS, LETTERS_ACROSS = 27, 55, 80
 
 
 def new_axes(title: str, x: str, y: str, size: tuple[float, float] = (8, 3.6)) -> Axes:
@@ -32,6 +34,16 @@ def png(axes: Axes) -> bytes:
     assert isinstance(axes.figure, Figure)
     axes.figure.savefig(image, format="png", dpi=110, metadata={"Software": None})
     return image.getvalue()
+
+
+def task_numbers(tasks: Iterable[str]) -> dict[str, str]:
+    return {task: f"#{number}" for number, task in enumerate(tasks, start=1)}
+
+
+def _can_show(text: str) -> bool:
+    """matplotlib's own font has no Chinese, for example, and would draw boxes."""
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    return len(text) <= LONGEST_LABEL and text.isprintable() and all(font.get_char_index(ord(c)) for c in text)
 
 
 def by_task(rows: Sequence[Row], measure: str, tasks: Mapping[str, Mapping[str, Any]], title: str) -> bytes:
@@ -53,8 +65,10 @@ def by_task(rows: Sequence[Row], measure: str, tasks: Mapping[str, Mapping[str, 
         if measure == "return" and known:
             places, levels = np.array(known).T
             axes.hlines(levels, places - 0.4, places + 0.4, colour, label=label)
-    labels = [name if len(name) < 28 else name[:25] + "..." for name in names]
-    axes.set_xticks(range(len(names)), labels, rotation=90 if len(names) > 6 else 0, fontsize=8)
+    numbers, step = task_numbers(tasks), -(-len(names) // MOST_LABELS)
+    labels = [name if _can_show(name) else numbers[name] for name in names]
+    is_crowded = len(labels) * max(map(len, labels)) > LETTERS_ACROSS
+    axes.set_xticks(range(len(names))[::step], labels[::step], rotation=90 if is_crowded else 0, fontsize=8)
     return png(axes)
 
 

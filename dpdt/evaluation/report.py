@@ -8,18 +8,18 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from dpdt.evaluation import plots, published
+from dpdt.evaluation.rows import YARDSTICKS
 from dpdt.evaluation.statistics import estimate, grouped
 from dpdt.evaluation.summary import RunResults
 from dpdt.evaluation.tables import Table
+from dpdt.evaluation.verdicts import verdicts
 
 
 def task_pictures(results: RunResults) -> list[bytes]:
     """Unseen tasks first."""
     by_split = sorted(grouped(results.rows(), "split").items(), reverse=True)
     tasks = results.reference["tasks"]
-    return [
-        plots.by_task(rows, results.measure, tasks, f"{results.suite}: {split} tasks") for (split,), rows in by_split
-    ]
+    return [plots.by_task(rows, results.measure, tasks, f"{split} tasks") for (split,), rows in by_split]
 
 
 def curve_pictures(results: RunResults) -> list[bytes]:
@@ -39,12 +39,14 @@ def task_table(results: RunResults) -> Table:
         {task: estimate(each, results.measure) for (task,), each in grouped(rows, "task").items()}
         for rows in series.values()
     ]
-    lines = []
+    lines, numbers = [], plots.task_numbers(results.reference["tasks"])
     for task, known in sorted(results.reference["tasks"].items(), key=lambda item: item[1]["split"] == "seen"):
         ours = [mean.text(results.measure) if (mean := by_task.get(task)) else "" for by_task in means]
-        beside = ["" if known[key] is None else f"{known[key]:.1f}" for key in ("data_return", "random_return")]
-        lines.append([task, known["split"], str(known["episodes"]), str(known["held_out"] or ""), *beside, *ours])
-    header = ["task", "split", "stored episodes", "held out", "data's return", "random return"]
+        beside = ["" if known[key] is None else f"{known[key]:.1f}" for key in YARDSTICKS]
+        lines.append(
+            [task, numbers[task], known["split"], str(known["episodes"]), str(known["held_out"] or ""), *beside, *ours]
+        )
+    header = ["task", "number", "split", "stored episodes", "held out", *YARDSTICKS.values()]
     return Table([*header, *(" ".join(label) for label in series)], lines).without_empty_columns()
 
 
@@ -58,12 +60,14 @@ def nearest_table(results: RunResults, methods: list[str]) -> Table:
     return Table(["method", "task", "adaptation", "seed", "nearest training tasks, closest first"], lines)
 
 
-def method_table(results: RunResults, methods: list[str]) -> Table:
+def method_table(results: RunResults, methods: list[str], *, beside_paper: bool) -> Table:
     lines = []
     for method in methods:
         record = next(cell["training"] for (name, _), cell in results.cells.items() if name == method)
         counts = [f"{record[key]:,}" for key in ("trained_parameters", "all_parameters", "steps")]
-        lines.append([method, *counts, record["precision"], published.TRAINED_PARAMETERS.get(method, "")])
+        lines.append(
+            [method, *counts, record["precision"], published.TRAINED_PARAMETERS.get(method, "") * beside_paper]
+        )
     header = ["method", "trained parameters", "all parameters", "steps", "precision", "trained in the paper"]
     return Table(header, lines).without_empty_columns()
 
@@ -80,8 +84,8 @@ def paper_table(suite: str, methods: list[str]) -> Table:
     return Table(header, [line for line in lines if any(line[1:])])
 
 
-def render_report(results: RunResults, run: Mapping[str, Any], pictures: list[bytes]) -> str:
-    """`run` holds the resolved `params`, the nearest `preset` and the `changes` from it."""
+def render_report(results: RunResults, run: Mapping[str, Any], trace: Mapping[str, str], pictures: list[bytes]) -> str:
+    """`run` holds the resolved `params`, the nearest `preset` the `changes` from it, and `is_papers_protocol`."""
     environment = Environment(autoescape=True, undefined=StrictUndefined)
     environment.filters["base64"] = lambda image: b64encode(image).decode()
     template = environment.from_string(Path(__file__).with_suffix(".html.j2").read_text(encoding="utf-8"))
@@ -94,7 +98,11 @@ def render_report(results: RunResults, run: Mapping[str, Any], pictures: list[by
         pictures=[*pictures, *curve_pictures(results)],
         tasks=task_table(results),
         nearest=nearest_table(results, methods),
-        sizes=method_table(results, methods),
-        paper=paper_table(results.suite, methods),
+        sizes=method_table(results, methods, beside_paper=run["is_papers_protocol"]),
+        paper=paper_table(results.suite, methods if run["is_papers_protocol"] else []),
+        verdicts=verdicts(results.rows(), results.measure),
+        estimates=results.estimates_table(),
+        notices=results.notices(),
+        trace=trace,
         losses=plots.losses(results.loss_curves()),
     )

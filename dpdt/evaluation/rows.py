@@ -16,6 +16,8 @@ from dpdt.files import write_bytes
 
 Row = dict[str, Any]
 MEASURES = ("return", "success", "action_error")
+# What a return is set beside: the columns that a row may have for it, and their headings.
+YARDSTICKS = {"data_return": "data's mean", "data_best": "data's best", "random_return": "random policy"}
 COLUMNS = ("suite", "method", "adaptation", "split", "task", "seed", "episode", *MEASURES)
 # A spreadsheet runs a cell that starts with one of these. An apostrophe keeps it text, and reading removes it.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -62,8 +64,8 @@ def read_table(path: Path) -> list[dict[str, str]]:
 def with_numbers(row: Row) -> Row:
     """For rewriting a row that was read as text: a negative return would be escaped like a formula."""
     parsed = dict(row)
-    for measure in MEASURES:
-        with suppress(KeyError, ValueError):
+    for measure in (*MEASURES, *YARDSTICKS):
+        with suppress(KeyError, TypeError, ValueError):
             parsed[measure] = float(row[measure])
     return parsed
 

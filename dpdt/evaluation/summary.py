@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from dpdt.evaluation.rows import MEASURES, Row
-from dpdt.evaluation.statistics import estimate, grouped, normalised_score
+from dpdt.evaluation.rows import MEASURES, YARDSTICKS, Row
+from dpdt.evaluation.statistics import estimate, grouped, interval, normalised_score
 from dpdt.evaluation.tables import Table
+from dpdt.evaluation.verdicts import yardstick_texts
 
 POINTS_A_LOSS_CURVE = 100
 FIXED_EVIDENCE = {
@@ -30,10 +31,13 @@ class RunResults:
     @cached_property
     def all_rows(self) -> list[Row]:
         return [
-            {"suite": self.suite, "method": method, "seed": seed, **row}
+            {"suite": self.suite, "method": method, "seed": seed, **self._yardsticks(row["task"]), **row}
             for (method, seed), cell in self.cells.items()
             for row in cell["rows"]
         ]
+
+    def _yardsticks(self, task: str) -> Row:
+        return {column: self.reference["tasks"][task][column] for column in YARDSTICKS}
 
     def rows(self, curve: str | None = None) -> list[Row]:
         return [row for row in self.all_rows if row.get("curve") == curve]
@@ -50,9 +54,46 @@ class RunResults:
         seen = {entry["evidence"] for entry in self.adapted(method) if entry["adaptation"] == adaptation}
         return FIXED_EVIDENCE.get(adaptation) or " or ".join(sorted(seen))
 
-    def yardstick(self, key: str, rows: list[Row]) -> str:
-        values = [self.reference["tasks"][task][key] for (task,) in grouped(rows, "task")]
-        return "" if None in values or self.measure != "return" else f"{fmean(values):.1f}"
+    def notices(self) -> list[str]:
+        """What training and adaptation decided, once each."""
+        lines = [f"{method}: {n}" for (method, _), cell in self.cells.items() for n in cell["training"]["notices"]]
+        for (method, _), cell in self.cells.items():
+            noted = [entry for entry in cell["adapted"] if entry["listed"] and entry["notice"]]
+            for (name, notice), entries in grouped(noted, "adaptation", "notice").items():
+                lines.append(f"{method}, {name} on {len(entries)} of its tasks: {notice}")
+            if clipped := sum(entry["clipped"] for entry in cell["adapted"] if entry["listed"]):
+                lines.append(f"{method}: {clipped:,} demonstrated action values lay past its bounds, and were clipped")
+            if cell["no_estimate"]:
+                lines.append(f"{method}: there is no estimate of return, since {cell['no_estimate']}")
+        return list(dict.fromkeys(lines))
+
+    def _estimated(self) -> dict[tuple, list[Row]]:
+        rows = [{"method": method, **row} for (method, _), cell in self.cells.items() for row in cell["estimates"]]
+        return grouped(rows, "method", "adaptation", "split")
+
+    def estimates(self) -> dict[tuple, tuple[float, float]]:
+        """The mean and margin: a t-interval over the ensemble's members, widened by the model's measured error."""
+        found = {}
+        for key, rows in self._estimated().items():
+            members = interval(np.mean([row["members"] for row in rows], axis=0).tolist())
+            assert members is not None
+            found[key] = members.mean, (members.margin or 0) + fmean(row["model_error"] for row in rows)
+        return found
+
+    def estimates_table(self) -> Table:
+        lines, played = [], grouped(self.rows(), "method", "adaptation", "split")
+        for key, (mean, margin) in self.estimates().items():
+            tasks = [task for (task,) in grouped(self._estimated()[key], "task")]
+            simulated = estimate(row for row in played.get(key, ()) if row["task"] in tasks)
+            check = (
+                ["", ""]
+                if simulated is None
+                else [simulated.text(), "yes" if abs(simulated.mean - mean) <= margin else "no"]
+            )
+            beside = yardstick_texts([{"task": task, **self._yardsticks(task)} for task in tasks])
+            lines.append([*key[:2], f"{len(tasks)} {key[2]}", f"{mean:.1f} ± {margin:.1f}", *check, *beside])
+        header = ["method", "adaptation", "tasks", "estimate", "simulator", "within the interval"]
+        return Table([*header, *YARDSTICKS.values()], lines).without_empty_columns()
 
     def metrics(self) -> dict[str, Any]:
         metrics: dict[str, Any] = {}
@@ -62,6 +103,9 @@ class RunResults:
                 means["normalised_score"] = normalised_score(means["return"], self.reference["reference_returns"])
             rounded = {name: round(value, 4) for name, value in means.items()}
             metrics.setdefault(method, {}).setdefault(split, {})[adaptation] = rounded
+        for (method, adaptation, split), (mean, _) in self.estimates().items():
+            metrics.setdefault(method, {}).setdefault(split, {}).setdefault(adaptation, {})
+            metrics[method][split][adaptation]["estimated_return"] = round(mean, 4)
         return metrics
 
     def table(self) -> Table:
@@ -72,10 +116,10 @@ class RunResults:
             lines.append([
                 method, adaptation, f"{len(grouped(rows, 'task'))} {split}", self.evidence(method, adaptation),
                 *measures, "" if score is None else f"{score:.1f}",
-                self.yardstick("data_return", rows), self.yardstick("random_return", rows),
+                *(yardstick_texts(rows) if self.measure == "return" else [""] * len(YARDSTICKS)),
             ])  # fmt: skip
         header = ["method", "adaptation", "tasks", "saw", "return", "success", "action error", "D4RL score"]
-        return Table([*header, "data", "random"], lines).without_empty_columns()
+        return Table([*header, *YARDSTICKS.values()], lines).without_empty_columns()
 
     def loss_curves(self) -> dict[str, tuple[list[int], list[float]]]:
         """Averaged over runs of steps, with later phases following on from earlier ones."""

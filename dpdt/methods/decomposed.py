@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import torch
 
 from dpdt.adaptation import BUILT_IN
+from dpdt.data.windows import Windows
 from dpdt.methods.recipe import Method, Setup
 from dpdt.model.conditioning import Conditioner, Conditioning, Fixed
 from dpdt.model.policy import Policy
@@ -14,8 +15,12 @@ from dpdt.prompts.decomposed import DecomposedPrompt
 from dpdt.prompts.soft import TaskPrompts
 from dpdt.settings import AnyCase, NonNegative, Positive, Settings
 from dpdt.sizes import Size
+from dpdt.training.batches import Batch
+from dpdt.training.loop import train
 from dpdt.training.losses import action_loss, distillation_loss
 from dpdt.training.phase import Phase
+
+FITTING_STEPS = 150
 
 
 class TeacherSettings(Settings):
@@ -27,10 +32,10 @@ class StudentSettings(Settings):
     decompose: bool = True
     distill: bool = True
     rank: Size = 4
-    distill_weight: NonNegative = 1.0
-    start: Annotated[Literal["teachers", "random"], AnyCase] = "teachers"
+    distill_weight: NonNegative = 0.1
+    start: Annotated[Literal["fitted", "teachers", "random"], AnyCase] = "fitted"
     lr_shared: Positive = 0.003
-    lr_factors: Positive = 0.03
+    lr_factors: Positive = 0.01
     lr_io: Positive = 0.001
 
 
@@ -49,6 +54,13 @@ def teacher_phases(policy: Policy, setup: Setup) -> list[Phase]:
     return [Phase("teachers", setup.steps, groups, setup.batches())]
 
 
+def _fit_factors(student: Policy, prompt: DecomposedPrompt, teachers: torch.Tensor) -> None:
+    """From factors of one, action error alone is slow to tell like tasks apart. This needs no transformer."""
+    nothing = Batch(Windows(torch.zeros(1, 1)))
+    losses: dict = {"distillation": lambda p, _: distillation_loss(p, teachers.to(p.device))}
+    train(student, Phase("factors", FITTING_STEPS, [(prompt.task_factors(), 0.1)], lambda _: nothing, losses), 0)
+
+
 def build_student(setup: Setup, *, pretrained: bool) -> Policy:
     settings, teachers = setup.settings, setup.teachers
     if settings.start == "random":
@@ -64,6 +76,8 @@ def build_student(setup: Setup, *, pretrained: bool) -> Policy:
         return setup.policy(conditioner, pretrained=pretrained)
     student = teachers.fork()
     student.conditioner, student.adapted = conditioner, None
+    if settings.start == "fitted" and isinstance(conditioner, DecomposedPrompt):
+        _fit_factors(student, conditioner, teachers.conditioner.get_parameter("prompts"))
     return student
 
 

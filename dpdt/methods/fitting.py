@@ -1,11 +1,12 @@
 """Runs a recipe from start to finish."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 
+from dpdt.data.windows import TaskWindows
 from dpdt.methods.recipe import Method, Setup
 from dpdt.model.hardware import Hardware
 from dpdt.model.lanes import in_lanes
@@ -17,6 +18,7 @@ from dpdt.seeding import seed_for
 from dpdt.training.choosing import telling_piece
 from dpdt.training.features import episode_deviations, shared_statistics
 from dpdt.training.loop import train
+from dpdt.training.phase import Phase
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,28 @@ class Fitted:
     # By phase and term, the loss at each step.
     losses: dict[str, dict[str, list[float]]]
     trained_parameters: int
+
+
+@dataclass
+class PhaseRunner:
+    """Runs phases one after another, with progress, and keeps their losses."""
+
+    seed: int
+    resume: Path | None = None
+    losses: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    count: int = 0
+
+    def __call__(self, policy: Policy, phase: Phase, on_step: Callable[[int], None] = lambda _: None) -> None:
+        with progress(phase.name, phase.steps) as report:
+
+            def stepped(done: int) -> None:
+                report(done)
+                on_step(done)
+
+            saves = Saves(self.resume and self.resume / f"phase-{self.count}.pt")
+            history = train(policy, phase, self.seed, saves, stepped)
+        self.losses[phase.name] = dict(zip(phase.terms(), history.T.tolist(), strict=True))
+        self.count += 1
 
 
 def fit(
@@ -39,19 +63,12 @@ def fit(
     torch.manual_seed(seed_for("weights", seed))
     policy = method.build(setup).run_on(hardware)
     phases = method.phases(policy, setup)
-    losses, earlier = {}, 0
-    for index, phase in enumerate(phases):
-        with progress(phase.name, phase.steps) as report:
-
-            def stepped(done: int, earlier: int = earlier) -> None:
-                report(done)
-                on_step(policy, earlier + done)
-
-            history = train(policy, phase, seed, Saves(resume and resume / f"phase-{index}.pt"), stepped)
-        losses[phase.name] = dict(zip(phase.terms(), history.T.tolist(), strict=True))
+    runner, earlier = PhaseRunner(seed, resume), 0
+    for phase in phases:
+        runner(policy, phase, lambda done, earlier=earlier: on_step(policy, earlier + done))  # type: ignore[misc]
         earlier += phase.steps
     trained = {id(parameter): parameter.numel() for phase in phases for parameter in phase.parameters()}
-    return Fitted(policy, losses, sum(trained.values()))
+    return Fitted(policy, runner.losses, sum(trained.values()))
 
 
 @torch.no_grad()
@@ -71,14 +88,19 @@ def ready_copy(policy: Policy, setup: Setup, seed: int) -> Policy:
 
 
 @torch.no_grad()
-def describe_tasks(policy: Policy, setup: Setup, seed: int, resume: Path | None = None) -> None:
-    """Store in the trained policy what adaptations need to know of each training task."""
+def describe_tasks(
+    policy: Policy, setup: Setup, seed: int, resume: Path | None = None, recorded: Sequence[TaskWindows] = ()
+) -> None:
+    """Store in the trained policy what adaptations need to know of each training task.
+
+    A new task's states are compared with those of `recorded`, where the policy trained on others.
+    """
     saves = Saves(resume and resume / "tasks.pt")
     saved = saves.load() or {"features": [], "deviations": []}
 
     @torch.no_grad()
     def described(index: int) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        data = setup.data[len(saved["features"]) + index]
+        data = (recorded or setup.data)[len(saved["features"]) + index]
         states = policy.spec.side_by_side(data.sensed)
         deviations = [episode_deviations(policy, states, data.ends)] if policy.conditioner.per_task else []
         return shared_statistics(policy, states, data.ends).cpu(), deviations

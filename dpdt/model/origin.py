@@ -14,6 +14,10 @@ class Adapted:
     task: str | None = None
     # How many values of the evidence's actions lay past the policy's bounds.
     clipped: int = 0
+    # The training tasks, with weights, whose rewards are like the new task's.
+    blend: Mapping[str, float] = field(default_factory=dict)
+    # What it decided that its user should know.
+    notice: str = ""
     settings: Mapping[str, Any] = field(default_factory=dict)
 
 

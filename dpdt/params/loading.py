@@ -29,8 +29,9 @@ def method_settings(params: Params, name: str, recipe: Method) -> Settings:
 def adaptation_settings(params: Params, name: str) -> AdaptationSettings:
     values = params.adapt.get(name, {})
     if name == "finetune":
-        # It may start from what `match` gives.
-        values = adaptation_settings(params, "match").model_dump(include={"neighbours"}) | values
+        # It may start from what `match` gives, and treats rewards as training does.
+        neighbours = adaptation_settings(params, "match").model_dump(include={"neighbours"})
+        values = neighbours | {"use_rewards": params.train.use_rewards, "tolerance": params.rewards.tolerance} | values
     return validated(ADAPTATIONS[name].settings, values, f"adapt.{name}.")
 
 

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from dpdt.benchmarks.choice import SuiteChoice
 from dpdt.data.read_options import ReadOptions
+from dpdt.rewards.settings import Choice, RewardSettings
 from dpdt.settings import AnyCase, Count, Index, NonNegative, Number, Positive, Quality, Settings
 from dpdt.sizes import BatchSettings, ModelSettings, Size
 
@@ -22,6 +23,7 @@ class DataParams(Settings):
     expert_steps: Count = 3_000_000
     seed: Annotated[Index, Field(lt=2**31)] = 0
     held_out: Annotated[Number, Field(gt=0, lt=1)] = 0.25
+    evidence: Annotated[Literal["first", "drawn"], AnyCase] = "first"
     read: ReadOptions = ReadOptions()
 
 
@@ -29,12 +31,14 @@ class TrainParams(Settings):
     teacher_steps: Count = 550
     student_steps: Count = 300
     snapshots: Index = 0
+    use_rewards: bool = False
 
 
 class EvaluateParams(Settings):
     episodes: Count = 10
     actor: Annotated[Literal["exact", "cached"], AnyCase] = "exact"
     own_prompt: bool = True
+    estimate: Choice = "auto"
 
 
 class SuiteParams(Settings):
@@ -61,7 +65,7 @@ def _built_in_suites() -> dict[str, SuiteParams]:
     return {
         "cheetah_dir": SuiteParams(**cheetah, return_scale=1000, action_noise=0.05),
         "cheetah_vel": SuiteParams(
-            **cheetah, return_scale=500, action_noise=0.08, expert_scale=0.5, evidence_curve=(1, 5)
+            **cheetah, return_scale=500, action_noise=0.08, focus_steps=30, expert_scale=0.5, evidence_curve=(1, 5)
         ),
         "ant_dir": ant,
         **{name: SuiteParams(**arm, step_scale=2) for name in ("ml10", "mt10")},
@@ -86,6 +90,7 @@ class Params(Settings):
     data: DataParams = DataParams()
     model: ModelSettings = ModelSettings()
     train: TrainParams = TrainParams()
+    rewards: RewardSettings = RewardSettings()
     batch: BatchSettings = BatchSettings()
     teachers: Group = Field(default_factory=dict)
     student: Group = Field(default_factory=dict)

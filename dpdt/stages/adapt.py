@@ -24,6 +24,8 @@ from dpdt.stages.runtime import Stage, cell_arguments, say, stage
 from dpdt.stages.workers import side_by_side
 from dpdt.training.checkpoint import tensor_bytes
 
+TOO_FEW_TASKS = ", and its own prompt: with so few tasks there is nothing to blend, only a choice"
+
 
 class Condition(NamedTuple):
     name: str
@@ -57,13 +59,15 @@ def adapt_one(
 ) -> dict[str, Any] | None:
     name, adaptation, settings, listed = condition
     stored = adaptation.evidence is not None and not adaptation.plays(settings)
-    episodes = split.evidence(task, settings.episodes) if stored else []
+    episodes = split.evidence(task, settings.episodes, seed if run.plan.draws_evidence else None) if stored else []
     if stored and not episodes:
         say(f"{name} is left out for {task}: the data holds no episode of it")
         return None
     practice = Practice(envs, task, seed, run.plan.cached) if envs else None
     evidence = gather(adaptation, settings, policy, episodes, practice)
-    candidates = [index for index, trained in enumerate(policy.tasks) if trained != task]
+    # With its own prompt withheld, one of two tasks could only be given the other's.
+    keeps_own = adaptation.only_chooses and len(policy.tasks) <= 2 and task in policy.tasks
+    candidates = [index for index, trained in enumerate(policy.tasks) if keeps_own or trained != task]
     occasion = Occasion(settings, seed_for("adaptation", seed, task), candidates, policy.origin.focus_steps)
     adapted = run_adaptation(name, adaptation, policy, evidence, occasion)
     write_bytes(run.resume / file, tensor_bytes(changes(policy, adapted)))
@@ -71,14 +75,17 @@ def adapt_one(
     assert record is not None
     if record.clipped and listed:
         say(f"{name} on {task}: {clipping_notice(record.clipped)}")
+    if record.notice and listed:
+        say(f"{name} on {task}: {record.notice}")
     return AdaptedEntry(
         adaptation=name,
         listed=listed,
         task=task,
         budget=settings.episodes if adaptation.evidence else 0,
-        evidence=record.saw,
+        evidence=record.saw + (TOO_FEW_TASKS if keeps_own else ""),
         nearest=nearest_tasks(adapted),
         clipped=record.clipped,
+        notice=record.notice,
         file=file,
     ).model_dump()
 

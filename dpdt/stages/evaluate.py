@@ -14,6 +14,7 @@ from dpdt.adaptation.evidence import Demonstrations
 from dpdt.adaptation.match import matched_conditioning
 from dpdt.benchmarks.simulators import Simulators
 from dpdt.data.split import Split
+from dpdt.evaluation.estimating import estimated_return, why_no_estimate
 from dpdt.evaluation.measures import Case, action_error, play, predicted_actions, repeated_actions
 from dpdt.files import read_json, write_json
 from dpdt.model.hardware import divide_threads
@@ -106,6 +107,13 @@ def measure(
     ]
 
 
+def estimate(split: Split, seed: int, protocol: Protocol, task: str, _: object) -> dict[str, Any] | None:
+    assert protocol.case is not None
+    episodes = list(split.usable(task)) if task in split.stored_as else []
+    found = estimated_return(protocol.case(task), episodes, seed) if episodes else None
+    return found and {**protocol.labels, "split": split.label(task), "task": task, **found}
+
+
 def main() -> None:
     method, seed = cell_arguments()
     trained, adapted = cell_output("train", method, seed), cell_output("adapt", method, seed)
@@ -113,18 +121,27 @@ def main() -> None:
         workers = divide_threads(run.hardware.device)
         split, policy = open_split(run.plan), open_policy(run, checkpoint_of(method, seed))
         size = max(1, EPISODES_A_BATCH // run.plan.episodes) if split.simulated else 1
+        listed = list(protocols(run, policy, split, method, seed))
         work = [
             (protocol, protocol.tasks[first : first + size])
-            for protocol in protocols(run, policy, split, method, seed)
+            for protocol in listed
             for first in range(0, len(protocol.tasks), size)
         ]
         # Batches of the same tasks follow each other, so that their environments are built once.
         order = sorted(range(len(work)), key=lambda number: work[number][1][0])
-        pieces = [partial(measure, run.plan, split, seed, *work[number]) for number in order]
+        pieces: list[Callable[[Any], Any]] = [
+            partial(measure, run.plan, split, seed, *work[number]) for number in order
+        ]
+        no_estimate = why_no_estimate(policy) if run.plan.estimates else None
+        if run.plan.estimates and not no_estimate:
+            scored = [protocol for protocol in listed if protocol.case and not protocol.labels.get("curve")]
+            pieces += [partial(estimate, split, seed, each, task) for each in scored for task in each.tasks]
         measured = side_by_side(run, "evaluation", pieces, partial(open_simulators, split, policy, workers), workers)
-        rows = dict(zip(order, measured, strict=True))
+        rows = dict(zip(order, measured, strict=False))
         result = {
             "rows": [row for number in sorted(rows) for row in rows[number]],
+            "estimates": [each for each in measured[len(order) :] if each],
+            "no_estimate": no_estimate,
             "adapted": read_json(adapted / ADAPTED_INDEX),
             "training": read_json(trained / RECORD),
         }

@@ -3,9 +3,9 @@
 from functools import cache
 from pathlib import Path
 
-from dpdt.evaluation.rows import Row, read_table
+from dpdt.evaluation.rows import YARDSTICKS, Row, read_table
 from dpdt.files import json_digest, read_json
-from dpdt.stages.layout import DATA, PLANS, RESULTS, cell_output
+from dpdt.stages.layout import DATA, PLANS, REFERENCE, RESULTS, cell_output
 from dpdt.stages.plans.key import Key
 from dpdt.stages.plans.report import ReportPlan
 from dpdt.stages.plans.training import TrainingRecord
@@ -13,25 +13,28 @@ from dpdt.stages.plans.training import TrainingRecord
 METHOD_STAGES = ("teachers", "train", "adapt", "evaluate")
 
 
-def _key(folder: Path, name: str) -> Key:
+def key_of(folder: Path, name: str) -> Key:
     return Key(**read_json(folder / PLANS / f"{name}.json"))
 
 
 def report_plan(folder: Path) -> ReportPlan:
-    return ReportPlan.model_validate(_key(folder, "report").settings)
+    return ReportPlan.model_validate(key_of(folder, "report").settings)
+
+
+def data_digest(folder: Path) -> str:
+    return json_digest([read_json(path)["attributes"]["sha256"] for path in sorted(folder.glob(f"{DATA}/*/zarr.json"))])
 
 
 def setup_digest(folder: Path, method: str) -> str:
     """Of all that a method's rows depend on but the seed and the kind of machine. Only like rows may be pooled."""
-    keys = [_key(folder, f"{stage}-{method}").model_dump(exclude={"hardware"}) for stage in METHOD_STAGES]
-    data = [read_json(manifest)["attributes"]["sha256"] for manifest in sorted((folder / DATA).glob("*/zarr.json"))]
+    keys = [key_of(folder, f"{stage}-{method}").model_dump(exclude={"hardware"}) for stage in METHOD_STAGES]
     # With a letter in front, a spreadsheet cannot take it for a number.
-    return "s" + json_digest([keys, data])[:10]
+    return "s" + json_digest([keys, data_digest(folder)])[:10]
 
 
 def rows_in(folder: Path) -> list[Row]:
-    """Its rows as text, with what tells how each was trained."""
-    preset = report_plan(folder).preset
+    """Its rows as text, with their yardsticks and what tells how each was trained."""
+    preset, tasks = report_plan(folder).preset, read_json(folder / REFERENCE)["tasks"]
 
     @cache
     def about(method: str, seed: str) -> Row:
@@ -44,4 +47,5 @@ def rows_in(folder: Path) -> list[Row]:
         }
 
     rows = [row for name in ("episodes.csv", "curve.csv") for row in read_table(folder / RESULTS / name)]
-    return [row | about(row["method"], row["seed"]) for row in rows]
+    beside = {task: {column: known[column] for column in YARDSTICKS} for task, known in tasks.items()}
+    return [row | about(row["method"], row["seed"]) | beside.get(row["task"], {}) for row in rows]

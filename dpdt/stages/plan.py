@@ -33,6 +33,11 @@ def main() -> None:
         params = load_params(PARAMS)
         keys = Keys(params)
         planned = {each.name: keys.of(each) for each in plans(params)}
+        # The report names what each method's rows came from.
+        upstream = {
+            "stages": json_digest([key.model_dump(mode="json", exclude={"hardware"}) for key in planned.values()])
+        }
+        planned["report"] = planned["report"].model_copy(update={"entries": upstream})
         for name, key in planned.items():
             write_json(draft / f"{name}.json", key.model_dump(mode="json"))
         write_json(draft / ASKED_DEVICE.name, keys.asked.model_dump())

@@ -54,6 +54,11 @@ def _simulators(params: Params) -> tuple[str, ...]:
     return ("gymnasium", "mujoco", *(["metaworld"] if params.suite in SUITES.keys() - FAMILIES else []))
 
 
+def _estimates(params: Params) -> bool:
+    asked = params.evaluate.estimate
+    return params.train.use_rewards and (not _simulators(params) if asked == "auto" else bool(asked))
+
+
 def _columns() -> Entries:
     return {("column", name): column for name, column in COLUMNS.items()}
 
@@ -113,6 +118,8 @@ def _training(params: Params, name: str, split: SplitPlan, entries: Entries) -> 
             prompt_len=params.prompt_len,
             steps=steps,
             snapshot_steps=tuple(step for step in snapshots if last - steps < step <= last),
+            rewards=params.rewards if params.train.use_rewards else None,
+            with_dynamics=_estimates(params),
             own=method_settings(params, name, recipe).model_dump(mode="json"),
         )
         modules = "dpdt.stages.train", "dpdt.stages.recipe_run"
@@ -133,21 +140,33 @@ def _acting(params: Params, name: str, split: SplitPlan, entries: Entries) -> It
         **shared,
         adaptations={listed: adaptation_settings(params, listed).model_dump(mode="json") for listed in forms},
         evidence_curve=params.suite_params.evidence_curve,
+        draws_evidence=params.data.evidence == "drawn",
     )
     used: Entries = {("adaptation", listed): form for listed, form in forms.items()}
     yield Planned(f"adapt-{name}", adapting, ("dpdt.stages.adapt",), entries | used, **needs)
-    evaluating = EvaluatePlan(**shared, episodes=params.evaluate.episodes, own_prompt=params.evaluate.own_prompt)
+    evaluating = EvaluatePlan(
+        **shared, episodes=params.evaluate.episodes, own_prompt=params.evaluate.own_prompt, estimates=_estimates(params)
+    )
     yield Planned(f"evaluate-{name}", evaluating, ("dpdt.stages.evaluate",), entries, **needs)
 
 
 def _report(params: Params) -> Planned:
-    resolved = params.model_dump(mode="json", exclude={"suites", "plugins"})
+    resolved = params.model_dump(
+        mode="json", exclude={"suites", "plugins"} | (set() if params.train.use_rewards else {"rewards"})
+    )
     resolved["suites"] = {params.suite: params.suite_params.model_dump(mode="json")}
     # A flow may name the same files by another path.
     resolved["data"]["source"] = None if collects(params) else Path(params.data.source).name
     preset, changes = nearest_preset(flatten(resolved))
+    altered = params.max_steps or params.tuning_tasks or params.suite_params.unseen is not None
     plan = ReportPlan(
-        suite=params.suite, methods=params.methods, seeds=params.seeds, params=resolved, preset=preset, changes=changes
+        suite=params.suite,
+        methods=params.methods,
+        seeds=params.seeds,
+        params=resolved,
+        preset=preset,
+        changes=changes,
+        is_papers_protocol=params.suite in SUITES and params.model.pretrained and not altered,
     )
     return Planned("report", plan, ("dpdt.stages.report",))
 

@@ -9,11 +9,13 @@ from dpdt.data.windows import TaskWindows
 from dpdt.errors import DpdtError
 from dpdt.files import read_json
 from dpdt.methods import METHODS
-from dpdt.methods.fitting import describe_tasks, fit, ready_copy
+from dpdt.methods.fitting import PhaseRunner, describe_tasks, fit, ready_copy
 from dpdt.methods.recipe import Setup
 from dpdt.model.hardware import Hardware, divide_threads
 from dpdt.model.origin import Origin
 from dpdt.model.policy import Policy
+from dpdt.model.processor import processor_name
+from dpdt.rewards.study import Findings, Study
 from dpdt.stages.inputs import open_split
 from dpdt.stages.layout import RECORD, SNAPSHOTS, cell_output
 from dpdt.stages.plans.training import TrainingPlan, TrainingRecord
@@ -40,16 +42,22 @@ def run_recipe(run: Stage[TrainingPlan], part: str, name: str, seed: int, output
     assert recipe is not None
     taught = cell_output("teachers", name, seed)
     earlier = TrainingRecord(**read_json(taught / RECORD)) if part == "train" else TrainingRecord()
+    teachers = load_checkpoint(taught / "checkpoint") if earlier.steps else None
+    data = [TaskWindows(split.usable(task), plan.focus_steps) for task in split.training_tasks]
+    found, runner = Findings(data, data), PhaseRunner(seed, run.resume / "study")
+    if plan.rewards:
+        study = Study(data, declared(plan, split), plan.rewards, seed, hardware, runner, teachers)
+        found = study.findings(with_dynamics=plan.with_dynamics)
     setup = Setup(
         split.training_tasks,
-        [TaskWindows(split.usable(task), plan.focus_steps) for task in split.training_tasks],
+        found.lessons,
         declared(plan, split),
         plan.model,
         plan.batch,
         plan.prompt_len,
         plan.steps,
         recipe.settings(**plan.own),
-        load_checkpoint(taught / "checkpoint") if earlier.steps else None,
+        teachers,
     )
     origin = Origin(
         method=name,
@@ -71,20 +79,26 @@ def run_recipe(run: Stage[TrainingPlan], part: str, name: str, seed: int, output
 
     fitted = fit(recipe, setup, seed, hardware, run.resume, snapshot)
     if part == "train":
-        describe_tasks(fitted.policy, setup, seed, run.resume)
+        describe_tasks(fitted.policy, setup, seed, run.resume, found.best)
     fitted.policy.origin = origin
+    for attribute, helper in found.helpers.items():
+        setattr(fitted.policy, attribute, helper)
     save_checkpoint(fitted.policy, output / "checkpoint")
     inherited = (taught / SNAPSHOTS).glob("*") if part == "train" else ()
     for kept in (*inherited, *(run.resume / SNAPSHOTS).glob("[0-9]*")):
         shutil.copytree(kept, output / SNAPSHOTS / kept.name)
-    clipped = sum(fitted.policy.scaling.clipped(task.actions) for task in setup.data)
+    clipped = sum(fitted.policy.scaling.clipped(task.actions) for task in data)
     notices = [f"{clipped:,} action values lie outside the suite's bounds, and were clipped"] if clipped else []
     return TrainingRecord(
         steps=earlier.steps + setup.steps,
         losses=earlier.losses | fitted.losses,
+        study_losses=earlier.study_losses | runner.losses,
+        processor=processor_name(hardware.device),
         trained_parameters=fitted.trained_parameters,
-        all_parameters=sum(parameter.numel() for parameter in fitted.policy.parameters()),
+        all_parameters=sum(
+            p.numel() for name, p in fitted.policy.named_parameters() if name.split(".")[0] not in found.helpers
+        ),
         precision=run.hardware.precision,
-        notices=tuple(notices),
+        notices=(*found.notices, *notices),
         params=dict(origin.params),
     )

@@ -65,6 +65,7 @@ def main() -> None:
                 "episodes": stored.get(split.stored_as.get(task), {}).get("episodes", 0),
                 "held_out": held_out[task],
                 "data_return": stored.get(split.stored_as.get(task), {}).get("mean_return"),
+                "data_best": stored.get(split.stored_as.get(task), {}).get("max_return"),
                 "data_success": (provenance.get("success") or {}).get(task),
                 "random_return": chance.get(task),
             }

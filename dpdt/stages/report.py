@@ -1,13 +1,19 @@
 """Gathers the listed methods and seeds into results/."""
 
+from pathlib import Path
+
+from dpdt.evaluation.about import write_about
 from dpdt.evaluation.report import render_report, task_pictures
 from dpdt.evaluation.rows import COLUMNS, write_rows
 from dpdt.evaluation.summary import RunResults
 from dpdt.evaluation.terminal import print_table
+from dpdt.evaluation.verdicts import verdicts
 from dpdt.files import atomic, read_json, write_json, write_text
+from dpdt.stages.finished import setup_digest
 from dpdt.stages.layout import REFERENCE, RESULTS, cell_output
 from dpdt.stages.plans.report import ReportPlan
 from dpdt.stages.runtime import stage
+from dpdt.stages.tracing import trace
 
 
 def main() -> None:
@@ -21,6 +27,8 @@ def main() -> None:
         }
         results = RunResults(plan.suite, cells, read_json(REFERENCE))
         write_rows(RESULTS / "episodes.csv", results.rows())
+        setups = {method: setup_digest(Path(), method) for method in plan.methods}
+        write_about(RESULTS / "episodes.csv", setups, results.reference["tasks"])
         curve_rows = [*results.rows("evidence"), *results.rows("steps")]
         write_rows(RESULTS / "curve.csv", curve_rows, (*COLUMNS, "curve", "budget", "step"))
         write_json(RESULTS / "metrics.json", results.metrics())
@@ -31,8 +39,11 @@ def main() -> None:
         pictures = task_pictures(results)
         with atomic(RESULTS / "returns.png") as draft:
             draft.write_bytes(pictures[0])
-        write_text(RESULTS / "report.html", render_report(results, plan.model_dump(), pictures))
+        write_text(RESULTS / "report.html", render_report(results, plan.model_dump(), trace(plan), pictures))
         print_table(results.table())
+        if (estimates := results.estimates_table()).rows:
+            print_table(estimates)
+        print(*verdicts(results.rows(), results.measure), sep="\n")
         print(f"The report is {RESULTS / 'report.html'}")
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import safetensors.torch
 from torch import Tensor, nn
 
+import dpdt.model.world  # noqa: F401  (its helpers must be known by name)
 from dpdt.errors import DpdtError
 from dpdt.files import atomic, file_digest
 from dpdt.model.parts import Part

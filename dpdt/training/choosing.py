@@ -17,16 +17,16 @@ PIECES_TO_TRY = 4
 
 
 @torch.no_grad()
-def best_fitting(policy: Policy, options: Sequence[Conditioning], data: TaskWindows, seed: int) -> int:
-    """The index of the option with the least loss on `data`. All meet the same windows and the same noise."""
+def cloning_error(policy: Policy, conditioning: Conditioning, data: TaskWindows, seed: int) -> float:
+    """For one seed, every policy meets the same windows and the same noise."""
     windows = draw_windows([data], generator_for("compare", seed), WINDOWS_TO_COMPARE, policy.spec.context)
     windows = windows.to(policy.device)
+    targets = Targets(policy.scaling.actions(windows.labels), windows, torch.Generator().manual_seed(seed))
+    return float((policy.head.loss(policy.features(windows, conditioning), targets) * windows["weights"]).mean())
 
-    def loss(index: int) -> float:
-        targets = Targets(policy.scaling.actions(windows["actions"]), windows, torch.Generator().manual_seed(seed))
-        return float((policy.head.loss(policy.features(windows, options[index]), targets) * windows["weights"]).mean())
 
-    return min(range(len(options)), key=loss)
+def best_fitting(policy: Policy, options: Sequence[Conditioning], data: TaskWindows, seed: int) -> int:
+    return min(range(len(options)), key=lambda index: cloning_error(policy, options[index], data, seed))
 
 
 @torch.no_grad()

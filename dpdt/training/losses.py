@@ -21,7 +21,7 @@ def _conditioning(policy: Policy, batch: Batch) -> Conditioning:
 def action_loss(policy: Policy, batch: Batch) -> Tensor:
     """The head's loss at each step, by the steps' weights."""
     windows = batch.windows
-    targets = Targets(policy.scaling.actions(windows["actions"]), windows, batch.generator)
+    targets = Targets(policy.scaling.actions(windows.labels), windows, batch.generator)
     return (
         policy.head.loss(policy.features(windows, _conditioning(policy, batch)), targets) * windows["weights"]
     ).mean()

@@ -17,11 +17,10 @@ def report(
     ] = None,
 ) -> None:
     """Print Markdown and LaTeX tables, with 95% t-intervals over seeds."""
-    from dpdt.evaluation.comparison import comparison_table
-    from dpdt.evaluation.rows import read_rows
+    from dpdt.evaluation.comparison import comparison_table, rows_of_files
     from dpdt.settings import spelled_plainly
 
-    table = comparison_table([row for file in files for row in read_rows(file)], spelled_plainly(baseline))
+    table = comparison_table(rows_of_files(files), spelled_plainly(baseline))
     print(f"{table.markdown()}\n```latex\n{table.latex()}```")
 
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from dpdt.errors import DpdtError
+from dpdt.evaluation.about import ABOUT
 from dpdt.evaluation.rows import MEASURES, Row, read_rows, read_table, with_numbers, write_rows
 from dpdt.evaluation.statistics import estimate, grouped
 from dpdt.files import atomic, file_digest, json_digest
@@ -54,7 +55,7 @@ def deliver(copy: Copy, experiment: str, destination: Path) -> Path | None:
         with atomic(folder, overwrite=False) as draft:
             for name, checkpoint in checkpoints.items():
                 shutil.copytree(checkpoint, draft / "checkpoints" / name, copy_function=shutil.copyfile)
-            for file in (results / "report.html", results / "episodes.csv", copy.folder / PARAMS):
+            for file in (results / "report.html", results / "episodes.csv", copy.folder / PARAMS, *results.glob(ABOUT)):
                 shutil.copyfile(file, draft / file.name)
         entry: Row = {"time": now.isoformat(timespec="seconds"), "folder": folder.name, "experiment": experiment}
         entry |= _headline(results) | {"digest": digest}

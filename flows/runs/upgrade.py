@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from dpdt.errors import DpdtError
+from dpdt.evaluation.about import ABOUT
 from dpdt.files import write_text
 from dpdt.params.yaml_file import read_yaml, yaml_text
-from dpdt.stages.layout import PARAMS, TRAIN_STORE, TRAINING_DATA, WATCHED
+from dpdt.stages.layout import PARAMS, RESULTS, TRAIN_STORE, TRAINING_DATA, WATCHED
 from flows.runs.template import WATCHED_FILES, missing_keys, template_path, template_text
 
 PIPELINE = Path("dvc.yaml")
@@ -17,6 +18,7 @@ PIPELINE = Path("dvc.yaml")
 PIPELINE_CHANGES = (
     ("plan", "deps", WATCHED, None),
     ("reference", "outs", TRAINING_DATA, None),
+    ("report", "outs", RESULTS / ABOUT, None),
     ("teachers", "deps", TRAINING_DATA, TRAIN_STORE),
     ("train", "deps", TRAINING_DATA, TRAIN_STORE),
 )

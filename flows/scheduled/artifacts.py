@@ -8,9 +8,10 @@ from prefect.artifacts import create_image_artifact, create_markdown_artifact
 
 from dpdt.data.reading import Store
 from dpdt.data.summary import summarise
+from dpdt.evaluation.about import described_rows
 from dpdt.evaluation.comparison import comparison_table
-from dpdt.evaluation.rows import read_rows
-from dpdt.evaluation.tables import Table
+from dpdt.evaluation.tables import Table, markdown_text
+from dpdt.evaluation.verdicts import verdicts
 from dpdt.stages.layout import RESULTS, TRAIN_STORE
 
 
@@ -24,7 +25,10 @@ def publish_experiment(name: str) -> None:
 
 
 def publish_results(folder: Path) -> None:
-    create_markdown_artifact(comparison_table(read_rows(folder / RESULTS / "episodes.csv")).markdown(), key="results")
+    rows = described_rows(folder / RESULTS / "episodes.csv")
+    measure = "action_error" if rows[0]["return"] is None else "return"
+    sentences = "".join(f"{markdown_text(sentence)}\n\n" for sentence in verdicts(rows, measure))
+    create_markdown_artifact(sentences + comparison_table(rows).markdown(), key="results")
     _publish_picture("plot", folder / RESULTS / "returns.png")
 
 

@@ -15,11 +15,13 @@ class AdaptPlan(ActingPlan):
     # By name, the values of each adaptation's own settings class.
     adaptations: dict[str, dict[str, Any]]
     evidence_curve: tuple[int, ...]
+    draws_evidence: bool
 
 
 class EvaluatePlan(ActingPlan):
     episodes: int
     own_prompt: bool
+    estimates: bool
 
 
 class AdaptedEntry(Settings):
@@ -31,4 +33,5 @@ class AdaptedEntry(Settings):
     evidence: str
     nearest: list[str]
     clipped: int
+    notice: str
     file: str

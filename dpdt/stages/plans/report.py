@@ -13,3 +13,5 @@ class ReportPlan(Settings):
     params: dict[str, Any]
     preset: str
     changes: dict[str, Any]
+    # Whether its tasks, episodes and backbone are the paper's, so that the paper's figures may stand beside ours.
+    is_papers_protocol: bool

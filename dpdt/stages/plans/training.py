@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
+from dpdt.rewards.settings import RewardSettings
 from dpdt.settings import Settings
 from dpdt.sizes import BatchSettings, ModelSettings
 from dpdt.stages.plans.split import SplitPlan
@@ -22,6 +23,9 @@ class TrainingPlan(SplitPlan):
     steps: int
     # Counted from the teachers' first step.
     snapshot_steps: tuple[int, ...]
+    # None for plain cloning.
+    rewards: RewardSettings | None
+    with_dynamics: bool
     # The values of the recipe's own settings class.
     own: dict[str, Any]
 
@@ -32,8 +36,11 @@ class TrainingRecord(Settings):
     steps: int = 0
     # By phase and term, the loss at each step.
     losses: dict[str, dict[str, list[float]]] = Field(default_factory=dict)
+    # The same for the models of the world, whose steps are not the policy's.
+    study_losses: dict[str, dict[str, list[float]]] = Field(default_factory=dict)
     trained_parameters: int = 0
     all_parameters: int = 0
     precision: str = ""
+    processor: str = ""
     notices: tuple[str, ...] = ()
     params: dict[str, Any] | None = None

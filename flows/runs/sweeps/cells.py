@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dpdt.errors import DpdtError
-from dpdt.evaluation.rows import COLUMNS, Row
+from dpdt.evaluation.rows import COLUMNS, YARDSTICKS, Row
 from dpdt.files import file_digest, json_digest, write_json
 from dpdt.stages.finished import rows_in
 from dpdt.stages.layout import CODE_ROOT, PACKAGES
@@ -18,9 +18,11 @@ from flows.runs.snapshot import STATE, Snapshot
 from flows.runs.stages import Watcher, run_stages
 from flows.runs.sweeps.grid import read_cells, sweep_file
 
+# A file from release 0.1 lacks these.
+LATER_COLUMNS = ("setup", *YARDSTICKS)
 SWEEP_COLUMNS = (
     *COLUMNS, "curve", "budget", "step", "commit", "preset", "trained_parameters", "training_steps", "overrides",
-    "setup",
+    *LATER_COLUMNS,
 )  # fmt: skip
 
 

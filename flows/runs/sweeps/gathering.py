@@ -13,7 +13,7 @@ from dpdt.files import read_json
 from dpdt.stages.layout import RESULTS
 from flows.runs.snapshot import project_lock
 from flows.runs.stages import Log
-from flows.runs.sweeps.cells import SWEEP_COLUMNS, Cell, Sweep
+from flows.runs.sweeps.cells import LATER_COLUMNS, SWEEP_COLUMNS, Cell, Sweep
 
 # A cell, and why it failed if it did.
 Outcome = tuple[Cell, str | None]
@@ -54,7 +54,11 @@ class Gathered:
     def held(self) -> dict[Any, list[Row]]:
         rows = read_table(self.path) if self.path.exists() else []
         foreign = DpdtError(f"{self.path} is not a sweep's CSV file, and would be overwritten; choose another path")
-        if self.path.exists() and self.path.stat().st_size and (not rows or {*rows[0], "setup"} != {*SWEEP_COLUMNS}):
+        if (
+            self.path.exists()
+            and self.path.stat().st_size
+            and (not rows or {*rows[0], *LATER_COLUMNS} != {*SWEEP_COLUMNS})
+        ):
             raise foreign
         try:
             return _by_training_run(rows)

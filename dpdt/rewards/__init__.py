@@ -1,0 +1,1 @@
+"""Learning from rewards: models of the world, the choice of episodes, and improvement in imagination."""

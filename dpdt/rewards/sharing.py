@@ -1,0 +1,58 @@
+"""Every task's view of all the episodes, through the reward model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.quality import near_best, return_scale
+from dpdt.data.windows import TaskWindows
+from dpdt.model.world import LearnedReward
+from dpdt.rewards.steps import Steps, scaled
+
+STEPS_AN_EPISODE = 20
+# Of the reward model, for all tasks together.
+MOST_EVALUATIONS = 2_000_000
+
+
+class Views:
+    """What each task would earn at some evenly spread steps of some episodes, in the user's units."""
+
+    @torch.no_grad()
+    def __init__(self, model: LearnedReward, steps: Steps, tasks: Sequence[TaskWindows]) -> None:
+        self.model, self.episodes = model, [episode for task in tasks for episode in task.data]
+        numbers, firsts, counts = np.unique(steps.all["episodes"].numpy(), return_index=True, return_counts=True)
+        stride = -(-len(numbers) * len(tasks) * STEPS_AN_EPISODE // MOST_EVALUATIONS)
+        self.numbers, self.lengths = numbers[::stride], counts[::stride]
+        shares = (np.arange(STEPS_AN_EPISODE) + 0.5) / STEPS_AN_EPISODE
+        drawn = steps.at(firsts[::stride, None] + (self.lengths[:, None] * shares).astype(int))
+        self.owners = drawn["tasks"][:, 0].numpy()
+        inputs = scaled(model.units, drawn.to(model.codes.device))
+        # (tasks, episodes, steps)
+        self.rewards = np.stack([self._rewards(inputs, task) for task in range(len(tasks))])
+
+    def _rewards(self, inputs: Sequence[torch.Tensor], task: int) -> np.ndarray:
+        return self.model.to_user_units(self.model.capped(self.model(*inputs, self.model.codes[task]))).cpu().numpy()
+
+    @torch.no_grad()
+    def _relabelled(self, episode: Episode, task: int) -> Episode:
+        steps = Steps([TaskWindows(Trajectories.of([episode]))]).all.to(self.model.codes.device)
+        rewards = self._rewards(scaled(self.model.units, steps), task)
+        return replace(episode, rewards=np.pad(rewards, (0, len(episode) - len(rewards)), mode="edge"))
+
+    def better_than_own(self, task: int, own: Trajectories, tolerance: float) -> list[Episode]:
+        """Other tasks' episodes, with this task's rewards, if they beat all its own by a margin."""
+        assert own.returns is not None
+        returns, margin = self.rewards[task].mean(1) * self.lengths, tolerance * return_scale(own)
+        better = np.flatnonzero((self.owners != task) & (returns > own.returns.max() + margin))
+        better = better[np.argsort(-returns[better], kind="stable")][: len(own)]
+        chosen = better[near_best(returns[better], margin)] if len(better) else better
+        return [self._relabelled(self.episodes[self.numbers[index]], task) for index in chosen]
+
+    def goodness(self, lessons: Sequence[Trajectories]) -> float:
+        """How far the lessons' reward a step lies from that of all the data (0) towards that of its best steps (1)."""
+        taught = np.array([np.mean(lesson.columns["rewards"]) for lesson in lessons])
+        usual, best = self.rewards.mean((1, 2)), np.quantile(self.rewards, 0.99, axis=(1, 2))
+        return float((taught - usual).sum() / max((best - usual).sum(), 1e-9))

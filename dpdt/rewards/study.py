@@ -1,0 +1,151 @@
+"""Before a method trains: learn what the rewards can teach, and choose the episodes that it will clone."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from statistics import median
+from typing import TypeVar
+
+import torch
+
+from dpdt.data.episodes import Trajectories
+from dpdt.data.quality import best_episodes, why_unusable
+from dpdt.data.scaling import Declared
+from dpdt.data.windows import TaskWindows
+from dpdt.model.conditioning import Conditioner
+from dpdt.model.hardware import Hardware
+from dpdt.model.parts import Helper
+from dpdt.model.policy import Policy
+from dpdt.model.spec import ModelSpec
+from dpdt.model.world import ImaginingCoach, LearnedDynamics, LearnedReward
+from dpdt.rewards.imagination import ROWS, Imagination
+from dpdt.rewards.models import dynamics_phase, measure_dynamics, measure_reward, reward_phase
+from dpdt.rewards.settings import RewardSettings
+from dpdt.rewards.sharing import Views
+from dpdt.rewards.steps import Steps
+from dpdt.rewards.trust import dynamics_doubt, reward_doubt
+from dpdt.seeding import seed_for
+from dpdt.training.phase import Phase
+
+H = TypeVar("H", bound=Helper)
+# Below these, cloning alone is not enough: the goodness of the best episodes, and the episodes of a usual task.
+GOOD_ENOUGH, ENOUGH_EPISODES = 0.5, 10
+
+
+@dataclass
+class Findings:
+    # The real episodes worth cloning, and what the method is to train on, which may be imagined.
+    best: Sequence[TaskWindows]
+    lessons: Sequence[TaskWindows]
+    helpers: dict[str, Helper] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Study:
+    data: Sequence[TaskWindows]
+    declared: Declared
+    settings: RewardSettings
+    seed: int
+    hardware: Hardware
+    # Runs a phase through the one loop.
+    run: Callable[[Policy, Phase], object]
+    # The policy of an earlier stage, whose helpers are taken as they are.
+    earlier: Policy | None = None
+
+    def __post_init__(self) -> None:
+        self.sizes = self.data[0].observations.shape[1], self.data[0].actions.shape[1]
+        self.found = Findings(self.data, self.data)
+        # The method's own policy cannot be built until its data is chosen, so the smallest one stands in.
+        spec = ModelSpec(*self.sizes, blocks=1, heads=1, width=1, io_hidden=0)
+        self.host = Policy(spec, [], Conditioner()).run_on(self.hardware)
+
+    def _helper(self, name: str, make: Callable[[], H], kind: type[H], learn: Callable[[H], None]) -> H:
+        inherited = self.host.helper(kind) or (self.earlier.helper(kind) if self.earlier else None)
+        torch.manual_seed(seed_for(name, self.seed))
+        helper = self.found.helpers[name] = (inherited or make()).to(self.hardware.device)
+        setattr(self.host, name, helper)
+        if inherited is None:
+            learn(helper)
+        return helper
+
+    def _reward(self, steps: Steps) -> LearnedReward:
+        def learn(model: LearnedReward) -> None:
+            model.units.fit(self.data, self.declared, steps.all["changes"])
+            rewards = steps.all["rewards"].double()
+            deviation = rewards.std().nan_to_num().clamp(min=1e-9)
+            model.moments.copy_(torch.stack([rewards.mean(), deviation, (rewards.max() - rewards.mean()) / deviation]))
+            self.run(self.host, reward_phase(model, steps, self.settings.reward_steps))
+            measure_reward(model, steps)
+
+        return self._helper("reward_model", lambda: LearnedReward(*self.sizes, len(self.data)), LearnedReward, learn)
+
+    def _dynamics(self, reward: LearnedReward, steps: Steps) -> LearnedDynamics:
+        def learn(dynamics: LearnedDynamics) -> None:
+            self.run(self.host, dynamics_phase(dynamics, reward, steps, self.settings.dynamics_steps))
+            measure_dynamics(dynamics, reward, steps)
+
+        return self._helper("dynamics", lambda: LearnedDynamics(*self.sizes), LearnedDynamics, learn)
+
+    def _choose(self, views: Views | None) -> list[Trajectories]:
+        chosen, borrowing, tolerance = [], 0, self.settings.tolerance
+        for index, task in enumerate(self.data):
+            others = views.better_than_own(index, task.data, tolerance) if views and self.settings.share else []
+            chosen.append(Trajectories.of(others) if others else best_episodes(task.data, tolerance))
+            borrowing += bool(others)
+        kept, given = sum(map(len, chosen)), sum(len(task.data) for task in self.data)
+        if borrowing:
+            self.found.notices.append(f"{borrowing} of {len(chosen)} tasks learn from better episodes of other tasks")
+        if kept < given:
+            self.found.notices.append(
+                f"{kept:,} of {given:,} episodes are near their task's best; the rest are not cloned"
+            )
+        return chosen
+
+    def _why_imagine(self, views: Views | None, chosen: Sequence[Trajectories]) -> str | None:
+        if self.settings.imagine != "auto":
+            return "rewards.imagine is true" if self.settings.imagine else None
+        if median(len(task.data) for task in self.data) < ENOUGH_EPISODES:
+            return "there are few episodes a task"
+        return "no episode is good" if views and views.goodness(chosen) < GOOD_ENOUGH else None
+
+    def _imagine(self, reward: LearnedReward, dynamics: LearnedDynamics) -> list[TaskWindows]:
+        steps = Steps(self.found.best)
+
+        def learn(coach: ImaginingCoach) -> None:
+            imagination = Imagination(reward, dynamics, coach, self.hardware)
+            for phase in imagination.phases(steps, self.settings.coach_steps, self.settings.pessimism):
+                self.run(self.host, phase)
+
+        coach = self._helper("coach", lambda: ImaginingCoach(*self.sizes, len(self.data), ROWS), ImaginingCoach, learn)
+        imagination = Imagination(reward, dynamics, coach, self.hardware)
+        return [TaskWindows(imagination.lessons(steps, task, self.seed)) for task in range(len(self.data))]
+
+    def findings(self, *, with_dynamics: bool = False) -> Findings:
+        """`with_dynamics` learns them in any case, for estimates of return."""
+        found = self.found
+        if cause := why_unusable([task.data for task in self.data]):
+            found.notices.append(f"{cause}, so every episode is cloned")
+            return found
+        steps = Steps(self.data)
+        reward = self._reward(steps)
+        doubt = reward_doubt(reward)
+        views = None if doubt else Views(reward, steps, self.data)
+        chosen = self._choose(views)
+        reward.task_returns.copy_(torch.tensor([each.columns["rewards"].sum() / len(each) for each in chosen]))
+        found.best = found.lessons = [TaskWindows(each, self.data[0].focus_steps) for each in chosen]
+
+        reason, is_forced = self._why_imagine(views, chosen), self.settings.imagine is True
+        if with_dynamics and not doubt:
+            self._dynamics(reward, steps)
+        if not reason:
+            return found
+        if len(self.data[0].sensed) > 1:
+            found.notices.append(
+                f"{reason}, but further sensed columns cannot be imagined, so recorded actions are cloned"
+            )
+        elif not is_forced and (doubt := doubt or dynamics_doubt(self._dynamics(reward, steps))):
+            found.notices.append(f"{reason}, but {doubt}, so recorded actions are cloned")
+        else:
+            found.lessons = self._imagine(reward, self._dynamics(reward, steps))
+            found.notices.append(f"{reason}, so it clones a policy that was improved in learned dynamics, not the data")
+        return found
