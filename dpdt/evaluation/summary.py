@@ -103,9 +103,9 @@ class RunResults:
                 means["normalised_score"] = normalised_score(means["return"], self.reference["reference_returns"])
             rounded = {name: round(value, 4) for name, value in means.items()}
             metrics.setdefault(method, {}).setdefault(split, {})[adaptation] = rounded
-        for (method, adaptation, split), (mean, _) in self.estimates().items():
-            metrics.setdefault(method, {}).setdefault(split, {}).setdefault(adaptation, {})
-            metrics[method][split][adaptation]["estimated_return"] = round(mean, 4)
+        for (method, adaptation, split), (estimated, _) in self.estimates().items():
+            measures = metrics.setdefault(method, {}).setdefault(split, {}).setdefault(adaptation, {})
+            measures["estimated_return"] = round(estimated, 4)
         return metrics
 
     def table(self) -> Table:
