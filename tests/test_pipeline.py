@@ -7,11 +7,13 @@ import runpy
 import shutil
 import signal
 import time
+from importlib.metadata import version
 
 import gymnasium
 import imageio.v3 as imageio
 import numpy as np
 import pytest
+from playwright.sync_api import sync_playwright
 
 import dpdt
 from dpdt.benchmarks.locomotion import CheetahVel, task_index
@@ -44,6 +46,8 @@ def checkout(folder):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, folder / name)
     identity = "git config user.name test; git config user.email test@example.com"
+    # The report names the commit, which two checkouts must therefore share.
+    project.env = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2026-01-01T00:00:00Z")
     project.run("bash", "-ec", f"dpdt preset smoke; git init -q; {identity}; git add .; git commit -qm smoke")
     return project
 
@@ -71,11 +75,25 @@ def test_the_results(project):
         assert metrics["dpdt"][split][adaptation]["return"] == pytest.approx(estimate(group).mean, abs=1e-3)
         assert re.search(rf"{adaptation} .* {estimate(group).text()} ", project.closing)
     report = (project / "results/report.html").read_text()
-    assert all(
-        text in report for text in ("Preset <b>smoke</b>.", "not like for like", "-139.88", "2 labelled episodes")
-    )
+    assert all(text in report for text in ("Preset <b>smoke</b>.", "higher is better", "2 labelled episodes"))
+    assert "-139.88" not in report and "1.42M" not in report
+    commit = project.run("git", "rev-parse", "HEAD")[:12]
+    assert all(text in report for text in (commit, f"mujoco {version('mujoco')}", "data: sha256", "trained on: "))
+    best = max((key for key in groups if key[0] == "unseen"), key=lambda key: estimate(groups[key]).mean)
+    assert f"On unseen tasks the best is dpdt with {best[1]}: " in report
     assert {address[:22] for address in re.findall(r'(?:src|href)="(.*?)"', report)} == {"data:image/png;base64,"}
     assert "dpdt-0-student-distillation" in project.run("dvc", "plots", "show", "--json")
+
+
+def test_the_report_shows_its_numbers_on_a_phone(project):
+    flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=needs.chromium(), args=flags)
+        page = browser.new_page(viewport={"width": 390, "height": 800})
+        page.goto((project / "results/report.html").as_uri())
+        boxes = [cell.bounding_box() for cell in page.locator("td[data-name=return]").all()]
+        assert len(boxes) == 6 and all(box["x"] + box["width"] <= 390 for box in boxes)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
 def test_an_experiment_reruns_training_but_never_collection(project):
@@ -94,7 +112,7 @@ def test_a_run_killed_in_each_stage_gives_the_same_bytes(project, tmp_path):
     for progress, command in {
         "expert-*/lock": None,
         "data-*/*.npz": "data_prep.stages.data",
-        "teachers-*/*.pt": "dpdt.stages.train teachers dpdt 0",
+        "teachers-*/*/*.pt": "dpdt.stages.train teachers dpdt 0",
         "train-*/*.pt": "dpdt.stages.train train dpdt 0",
         "adapt-*/*.json": "dpdt.stages.adapt dpdt 0",
         "evaluate-*/*.json": "dpdt.stages.evaluate dpdt 0",

@@ -11,13 +11,15 @@ from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows
 from dpdt.methods import METHODS
-from dpdt.methods.fitting import describe_tasks, fit
+from dpdt.methods.fitting import PhaseRunner, describe_tasks, fit
 from dpdt.methods.recipe import Setup
 from dpdt.model.hardware import Hardware
 from dpdt.model.origin import Origin
 from dpdt.params.loading import method_settings
 from dpdt.params.schema import Params
 from dpdt.params.yaml_file import read_yaml
+from dpdt.rewards.settings import RewardSettings
+from dpdt.rewards.study import Study
 from dpdt.sizes import BatchSettings, ModelSettings
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -53,28 +55,31 @@ def make_env(goal=0.0):
     return gymnasium.make("ToyPoint-v0", goal=goal)
 
 
-def demonstrations(goal, count, seed=0):
+def demonstrations(goal, count, seed=0, control=None):
+    """`control` takes the place and a generator to an action; without one, the episodes are an expert's."""
     env, episodes = Point(goal), []
     for number in range(count):
         state, steps = env.reset(seed=1000 * seed + number)[0], []
         for _ in range(STEPS):
-            action = np.clip(10 * (goal - state[:1]), -LIMIT, LIMIT)
-            following, reward, *_ = env.step(action + env.np_random.normal(0, 4))
-            steps.append((state, action, reward))
+            meant = np.clip(control(state[:1], env.np_random) if control else 10 * (goal - state[:1]), -LIMIT, LIMIT)
+            action = np.clip(meant + env.np_random.normal(0, 4), -LIMIT, LIMIT)
+            following, reward, *_ = env.step(action)
+            steps.append((state, action, reward, meant))
             state = following
-        episodes.append(Episode(*map(np.array, zip(*steps, strict=True))))
+        *columns, labels = map(np.array, zip(*steps, strict=True))
+        episodes.append(Episode(*columns, final_observation=state, extras={"clean_actions": labels}))
     return episodes
 
 
-def mean_return(agent, goal, episodes=4):
+def mean_return(agent, goal, seeds=range(4)):
     env, total = Point(goal), 0.0
-    for number in range(episodes):
-        state, reward = env.reset(seed=number)[0], None
+    for seed in seeds:
+        state, reward = env.reset(seed=seed)[0], None
         agent.reset()
         for _ in range(STEPS):
             state, reward, *_ = env.step(agent.act(state, reward))
             total += reward
-    return total / episodes
+    return total / len(seeds)
 
 
 def make_setup(recipe=None, name="dpdt", steps=150, **model):
@@ -109,6 +114,24 @@ def train_method(name, steps=150, hardware=CPU, **model):
 
 
 trained = cache(train_method)
+
+
+def study(episodes_of, hardware=CPU, earlier=None, **settings):
+    data = [TaskWindows(Trajectories.of(episodes_of(goal))) for goal in GOALS.values()]
+    chosen = RewardSettings(**{"reward_steps": 400, "dynamics_steps": 200, "coach_steps": 60} | settings)
+    return Study(data, Declared([-LIMIT], [LIMIT]), chosen, 0, hardware, PhaseRunner(0), earlier).findings()
+
+
+def train_with_rewards(episodes_of, steps=200, hardware=CPU, **settings):
+    """A policy with a prompt for each task, and what the study found."""
+    found, recipe = study(episodes_of, hardware, **settings), METHODS["dpdt"].teachers
+    setup = replace(make_setup(recipe, steps=steps), data=found.lessons)
+    policy = fit(recipe, setup, 0, hardware).policy
+    describe_tasks(policy, setup, 0, recorded=found.best)
+    policy.origin = Origin("dpdt")
+    for name, helper in found.helpers.items():
+        setattr(policy, name, helper)
+    return policy, found
 
 
 def same_tensors(first, second):

@@ -70,7 +70,7 @@ def judged(policy: Policy, demonstrations: Demonstrations, occasion: Occasion) -
     expected = _mean(model.task_returns, blend) * (1 if best.terminated.any() else share)
     is_poor = best.returns.mean() < expected - settings.tolerance * return_scale(best) / 2
     # A policy from imagination has its own gait, which a few episodes of another would only disturb.
-    if not is_poor and not policy.helper(ImaginingCoach):
+    if not is_poor and not ((coach := policy.helper(ImaginingCoach)) and coach.is_followed):
         return replace(verdict, blend=blend)
 
     earlier = policy.origin.adaptation.blend if policy.origin.adaptation else {}

@@ -10,6 +10,7 @@ from dpdt.data.episodes import Trajectories
 SPARSE_BELOW = 0.1
 # The best return is this quantile, so that one lucky episode does not set it.
 BEST = 0.9
+MOST_PEERS, EXPLAINED = 500, 0.75
 
 
 def why_unusable(tasks: Sequence[Trajectories]) -> str | None:
@@ -37,8 +38,35 @@ def near_best(returns: np.ndarray, margin: float) -> np.ndarray:
     return returns >= np.quantile(returns, BEST, method="higher") - margin
 
 
-def best_episodes(data: Trajectories, tolerance: float) -> Trajectories:
-    """Those whose return is within `tolerance` times the scale of the best."""
+def advantages(data: Trajectories) -> np.ndarray:
+    """Each episode's return less that of the others with like starts, so that a hard start is not a poor episode."""
     assert data.returns is not None
-    kept = near_best(data.returns, tolerance * return_scale(data))
+    returns, starts = data.returns, data.observations[data.episode_starts].astype(np.float64)
+    plain = returns - returns.mean()
+    if len(data) < 3:
+        return plain
+    peers = np.arange(len(data))[:: -(-len(data) // MOST_PEERS)]
+    starts /= np.where((spread := starts.std(0)) > 1e-6, spread, np.inf)
+    squares = np.square(starts).sum(1)
+    distances = squares[:, None] + squares[peers] - 2 * starts @ starts[peers].T
+    distances[peers, np.arange(len(peers))] = np.inf
+    distances -= distances.min(1, keepdims=True)
+    weights = [np.exp(-distances / width) for width in (0.1, 0.5, 2.0)]
+    best = min((returns - each @ returns[peers] / each.sum(1) for each in weights), key=np.std)
+    # Each is judged by the others alone, so this holds only where starts really do explain returns.
+    return best if best.std() < EXPLAINED * plain.std() else plain
+
+
+def late_rewards(data: Trajectories) -> np.ndarray:
+    """Each episode's mean reward over its second half, when its start no longer matters."""
+    assert data.rewards is not None
+    bounds = zip(data.episode_starts, data.episode_ends, strict=True)
+    return np.array([data.rewards[(start + end) // 2 : end].mean() for start, end in bounds])
+
+
+def best_episodes(data: Trajectories, tolerance: float) -> Trajectories:
+    """Those whose advantage is within `tolerance` times the scale of the best, or that end as well as any."""
+    margin = tolerance * return_scale(data)
+    ends_well = near_best(late_rewards(data) * len(data.actions) / len(data), margin / 4) & ~data.terminated
+    kept = near_best(advantages(data), margin) | ends_well
     return data if kept.all() else Trajectories.of(e for e, is_kept in zip(data, kept, strict=True) if is_kept)

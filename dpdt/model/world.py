@@ -129,6 +129,8 @@ class ImaginingCoach(Helper):
     # Where its imagined episodes have got to, in the user's units, and their tasks.
     places: Tensor
     place_tasks: Tensor
+    # Whether the policy learned from it: it may have done no better than the data.
+    is_followed: Tensor
 
     def __init__(self, state_dim: int, action_dim: int, tasks: int, rows: int) -> None:
         super().__init__(state_dim=state_dim, action_dim=action_dim, tasks=tasks, rows=rows)
@@ -138,6 +140,7 @@ class ImaginingCoach(Helper):
         )
         self.register_buffer("places", torch.full([rows, state_dim], 1e6))
         self.register_buffer("place_tasks", torch.zeros(rows, dtype=torch.long))
+        self.register_buffer("is_followed", torch.tensor(False))
 
     def forward(self, states: Tensor, codes: Tensor) -> Tensor:
         return self.layers(torch.cat([states, codes], dim=-1)).tanh()

@@ -112,6 +112,23 @@ class Imagination:
         ]
 
     @torch.no_grad()
+    def gain(self, steps: Steps, pessimism: float) -> tuple[float, float]:
+        """Over the recorded episodes, from their starts to their full length: with no cost of doubt, and with it.
+
+        Both are in rewards' spreads a step. The coach looks only one horizon ahead, which some tasks punish.
+        """
+        reward, times = self.reward, steps.all["times"].numpy()
+        firsts = np.flatnonzero(times == 0)
+        drawn = steps.at(firsts[:: -(-len(firsts) // (2 * ROWS))]).to(self.coach.codes.device)
+        length, offset = int(times.max()) + 1, reward.moments[0] / reward.moments[1]
+        played = list(self.play(drawn.observations, drawn["tasks"], length, torch.Generator().manual_seed(0), 0))
+        lost = reward.scaled(steps.all["rewards"].min().to(offset.device))
+        earned = [(step.rewards.nan_to_num(float(lost)).clamp(min=lost) + offset) * step.alive for step in played]
+        recorded = steps.all["rewards"].sum() / len(firsts) / length / reward.moments[1].cpu()
+        gain = float((torch.stack(earned).mean().cpu() - recorded) / reward.spread.cpu())
+        return gain, gain - pessimism * float(torch.stack([step.doubt for step in played]).nanmedian())
+
+    @torch.no_grad()
     def lessons(self, steps: Steps, task: int, seed: int) -> Trajectories:
         """Short episodes of the coach, with no rewards: a return-to-go would be the model's and not the world's."""
         device, scaling = self.coach.codes.device, self.reward.units.scaling

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from dpdt.data.episodes import Episode, Trajectories
-from dpdt.data.quality import near_best, return_scale
+from dpdt.data.quality import late_rewards, near_best, return_scale
 from dpdt.data.windows import TaskWindows
 from dpdt.model.world import LearnedReward
 from dpdt.rewards.steps import Steps, scaled
@@ -52,7 +52,7 @@ class Views:
         return [self._relabelled(self.episodes[self.numbers[index]], task) for index in chosen]
 
     def goodness(self, lessons: Sequence[Trajectories]) -> float:
-        """How far the lessons' reward a step lies from that of all the data (0) towards that of its best steps (1)."""
-        taught = np.array([np.mean(lesson.columns["rewards"]) for lesson in lessons])
+        """How far the lessons' late reward lies from that of all the data (0) towards that of its best steps (1)."""
+        taught = np.array([late_rewards(lesson).mean() for lesson in lessons])
         usual, best = self.rewards.mean((1, 2)), np.quantile(self.rewards, 0.99, axis=(1, 2))
         return float((taught - usual).sum() / max((best - usual).sum(), 1e-9))

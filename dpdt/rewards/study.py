@@ -28,7 +28,10 @@ from dpdt.training.phase import Phase
 
 H = TypeVar("H", bound=Helper)
 # Below these, cloning alone is not enough: the goodness of the best episodes, and the episodes of a usual task.
-GOOD_ENOUGH, ENOUGH_EPISODES = 0.5, 10
+GOOD_ENOUGH, ENOUGH_EPISODES = 0.6, 10
+FORCED, SCARCE, POOR = "rewards.imagine is true", "there are few episodes a task", "no episode is good"
+# In rewards' spreads a step.
+SLACK = 0.2
 
 
 @dataclass
@@ -103,22 +106,33 @@ class Study:
 
     def _why_imagine(self, views: Views | None, chosen: Sequence[Trajectories]) -> str | None:
         if self.settings.imagine != "auto":
-            return "rewards.imagine is true" if self.settings.imagine else None
+            return FORCED if self.settings.imagine else None
         if median(len(task.data) for task in self.data) < ENOUGH_EPISODES:
-            return "there are few episodes a task"
-        return "no episode is good" if views and views.goodness(chosen) < GOOD_ENOUGH else None
+            return SCARCE
+        return POOR if views and views.goodness(chosen) < GOOD_ENOUGH else None
 
-    def _imagine(self, reward: LearnedReward, dynamics: LearnedDynamics) -> list[TaskWindows]:
-        steps = Steps(self.found.best)
+    def _imagine(self, reward: LearnedReward, steps: Steps, reason: str) -> str | None:
+        """Puts the coach's lessons in the place of the data, or else says why not."""
+        if len(self.data[0].sensed) > 1:
+            return "further sensed columns cannot be imagined"
+        if reason != FORCED and (doubt := reward_doubt(reward) or dynamics_doubt(self._dynamics(reward, steps))):
+            return doubt
+        dynamics, best = self._dynamics(reward, steps), Steps(self.found.best)
 
         def learn(coach: ImaginingCoach) -> None:
             imagination = Imagination(reward, dynamics, coach, self.hardware)
-            for phase in imagination.phases(steps, self.settings.coach_steps, self.settings.pessimism):
+            for phase in imagination.phases(best, self.settings.coach_steps, self.settings.pessimism):
                 self.run(self.host, phase)
+            gain, sure_gain = imagination.gain(best, self.settings.pessimism)
+            # Against scarcity it need only keep up with the data, which a clone of so little would not.
+            coach.is_followed.fill_({FORCED: True, SCARCE: gain > -SLACK, POOR: sure_gain > 0}[reason])
 
         coach = self._helper("coach", lambda: ImaginingCoach(*self.sizes, len(self.data), ROWS), ImaginingCoach, learn)
+        if not coach.is_followed:
+            return "a policy that was improved in learned dynamics fell short of the data there"
         imagination = Imagination(reward, dynamics, coach, self.hardware)
-        return [TaskWindows(imagination.lessons(steps, task, self.seed)) for task in range(len(self.data))]
+        self.found.lessons = [TaskWindows(imagination.lessons(best, task, self.seed)) for task in range(len(self.data))]
+        return None
 
     def findings(self, *, with_dynamics: bool = False) -> Findings:
         """`with_dynamics` learns them in any case, for estimates of return."""
@@ -134,18 +148,13 @@ class Study:
         reward.task_returns.copy_(torch.tensor([each.columns["rewards"].sum() / len(each) for each in chosen]))
         found.best = found.lessons = [TaskWindows(each, self.data[0].focus_steps) for each in chosen]
 
-        reason, is_forced = self._why_imagine(views, chosen), self.settings.imagine is True
         if with_dynamics and not doubt:
             self._dynamics(reward, steps)
-        if not reason:
-            return found
-        if len(self.data[0].sensed) > 1:
+        if reason := self._why_imagine(views, chosen):
+            obstacle = self._imagine(reward, steps, reason)
             found.notices.append(
-                f"{reason}, but further sensed columns cannot be imagined, so recorded actions are cloned"
+                f"{reason}, but {obstacle}, so recorded actions are cloned"
+                if obstacle
+                else f"{reason}, so it clones a policy that was improved in learned dynamics, not the data"
             )
-        elif not is_forced and (doubt := doubt or dynamics_doubt(self._dynamics(reward, steps))):
-            found.notices.append(f"{reason}, but {doubt}, so recorded actions are cloned")
-        else:
-            found.lessons = self._imagine(reward, self._dynamics(reward, steps))
-            found.notices.append(f"{reason}, so it clones a policy that was improved in learned dynamics, not the data")
         return found

@@ -139,6 +139,22 @@ def test_a_baseline_gets_the_steps_of_teachers_and_student_together(path):
     assert plan["teachers-hdt"] is None
 
 
+@pytest.mark.parametrize(
+    ("change", "compares"),
+    [({}, True), ({"max_steps": 12}, False), ({"tuning_tasks": [4]}, False), ({"model.pretrained": False}, False)],
+)
+def test_the_papers_figures_appear_only_where_they_compare(path, change, compares):
+    edit_yaml(path, change)
+    assert planned(path)["report"].is_papers_protocol == compares
+
+
+def test_without_rewards_training_and_finetune_only_clone(path):
+    edit_yaml(path, {"train.use_rewards": False, "evaluate.estimate": True})
+    plan = planned(path)
+    assert plan["teachers-dpdt"].rewards is None and not plan["adapt-dpdt"].adaptations["finetune"]["use_rewards"]
+    assert not plan["evaluate-dpdt"].estimates
+
+
 def test_the_last_snapshot_is_at_the_last_step(path):
     edit_yaml(path, {"train.snapshots": 4})
     plan = planned(path)

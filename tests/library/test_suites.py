@@ -14,6 +14,7 @@ from data_prep.experts import ppo
 from data_prep.experts.batched_env import REWARD_SCALE, BatchedLocomotion
 from data_prep.experts.controllers import ScriptedExpert
 from data_prep.experts.ppo import STEPS_A_ROUND, train_expert
+from dpdt import Episode, write_store
 from dpdt.benchmarks.locomotion import CheetahVel, load_model, task_index
 from dpdt.benchmarks.meta_world import with_goal_shown
 from dpdt.benchmarks.registry import SUITES, SuiteChoice, build_suite
@@ -21,9 +22,11 @@ from dpdt.benchmarks.simulators import Simulators
 from dpdt.benchmarks.suite import find_task
 from dpdt.data.read_options import ReadOptions
 from dpdt.data.reading import Store
+from dpdt.data.split import Split
 from dpdt.errors import DpdtError
 from dpdt.resume import Saves
 from dpdt.rollout import roll_out
+from dpdt.seeding import seed_for
 from tests import toy
 
 # tasks, unseen tasks, state and action dimensions
@@ -136,6 +139,34 @@ def test_scripted_collection_succeeds_hides_the_goal_and_ignores_the_number_of_c
     for first, second in zip(alone, shared, strict=True):
         assert np.array_equal(first.episode.observations, second.episode.observations)
         assert not first.episode.observations[:, 36:].any() and np.abs(first.episode.actions).max() <= 1
+
+
+def test_the_stored_action_is_the_one_that_was_executed_and_a_weak_script_wavers():
+    suite = replace(suite_of("mt10", max_steps=60), tasks=("reach-v3",))
+    with Simulators(suite, 1) as envs:
+        collector = Collector(suite, envs, ScriptedExpert(), 0, 0.15, store_clean_actions=True)
+        (episode,) = (rollout.episode for rollout in collector.play(list(collector.jobs("medium", 1, 0.5))))
+        actions = iter(episode.actions)
+        (again,) = roll_out(
+            envs, [("reach-v3", seed_for("collection", 0, "reach-v3", 0))], lambda *_: next(actions)[None]
+        )
+    assert np.array_equal(again.episode.rewards, episode.rewards)
+    assert np.array_equal(again.episode.final_observation, episode.final_observation)
+    assert 0.05 < (episode.actions - episode.extras["clean_actions"]).std() < 0.16
+    grip = episode.extras["clean_actions"][:, 3]  # which the script leaves at 0
+    assert np.corrcoef(grip[1:], grip[:-1])[0, 1] > 0.7
+
+
+def test_evidence_of_mixed_quality_is_a_seeded_draw(tmp_path):
+    episodes = [Episode([[number]], [0.5]) for number in range(20)]
+    write_store(
+        tmp_path / "store", {"new": episodes, "old": episodes}, provenance={"source": "collected", "quality": "mixed"}
+    )
+    split = Split(Store(tmp_path / "store"), SuiteChoice(name="custom"), 0.01)
+    first, again, other, in_order = (
+        [e.observations[0, 0] for e in split.evidence("new", 5, seed)] for seed in (0, 0, 1, None)
+    )
+    assert first == again != other and in_order == [0, 2, 3, 4, 5] != first and len(set(first)) == 5
 
 
 def test_the_experts_simulator_agrees_with_the_environment():

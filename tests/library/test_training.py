@@ -88,9 +88,12 @@ def test_feature_statistics_are_those_of_the_real_steps_and_pool_exactly():
     np.testing.assert_allclose(pooled(halves), expected, atol=1e-5)
 
 
-def test_the_student_starts_every_task_at_the_teachers_mean():
+def test_the_student_starts_at_the_teachers_mean_or_fitted_to_each():
     taught = fit(TEACHERS, toy.make_setup(TEACHERS, steps=5), 0, Hardware()).policy
-    student = METHODS["dpdt"].build(replace(toy.make_setup(), teachers=taught))
+    setup = replace(toy.make_setup(), teachers=taught)
+    student = METHODS["dpdt"].build(replace(setup, settings=setup.settings.model_copy(update={"start": "teachers"})))
+    fitted, prompts = METHODS["dpdt"].build(setup), taught.conditioner.prompts
+    assert distillation_loss(fitted, prompts) < distillation_loss(student, prompts) / 2
     mean = taught.conditioner.prompts.mean(0)
     torch.testing.assert_close(student.conditioning(range(5)).prefix, mean.expand(5, -1, -1))
     assert toy.same_tensors(student.head.state_dict(), taught.head.state_dict())

@@ -1,5 +1,6 @@
 # Zero-shot return of every method on every suite, and Figure 2.
 set:
+  train.use_rewards: false  # the paper clones
   adaptations: [none, align]
   evaluate.own_prompt: false
   suites.cheetah_vel.evidence_curve: []

@@ -1,5 +1,6 @@
 # Decomposition, distillation and test-time adaptation, each switched off.
 set:
+  train.use_rewards: false  # the paper clones
   methods: [dpdt]
   adaptations: [none, align]
   evaluate.own_prompt: false

@@ -1,5 +1,6 @@
 # Model size. Only the middle size has pretrained weights.
 set:
+  train.use_rewards: false  # the paper clones
   methods: [dpdt]
   adaptations: [none, align]
   evaluate.own_prompt: false

@@ -1,0 +1,174 @@
+"""Learning from data of any quality, on the toy tasks."""
+
+from dataclasses import replace
+from functools import cache
+from statistics import fmean
+
+import numpy as np
+import pytest
+
+import dpdt
+from dpdt.api import Agent
+from dpdt.data.episodes import Trajectories
+from dpdt.data.quality import advantages, best_episodes
+from dpdt.errors import DpdtError
+from dpdt.evaluation.estimating import estimated_return, why_no_estimate
+from dpdt.evaluation.measures import Case
+from dpdt.model.hardware import Hardware
+from dpdt.model.world import ImaginingCoach
+from tests import toy
+from tests.second_device import GPU, SecondDevice
+
+pytestmark = pytest.mark.xdist_group("rewards")
+TINY = {"reward_steps": 2, "dynamics_steps": 2, "coach_steps": 1}
+
+
+def expert(goal, count=20, seed=0):
+    return toy.demonstrations(goal, count, seed)
+
+
+def medium(goal, count=20, seed=2):
+    """It heads the right way, far too slowly."""
+    return toy.demonstrations(goal, count, seed, lambda place, _: goal - place)
+
+
+def random(goal, count=20, seed=3):
+    return toy.demonstrations(goal, count, seed, lambda _, noise: noise.uniform(-toy.LIMIT, toy.LIMIT, 1))
+
+
+def contrary(goal, count=20, seed=4):
+    """Good episodes of the opposite task, with this one's rewards."""
+    return toy.demonstrations(goal, count, seed, lambda place, _: 10 * (-goal - place))
+
+
+def mixed(goal):
+    return [*expert(goal, 7), *contrary(goal, 7), *random(goal, 6)]
+
+
+@cache
+def learned(quality, **settings):
+    return toy.train_with_rewards(quality, **settings)
+
+
+def own_return(policy):
+    return fmean(toy.mean_return(Agent(policy).for_task(task), goal) for task, goal in toy.GOALS.items())
+
+
+def test_mixed_data_teaches_as_much_as_its_best_part():
+    policy, found = learned(mixed)
+    assert own_return(policy) > -6 and not policy.helper(ImaginingCoach)
+    assert "the rest are not cloned" in found.notices[-1]
+
+
+def test_equally_good_episodes_are_all_kept():
+    steady = [dpdt.Episode(np.zeros((50, 1)), np.zeros(50), np.linspace(-1, 0, 50) + n / 1000) for n in range(20)]
+    assert len(best_episodes(Trajectories.of(steady), 0.2)) == 20
+    poor = replace(steady[0], rewards=steady[0].rewards - 1)
+    assert len(best_episodes(Trajectories.of([poor, *steady]), 0.2)) == 20
+
+
+def test_a_hard_start_is_not_taken_for_a_poor_episode():
+    starts = [episode.observations[0, 0] for episode in best_episodes(Trajectories.of(expert(2.0)), 0.2)]
+    assert min(starts) < -2 and len(starts) > 14
+    slow = Trajectories.of(medium(2.0))
+    assert np.ptp(advantages(slow)) < np.ptp(slow.returns) / 2
+
+
+def test_a_coach_that_falls_short_of_the_data_is_not_followed():
+    found = toy.study(lambda goal: expert(goal, 9), coach_steps=1)
+    assert "fell short of the data" in found.notices[-1] and found.lessons is found.best
+
+
+def test_a_task_with_no_good_episode_takes_another_tasks():
+    found = toy.study(lambda goal: [*contrary(goal, 14), *random(goal, 4)], imagine=False)
+    assert "tasks learn from better episodes of other tasks" in found.notices[0]
+    for lesson, goal in ((found.lessons[0], -2), (found.lessons[-1], 2)):
+        true_rewards = -abs(lesson.steps(np.arange(len(lesson.actions)))["next_observations"][:, 0] - goal)
+        assert true_rewards.mean() > max(episode.rewards.mean() for episode in contrary(goal)) + 1
+        assert abs(lesson.data.rewards - true_rewards).mean() < 0.25
+
+
+def test_medium_data_is_beaten_and_the_estimate_holds_the_true_return():
+    policy, found = learned(medium)
+    assert "no episode is good, so it clones a policy that was improved" in found.notices[-1]
+    of_the_data = fmean(episode.rewards.sum() for goal in toy.GOALS.values() for episode in medium(goal))
+    assert own_return(policy) > of_the_data / 2
+
+    episodes, adapted = medium(1.5, 5), Agent(policy).adapt(episodes=medium(1.5, 5))
+    assert why_no_estimate(policy) is None
+    for agent in (Agent(policy), adapted):
+        case = Case("new", policy, agent.policy.conditioning(), agent.policy.target_return)
+        found = estimated_return(case, episodes, 0)
+        true = toy.mean_return(agent, 1.5, seeds=[2000, 2001, 2002])
+        assert fmean(found["members"]) == pytest.approx(true, abs=found["model_error"] + 0.5)
+        assert found["model_error"] < 2
+    assert true > -6
+
+
+@pytest.mark.parametrize("evidence", [medium, random, contrary])
+def test_poor_episodes_are_enough_to_find_a_new_task(evidence, tmp_path):
+    Agent(learned(mixed)[0]).save(tmp_path / "saved")
+    agent = dpdt.load(tmp_path / "saved", precision="fp32")
+    adapted = agent.adapt(episodes=evidence(1.5, 5))
+    cloned = agent.adapt(episodes=evidence(1.5, 5), settings={"use_rewards": False})
+    assert adapted.policy.origin.adaptation.blend.keys() == {"goal-3", "goal-4"}
+    assert toy.mean_return(adapted, 1.5) > max(-7.5, toy.mean_return(cloned, 1.5) + 1)
+
+
+def test_finetune_never_ends_below_where_it_began():
+    first = Agent(learned(mixed)[0]).adapt(episodes=expert(1.5, 5, seed=1))
+    after_poor = first.adapt(episodes=random(1.5, 5))
+    assert after_poor.policy.conditioning().prefix.equal(first.policy.conditioning().prefix)
+    too_fast = first.adapt(episodes=expert(1.5, 5, seed=1), settings={"lr": 30, "steps": 3})
+    assert "worse than its start" in too_fast.policy.origin.adaptation.notice
+    assert toy.mean_return(too_fast, 1.5) > -7.5
+
+
+def test_rewards_like_no_training_tasks_leave_cloning_the_best_episodes():
+    strange = [replace(e, rewards=e.rewards + 5 * np.sin(9 * e.actions[:, 0])) for e in expert(1.5, 5, seed=1)]
+    adapted = Agent(learned(mixed)[0]).adapt(episodes=strange)
+    assert "like no training task's" in adapted.policy.origin.adaptation.notice and toy.mean_return(adapted, 1.5) > -8
+
+
+@pytest.mark.parametrize(
+    ("rewards", "cause"),
+    [(None, "there are no rewards"), (np.ones(12), "are constant"), (np.arange(12) == 11, "are sparse (8.3% of steps")],
+)
+def test_rewards_that_say_nothing_give_plain_cloning_and_a_notice(rewards, cause, caplog):
+    def spoilt(goal, count=4):
+        return [replace(episode, rewards=rewards) for episode in expert(goal, count)]
+
+    found = toy.study(spoilt)
+    assert [len(lesson.data) for lesson in found.lessons] == [4] * 5 and not found.helpers and cause in found.notices[0]
+    agent, few = Agent(learned(mixed)[0]), {"steps": 2}
+    noticed, plain = (agent.adapt(episodes=spoilt(1.5), settings=few | {"use_rewards": use}) for use in (True, False))
+    assert cause in caplog.text and noticed.policy.conditioning().prefix.equal(plain.policy.conditioning().prefix)
+
+
+def test_a_reward_that_is_not_a_number_is_refused():
+    with pytest.raises(DpdtError, match="rewards holds NaN or infinity at step 3"):
+        replace(expert(0, 1)[0], rewards=np.where(np.arange(12) == 3, np.nan, 1))
+
+
+def test_dynamics_that_cannot_be_learned_are_not_trusted():
+    def erratic(goal):
+        noise, episodes = np.random.default_rng(0), medium(goal, 9)
+        states = [np.column_stack([e.observations, noise.normal(size=(len(e), 3))]) for e in episodes]
+        return [replace(e, observations=own, final_observation=None) for e, own in zip(episodes, states, strict=True)]
+
+    found = toy.study(erratic)
+    assert "few episodes a task, but the learned dynamics drift" in found.notices[-1] and "coach" not in found.helpers
+
+
+def test_it_runs_on_a_second_device():
+    with SecondDevice():
+        policy, _ = toy.train_with_rewards(contrary, steps=1, hardware=Hardware(str(GPU)), imagine=True, **TINY)
+        policy.reward_model.spread.fill_(100)  # so that it counts as exact
+        adapted = Agent(policy).adapt(episodes=random(1.5, 2)).policy
+        assert adapted.origin.adaptation.blend
+        case = Case("new", policy, adapted.conditioning(), adapted.target_return)
+        assert np.isfinite(estimated_return(case, random(1.5, 2), 0)["members"]).all()
+        assert (
+            toy.study(contrary, Hardware(str(GPU)), policy, imagine=False).helpers["reward_model"]
+            is policy.reward_model
+        )
