@@ -50,7 +50,7 @@ def test_the_checkpoint_gives_the_same_actions_also_once_saved_again(tmp_path):
     own = (dpdt.load(path, precision="fp32") for path in (RELEASED / "checkpoint_g14", tmp_path / "again"))
     for name, each in [("shared", agent), ("g14", agent.for_task("g14")), *(("g14", loaded) for loaded in own)]:
         np.testing.assert_allclose([each.act(state, -0.5) for state in recorded["states"]], recorded[name], atol=1e-5)
-    assert agent.policy.origin.suite["env_args"]["g10"] == {"g": 10}
+    assert agent.policy.origin.suite["env_args"]["g10"] == {"g": 10} and agent.policy.about["method"] == "dpdt"
 
 
 @pytest.mark.slow

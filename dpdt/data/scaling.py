@@ -96,6 +96,9 @@ class Scaling(nn.Module):
 
     def states(self, windows: Windows) -> Tensor:
         values = torch.cat([windows[n] if shape else windows[n][..., None] for n, shape in self.sensed.items()], -1)
+        return self.observations(values)
+
+    def observations(self, values: Tensor) -> Tensor:
         return (values - self.observation_mean) * self.observation_gain
 
     @torch.no_grad()

@@ -14,6 +14,8 @@ from dpdt.evaluation.tables import Table
 from dpdt.evaluation.verdicts import yardstick_texts
 
 POINTS_A_LOSS_CURVE = 100
+# A return unlike the data's is earned where the models saw little, so this share of the gap is counted as error.
+EXTRAPOLATION = 0.25
 FIXED_EVIDENCE = {
     "own_prompt": "trained on this task",
     "repeat_last": "the previous action",
@@ -72,12 +74,14 @@ class RunResults:
         return grouped(rows, "method", "adaptation", "split")
 
     def estimates(self) -> dict[tuple, tuple[float, float]]:
-        """The mean and margin: a t-interval over the ensemble's members, widened by the model's measured error."""
+        """The mean and margin: a t-interval over the ensemble's members, widened by the model's errors."""
         found = {}
         for key, rows in self._estimated().items():
             members = interval(np.mean([row["members"] for row in rows], axis=0).tolist())
             assert members is not None
-            found[key] = members.mean, (members.margin or 0) + fmean(row["model_error"] for row in rows)
+            recorded = fmean(self._yardsticks(row["task"])["data_return"] for row in rows)
+            errors = fmean(row["model_error"] for row in rows) + EXTRAPOLATION * abs(members.mean - recorded)
+            found[key] = members.mean, (members.margin or 0) + errors
         return found
 
     def estimates_table(self) -> Table:

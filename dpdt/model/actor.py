@@ -91,7 +91,7 @@ class Actor:
 
     def _predict(self, tokens: Tensor, memory: Memory) -> Tensor:
         outputs, self._window_memory = self.policy.transform(tokens, memory, LAST_TOKEN)
-        return self.policy.head.predict(self.policy.read_features(outputs), self._generator)[:, :, 0]
+        return self.policy.read_actions(outputs, self._generator)[:, :, 0]
 
     def _recompute_window(self) -> Tensor:
         self._lengths = np.minimum(self._lengths, self.policy.spec.context)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
-from typing import TypeVar
+from dataclasses import asdict
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -83,6 +84,11 @@ class Policy(nn.Module):
         self.scaling.admit_returns(self.aim, self.aim)
         return self
 
+    @property
+    def about(self) -> dict[str, Any]:
+        """A copy of `origin` as plain data."""
+        return {key: value for key, value in asdict(self.origin).items() if value is not None}
+
     def helper(self, kind: type[H]) -> H | None:
         return next((child for child in self.children() if isinstance(child, kind)), None)
 
@@ -128,6 +134,9 @@ class Policy(nn.Module):
 
     def read_features(self, outputs: list[Tensor]) -> Tensor:
         return self.backbone.final_norm(outputs[-1].float())
+
+    def read_actions(self, outputs: list[Tensor], generator: torch.Generator | None = None) -> Tensor:
+        return self.head.predict(self.read_features(outputs), generator)
 
     def features(self, windows: Windows, conditioning: Conditioning) -> Tensor:
         """What the head reads at each step: (tasks, windows, steps, width)."""

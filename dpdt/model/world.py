@@ -42,7 +42,7 @@ class Units(nn.Module):
             buffer.copy_(torch.from_numpy(values))
 
     def states(self, states: Tensor) -> Tensor:
-        return (states - self.scaling.observation_mean) * self.scaling.observation_gain
+        return self.scaling.observations(states)
 
     def changes(self, changes: Tensor) -> Tensor:
         """A hidden dimension's change is kept: a position may grow without bound, but its change is a speed."""
