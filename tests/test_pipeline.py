@@ -47,7 +47,7 @@ def checkout(folder):
         shutil.copy(ROOT / name, folder / name)
     identity = "git config user.name test; git config user.email test@example.com"
     # The report names the commit, which two checkouts must therefore share.
-    project.env = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2026-01-01T00:00:00Z")
+    project.env = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "1767225600 +0000")
     project.run("bash", "-ec", f"dpdt preset smoke; git init -q; {identity}; git add .; git commit -qm smoke")
     return project
 

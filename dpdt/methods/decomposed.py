@@ -75,7 +75,7 @@ def build_student(setup: Setup, *, pretrained: bool) -> Policy:
     if teachers is None:
         return setup.policy(conditioner, pretrained=pretrained)
     student = teachers.fork()
-    student.conditioner, student.adapted = conditioner, None
+    student.conditioner, student.adapted = conditioner.to(student.device), None
     if settings.start == "fitted" and isinstance(conditioner, DecomposedPrompt):
         _fit_factors(student, conditioner, teachers.conditioner.get_parameter("prompts"))
     return student

@@ -162,8 +162,9 @@ def test_a_withheld_prompt_is_never_used(name):
 def test_dpdt_f_differs_only_in_what_finetune_changes():
     policy, full = toy.trained("dpdt"), toy.trained("dpdt_f")
     assert toy.same_tensors(policy.state_dict(), full.state_dict())
-    assert list(changes(policy, adapt(policy, "finetune", steps=2))) == ["target_return", "adapted.tensors.prefix"]
-    assert "backbone.blocks.0.mlp_in.weight" in changes(full, adapt(full, "finetune", steps=2))
+    plain = {"steps": 2, "use_rewards": False}
+    assert list(changes(policy, adapt(policy, "finetune", **plain))) == ["target_return", "adapted.tensors.prefix"]
+    assert "backbone.blocks.0.mlp_in.weight" in changes(full, adapt(full, "finetune", **plain))
 
 
 @pytest.mark.parametrize("name", ADAPTATIONS)
