@@ -44,7 +44,12 @@ model:
   width: 768  # of a token
   context: 2  # steps in a window (K)
   io_hidden: 256  # hidden units of the state encoder and action head; 0 makes them linear
-  head: mean_squared  # from features to actions; a plugin can add others
+  head: mean_squared  # from features to actions: mean_squared, flow (which samples), or a plugin's
+  chunk: 1  # actions that the head predicts at once
+  execute: 1  # steps until the next chunk
+  blend: false  # average the chunks that overlap; false drops the earlier one
+  relative_actions: false  # predict an action that commands a position as its distance from the measured one
+  fourier_features: 0  # random ones of the state; with any, the encoder also reads the state's change
   past_actions: false  # feed earlier actions; a model can learn merely to copy them
 
 train:
@@ -52,6 +57,8 @@ train:
   student_steps: 300  # of decomposition and distillation
   snapshots: 0  # evaluate this many times along training, for a curve; never selects a checkpoint
   use_rewards: true  # false gives the paper's plain cloning, in training and in finetune
+  patience: 0  # end early after this many checks with no gain on held-out episodes, of 50 a phase; 0 never does
+  simplify_one_task: false  # with one training task, skip teachers, distillation and adaptation to that task
 
 rewards:  # how training uses them
   tolerance: 0.2  # clone the episodes within this share of a task's range of returns from its best
@@ -66,6 +73,10 @@ batch:
   tasks: 6  # in one step
   windows: 16  # of each task
   accumulation: 1  # split a step's windows into this many parts, to save memory
+
+guard:  # on what leaves the policy, besides its bounds
+  enabled: true  # signal states that are far from the training data
+  max_change: null  # of an action in a step: null, data (1.5 times the most recorded), a number, or one a dimension
 
 teachers:
   lr: 0.01  # of the teacher prompts
@@ -123,6 +134,9 @@ suites:
   ml45: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 6}
   mt10: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 2}
   mt50: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 6}
+  detour: {action_noise: 0.01, store_clean_actions: true, step_scale: 0.25}
+  pusht: {angle_dims: [4]}
+  door: {step_scale: 1}
   custom:  # your own tasks, read from data.source; copy it under any name
     unseen: []  # tasks kept out of training
     env_id: null  # a Gymnasium id; with none, action error is reported in place of return
@@ -132,3 +146,4 @@ suites:
     target_return: null  # null takes the best episode of each training task
     return_scale: null  # null takes the largest return-to-go in the training data
     ignored_dims: []  # state dimensions to hide from the policy
+    angle_dims: []  # state dimensions that are angles in radians, and wrap around

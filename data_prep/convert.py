@@ -71,7 +71,7 @@ def convert(source: Path, destination: Path, options: ReadOptions, *, overwrite:
         if is_store(source):
             writer.provenance = Store(source).provenance
         else:
-            writer.provenance = _provenance(inputs, options)
+            writer.provenance = writer.provenance | _provenance(inputs, options)
             writer.sort_tasks(natural_order)
     if not_data:
         lines.append(f"Not data, so not read: {listed(not_data)}")
@@ -167,6 +167,9 @@ def _write(inputs: list[Input], options: ReadOptions, writer: StoreWriter) -> li
                 writer.add(task, episode)
                 steps[task] += len(episode)
             standard.check_names(source, reading)
+            # Only what every input states alike holds for the store.
+            stated = reading.stated if done == 1 else writer.provenance
+            writer.provenance = {key: value for key, value in stated.items() if reading.stated.get(key) == value}
             total.rows += reading.rows
             total.endings += reading.endings
             total.notes |= reading.notes

@@ -12,6 +12,7 @@ from warnings import warn
 
 import gymnasium
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 
 from dpdt.adaptation.evidence import Demonstrations, Evidence, States
@@ -24,6 +25,7 @@ from dpdt.data.episodes import Episode, finite_rows
 from dpdt.errors import DpdtError
 from dpdt.methods import required_adaptation
 from dpdt.model.actor import Actor
+from dpdt.model.guard import Guard
 from dpdt.model.hardware import choose_hardware
 from dpdt.model.origin import Adapted
 from dpdt.model.policy import Policy
@@ -33,6 +35,7 @@ from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
 
 # A state, or by name the state and every further column that the policy senses.
 Seen = ArrayLike | Mapping[str, ArrayLike]
+FAR = "a state is far from the training data (distance %.1f, where 1 is the limit); check its units and its order"
 
 
 def load(
@@ -53,6 +56,8 @@ class Agent:
         self._actor: Actor | None = None
         # A head that samples gets new noise after each reset, and the same noise in every run.
         self._resets = 0
+        # Of the states that it last acted in, from the training data; above 1 is far. None if it has no guard.
+        self.distance: np.ndarray | None = None
 
     @property
     def tasks(self) -> tuple[str, ...]:
@@ -91,8 +96,19 @@ class Agent:
         if rewards is not None and len(rewards) != len(states):
             raise DpdtError(f"there are {len(rewards)} rewards for {len(states)} states; give one each")
         actions = actor.act(states, rewards)
+        self._signal(states, is_single=is_single)
         self._actor = actor
         return actions[0] if is_single else actions
+
+    def _signal(self, states: np.ndarray, *, is_single: bool) -> None:
+        if (guard := self.policy.helper(Guard)) is None:
+            return
+        was_far = self._actor is not None and self.distance is not None and (self.distance > 1).any()
+        scaled = self.policy.scaling.observations(torch.tensor(states, device=self.policy.device))
+        distance = guard.distance(scaled).cpu().numpy()
+        self.distance = distance[0] if is_single else distance
+        if (distance > 1).any() and not was_far:
+            logging.getLogger("dpdt").warning(FAR, distance.max())
 
     def adapt(
         self,

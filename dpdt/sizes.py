@@ -1,11 +1,11 @@
-"""The `model` and `batch` groups of params.yaml."""
+"""The `model`, `batch` and `guard` groups of params.yaml."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from dpdt.limits import SIZE, WIDTH
-from dpdt.settings import AnyCase, Count, Index, Settings
+from dpdt.settings import AnyCase, Count, Index, Positive, Settings
 
 Size = Annotated[Count, Field(le=SIZE)]
 
@@ -21,9 +21,19 @@ class ModelSettings(Settings):
     io_hidden: Annotated[Index, Field(le=WIDTH)] = 256
     past_actions: bool = False
     head: Annotated[str, AnyCase] = "mean_squared"
+    chunk: Size = 1
+    execute: Size = 1
+    blend: bool = False
+    relative_actions: bool = False
+    fourier_features: Annotated[Index, Field(le=SIZE)] = 0
 
 
 class BatchSettings(Settings):
     tasks: Count = 6
     windows: Count = 16
     accumulation: Count = 1
+
+
+class GuardSettings(Settings):
+    enabled: bool = False
+    max_change: Annotated[Literal["data"], AnyCase] | Positive | tuple[Positive, ...] | None = None

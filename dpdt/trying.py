@@ -17,7 +17,7 @@ from dpdt.benchmarks.suite import find_task
 from dpdt.data.episodes import Episode
 from dpdt.data.holding_out import divided
 from dpdt.errors import DpdtError
-from dpdt.evaluation.measures import Case, action_error, predicted_actions
+from dpdt.evaluation.measures import Case, action_error, predicted_chunks
 from dpdt.methods import required_adaptation
 from dpdt.model.actor import Actor
 from dpdt.model.policy import Policy
@@ -52,7 +52,7 @@ def mean_return(
 
 def mean_error(policy: Policy, episodes: Sequence[Episode]) -> float:
     case = Case("", policy, policy.conditioning(), policy.target_return)
-    return fmean(action_error(predicted_actions(case, episode), episode) for episode in episodes)
+    return fmean(action_error(predicted_chunks(case, episode), episode) for episode in episodes)
 
 
 def _plays(policy: Policy, how: str | None, settings: dict[str, Any]) -> bool:

@@ -3,6 +3,7 @@
 python -m tools.results_page
 """
 
+import json
 import re
 from collections.abc import Iterator
 from functools import cache
@@ -12,10 +13,11 @@ from jinja2 import Environment, StrictUndefined
 
 from dpdt.evaluation import published
 from dpdt.evaluation.comparison import comparison_table, write_sections
-from dpdt.evaluation.layouts import LAYOUTS, NOT_RUN, ZERO_SHOT, Rows, cell, select
-from dpdt.evaluation.rows import read_rows
-from dpdt.evaluation.statistics import Estimate, estimate, paired_difference
+from dpdt.evaluation.layouts import LAYOUTS, NOT_RUN, ZERO_SHOT, Rows, cell, recorded, select
+from dpdt.evaluation.rows import Row, read_rows
+from dpdt.evaluation.statistics import Estimate, estimate, grouped, paired_difference
 from dpdt.evaluation.tables import Table
+from dpdt.evaluation.verdicts import yardstick_texts
 from dpdt.files import write_text
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -27,6 +29,14 @@ EVIDENCE = {
     "finetune": "5 labelled episodes",
     "own_prompt": "(training tasks, own prompts)",
 }
+QUALITIES = [
+    ("cheetah_vel", "expert", "expert", {"data.quality": "expert"}),
+    *(("cheetah_vel", "expert", each, {"data.finetune_quality": each}) for each in ("medium", "random", "mixed")),
+    *(("cheetah_vel", each, each, {"data.quality": each}) for each in ("mixed", "medium")),
+    ("cheetah_vel", "Prompt-DT's files", "the same", {"data.source": "../prompt_dt/cheetah_vel"}),
+    *(("ant_dir", each, each, {"data.quality": each}) for each in ("expert", "mixed")),
+    *(("mt10", each, "", {"data.quality": each}) for each in ("expert", "mixed")),
+]
 HEADLINE = re.compile(r"(?<=<!-- headline -->\n).*?(?=<!-- /headline -->)", re.DOTALL)
 
 
@@ -48,6 +58,30 @@ def headline() -> str:
     rows = select([*rows_of("table1"), *rows_of("finetune")], method="dpdt")
     suites = ("cheetah_vel", "ant_dir", "ml10")
     return adaptations_table({suite: select(rows, suite=suite) for suite in suites}, with_evidence=True)
+
+
+def qualities() -> str:
+    lines = []
+    for suite, data, evidence, overrides in QUALITIES:
+        rows = [row for row in rows_of("qualities") if _variation(row) == overrides and row["suite"] == suite]
+        sides = [select(rows, adaptation=name) for name in ("own_prompt", "finetune")]
+        cells = [[cell(side), yardstick_texts(side)[0]] if side else ["", ""] for side in sides]
+        lines.append(
+            [suite, data, evidence, *cells[0], *cells[1]] if rows else [suite, data, evidence, NOT_RUN, *[""] * 3]
+        )
+    header = ["suite", "trained on", "adapted on", "seen", "their data", "unseen", "their data"]
+    return Table(header, lines).markdown()
+
+
+def _variation(row: Row) -> dict[str, str]:
+    return {key: value for key, value in json.loads(row["overrides"]).items() if key.startswith("data.")}
+
+
+def rivals() -> str:
+    ours = select(rows_of("qualities"), {"data.quality": "mixed"}, suite="cheetah_vel", adaptation="own_prompt")
+    groups = grouped([*ours, *rows_of("d3rlpy")], "method")
+    lines = [[method, recorded(rows, "training_steps"), cell(rows)] for (method,), rows in groups.items()]
+    return Table(["method", "steps", "return"], lines).markdown()
 
 
 def verdict(difference: Estimate) -> str:
@@ -93,6 +127,9 @@ def pages(pictures: Path) -> dict[str, str]:
     results = template.render(
         headline=headline(),
         claims=claims(),
+        qualities=qualities(),
+        rivals=rivals(),
+        two_directions=lambda name: cell(select(rows_of("qualities"), suite="cheetah_dir", adaptation=name)),
         runs=lambda names: adaptations_table({title: rows_of(name) for title, name in names.items()}),
         study=lambda name: comparison_table(rows_of(name)).markdown() if rows_of(name) else "Not run.\n",
         paper="\n".join(write_sections(n, layout(rows_of(n)), pictures, "results/") for n, layout in LAYOUTS.items()),

@@ -3,6 +3,7 @@
 from data_prep.formats import (
     csv_table,
     d4rl_hdf5,
+    diffusion_policy,
     dpdt_store,
     flat_npz,
     lerobot,
@@ -16,6 +17,7 @@ from data_prep.formats.seam import Format
 
 # The first that recognises a path reads it, so the narrower of two stands first.
 FORMATS: dict[str, Format] = {
+    "diffusion_policy": diffusion_policy.FORMAT,
     "store": dpdt_store.FORMAT,
     "lerobot": lerobot.FORMAT,
     "minari": minari_dataset.FORMAT,

@@ -1,6 +1,7 @@
 """A LeRobot dataset, v2 or v3: Parquet steps under `data/`, described by `meta/`."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,8 @@ def read(path: Path, reading: Reading) -> Episodes:
         widths = episode.observations.shape[1], episode.actions.shape[1]
     reading.observation_names = _names(features, fields.state, widths[0]) or reading.observation_names
     reading.action_names = _names(features, fields.action, widths[1]) or reading.action_names
+    if isinstance(rate := info.get("fps"), int | float) and 0 < rate < math.inf:
+        reading.stated["rate"] = rate
     # Fetching only some episodes is usual, so this is no fault.
     if (declared := info.get("total_frames", reading.rows)) != reading.rows:
         reading.note(f"meta/info.json gives {declared} frames, but the files under data/ hold {reading.rows}")

@@ -1,5 +1,6 @@
 """A Minari dataset, read through the `minari` package."""
 
+import math
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -81,6 +82,12 @@ def read(path: Path, reading: Reading) -> Episodes:
             f"metadata.json gives total_steps {metadata['total_steps']}, but the episodes hold "
             f"{reading.rows}; download or write the dataset again"
         )
+    scores = {"random": metadata.get("ref_min_score"), "expert": metadata.get("ref_max_score")}
+    if (
+        all(isinstance(score, int | float) and math.isfinite(score) for score in scores.values())
+        and len({*scores.values()}) > 1
+    ):
+        reading.stated["reference_returns"] = scores
     if exported and not (reading.options.state_keys or reading.options.action_keys):
         reading.observation_names = exported["observation_names"]
         reading.action_names = exported["action_names"]

@@ -19,6 +19,8 @@ class Reading:
     options: ReadOptions
     observation_names: list[str] | None = None
     action_names: list[str] | None = None
+    # What the data states of itself, for the store's provenance: `rate`, `reference_returns`.
+    stated: dict[str, object] = field(default_factory=dict)
     rows: int = 0
     tail_rows: int = 0
     endings: Counter[str] = field(default_factory=Counter)

@@ -7,6 +7,7 @@ import numpy as np
 
 from data_prep.collect import Collector, Job
 from data_prep.experts.controllers import Expert, ScriptedExpert, TrainedExpert
+from data_prep.experts.demonstrator import Demonstrator
 from dpdt.benchmarks.choice import SuiteChoice
 from dpdt.benchmarks.locomotion import FAMILIES
 from dpdt.benchmarks.meta_world import with_goal_shown
@@ -49,22 +50,25 @@ def collect_store(run: Stage, plan: Collection, collector: Collector, quality: s
                 store.add(job.task, episode)
                 successes.setdefault(job.task, []).append(success)
             report(first + len(batch))
-        is_locomotion = collector.suite.name in FAMILIES
+        is_meta_world = isinstance(collector.expert, ScriptedExpert)
         store.provenance = {
             "source": "collected",
             **plan.model_dump(exclude={"finetune_quality"}),
             "quality": quality,
             "medium_skill": medium_skill,
-            "simulator": {name: version(name) for name in ("mujoco", "gymnasium" if is_locomotion else "metaworld")},
-            "reward_version": "dpdt-v0" if is_locomotion else "v2",
-            "success": None if is_locomotion else {task: np.mean(each) for task, each in successes.items()},
+            "simulator": {name: version(name) for name in ("mujoco", "metaworld" if is_meta_world else "gymnasium")},
+            "reward_version": "v2" if is_meta_world else "dpdt-v0",
+            "success": None
+            if collector.suite.name in FAMILIES
+            else {task: np.mean(each) for task, each in successes.items()},
         }
 
 
 def collect(run: Stage, plan: Collection, folder: Path) -> None:
     suite = build_suite(SuiteChoice(name=plan.suite, max_steps=plan.max_steps))
     expert: Expert = TrainedExpert(suite.name, EXPERT_WEIGHTS) if suite.name in FAMILIES else ScriptedExpert()
-    with Simulators(suite if suite.name in FAMILIES else with_goal_shown(suite)) as envs:
+    expert = Demonstrator() if suite.name == "detour" else expert
+    with Simulators(with_goal_shown(suite) if isinstance(expert, ScriptedExpert) else suite) as envs:
         collector = Collector(suite, envs, expert, plan.seed, plan.action_noise, plan.store_clean_actions)
         collect_store(run, plan, collector, plan.quality, folder / TRAIN_STORE.name)
         if plan.finetune_quality != plan.quality:

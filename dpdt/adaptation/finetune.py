@@ -59,7 +59,7 @@ def tune(
     settings, began = occasion.settings, adapted.fork()
 
     def batches(random: np.random.Generator) -> Batch:
-        return Batch(draw_windows([data], random, settings.windows, adapted.spec.context))
+        return Batch(draw_windows([data], random, settings.windows, adapted.spec.context, adapted.spec.chunk))
 
     train(adapted, Phase("finetune", settings.steps, groups, batches), occasion.seed)
     before, after = (cloning_error(each, each.conditioning(), data, occasion.seed) for each in (began, adapted))

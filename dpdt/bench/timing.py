@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from dpdt.bench.baseline import UsualPolicy
+from dpdt.bench.chunk import chunk_milliseconds
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows, Windows
@@ -169,6 +170,7 @@ def run_benchmark(backbone: str, shape: Shape = Shape()) -> dict[str, Any]:
     return {
         **ratios(best.precision),
         "train_vs_bf16": seconds["train_usual_bf16"] / seconds["train_ours_bf16"] if "bf16" in ours else None,
+        **chunk_milliseconds(),
         "fp32_only": ratios("fp32"),
         "share_of_peak": training_flops(shape) / seconds[f"train_ours_{best.precision}"] / peak,
         "peak_gflops": peak / 1e9,
@@ -190,5 +192,7 @@ def describe(figures: Mapping[str, Any]) -> str:
         ratio = "not measured: no bf16 hardware" if figures[name] is None else f"{figures[name]:.2f} times as fast"
         in_fp32 = figures["fp32_only"].get(name) if figures["precision"] != "fp32" else None
         lines.append(f"{name:15} {ratio}{f' ({in_fp32:.2f} in fp32)' if in_fp32 else ''}")
+    waits = f"{figures['chunk_ms']:.1f} ms, 99th percentile {figures['chunk_ms_p99']:.1f} ms"
+    lines.append(f"A chunk at the robot preset, on one core: median {waits}")
     peak = f"{figures['share_of_peak']:.0%} of the measured peak of {figures['peak_gflops']:.0f} GFLOP/s"
     return "\n".join([*lines, f"Our training step runs at {peak}"])

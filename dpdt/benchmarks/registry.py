@@ -8,8 +8,10 @@ from typing import Any
 import gymnasium
 
 from dpdt.benchmarks.choice import SuiteChoice
+from dpdt.benchmarks.detour import detour_suite
 from dpdt.benchmarks.locomotion import locomotion_suite
 from dpdt.benchmarks.meta_world import meta_world_suite
+from dpdt.benchmarks.recorded import RECORDED, recorded_suite
 from dpdt.benchmarks.suite import Suite, find_task
 from dpdt.errors import DpdtError
 
@@ -21,6 +23,7 @@ SUITES: dict[str, Callable[[str], Suite]] = {
     "ml45": meta_world_suite,
     "mt10": meta_world_suite,
     "mt50": meta_world_suite,
+    "detour": detour_suite,
 }
 # For a user's environment that declares no step limit of its own.
 DEFAULT_HORIZON = 1000
@@ -41,6 +44,8 @@ def make_declared_env(
 
 
 def _declared_suite(choice: SuiteChoice, data_tasks: Sequence[str]) -> Suite:
+    if choice.env_id is None and choice.name in RECORDED:
+        return recorded_suite(choice.name, data_tasks)
     if choice.env_id is None:
         return Suite(choice.name, tuple(data_tasks), (), None, None)
     tasks = tuple(choice.env_args or data_tasks)

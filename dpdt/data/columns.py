@@ -34,6 +34,7 @@ COLUMNS["clean_actions"] = Column()
 RESERVED = (
     "terminations", "truncations", "episode_ends", "final_observations", "episode_numbers",
     "returns", "returns_to_go", "next_observations", "has_next", "mask", "weights", "length", "state", "action",
+    "chunks", "chunk", "noise", "distance",
 )  # fmt: skip
 
 

@@ -24,6 +24,8 @@ class Declared:
     return_scale: float | None = None
     target_return: float | None = None
     ignored_dims: Sequence[int] = ()
+    # These stay in radians.
+    angle_dims: Sequence[int] = ()
 
 
 def standardiser(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -70,6 +72,7 @@ class Scaling(nn.Module):
             mean, gain = map(np.atleast_1d, standardiser([task.data.columns[name] for task in tasks]))
             moments.append([mean, gain] if COLUMNS[name].scaling == "standard" else [0 * mean, np.ones_like(gain)])
         mean, gain = np.concatenate(moments, axis=1)
+        mean[list(declared.angle_dims)], gain[list(declared.angle_dims)] = 0, 1
         gain[list(declared.ignored_dims)] = 0
         fitted = {
             "observation_mean": mean,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dpdt.benchmarks.recorded import RECORDED
 from dpdt.benchmarks.registry import SuiteChoice, build_suite
 from dpdt.benchmarks.suite import find_task
 from dpdt.data.episodes import Episode, Trajectories
@@ -46,6 +47,12 @@ class Split:
                 f"the data has (observation, action) dimensions {stored}, but {self.suite.name} has {simulated}; "
                 "choose the suite that the data came from, or set data.read.state_keys"
             )
+
+    @property
+    def rate(self) -> float | None:
+        """Steps a second."""
+        stated = RECORDED[self.suite.name].rate if self.suite.name in RECORDED else None
+        return self.store.provenance.get("rate", stated)
 
     def label(self, task: str) -> str:
         return "unseen" if task in self.suite.unseen else "seen"

@@ -57,6 +57,11 @@ class Windows:
         """The actions to clone."""
         return self["clean_actions" if "clean_actions" in self else "actions"]
 
+    @property
+    def chunks(self) -> Tensor:
+        """At each step, its label and those of the steps after it: (..., chunk, action)."""
+        return self["chunks"] if "chunks" in self else self.labels[..., None, :]
+
     def map(self, change: Callable[[Tensor], Tensor]) -> Windows:
         return Windows(**{name: change(values) for name, values in self.columns.items()})
 
@@ -113,6 +118,12 @@ class TaskWindows:
             "terminations": is_last & self.data.terminated[episodes],
         }
 
+    def chunks(self, rows: np.ndarray, length: int) -> np.ndarray:
+        """Past an episode's end, its last action is held."""
+        lasts = self.ends[np.searchsorted(self.ends, rows, side="right")] - 1
+        labels = self.data.columns.get("clean_actions", self.actions)
+        return labels[np.minimum(rows[..., None] + np.arange(length), lasts[..., None])]
+
     def draw_rows(self, random: np.random.Generator, count: int, length: int) -> tuple[np.ndarray, np.ndarray]:
         episodes = np.searchsorted(self.ends, random.integers(self.ends[-1], size=count), side="right")
         starts, ends = self.starts[episodes], self.ends[episodes]
@@ -123,10 +134,14 @@ class TaskWindows:
         return window_rows(starts + np.maximum(random.integers(1 - length, spans), 0), ends, length)
 
 
-def draw_windows(tasks: Sequence[TaskWindows], random: np.random.Generator, count: int, length: int) -> Windows:
+def draw_windows(
+    tasks: Sequence[TaskWindows], random: np.random.Generator, count: int, length: int, chunk: int = 1
+) -> Windows:
     drawn = [task.draw_rows(random, count, length) for task in tasks]
     steps = [task.steps(rows) for task, (rows, _) in zip(tasks, drawn, strict=True)]
     columns = {name: np.stack([each[name] for each in steps]) for name in steps[0]}
+    if chunk > 1:
+        columns["chunks"] = np.stack([task.chunks(rows, chunk) for task, (rows, _) in zip(tasks, drawn, strict=True)])
     mask = np.stack([real for _, real in drawn])
     # Weights average 1, so that the losses of a batch's parts average to the loss of the whole.
     weights = mask.astype(np.float32)

@@ -14,7 +14,7 @@ from dpdt.model.policy import Policy
 from dpdt.rollout import EPISODES_A_BATCH, Envs, Rollout, roll_out
 from dpdt.seeding import seed_for
 
-TOKENS_A_PASS = 4096
+TOKENS_A_PASS, SAMPLES = 4096, 8
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ def play(cases: Sequence[Case], envs: Envs, episodes: int, seed: int, *, cached:
 
 
 @torch.no_grad()
-def predicted_actions(case: Case, episode: Episode) -> np.ndarray:
-    """At each recorded step, what the policy would do after the recorded history."""
+def sampled_chunks(case: Case, episode: Episode) -> np.ndarray:
+    """At each recorded step, what the policy would plan after the recorded history: (samples, steps, chunk, action)."""
     policy, steps = case.policy, np.arange(len(episode))
     target = float(case.target_return)
     on_target = np.full(len(episode), target / float(policy.scaling.episode_steps))
@@ -57,16 +57,32 @@ def predicted_actions(case: Case, episode: Episode) -> np.ndarray:
     columns, generator, parts = episode.columns | {"returns": to_go}, torch.Generator().manual_seed(0), []
     for part in np.array_split(steps, -(-rows.size // TOKENS_A_PASS)):
         windows = Windows(**{name: torch.from_numpy(values[rows[part]])[None] for name, values in columns.items()})
-        outputs = policy(windows.to(policy.device), case.conditioning, generator)[0]
-        parts.append(outputs[np.arange(len(part)), part - starts[part]])
-    return policy.scaling.to_user_units(torch.cat(parts)).cpu().numpy()
+        windows, lasts = windows.to(policy.device), (0, np.arange(len(part)), part - starts[part])
+        features = policy.features(windows, case.conditioning)[lasts]
+        outputs = torch.stack([policy.head.predict(features, generator) for _ in range(SAMPLES)])
+        parts.append(policy.chunks(outputs, windows.observations[lasts]))
+    return torch.cat(parts, dim=1).cpu().numpy()
 
 
-def action_error(predicted: np.ndarray, episode: Episode) -> float:
+def predicted_chunks(case: Case, episode: Episode) -> np.ndarray:
+    """The mean of its samples, so that a head is not faulted for taking one of several good ways."""
+    return sampled_chunks(case, episode).mean(0, dtype=np.float64)
+
+
+def true_chunks(episode: Episode, length: int) -> np.ndarray:
+    steps = np.arange(len(episode))
+    return episode.actions[window_rows(steps, np.full_like(steps, len(episode)), length)[0]]
+
+
+def action_error(chunks: np.ndarray, episode: Episode) -> float:
     """Root mean square, in the user's units. The first step is left out: it has no action to repeat."""
-    scored = slice(min(1, len(episode) - 1), None)
-    return float(np.sqrt(np.mean(np.square(predicted[scored] - episode.actions[scored], dtype=np.float64))))
+    misses = (chunks - true_chunks(episode, chunks.shape[1]))[min(1, len(episode) - 1) :]
+    return float(np.sqrt(np.mean(np.square(misses, dtype=np.float64))))
 
 
-def repeated_actions(episode: Episode) -> np.ndarray:
-    return np.vstack([np.zeros_like(episode.actions[:1]), episode.actions[:-1]])
+def held_chunks(length: int, pose_matrix: np.ndarray | None, episode: Episode) -> np.ndarray:
+    """The previous action throughout; with a `pose_matrix`, the present pose in the dimensions that command one."""
+    held = np.vstack([np.zeros_like(episode.actions[:1]), episode.actions[:-1]])
+    if pose_matrix is not None:
+        held = np.where(pose_matrix.any(0), episode.observations @ pose_matrix, held)
+    return held[:, None].repeat(length, axis=1)

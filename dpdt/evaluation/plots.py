@@ -84,6 +84,21 @@ def curves(rows: Sequence[Row], measure: str, x: str, series: Sequence[str], tit
     return png(axes)
 
 
+def joints(title: str, names: Sequence[str], lines: Mapping[str, Sequence[Sequence[Sequence[float]]]]) -> bytes:
+    """A panel for each joint. By label, lines whose rows hold a step and then each joint's value."""
+    across = min(2, len(names))
+    down = -(-len(names) // across)
+    figure = Figure(figsize=(9, 0.8 + 1.7 * down), layout="constrained")
+    figure.suptitle(title)
+    panels = [figure.add_subplot(down, across, joint + 1, xlabel="step") for joint in range(len(names))]
+    for joint, (axes, name) in enumerate(zip(panels, names, strict=True), start=1):
+        axes.set_title(name if _can_show(name) else f"#{joint}", fontsize=9)
+        for (label, each), colour in zip(lines.items(), ("black", "tab:orange"), strict=True):
+            for number, line in enumerate(map(np.array, each)):
+                axes.plot(line[:, 0], line[:, joint], color=colour, linewidth=1.2, label=None if number else label)
+    return png(panels[across - 1])
+
+
 def losses(histories: Mapping[str, tuple[Sequence[int], Sequence[float]]]) -> bytes:
     axes = new_axes("Losses", "step", "loss")
     for label, (steps, values) in histories.items():

@@ -8,11 +8,11 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from dpdt.evaluation import plots, published
+from dpdt.evaluation.checks_report import check_pictures, checks_table
 from dpdt.evaluation.rows import YARDSTICKS
 from dpdt.evaluation.statistics import estimate, grouped
 from dpdt.evaluation.summary import RunResults
 from dpdt.evaluation.tables import Table
-from dpdt.evaluation.verdicts import verdicts
 
 
 def task_pictures(results: RunResults) -> list[bytes]:
@@ -100,7 +100,9 @@ def render_report(results: RunResults, run: Mapping[str, Any], trace: Mapping[st
         nearest=nearest_table(results, methods),
         sizes=method_table(results, methods, beside_paper=run["is_papers_protocol"]),
         paper=paper_table(results.suite, methods if run["is_papers_protocol"] else []),
-        verdicts=verdicts(results.rows(), results.measure),
+        verdicts=results.verdicts(),
+        checks=checks_table(results.checks(), results.rows()),
+        check_pictures=check_pictures(results.checks()),
         estimates=results.estimates_table(),
         notices=results.notices(),
         trace=trace,

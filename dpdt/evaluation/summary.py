@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from dpdt.evaluation.checks_report import replay_verdicts
 from dpdt.evaluation.rows import MEASURES, YARDSTICKS, Row
 from dpdt.evaluation.statistics import estimate, grouped, interval, normalised_score
 from dpdt.evaluation.tables import Table
-from dpdt.evaluation.verdicts import yardstick_texts
+from dpdt.evaluation.verdicts import verdicts, yardstick_texts
 
 POINTS_A_LOSS_CURVE = 100
 # A return unlike the data's is earned where the models saw little, so this share of the gap is counted as error.
@@ -19,6 +20,7 @@ EXTRAPOLATION = 0.25
 FIXED_EVIDENCE = {
     "own_prompt": "trained on this task",
     "repeat_last": "the previous action",
+    "hold_pose": "the present pose",
     "nearest_task": "states of up to 5 stored episodes",
 }
 
@@ -68,6 +70,12 @@ class RunResults:
             if cell["no_estimate"]:
                 lines.append(f"{method}: there is no estimate of return, since {cell['no_estimate']}")
         return list(dict.fromkeys(lines))
+
+    def checks(self) -> list[Row]:
+        return [{"method": method, **check} for (method, _), cell in self.cells.items() for check in cell["checks"]]
+
+    def verdicts(self) -> list[str]:
+        return [*verdicts(self.rows(), self.measure), *replay_verdicts(self.checks())]
 
     def _estimated(self) -> dict[tuple, list[Row]]:
         rows = [{"method": method, **row} for (method, _), cell in self.cells.items() for row in cell["estimates"]]

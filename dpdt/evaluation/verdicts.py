@@ -6,7 +6,7 @@ from statistics import fmean
 from dpdt.evaluation.rows import YARDSTICKS, Row
 from dpdt.evaluation.statistics import estimate, grouped
 
-YARDSTICK_ROWS = ("repeat_last", "nearest_task")
+YARDSTICK_ROWS = ("repeat_last", "hold_pose", "nearest_task")
 
 
 def yardstick(rows: Sequence[Row], column: str) -> float | None:
@@ -37,6 +37,9 @@ def verdicts(rows: Sequence[Row], measure: str) -> list[str]:
         elif repeated := means.get((best[0], "repeat_last")):
             sentence += f", where repeating the last action gives {repeated.text(measure)}"
         sentences.append(sentence + ".")
+        if held := means.get((best[0], "hold_pose")):
+            relation = "better than" if means[best].mean < held.mean else "no better than standing still, that is,"
+            sentences.append(f"That is {relation} holding the pose ({held.text(measure)}).")
         worse = [key for key, own in data.items() if own is not None and means[key].mean < own and key != best]
         if worse:
             sentences.append(f"Worse than their data on {split} tasks: {', '.join(map(' with '.join, worse))}.")

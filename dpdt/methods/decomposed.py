@@ -85,7 +85,10 @@ def student_phases(policy: Policy, setup: Setup) -> list[Phase]:
     settings, prompt = setup.settings, policy.conditioner
     groups = [(policy.io_parameters(), settings.lr_io)]
     if isinstance(prompt, DecomposedPrompt):
-        groups += [([prompt.shared_prompt], settings.lr_shared), (prompt.task_factors(), settings.lr_factors)]
+        groups.append(([prompt.shared_prompt], settings.lr_shared))
+        # A lone task's factors stay at one, so that the shared prompt is its own.
+        if len(setup.tasks) > 1 or setup.teachers or settings.start == "random":
+            groups.append((prompt.task_factors(), settings.lr_factors))
     else:
         groups.append((list(prompt.parameters()), settings.lr_shared))
     losses: dict = {"action": action_loss}

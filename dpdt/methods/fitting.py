@@ -1,7 +1,7 @@
 """Runs a recipe from start to finish."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -15,10 +15,12 @@ from dpdt.progress import progress
 from dpdt.prompts.demonstrated import Demonstrated
 from dpdt.resume import Saves
 from dpdt.seeding import seed_for
+from dpdt.training.batches import TaskBatches
 from dpdt.training.choosing import telling_piece
 from dpdt.training.features import episode_deviations, shared_statistics
 from dpdt.training.loop import train
 from dpdt.training.phase import Phase
+from dpdt.training.stopping import held_out_stop
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Fitted:
     # By phase and term, the loss at each step.
     losses: dict[str, dict[str, list[float]]]
     trained_parameters: int
+    # Of the recipe's steps, by stopping early.
+    spared: int = 0
 
 
 @dataclass
@@ -37,6 +41,7 @@ class PhaseRunner:
     resume: Path | None = None
     losses: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     count: int = 0
+    spared: int = 0
 
     def __call__(self, policy: Policy, phase: Phase, on_step: Callable[[int], None] = lambda _: None) -> None:
         with progress(phase.name, phase.steps) as report:
@@ -49,6 +54,7 @@ class PhaseRunner:
             history = train(policy, phase, self.seed, saves, stepped)
         self.losses[phase.name] = dict(zip(phase.terms(), history.T.tolist(), strict=True))
         self.count += 1
+        self.spared += phase.steps - len(history)
 
 
 def fit(
@@ -65,10 +71,12 @@ def fit(
     phases = method.phases(policy, setup)
     runner, earlier = PhaseRunner(seed, resume), 0
     for phase in phases:
+        if setup.patience and isinstance(phase.batches, TaskBatches):
+            phase = replace(phase, stop=held_out_stop(phase.batches, setup.patience))
         runner(policy, phase, lambda done, earlier=earlier: on_step(policy, earlier + done))  # type: ignore[misc]
         earlier += phase.steps
     trained = {id(parameter): parameter.numel() for phase in phases for parameter in phase.parameters()}
-    return Fitted(policy, runner.losses, sum(trained.values()))
+    return Fitted(policy, runner.losses, sum(trained.values()), runner.spared)
 
 
 @torch.no_grad()

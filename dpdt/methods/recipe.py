@@ -35,6 +35,8 @@ class Setup:
     settings: Any
     # The policy that the method's teachers' recipe trained.
     teachers: Policy | None = None
+    # Checks of a held-out measure without a gain, after which a phase on `batches()` ends; 0 never stops early.
+    patience: int = 0
 
     @property
     def observation_dim(self) -> int:
@@ -65,6 +67,7 @@ class Setup:
             **self.model.model_dump(exclude={"backbone", "revision", "pretrained"}),
             prefix_len=0 if prefix is None else prefix.shape[1],
             returns=returns and self.data[0].returns is not None,
+            angle_dims=list(self.declared.angle_dims),
             sensors={name: list(v.shape[1:]) for name, v in self.data[0].sensed.items() if name != "observations"},
         )
         policy = Policy(spec, self.tasks, conditioner)
@@ -73,6 +76,8 @@ class Setup:
         else:
             policy.backbone.randomise()
         policy.scaling.fit(self.data, self.declared)
+        policy.lifting.fit(self.data, policy.scaling)
+        policy.chunking.fit(self.data, policy.scaling)
         return policy
 
     def first_prompt(self, *, pretrained: bool = True) -> torch.Tensor:
@@ -82,7 +87,7 @@ class Setup:
         return 0.1 * torch.randn(self.prompt_len, self.model.width)
 
     def batches(self, demonstration_steps: int = 0) -> TaskBatches:
-        sizes = self.batch.model_dump()
+        sizes = self.batch.model_dump() | {"chunk": self.model.chunk}
         return TaskBatches(self.data, self.model.context, **sizes, demonstration_steps=demonstration_steps)
 
 

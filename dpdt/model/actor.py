@@ -8,6 +8,7 @@ from dpdt.data.windows import Windows
 from dpdt.errors import DpdtError
 from dpdt.model.backbone import Memory
 from dpdt.model.conditioning import Conditioning
+from dpdt.model.executing import Agenda
 from dpdt.model.policy import Policy
 
 LAST_TOKEN = slice(-1, None)
@@ -32,8 +33,9 @@ class Actor:
         cached: bool = False,
         seed: int = 0,
     ) -> None:
-        self.policy, self.cached = policy, cached
         spec = policy.spec
+        # The cache must see every step, and steps within a chunk never reach the transformer.
+        self.policy, self.cached = policy, cached and spec.execute == 1
         self._generator = torch.Generator().manual_seed(seed)
         self._task_memory = policy.remember(conditioning)
         self._window_memory: Memory | None = None
@@ -44,6 +46,9 @@ class Actor:
         )
         # How many of each row's last steps are in its window.
         self._lengths = np.zeros((len(targets), envs), dtype=int)
+        self._steps_taken = np.zeros_like(self._lengths)
+        self._agenda = Agenda.empty(self._targets, spec.chunk, spec.action_dim)
+        self._previous = self._targets.new_zeros(*self._lengths.shape, spec.action_dim)
 
     @property
     def rows(self) -> int:
@@ -51,7 +56,7 @@ class Actor:
 
     def restart(self, rows: np.ndarray) -> None:
         """Begin new episodes in some rows. The cache holds windows of one length, so it is given up."""
-        self._lengths.reshape(-1)[rows] = 0
+        self._lengths.reshape(-1)[rows] = self._steps_taken.reshape(-1)[rows] = 0
         self.cached = False
 
     @torch.no_grad()
@@ -62,8 +67,9 @@ class Actor:
         """
         before = self._history, self._lengths.copy(), self._window_memory
         self._record(states, rewards)
-        outputs = self._extend_window() if self.cached else self._recompute_window()
-        actions = self.policy.scaling.to_user_units(outputs)
+        seen, is_first = self._history.observations[:, :, -1], self._marked(self._steps_taken == 0)
+        agenda = self._with_due_chunks(seen, is_first)
+        actions = self.policy.guarded(agenda.action, self._previous, is_first[..., None], seen)
         self._history["actions"][:, :, -1] = actions
         chosen = actions.flatten(0, 1).cpu().numpy()
         if not np.isfinite(chosen).all():
@@ -72,7 +78,19 @@ class Actor:
                 f"the policy has no finite action for a state whose largest value is {np.abs(states).max():.3g}; "
                 "check the state and its units (the step was not recorded)"
             )
+        self._agenda, self._previous = agenda.advanced(), actions.clone()
+        self._steps_taken += 1
         return chosen
+
+    def _marked(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(rows).to(self.policy.device)
+
+    def _with_due_chunks(self, observations: Tensor, is_first: Tensor) -> Agenda:
+        spec = self.policy.spec
+        if not (due := self._steps_taken % spec.execute == 0).any():
+            return self._agenda
+        chunks = self.policy.chunks(self._extend_window() if self.cached else self._recompute_window(), observations)
+        return self._agenda.adding(chunks, self._marked(due), is_first if spec.blend else self._marked(due))
 
     def _record(self, states: np.ndarray, rewards: np.ndarray | None) -> None:
         def batched(values: np.ndarray, *row: int) -> Tensor:
@@ -98,7 +116,7 @@ class Actor:
         longest, *shorter = sorted(set(self._lengths.flat), reverse=True)
         actions = self._predict(self._tokens(longest), self._task_memory)
         for length in shorter:
-            rows = torch.from_numpy(self._lengths == length).to(actions.device)
+            rows = self._marked(self._lengths == length)
             actions[rows] = self._predict(self._tokens(length), self._task_memory)[rows]
         return actions
 

@@ -27,6 +27,8 @@ class Origin:
     seed: int = 0
     observation_names: tuple[str, ...] = ()
     action_names: tuple[str, ...] = ()
+    # Steps a second, where the data or the suite says.
+    rate: float | None = None
     # The fields of a `SuiteChoice`, which a bare GPU host cannot import.
     suite: Mapping[str, Any] = field(default_factory=lambda: {"name": "custom"})
     held_out: float = 0.25

@@ -14,11 +14,14 @@ from torch import Tensor, nn
 from dpdt.data.scaling import Scaling
 from dpdt.data.windows import Windows
 from dpdt.model.backbone import Backbone, Memory
+from dpdt.model.chunking import Chunking
 from dpdt.model.conditioning import Conditioner, Conditioning, Fixed
+from dpdt.model.guard import Guard
 from dpdt.model.hardware import Hardware
 from dpdt.model.heads import head_named
 from dpdt.model.lanes import through_lanes
 from dpdt.model.layers import small_network
+from dpdt.model.lifting import Lifting
 from dpdt.model.origin import Origin
 from dpdt.model.parts import Helper
 from dpdt.model.pretrained import Pretrained, load_pretrained, weights_digest
@@ -47,9 +50,10 @@ class Policy(nn.Module):
         # Its own target return, once `aim_at` has given it one.
         self.aim: float | None = None
         self.backbone = Backbone(spec.blocks, spec.heads, spec.width, spec.positions)
+        self.lifting, self.chunking = Lifting(spec), Chunking(spec)
         sizes = {
             "to_go": (1, 0),
-            "state": (spec.state_dim, spec.io_hidden),
+            "state": (self.lifting.output_dim, spec.io_hidden),
             "action": (spec.action_dim, 0),
         }
         self.embed = nn.ModuleDict({token: small_network(*sizes[token], spec.width) for token in spec.layout})
@@ -122,6 +126,7 @@ class Policy(nn.Module):
     def tokens(self, windows: Windows) -> Tensor:
         """(tasks, windows, tokens, width), ending at the last state: no prediction reads the last action."""
         inputs = self.scaling.inputs(windows)
+        inputs["state"] = self.lifting(inputs["state"])
         # These layers stay in fp32: they are small, and bf16 would round states and actions to 3 digits.
         tokens = torch.stack([layer(inputs[token]) for token, layer in self.embed.items()], dim=3).flatten(2, 3)
         return tokens[:, :, :-1] if self.spec.past_actions else tokens
@@ -137,6 +142,22 @@ class Policy(nn.Module):
 
     def read_actions(self, outputs: list[Tensor], generator: torch.Generator | None = None) -> Tensor:
         return self.head.predict(self.read_features(outputs), generator)
+
+    def targets(self, windows: Windows) -> Tensor:
+        """What the head is to predict at each step."""
+        return self.chunking.targets(windows, self.scaling)
+
+    def chunks(self, outputs: Tensor, observations: Tensor) -> Tensor:
+        """The head's outputs at these states, in the user's units: (..., chunk, action)."""
+        return self.chunking.to_user_units(outputs, observations, self.scaling)
+
+    def guarded(self, actions: Tensor, previous: Tensor, is_first: Tensor, observations: Tensor) -> Tensor:
+        """An episode's first action starts from the pose, where it commands one. The bounds come before all else."""
+        if (guard := self.helper(Guard)) is None:
+            return actions
+        start = torch.where(self.chunking.follows, self.chunking.pose(observations), actions)
+        limited = guard.limited(actions, torch.where(is_first, start, previous))
+        return limited.clamp(self.scaling.action_low, self.scaling.action_high)
 
     def features(self, windows: Windows, conditioning: Conditioning) -> Tensor:
         """What the head reads at each step: (tasks, windows, steps, width)."""
@@ -157,5 +178,5 @@ class Policy(nn.Module):
         return features.unflatten(0, (-1, copies)).flatten(1, 2)
 
     def forward(self, windows: Windows, conditioning: Conditioning, generator: torch.Generator | None = None) -> Tensor:
-        """The action at each step, scaled to [-1, 1]: (tasks, windows, steps, action)."""
+        """The head's prediction at each step: (tasks, windows, steps, spec.output_dim)."""
         return self.head.predict(self.features(windows, conditioning), generator)

@@ -25,12 +25,24 @@ class ModelSpec:
     returns: bool = True
     past_actions: bool = False
     head: str = "mean_squared"
+    # A chunk of actions is predicted every `execute` steps, and replaces the last or blends with it.
+    chunk: int = 1
+    execute: int = 1
+    blend: bool = False
+    relative_actions: bool = False
+    fourier_features: int = 0
+    angle_dims: Sequence[int] = ()
     # The shape of a row of each sensed column besides the observations.
     sensors: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
     @property
     def sensed(self) -> dict[str, Sequence[int]]:
         return {"observations": [self.observation_dim], **self.sensors}
+
+    @property
+    def output_dim(self) -> int:
+        """Of what a head predicts."""
+        return self.chunk * self.action_dim
 
     @property
     def state_dim(self) -> int:

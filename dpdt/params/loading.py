@@ -7,6 +7,7 @@ from typing import Any
 
 from dpdt.adaptation import ADAPTATIONS
 from dpdt.adaptation.seam import AdaptationSettings
+from dpdt.benchmarks.recorded import RECORDED
 from dpdt.benchmarks.registry import SUITES, build_suite
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.methods import METHODS, adaptation_of
@@ -74,6 +75,12 @@ def _check_model(params: Params) -> None:
         raise DpdtError(f"model.width ({model.width}) must be a multiple of model.heads ({model.heads})")
     if batch.windows % batch.accumulation:
         raise DpdtError(f"batch.accumulation ({batch.accumulation}) must divide batch.windows ({batch.windows})")
+    if model.execute > model.chunk:
+        raise DpdtError(f"model.execute ({model.execute}) cannot be more than model.chunk ({model.chunk})")
+    if params.guard.max_change is not None and not (params.guard.enabled and model.context > 1):
+        raise DpdtError(
+            "guard.max_change needs guard.enabled, and a model.context of 2 or more to hold the last action"
+        )
     _check_names("model.head", [model.head], HEADS)
     weights, memory = 4 * 12 * model.blocks * model.width**2, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if weights > memory:
@@ -90,14 +97,14 @@ def _check_model(params: Params) -> None:
 def _check_suite(params: Params) -> None:
     _check_names("suite", [params.suite], params.every_suite)
     suite, key = params.suite_params, f"suites.{params.suite}"
-    if params.suite in SUITES and (suite.env_id or suite.env_args):
+    if params.suite in {*SUITES, *RECORDED} and (suite.env_id or suite.env_args):
         raise DpdtError(f"{key} is built in and has its own environments; declare env_id under another name")
     if suite.env_args and not suite.env_id:
         raise DpdtError(f"{key}.env_args needs an env_id")
     low, high = suite.action_low or (), suite.action_high or ()
     if len(low) != len(high) or any(bound > limit for bound, limit in zip(low, high, strict=True)):
         raise DpdtError(f"{key}.action_low and action_high must be given together, equally long and in order")
-    if params.suite in SUITES or suite.env_args:
+    if params.suite in {*SUITES, *RECORDED} or suite.env_args:
         build_suite(params.suite_choice)
     if not Path(params.data.source).exists():
         raise DpdtError(f"data.source is {params.data.source!r}, which does not exist")

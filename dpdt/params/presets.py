@@ -39,12 +39,36 @@ _VALUES: dict[str, tuple[Any, Any, Any, Any]] = {
     "suites.cheetah_vel.evidence_curve": ([], [1, 5], [], [1, 5]),
 }  # fmt: skip
 PRESETS = {name: {key: values[index] for key, values in _VALUES.items()} for index, name in enumerate(NAMES)}
+# Keys that only `robot` sets: their value there, and the one that they get back when a project leaves it.
+_ROBOT_ONLY: dict[str, tuple[Any, Any]] = {
+    "model.head":              ("flow", "mean_squared"),
+    "model.chunk":             (16,     1),
+    "model.execute":           (8,      1),
+    "model.relative_actions":  (True,   False),
+    "model.fourier_features":  (64,     0),
+    "train.patience":          (5,      0),
+    "train.simplify_one_task": (True,   False),
+    "rewards.imagine":         (False,  "auto"),
+    "guard.enabled":           (True,   True),
+    "guard.max_change":        ("data", None),
+}  # fmt: skip
+PRESETS["robot"] = PRESETS["quick"] | {key: value for key, (value, _) in _ROBOT_ONLY.items()} | {
+    "prompt_len": 4, "model.pretrained": False, "model.blocks": 1, "model.heads": 4, "model.width": 128,
+    "train.teacher_steps": 10_000, "train.student_steps": 10_000, "batch.tasks": 4, "batch.windows": 32,
+    "teachers.lr_io": 0.002, "student.lr_io": 0.002, "evaluate.episodes": 100,
+}  # fmt: skip
 
 
 def preset_values(name: str) -> dict[str, Any]:
     if name.lower() not in PRESETS:
         raise DpdtError(f"there is no preset {name!r}; {nearest_choice(name, PRESETS)}")
     return dict(PRESETS[name.lower()])
+
+
+def switched_to(name: str, flat_params: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys to set in params that now hold `flat_params`."""
+    is_robot = all(flat_params.get(key) == _ROBOT_ONLY[key][0] for key in ("train.simplify_one_task", "model.head"))
+    return {key: usual for key, (_, usual) in _ROBOT_ONLY.items() if is_robot} | preset_values(name)
 
 
 def nearest_preset(flat_params: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -8,7 +8,7 @@ from dpdt.benchmarks.choice import SuiteChoice
 from dpdt.data.read_options import ReadOptions
 from dpdt.rewards.settings import Choice, RewardSettings
 from dpdt.settings import AnyCase, Count, Index, NonNegative, Number, Positive, Quality, Settings
-from dpdt.sizes import BatchSettings, ModelSettings, Size
+from dpdt.sizes import BatchSettings, GuardSettings, ModelSettings, Size
 
 Name = Annotated[str, AnyCase]
 Text = Annotated[str, Field(min_length=1)]
@@ -32,6 +32,8 @@ class TrainParams(Settings):
     student_steps: Count = 300
     snapshots: Index = 0
     use_rewards: bool = False
+    patience: Index = 0
+    simplify_one_task: bool = False
 
 
 class EvaluateParams(Settings):
@@ -50,6 +52,7 @@ class SuiteParams(Settings):
     target_return: Number | None = None
     return_scale: Positive | None = None
     ignored_dims: tuple[Index, ...] = ()
+    angle_dims: tuple[Index, ...] = ()
     focus_steps: Count | None = None
     step_scale: Positive = 1
     expert_scale: Positive = 1
@@ -70,6 +73,9 @@ def _built_in_suites() -> dict[str, SuiteParams]:
         "ant_dir": ant,
         **{name: SuiteParams(**arm, step_scale=2) for name in ("ml10", "mt10")},
         **{name: SuiteParams(**arm, step_scale=6) for name in ("ml45", "mt50")},
+        "detour": SuiteParams(action_noise=0.01, store_clean_actions=True, step_scale=0.25),
+        "pusht": SuiteParams(angle_dims=(4,)),
+        "door": SuiteParams(step_scale=1),
         "custom": SuiteParams(unseen=()),
     }
 
@@ -92,6 +98,7 @@ class Params(Settings):
     train: TrainParams = TrainParams()
     rewards: RewardSettings = RewardSettings()
     batch: BatchSettings = BatchSettings()
+    guard: GuardSettings = GuardSettings()
     teachers: Group = Field(default_factory=dict)
     student: Group = Field(default_factory=dict)
     method_settings: dict[str, Group] = Field(default_factory=dict)

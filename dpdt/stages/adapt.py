@@ -38,6 +38,9 @@ def conditions(plan: AdaptPlan, method: str, split: Split) -> Iterator[Condition
     for name, values in plan.adaptations.items():
         adaptation = required_adaptation(method, name)
         settings = adaptation.settings(**values)
+        if plan.simplify_one_task and adaptation.evidence and len(split.training_tasks) == 1 and not split.suite.unseen:
+            say(f"{name} is left out: there is one task, and the policy was trained on it")
+            continue
         if adaptation.plays(settings) and not split.simulated:
             say(f"{name} is left out: it needs a simulator")
             continue

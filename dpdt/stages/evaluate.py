@@ -6,6 +6,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import load_file
 
@@ -13,9 +14,12 @@ from dpdt.adaptation.changes import with_changes
 from dpdt.adaptation.evidence import Demonstrations
 from dpdt.adaptation.match import matched_conditioning
 from dpdt.benchmarks.simulators import Simulators
+from dpdt.data.episodes import Episode
+from dpdt.data.poses import pose_matrix
 from dpdt.data.split import Split
+from dpdt.evaluation.checks import check_task
 from dpdt.evaluation.estimating import estimated_return, why_no_estimate
-from dpdt.evaluation.measures import Case, action_error, play, predicted_actions, repeated_actions
+from dpdt.evaluation.measures import Case, action_error, held_chunks, play, predicted_chunks
 from dpdt.files import read_json, write_json
 from dpdt.model.hardware import divide_threads
 from dpdt.model.policy import Policy
@@ -27,7 +31,7 @@ from dpdt.stages.plans.acting import AdaptedEntry, EvaluatePlan
 from dpdt.stages.runtime import Stage, cell_arguments, stage
 from dpdt.stages.workers import side_by_side
 
-NEAREST_TASK_EPISODES = 5
+NEAREST_TASK_EPISODES, MOST_CHECKED_TASKS = 5, 8
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,9 @@ class Protocol:
 
     labels: dict[str, Any]
     tasks: Sequence[str]
-    # None for the yardstick that repeats the last action.
+    # A policy, or else a yardstick's chunks for an episode.
     case: Callable[[str], Case] | None
+    yardstick: Callable[[Episode], np.ndarray] | None = None
 
 
 def own_prompt(policy: Policy, task: str) -> Case:
@@ -52,7 +57,9 @@ def nearest_task(policy: Policy, split: Split, task: str) -> Case:
     return Case(task, policy, conditioning, policy.scaling.target_return)
 
 
-def protocols(run: Stage[EvaluatePlan], policy: Policy, split: Split, method: str, seed: int) -> Iterator[Protocol]:
+def protocols(
+    run: Stage[EvaluatePlan], policy: Policy, split: Split, poses: np.ndarray, method: str, seed: int
+) -> Iterator[Protocol]:
     load, folder = cache(partial(open_policy, run)), cell_output("adapt", method, seed)
     per_task = policy.conditioner.per_task
 
@@ -72,7 +79,10 @@ def protocols(run: Stage[EvaluatePlan], policy: Policy, split: Split, method: st
         labels = {"adaptation": name, "budget": budget, "curve": None if listed else "evidence"}
         yield Protocol(labels, list(by_task), partial(adapted, by_task))
     if not split.simulated:
-        yield Protocol({"adaptation": "repeat_last"}, [*split.training_tasks, *split.suite.unseen], None)
+        tasks, held = [*split.training_tasks, *split.suite.unseen], partial(held_chunks, policy.spec.chunk)
+        yield Protocol({"adaptation": "repeat_last"}, tasks, None, partial(held, None))
+        if poses.any():
+            yield Protocol({"adaptation": "hold_pose"}, tasks, None, partial(held, poses))
         if per_task:
             yield Protocol({"adaptation": "nearest_task"}, split.adapted_tasks, partial(nearest_task, policy, split))
     kept = (cell_output("train", method, seed) / SNAPSHOTS).glob("*")
@@ -95,7 +105,8 @@ def measure(
             ]
     else:
         for task in tasks:
-            predict = partial(predicted_actions, protocol.case(task)) if protocol.case else repeated_actions
+            predict = partial(predicted_chunks, protocol.case(task)) if protocol.case else protocol.yardstick
+            assert predict is not None
             scores[task] = [
                 {"episode": held.number, "action_error": action_error(predict(held), held)}
                 for held in split.held_out(task)
@@ -114,6 +125,12 @@ def estimate(split: Split, seed: int, protocol: Protocol, task: str, _: object) 
     return found and {**protocol.labels, "split": split.label(task), "task": task, **found}
 
 
+def check(split: Split, poses: np.ndarray, seed: int, protocol: Protocol, task: str, _: object) -> dict[str, Any]:
+    assert protocol.case is not None
+    used = list(split.usable(task)) if task in split.training_tasks else []
+    return protocol.labels | check_task(protocol.case(task), used, split.held_out(task), poses, seed)
+
+
 def main() -> None:
     method, seed = cell_arguments()
     trained, adapted = cell_output("train", method, seed), cell_output("adapt", method, seed)
@@ -121,7 +138,9 @@ def main() -> None:
         workers = divide_threads(run.hardware.device)
         split, policy = open_split(run.plan), open_policy(run, checkpoint_of(method, seed))
         size = max(1, EPISODES_A_BATCH // run.plan.episodes) if split.simulated else 1
-        listed = list(protocols(run, policy, split, method, seed))
+        poses = np.empty(0) if split.simulated else pose_matrix([split.usable(task) for task in split.training_tasks])
+        listed = list(protocols(run, policy, split, poses, method, seed))
+        scored = [protocol for protocol in listed if protocol.case and not protocol.labels.get("curve")]
         work = [
             (protocol, protocol.tasks[first : first + size])
             for protocol in listed
@@ -132,15 +151,20 @@ def main() -> None:
         pieces: list[Callable[[Any], Any]] = [
             partial(measure, run.plan, split, seed, *work[number]) for number in order
         ]
+        # The first is the training tasks' own prompts, where there are any.
+        for first in () if split.simulated else scored[:1]:
+            tasks = [task for task in first.tasks if split.held_out(task)][:MOST_CHECKED_TASKS]
+            pieces += [partial(check, split, poses, seed, first, task) for task in tasks]
+        checked = len(pieces)
         no_estimate = why_no_estimate(policy) if run.plan.estimates else None
         if run.plan.estimates and not no_estimate:
-            scored = [protocol for protocol in listed if protocol.case and not protocol.labels.get("curve")]
             pieces += [partial(estimate, split, seed, each, task) for each in scored for task in each.tasks]
         measured = side_by_side(run, "evaluation", pieces, partial(open_simulators, split, policy, workers), workers)
         rows = dict(zip(order, measured, strict=False))
         result = {
             "rows": [row for number in sorted(rows) for row in rows[number]],
-            "estimates": [each for each in measured[len(order) :] if each],
+            "checks": measured[len(order) : checked],
+            "estimates": [each for each in measured[checked:] if each],
             "no_estimate": no_estimate,
             "adapted": read_json(adapted / ADAPTED_INDEX),
             "training": read_json(trained / RECORD),

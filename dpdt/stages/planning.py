@@ -6,9 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from dpdt.benchmarks.locomotion import FAMILIES
+from dpdt.benchmarks.meta_world import meta_world_suite
+from dpdt.benchmarks.recorded import RECORDED
 from dpdt.benchmarks.registry import SUITES
 from dpdt.data.columns import COLUMNS
 from dpdt.errors import DpdtError
+from dpdt.evaluation import published
 from dpdt.methods import METHODS, adaptation_of
 from dpdt.methods.recipe import Method
 from dpdt.model.heads import HEADS
@@ -49,9 +52,11 @@ def collects(params: Params) -> bool:
 
 
 def _simulators(params: Params) -> tuple[str, ...]:
+    if params.suite in RECORDED:
+        return ("gymnasium", *RECORDED[params.suite].libraries)
     if params.suite not in SUITES and not params.suite_params.env_id:
         return ()
-    return ("gymnasium", "mujoco", *(["metaworld"] if params.suite in SUITES.keys() - FAMILIES else []))
+    return ("gymnasium", "mujoco", *(["metaworld"] if SUITES.get(params.suite) is meta_world_suite else []))
 
 
 def _estimates(params: Params) -> bool:
@@ -108,16 +113,20 @@ def _training(params: Params, name: str, split: SplitPlan, entries: Entries) -> 
     )
     snapshots = sorted({-(-(first + second) * number // count) for number in range(1, count + 1)})
     declared = {"action_low", "action_high", "return_scale", "target_return", "ignored_dims", "focus_steps"}
+    is_simplified = params.train.simplify_one_task
 
     def planned(part: str, recipe: Method, steps: int, last: int) -> Planned:
         plan = TrainingPlan(
             **dict(split),
-            **suite.model_dump(include=declared),
+            **suite.model_dump(include=declared | {"angle_dims"}),
             model=params.model,
             batch=params.batch,
             prompt_len=params.prompt_len,
             steps=steps,
-            snapshot_steps=tuple(step for step in snapshots if last - steps < step <= last),
+            steps_for_one_task=(last if part == "train" else 0) if is_simplified else steps,
+            patience=params.train.patience,
+            guard=params.guard if part == "train" else None,
+            snapshot_steps=tuple(step for step in snapshots if (0 if is_simplified else last - steps) < step <= last),
             rewards=params.rewards if params.train.use_rewards else None,
             with_dynamics=_estimates(params),
             own=method_settings(params, name, recipe).model_dump(mode="json"),
@@ -141,6 +150,7 @@ def _acting(params: Params, name: str, split: SplitPlan, entries: Entries) -> It
         adaptations={listed: adaptation_settings(params, listed).model_dump(mode="json") for listed in forms},
         evidence_curve=params.suite_params.evidence_curve,
         draws_evidence=params.data.evidence == "drawn",
+        simplify_one_task=params.train.simplify_one_task,
     )
     used: Entries = {("adaptation", listed): form for listed, form in forms.items()}
     yield Planned(f"adapt-{name}", adapting, ("dpdt.stages.adapt",), entries | used, **needs)
@@ -166,7 +176,7 @@ def _report(params: Params) -> Planned:
         params=resolved,
         preset=preset,
         changes=changes,
-        is_papers_protocol=params.suite in SUITES and params.model.pretrained and not altered,
+        is_papers_protocol=params.suite in published.SUITES and params.model.pretrained and not altered,
     )
     return Planned("report", plan, ("dpdt.stages.report",))
 

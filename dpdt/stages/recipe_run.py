@@ -11,11 +11,13 @@ from dpdt.files import read_json
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import PhaseRunner, describe_tasks, fit, ready_copy
 from dpdt.methods.recipe import Setup
+from dpdt.model.guard import Guard
 from dpdt.model.hardware import Hardware, divide_threads
 from dpdt.model.origin import Origin
 from dpdt.model.policy import Policy
 from dpdt.model.processor import processor_name
 from dpdt.rewards.study import Findings, Study
+from dpdt.sizes import GuardSettings
 from dpdt.stages.inputs import open_split
 from dpdt.stages.layout import RECORD, SNAPSHOTS, cell_output
 from dpdt.stages.plans.training import TrainingPlan, TrainingRecord
@@ -29,15 +31,36 @@ def declared(plan: TrainingPlan, split: Split) -> Declared:
         low, high = split.suite.spaces[1].low.tolist(), split.suite.spaces[1].high.tolist()
     if low and len(low) != len(store.action_names):
         raise DpdtError(f"{key}.action_low needs one bound for each of the {len(store.action_names)} action dimensions")
-    if any(index >= len(store.observation_names) for index in plan.ignored_dims):
-        raise DpdtError(f"{key}.ignored_dims must be below {len(store.observation_names)}, the size of a state")
-    return Declared(low, high, plan.return_scale, plan.target_return, [*plan.ignored_dims, *split.suite.hidden_dims])
+    for name, dims in (("ignored_dims", plan.ignored_dims), ("angle_dims", plan.angle_dims)):
+        if any(index >= len(store.observation_names) for index in dims):
+            raise DpdtError(f"{key}.{name} must be below {len(store.observation_names)}, the size of a state")
+    hidden = [*plan.ignored_dims, *split.suite.hidden_dims]
+    return Declared(low, high, plan.return_scale, plan.target_return, hidden, sorted(set(plan.angle_dims)))
+
+
+def declared_change(guard: GuardSettings | None, action_dim: int) -> list[float]:
+    """Empty where the user gave no numbers."""
+    if guard is None or guard.max_change is None or guard.max_change == "data":
+        return []
+    values = list(guard.max_change) if isinstance(guard.max_change, tuple) else [guard.max_change] * action_dim
+    if len(values) != action_dim:
+        raise DpdtError(f"guard.max_change needs one number, or one for each of the {action_dim} action dimensions")
+    return values
+
+
+def training_hardware(run: Stage[TrainingPlan]) -> Hardware:
+    """Lanes divide only the transformer's work, so they are for one that has most of it."""
+    device, model = run.hardware.device, run.plan.model
+    is_large = model.blocks * model.width**2 > model.io_hidden**2
+    return Hardware(device, run.hardware.precision, divide_threads(device) if is_large else 1)
 
 
 def run_recipe(run: Stage[TrainingPlan], part: str, name: str, seed: int, output: Path) -> TrainingRecord:
-    hardware = Hardware(run.hardware.device, run.hardware.precision, divide_threads(run.hardware.device))
-    plan, split = run.plan, open_split(run.plan)
+    hardware, plan, split = training_hardware(run), run.plan, open_split(run.plan)
     split.check_dimensions()
+    max_change = declared_change(plan.guard, len(split.store.action_names))
+    if not (steps := plan.steps if len(split.training_tasks) > 1 else plan.steps_for_one_task):
+        return TrainingRecord(notices=("there is one task, so there are no teachers and nothing to distil",))
     recipe = METHODS[name] if part == "train" else METHODS[name].teachers
     assert recipe is not None
     taught = cell_output("teachers", name, seed)
@@ -55,15 +78,17 @@ def run_recipe(run: Stage[TrainingPlan], part: str, name: str, seed: int, output
         plan.model,
         plan.batch,
         plan.prompt_len,
-        plan.steps,
+        steps,
         recipe.settings(**plan.own),
         teachers,
+        plan.patience,
     )
     origin = Origin(
         method=name,
         seed=seed,
         observation_names=tuple(split.store.observation_names),
         action_names=tuple(split.store.action_names),
+        rate=split.rate,
         suite=plan.suite.model_dump(mode="json"),
         held_out=plan.held_out,
         focus_steps=plan.focus_steps,
@@ -81,6 +106,10 @@ def run_recipe(run: Stage[TrainingPlan], part: str, name: str, seed: int, output
     if part == "train":
         describe_tasks(fitted.policy, setup, seed, run.resume, found.best)
     fitted.policy.origin = origin
+    if plan.guard and plan.guard.enabled:
+        guard = Guard(setup.state_dim, setup.action_dim, plan.guard.max_change is not None)
+        guard.fit(data, fitted.policy.spec, fitted.policy.scaling, max_change)
+        found.helpers["guard"] = guard
     for attribute, helper in found.helpers.items():
         setattr(fitted.policy, attribute, helper)
     save_checkpoint(fitted.policy, output / "checkpoint")
@@ -89,8 +118,12 @@ def run_recipe(run: Stage[TrainingPlan], part: str, name: str, seed: int, output
         shutil.copytree(kept, output / SNAPSHOTS / kept.name)
     clipped = sum(fitted.policy.scaling.clipped(task.actions) for task in data)
     notices = [f"{clipped:,} action values lie outside the suite's bounds, and were clipped"] if clipped else []
+    if fitted.spared:
+        notices.append(
+            f"held-out episodes stopped gaining, so {part} took {steps - fitted.spared:,} of {steps:,} steps"
+        )
     return TrainingRecord(
-        steps=earlier.steps + setup.steps,
+        steps=earlier.steps + steps - fitted.spared,
         losses=earlier.losses | fitted.losses,
         study_losses=earlier.study_losses | runner.losses,
         processor=processor_name(hardware.device),

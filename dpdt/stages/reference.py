@@ -40,6 +40,15 @@ def measure_chance(run: Stage, split: Split, tasks: list[str]) -> dict[str, floa
     return returns
 
 
+def data_returns(split: Split, task: str) -> dict[str, float | None]:
+    """Over as many steps as a policy is given."""
+    if task not in split.stored_as or not split.store.has_rewards:
+        return {"data_return": None, "data_best": None}
+    episodes = split.store.load(split.stored_as[task])
+    returns = [episode.columns["rewards"][: split.suite.horizon].sum(dtype=np.float64) for episode in episodes]
+    return {"data_return": float(np.mean(returns)), "data_best": float(max(returns))}
+
+
 def main() -> None:
     with stage("reference", SplitPlan, [TRAIN_STORE]) as run:
         split = open_split(run.plan)
@@ -64,8 +73,7 @@ def main() -> None:
                 "split": split.label(task),
                 "episodes": stored.get(split.stored_as.get(task), {}).get("episodes", 0),
                 "held_out": held_out[task],
-                "data_return": stored.get(split.stored_as.get(task), {}).get("mean_return"),
-                "data_best": stored.get(split.stored_as.get(task), {}).get("max_return"),
+                **data_returns(split, task),
                 "data_success": (provenance.get("success") or {}).get(task),
                 "random_return": chance.get(task),
             }
@@ -75,7 +83,8 @@ def main() -> None:
         write_json(REFERENCE, {"data": summary, "tasks": by_task, "reference_returns": scores})
         store = split.store
         digests = {task: store.digest(split.stored_as[task]) for task in split.training_tasks}
-        write_json(TRAINING_DATA, {"names": [store.observation_names, store.action_names], "tasks": digests})
+        names = [store.observation_names, store.action_names]
+        write_json(TRAINING_DATA, {"names": names, "rate": split.rate, "tasks": digests})
 
 
 if __name__ == "__main__":

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from dpdt.evaluation.about import write_about
+from dpdt.evaluation.checks_report import checks_table
 from dpdt.evaluation.report import render_report, task_pictures
 from dpdt.evaluation.rows import COLUMNS, write_rows
 from dpdt.evaluation.summary import RunResults
 from dpdt.evaluation.terminal import print_table
-from dpdt.evaluation.verdicts import verdicts
 from dpdt.files import atomic, read_json, write_json, write_text
 from dpdt.stages.finished import setup_digest
 from dpdt.stages.layout import REFERENCE, RESULTS, cell_output
@@ -41,9 +41,10 @@ def main() -> None:
             draft.write_bytes(pictures[0])
         write_text(RESULTS / "report.html", render_report(results, plan.model_dump(), trace(plan), pictures))
         print_table(results.table())
-        if (estimates := results.estimates_table()).rows:
-            print_table(estimates)
-        print(*verdicts(results.rows(), results.measure), sep="\n")
+        for table in (checks_table(results.checks(), results.rows()), results.estimates_table()):
+            if table.rows:
+                print_table(table)
+        print(*results.verdicts(), sep="\n")
         print(f"The report is {RESULTS / 'report.html'}")
 
 

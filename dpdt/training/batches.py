@@ -42,6 +42,7 @@ class TaskBatches:
     windows: int
     accumulation: int = 1
     demonstration_steps: int = 0
+    chunk: int = 1
 
     def __call__(self, random: np.random.Generator) -> Batch:
         chosen = random.choice(len(self.data), min(self.tasks, len(self.data)), replace=False)
@@ -50,6 +51,6 @@ class TaskBatches:
         if self.demonstration_steps:
             chosen, repeats = np.tile(chosen, repeats), 1
         data = [self.data[index] for index in chosen]
-        windows = draw_windows(data, random, self.windows * repeats, self.context)
+        windows = draw_windows(data, random, self.windows * repeats, self.context, self.chunk)
         shown = draw_windows(data, random, 1, self.demonstration_steps) if self.demonstration_steps else None
         return Batch(windows, torch.from_numpy(chosen), shown, self.accumulation)

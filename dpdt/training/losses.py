@@ -10,7 +10,7 @@ from dpdt.prompts.demonstrated import Demonstrated, demonstration_rows
 from dpdt.training.batches import Batch
 
 
-def _conditioning(policy: Policy, batch: Batch) -> Conditioning:
+def conditioning_of(policy: Policy, batch: Batch) -> Conditioning:
     if batch.tasks is None:
         return policy.conditioning()
     if batch.demonstrations is not None and isinstance(policy.conditioner, Demonstrated):
@@ -21,9 +21,9 @@ def _conditioning(policy: Policy, batch: Batch) -> Conditioning:
 def action_loss(policy: Policy, batch: Batch) -> Tensor:
     """The head's loss at each step, by the steps' weights."""
     windows = batch.windows
-    targets = Targets(policy.scaling.actions(windows.labels), windows, batch.generator)
+    targets = Targets(policy.targets(windows), windows, batch.generator)
     return (
-        policy.head.loss(policy.features(windows, _conditioning(policy, batch)), targets) * windows["weights"]
+        policy.head.loss(policy.features(windows, conditioning_of(policy, batch)), targets) * windows["weights"]
     ).mean()
 
 

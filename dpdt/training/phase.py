@@ -10,6 +10,7 @@ from dpdt.model.policy import Policy
 from dpdt.training.batches import Batch
 from dpdt.training.losses import action_loss
 from dpdt.training.optimiser import AdamW, Optimiser
+from dpdt.training.stopping import Stop
 
 # (parameters, peak learning rate)
 Groups = Sequence[tuple[Iterable[nn.Parameter], float]]
@@ -50,6 +51,7 @@ class Phase:
     also: Sequence[Objective] = ()
     # For what no gradient moves, such as a critic's slow copy.
     after_step: Callable[[Policy], None] | None = None
+    stop: Stop | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "groups", _listed(self.groups))

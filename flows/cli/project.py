@@ -20,13 +20,14 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folde
 
 
 @app.command()
-def preset(name: Annotated[str, typer.Argument(help="smoke, quick, gpt2 or paper")]) -> None:
+def preset(name: Annotated[str, typer.Argument(help="smoke, quick, gpt2, paper or robot")]) -> None:
     """Rewrite the sizes in params.yaml, keeping its comments."""
-    from dpdt.params.presets import preset_values
+    from dpdt.params.presets import switched_to
+    from dpdt.params.yaml_file import flatten, read_yaml
     from dpdt.stages.layout import PARAMS
     from flows.runs.template import edit_params
 
-    edit_params(PARAMS, preset_values(name))
+    edit_params(PARAMS, switched_to(name, flatten(read_yaml(PARAMS))))
     print(f"{PARAMS} now holds the {name.lower()} preset; run `dvc repro`")
 
 

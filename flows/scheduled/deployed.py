@@ -9,7 +9,8 @@ from prefect.states import Completed, State
 from pydantic import NonNegativeInt, PositiveInt
 
 from dpdt.errors import DpdtError
-from dpdt.params.presets import preset_values
+from dpdt.params.presets import switched_to
+from dpdt.params.yaml_file import flatten
 from flows.runs.copies import copy_of_project
 from flows.runs.delivery import deliver, push_experiment, read_history
 from flows.runs.overrides import Overrides, checked
@@ -20,7 +21,7 @@ from flows.runs.sweeps.gathering import Executor, Gathered, complete, one_by_one
 from flows.scheduled import artifacts
 from flows.scheduled.tasks import as_task, failing_plainly, failure, log, uncached_task
 
-Preset = Literal["smoke", "quick", "gpt2", "paper"]
+Preset = Literal["smoke", "quick", "gpt2", "paper", "robot"]
 Quality = Literal["expert", "medium", "random", "mixed"]
 # The network, or a `dvc` command that holds the workspace's lock, may pass.
 push = uncached_task(name="push", retries=2, retry_delay_seconds=[5, 30])(push_experiment)
@@ -29,7 +30,8 @@ push = uncached_task(name="push", retries=2, retry_delay_seconds=[5, 30])(push_e
 def _overrides(snapshot: Snapshot, preset: str | None, fields: Overrides, others: Overrides | None) -> Overrides:
     """A field that the form leaves empty keeps the value in params.yaml."""
     filled = {key: value for key, value in fields.items() if value not in (None, "", [])}
-    return (preset_values(preset) if preset else {}) | checked(filled | (others or {}), snapshot.params)
+    sizes = switched_to(preset, flatten(snapshot.params)) if preset else {}
+    return sizes | checked(filled | (others or {}), snapshot.params)
 
 
 @flow(name="prepare-data", persist_result=False)

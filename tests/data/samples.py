@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import zarr
 
 from dpdt import Episode, write_store
 
@@ -158,8 +159,18 @@ def save_store(path, episodes):
     return path
 
 
+def save_replay_buffer(path, episodes):
+    root = zarr.open_group(path, mode="w", zarr_format=2)
+    whole = {"config": {"write_empty_chunks": True}}
+    for key, values in flat_arrays(episodes).items():
+        root.create_array(f"data/{key}", data=values, **whole)
+    root.create_array("meta/episode_ends", data=np.cumsum([len(episode) for episode in episodes]), **whole)
+    return path
+
+
 # Each takes a path that does not exist yet and the episodes.
 SAMPLES = {
+    "diffusion_policy": save_replay_buffer,
     "store": save_store,
     "lerobot": save_lerobot,
     "minari": save_minari,

@@ -11,7 +11,7 @@ EPISODES = make_episodes()
 
 
 def main_file(source):
-    holders = ["data/main_data.hdf5", "data/chunk-000/file-000.parquet", "arm/observations/c/0/0"]
+    holders = ["data/main_data.hdf5", "data/chunk-000/file-000.parquet", "arm/observations/c/0/0", "data/actions/0.0"]
     return next(filter(lambda path: path.is_file(), [source, *(source / path for path in holders)]))
 
 

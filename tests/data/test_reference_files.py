@@ -63,3 +63,8 @@ def test_meta_dt(reference_data, converter):
     for data in map(store.load, store.tasks):
         np.testing.assert_array_equal(data.episode_ends, np.arange(20, 4001, 20))
         assert data.observations.shape == data.actions.shape == (4000, 2)
+
+
+def test_pusht(summary_of, converter):
+    summary_of("pusht", 1, 206, 25_650, 5, 2)
+    assert "camera fields: img" in converter.said

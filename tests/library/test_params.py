@@ -5,7 +5,7 @@ import pytest
 
 from dpdt.errors import DpdtError
 from dpdt.params.loading import load_params
-from dpdt.params.presets import PRESETS, nearest_preset, preset_values
+from dpdt.params.presets import PRESETS, nearest_preset, preset_values, switched_to
 from dpdt.params.schema import Params
 from dpdt.params.yaml_file import edit_yaml, flatten, read_yaml, yaml_text
 from dpdt.stages.planning import plans
@@ -35,7 +35,7 @@ def test_a_preset_is_valid_keeps_comments_and_can_be_undone(path, name):
     edit_params(path, preset_values(name.upper()))
     assert nearest_preset(flatten(load_params(path).model_dump(mode="json"))) == (name, {})
     assert path.read_text().count("#") == comments
-    edit_params(path, preset_values("quick"))
+    edit_params(path, switched_to("quick", flatten(read_yaml(path))))
     assert read_yaml(path) == before
 
 

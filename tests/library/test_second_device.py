@@ -8,7 +8,7 @@ from dpdt.adaptation import ADAPTATIONS
 from dpdt.adaptation.changes import changes, nearest_tasks, with_changes
 from dpdt.api import Agent
 from dpdt.benchmarks.simulators import OneEnv
-from dpdt.evaluation.measures import Case, play, predicted_actions
+from dpdt.evaluation.measures import Case, play, predicted_chunks
 from dpdt.methods import METHODS, adaptation_of
 from dpdt.model.hardware import Hardware
 from dpdt.training.checkpoint import load_checkpoint
@@ -52,7 +52,7 @@ def test_it_trains_adapts_acts_and_saves(method, tmp_path):
             nearest_tasks(agent.policy)
         for cached in (False, True):
             assert np.isfinite(play([case], OneEnv(toy.Point(), 3), 1, 0, cached=cached)[0][0].total_reward)
-        assert np.isfinite(predicted_actions(case, EVIDENCE["episodes"][0])).all()
+        assert np.isfinite(predicted_chunks(case, EVIDENCE["episodes"][0])).all()
         agent.act([[0, 1], [1, 1]]), agent.reset([0]), agent.act([[0, 1], [1, 1]], [0, 1])
         agent.for_task("goal-1").save(tmp_path / "saved")
         on_gpu = Agent(load_checkpoint(tmp_path / "saved").run_on(ON_GPU)).act([1, 1])

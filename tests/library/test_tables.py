@@ -12,7 +12,7 @@ from dpdt.data.episodes import Episode
 from dpdt.errors import DpdtError
 from dpdt.evaluation.comparison import comparison_table, sweep_report
 from dpdt.evaluation.layouts import LAYOUTS
-from dpdt.evaluation.measures import Case, action_error, predicted_actions, repeated_actions
+from dpdt.evaluation.measures import Case, action_error, held_chunks, predicted_chunks
 from dpdt.evaluation.rows import COLUMNS, read_rows, write_rows
 from dpdt.evaluation.statistics import estimate, normalised_score, paired_difference
 from dpdt.evaluation.tables import Table
@@ -114,7 +114,7 @@ def test_a_named_sweep_puts_its_cell_beside_the_papers_and_says_not_run(name, tm
 
 def test_action_error_is_in_the_users_units_and_follows_the_actor():
     episode = Episode(np.zeros((3, 2)), [[10], [13], [17]])
-    assert action_error(repeated_actions(episode), episode) == pytest.approx(12.5**0.5)
+    assert action_error(held_chunks(1, None, episode), episode) == pytest.approx(12.5**0.5)
     policy, episode = toy.trained("dpdt", steps=10, context=3, past_actions=True), toy.demonstrations(1.0, 1)[0]
     case = Case("", policy, policy.conditioning(), policy.target_return)
     actor = Actor(policy, case.conditioning, case.target_return[None], 1)
@@ -123,7 +123,7 @@ def test_action_error_is_in_the_users_units_and_follows_the_actor():
         for state, reward in zip(episode.observations, np.roll(episode.rewards, 1), strict=True)
     ]
     recorded = Episode(episode.observations, np.concatenate(acted), episode.rewards)
-    np.testing.assert_allclose(predicted_actions(case, recorded), recorded.actions, atol=1e-4)
+    np.testing.assert_allclose(predicted_chunks(case, recorded)[:, 0], recorded.actions, atol=1e-4)
 
 
 def test_the_d4rl_score():

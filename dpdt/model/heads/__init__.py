@@ -1,11 +1,12 @@
 """The action heads. A new one is a file, and a line here."""
 
 from dpdt.errors import DpdtError, nearest_choice
+from dpdt.model.heads.flow import Flow
 from dpdt.model.heads.mean_squared import MeanSquared
 from dpdt.model.heads.seam import Head
 from dpdt.plugins import register
 
-HEADS: dict[str, type[Head]] = {"mean_squared": MeanSquared}
+HEADS: dict[str, type[Head]] = {"mean_squared": MeanSquared, "flow": Flow}
 
 
 def register_head(name: str, head: type[Head]) -> None:

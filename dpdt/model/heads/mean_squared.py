@@ -1,4 +1,4 @@
-"""One action a step, by mean squared error: the paper's head."""
+"""One prediction for a state, by mean squared error: the paper's head."""
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from dpdt.model.spec import ModelSpec
 class MeanSquared(Head):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
-        self.layers = small_network(spec.width, spec.io_hidden, spec.action_dim)
+        self.layers = small_network(spec.width, spec.io_hidden, spec.output_dim)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.layers(features)

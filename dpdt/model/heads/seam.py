@@ -14,7 +14,7 @@ from dpdt.model.spec import ModelSpec
 class Targets:
     """What a head learns from."""
 
-    # Scaled to [-1, 1]: (tasks, windows, steps, action).
+    # Scaled to about unit size: (tasks, windows, steps, spec.output_dim).
     actions: Tensor
     # Every column, in the user's units.
     windows: Windows
@@ -23,7 +23,10 @@ class Targets:
 
 
 class Head(nn.Module):
-    """Reads features of shape (..., width), and deals in actions scaled to [-1, 1]. It is built from the spec alone."""
+    """Reads features of shape (..., width), and predicts `spec.output_dim` values. It is built from the spec alone."""
+
+    # How many normal random numbers its exportable form takes.
+    noise_dim = 0
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
@@ -33,9 +36,9 @@ class Head(nn.Module):
         raise NotImplementedError
 
     def predict(self, features: Tensor, generator: torch.Generator | None) -> Tensor:
-        """(..., action). Any noise comes from `generator`; without one, give the most typical action."""
+        """(..., spec.output_dim). Any noise comes from `generator`; without one, give the most typical action."""
         raise NotImplementedError
 
-    def exportable(self) -> Callable[[Tensor], Tensor]:
-        """From features to actions, in operations that ONNX has."""
+    def exportable(self) -> Callable[..., Tensor]:
+        """From features, and noise if it takes any, to actions, in operations that ONNX has."""
         return lambda features: self.predict(features, None)

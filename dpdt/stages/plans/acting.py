@@ -16,6 +16,7 @@ class AdaptPlan(ActingPlan):
     adaptations: dict[str, dict[str, Any]]
     evidence_curve: tuple[int, ...]
     draws_evidence: bool
+    simplify_one_task: bool
 
 
 class EvaluatePlan(ActingPlan):

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from dpdt.rewards.settings import RewardSettings
 from dpdt.settings import Settings
-from dpdt.sizes import BatchSettings, ModelSettings
+from dpdt.sizes import BatchSettings, GuardSettings, ModelSettings
 from dpdt.stages.plans.split import SplitPlan
 
 
@@ -16,11 +16,17 @@ class TrainingPlan(SplitPlan):
     return_scale: float | None
     target_return: float | None
     ignored_dims: tuple[int, ...]
+    angle_dims: tuple[int, ...]
     focus_steps: int | None
     model: ModelSettings
     batch: BatchSettings
     prompt_len: int
     steps: int
+    # In their place, if the data has one training task.
+    steps_for_one_task: int
+    patience: int
+    # None in the teachers' stage.
+    guard: GuardSettings | None
     # Counted from the teachers' first step.
     snapshot_steps: tuple[int, ...]
     # None for plain cloning.

@@ -1,0 +1,35 @@
+"""How long a robot waits for a chunk."""
+
+import time
+
+import numpy as np
+import torch
+
+from dpdt.api import Agent
+from dpdt.model.conditioning import Fixed
+from dpdt.model.guard import Guard
+from dpdt.model.policy import Policy
+from dpdt.model.spec import ModelSpec
+from dpdt.params.presets import preset_values
+
+JOINTS, CHUNKS = 6, 200
+
+
+def chunk_milliseconds() -> dict[str, float]:
+    """`Agent.act` at the robot preset on one core, at the steps where it makes a chunk. Weights do not affect speed."""
+    preset = preset_values("robot")
+    sizes = {key: preset[f"model.{key}"] for key in ModelSpec.__dataclass_fields__ if f"model.{key}" in preset}
+    spec = ModelSpec(JOINTS, JOINTS, prefix_len=preset["prompt_len"], returns=False, **sizes)
+    policy = Policy(spec, ["task"], Fixed(prefix=[1, spec.prefix_len, spec.width]))
+    policy.backbone.randomise()
+    policy.guard = guard = Guard(JOINTS, JOINTS, limits_change=True)
+    guard.far.fill_(torch.inf)
+    agent, threads, seconds = Agent(policy), torch.get_num_threads(), []
+    torch.set_num_threads(1)
+    for state in np.random.default_rng(0).normal(size=((CHUNKS + 1) * spec.execute, JOINTS)):
+        began = time.perf_counter()
+        agent.act(state)
+        seconds.append(time.perf_counter() - began)
+    torch.set_num_threads(threads)
+    median, slowest = 1000 * np.percentile(seconds[spec.execute :: spec.execute], [50, 99])
+    return {"chunk_ms": float(median), "chunk_ms_p99": float(slowest)}

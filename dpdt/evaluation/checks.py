@@ -1,0 +1,60 @@
+"""With no simulator, whether a policy is any good on one task: what is measured, and what the report plots."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+
+from dpdt.data.episodes import Episode
+from dpdt.evaluation.measures import Case, action_error, predicted_chunks, sampled_chunks, true_chunks
+from dpdt.evaluation.replaying import replayed_poses, share_of_motion
+from dpdt.training.stopping import energy_score
+
+MOST_EPISODES, MOST_JOINTS, MOST_POINTS, CHUNKS_DRAWN = 8, 12, 400, 25
+
+
+def _energy(case: Case, episode: Episode) -> float:
+    samples = torch.from_numpy(sampled_chunks(case, episode)).flatten(-2)
+    return float(
+        energy_score(samples, torch.from_numpy(true_chunks(episode, case.policy.spec.chunk)).flatten(-2)).mean()
+    )
+
+
+def _line(values: np.ndarray, first: int = 0) -> list[list[float]]:
+    """Rows of a step and then each joint's value."""
+    rows = np.column_stack([first + np.arange(len(values)), values[:, :MOST_JOINTS]])
+    return [[float(f"{value:.5g}") for value in row] for row in rows[:: -(-len(rows) // MOST_POINTS)]]
+
+
+def _chunk_lines(case: Case, episode: Episode) -> list[list[list[float]]]:
+    chunks = sampled_chunks(case, episode)[0]
+    if chunks.shape[1] == 1:
+        return [_line(chunks[:, 0])]
+    every = max(chunks.shape[1] // 2, len(chunks) // CHUNKS_DRAWN)
+    return [_line(chunks[first], first) for first in range(0, len(chunks), every)]
+
+
+def check_task(
+    case: Case, used: Sequence[Episode], held_out: Sequence[Episode], pose_matrix: np.ndarray, seed: int
+) -> dict[str, Any]:
+    """`used` are the episodes that it trained on, if any."""
+    shown, errors = held_out[0], [action_error(predicted_chunks(case, e), e) for e in used[:MOST_EPISODES]]
+    found: dict[str, Any] = {
+        "task": case.task,
+        "chunk": case.policy.spec.chunk,
+        "names": case.policy.origin.action_names[:MOST_JOINTS],
+        "training_error": fmean(errors) if errors else None,
+        "energy_score": fmean(_energy(case, episode) for episode in held_out[:MOST_EPISODES]),
+        "lines": {"recorded": [_line(shown.actions)], "predicted": _chunk_lines(case, shown)},
+        "motion": [],
+    }
+    if pose_matrix.any():
+        starts = [*held_out, *used][:MOST_EPISODES]
+        replays = replayed_poses(case, starts, pose_matrix, seed)
+        found["motion"] = [
+            share_of_motion(r, e.observations @ pose_matrix) for r, e in zip(replays, starts, strict=True)
+        ]
+        found["lines"]["replayed"] = [_line(np.where(pose_matrix.any(0), replays[0], shown.actions[0]))]
+    return found
