@@ -36,7 +36,8 @@ def open_env(policy: Policy, env: str, arguments: dict, render_mode: str | None 
     suite = build_suite(choice.model_copy(update={"tuning_tasks": (), "unseen": ()}), policy.tasks)
     if suite.make_env is None or suite.horizon is None:
         raise DpdtError(f"{env!r} is not a Gymnasium id, and the suite {suite.name} has no simulator")
-    made = suite.make_env(find_task(env, suite.tasks), render_mode)
+    is_only_task = env == suite.name and len(suite.tasks) == 1
+    made = suite.make_env(suite.tasks[0] if is_only_task else find_task(env, suite.tasks), render_mode)
     return gymnasium.wrappers.TimeLimit(made, suite.horizon)
 
 

@@ -25,8 +25,12 @@ class _Checked:
     def __getitem__(self, rows: slice) -> np.ndarray:
         if not rows.start:
             chunks = [file for file in (self.root / self.name).rglob("[0-9]*") if file.is_file()]
+            is_blosc = "blosc" in repr(self.array.compressors[-1:]).lower() and not self.array.shards
             for file in chunks:
-                head_of(file, file.relative_to(self.root).as_posix())
+                head = head_of(file, name := file.relative_to(self.root).as_posix())
+                # Blosc trusts the length in its header, and would read past the end of a shorter file.
+                if is_blosc and int.from_bytes(head[12:16], "little") != file.stat().st_size:
+                    raise DpdtError(f"{name} is cut short or damaged; copy it again")
             if len(chunks) < self.array.nchunks:
                 raise DpdtError(
                     f"{self.name} has {len(chunks)} of its {self.array.nchunks} chunks; "

@@ -96,7 +96,7 @@ def _metadata(policy: Policy) -> dict[str, object]:
 
 @torch.no_grad()
 def export_onnx(policy: Policy, destination: Path, *, overwrite: bool = False) -> np.ndarray:
-    """Write the file, check it against torch, and return the seconds that each of many actions took."""
+    """Write the file, check it against torch, and return the seconds that each of many calls took."""
     try:
         import onnxruntime
         import onnxscript  # noqa: F401

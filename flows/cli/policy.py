@@ -111,7 +111,7 @@ def export(
     _refuse_existing(destination, overwrite=overwrite)
     seconds = export_onnx(_open(checkpoint, backbone, plugins, prompt).policy, destination, overwrite=overwrite)
     median, slowest = 1000 * np.percentile(seconds, [50, 99])
-    print(f"Wrote {destination}\nOne action here: median {median:.2f} ms, 99th percentile {slowest:.2f} ms")
+    print(f"Wrote {destination}\nOne call here: median {median:.2f} ms, 99th percentile {slowest:.2f} ms")
 
 
 @app.command()

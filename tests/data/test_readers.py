@@ -118,3 +118,12 @@ def test_the_final_observation_and_the_sources_number_are_kept(save, tmp_path, c
 def test_minari_gives_its_final_observation(tmp_path, converter):
     found = converter.episodes(samples.save_minari(tmp_path / "arm", EPISODES, as_dict=True))
     assert [episode.final_observation.tolist() for episode in found] == [[1, 1, 1]] * 3
+
+
+def test_a_replay_buffer_that_lacks_a_chunk_or_ends_elsewhere_is_refused(tmp_path, converter):
+    source = save_replay_buffer(tmp_path / "buffer", make_episodes())
+    zarr.open_array(source / "meta/episode_ends")[-1] = 12
+    assert "must rise to the number of rows" in converter.refusal(source)
+    zarr.open_array(source / "meta/episode_ends")[-1] = 13
+    (source / "data/actions/0.0").unlink()
+    assert "data/actions has 0 of its 1 chunks" in converter.refusal(source)
