@@ -19,10 +19,13 @@ class Demonstrator:
 
         def act(place: np.ndarray) -> np.ndarray:
             nonlocal waiting
-            waiting = waiting - 1 if waiting else random.integers(LONGEST_PAUSE + 1) * (random.random() < PAUSE_CHANCE)
+            if waiting:
+                waiting -= 1
+            elif random.random() < PAUSE_CHANCE:
+                waiting = int(random.integers(1, LONGEST_PAUSE + 1))
             if len(route) > 1 and np.linalg.norm(route[0] - place) < speed:
                 route.pop(0)
             way = (route[0] - place) * (not waiting and place[1] < farthest)
-            return place + way * (speed / max(speed, np.linalg.norm(way))) / LAG
+            return place + way * (speed / np.maximum(speed, np.linalg.norm(way))) / LAG
 
         return act

@@ -35,7 +35,7 @@ class Detour(gymnasium.Env):
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
         move, before = LAG * (np.clip(action, -1, 1) - self.place), np.linalg.norm(self.goal - self.place)
-        self.place = self.place + move * (SPEED / max(SPEED, np.linalg.norm(move)))
+        self.place = self.place + move * (SPEED / np.maximum(SPEED, np.linalg.norm(move)))
         left, has_hit = np.linalg.norm(self.goal - self.place), np.linalg.norm(self.place - POST) < POST_RADIUS
         return (
             self.place.astype(np.float32),

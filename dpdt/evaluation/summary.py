@@ -67,6 +67,8 @@ class RunResults:
                 lines.append(f"{method}, {name} on {len(entries)} of its tasks: {notice}")
             if clipped := sum(entry["clipped"] for entry in cell["adapted"] if entry["listed"]):
                 lines.append(f"{method}: {clipped:,} demonstrated action values lay past its bounds, and were clipped")
+            if cell["estimates"] and cell["is_imagined"]:
+                lines.append(f"{method}: it was improved in the dynamics that estimate its return, so expect less")
             if cell["no_estimate"]:
                 lines.append(f"{method}: there is no estimate of return, since {cell['no_estimate']}")
         return list(dict.fromkeys(lines))

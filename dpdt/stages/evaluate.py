@@ -23,6 +23,7 @@ from dpdt.evaluation.measures import Case, action_error, held_chunks, play, pred
 from dpdt.files import read_json, write_json
 from dpdt.model.hardware import divide_threads
 from dpdt.model.policy import Policy
+from dpdt.model.world import ImaginingCoach
 from dpdt.rollout import EPISODES_A_BATCH
 from dpdt.stages.acting import open_policy, open_simulators
 from dpdt.stages.inputs import open_split
@@ -166,6 +167,7 @@ def main() -> None:
             "checks": measured[len(order) : checked],
             "estimates": [each for each in measured[checked:] if each],
             "no_estimate": no_estimate,
+            "is_imagined": bool((coach := policy.helper(ImaginingCoach)) and coach.is_followed),
             "adapted": read_json(adapted / ADAPTED_INDEX),
             "training": read_json(trained / RECORD),
         }

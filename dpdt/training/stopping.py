@@ -57,5 +57,5 @@ def held_out_stop(batches: TaskBatches, patience: int) -> Stop | None:
         for side in zip(*parts, strict=True)
     )
     sizes = {"tasks": len(watched), "windows": -(-WINDOWS // len(watched))}
-    batch = replace(batches, data=watched, **sizes)(generator_for("stopping"))  # type: ignore[arg-type]
+    batch = replace(batches, data=watched, **sizes)(generator_for("stopping"))
     return Stop(partial(_score, batch), replace(batches, data=used), patience)

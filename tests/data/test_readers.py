@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import zarr
 
 from tests.data import samples
 from tests.data.checks import assert_same_episodes
@@ -121,7 +122,7 @@ def test_minari_gives_its_final_observation(tmp_path, converter):
 
 
 def test_a_replay_buffer_that_lacks_a_chunk_or_ends_elsewhere_is_refused(tmp_path, converter):
-    source = save_replay_buffer(tmp_path / "buffer", make_episodes())
+    source = samples.save_replay_buffer(tmp_path / "buffer", make_episodes())
     zarr.open_array(source / "meta/episode_ends")[-1] = 12
     assert "must rise to the number of rows" in converter.refusal(source)
     zarr.open_array(source / "meta/episode_ends")[-1] = 13
