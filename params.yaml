@@ -57,7 +57,7 @@ train:
   student_steps: 300  # of decomposition and distillation
   snapshots: 0  # evaluate this many times along training, for a curve; never selects a checkpoint
   use_rewards: true  # false gives the paper's plain cloning, in training and in finetune
-  patience: 0  # end early after this many checks with no gain on held-out episodes, of 50 a phase; 0 never does
+  patience: 0  # end early once held-out episodes are clearly worse at this many checks in a row; 0 never does
   simplify_one_task: false  # with one training task, skip teachers, distillation and adaptation to that task
 
 rewards:  # how training uses them
@@ -73,6 +73,7 @@ batch:
   tasks: 6  # in one step
   windows: 16  # of each task
   accumulation: 1  # split a step's windows into this many parts, to save memory
+  state_noise: 0.0  # on training states, in their deviations; it teaches the way back to the recorded path
 
 guard:  # on what leaves the policy, besides its bounds
   enabled: true  # signal states that are far from the training data

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from dpdt.limits import SIZE, WIDTH
-from dpdt.settings import AnyCase, Count, Index, Positive, Settings
+from dpdt.settings import AnyCase, Count, Index, NonNegative, Positive, Settings
 
 Size = Annotated[Count, Field(le=SIZE)]
 
@@ -32,6 +32,7 @@ class BatchSettings(Settings):
     tasks: Count = 6
     windows: Count = 16
     accumulation: Count = 1
+    state_noise: NonNegative = 0
 
 
 class GuardSettings(Settings):

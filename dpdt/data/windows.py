@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -103,6 +104,10 @@ class TaskWindows:
     @property
     def sensed(self) -> dict[str, np.ndarray]:
         return {name: values for name, values in self.data.columns.items() if is_sensed(name)}
+
+    @cached_property
+    def deviation(self) -> np.ndarray:
+        return self.observations.std(0, dtype=np.float64)
 
     def steps(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Every column at these rows, with what follows each step. Where `has_next` is false, the state repeats."""

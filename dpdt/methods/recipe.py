@@ -35,7 +35,7 @@ class Setup:
     settings: Any
     # The policy that the method's teachers' recipe trained.
     teachers: Policy | None = None
-    # Checks of a held-out measure without a gain, after which a phase on `batches()` ends; 0 never stops early.
+    # Poor checks of a held-out measure in a row, after which a phase on `batches()` ends; 0 never stops early.
     patience: int = 0
 
     @property

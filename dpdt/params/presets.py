@@ -48,13 +48,14 @@ _ROBOT_ONLY: dict[str, tuple[Any, Any]] = {
     "model.fourier_features":  (64,     0),
     "train.patience":          (5,      0),
     "train.simplify_one_task": (True,   False),
+    "batch.state_noise":       (0.04,   0.0),
     "rewards.imagine":         (False,  "auto"),
     "guard.enabled":           (True,   True),
     "guard.max_change":        ("data", None),
 }  # fmt: skip
 PRESETS["robot"] = PRESETS["quick"] | {key: value for key, (value, _) in _ROBOT_ONLY.items()} | {
-    "prompt_len": 4, "model.pretrained": False, "model.blocks": 1, "model.heads": 4, "model.width": 128,
-    "train.teacher_steps": 10_000, "train.student_steps": 10_000, "batch.tasks": 4, "batch.windows": 32,
+    "prompt_len": 4, "model.pretrained": False, "model.blocks": 1, "model.heads": 4, "model.width": 96, "model.io_hidden": 160,
+    "train.teacher_steps": 15_000, "train.student_steps": 15_000, "batch.tasks": 4, "batch.windows": 32,
     "teachers.lr_io": 0.002, "student.lr_io": 0.002, "evaluate.episodes": 100,
 }  # fmt: skip
 

@@ -120,7 +120,7 @@ def run_recipe(run: Stage[TrainingPlan], part: str, name: str, seed: int, output
     notices = [f"{clipped:,} action values lie outside the suite's bounds, and were clipped"] if clipped else []
     if fitted.spared:
         notices.append(
-            f"held-out episodes stopped gaining, so {part} took {steps - fitted.spared:,} of {steps:,} steps"
+            f"it began to do worse on held-out episodes, so {part} took {steps - fitted.spared:,} of {steps:,} steps"
         )
     return TrainingRecord(
         steps=earlier.steps + steps - fitted.spared,

@@ -9,6 +9,9 @@ from torch import Tensor
 
 from dpdt.data.windows import TaskWindows, Windows, draw_windows
 
+# A window's states are moved together. Each also moves by this share alone, so that motion is not merely continued.
+OWN_SHARE = 0.5
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -43,6 +46,14 @@ class TaskBatches:
     accumulation: int = 1
     demonstration_steps: int = 0
     chunk: int = 1
+    state_noise: float = 0
+
+    def _jolts(self, data: Sequence[TaskWindows], random: np.random.Generator, shape: torch.Size) -> Tensor:
+        """Most are slight and a few are large. The actions stay as recorded, and so lead back."""
+        tasks, windows, _, dims = shape
+        noise = random.standard_normal((tasks, windows, 1, dims)) + OWN_SHARE * random.standard_normal(shape)
+        sizes = self.state_noise * random.exponential(size=(tasks, windows, 1, 1))
+        return torch.from_numpy(noise * sizes * np.stack([task.deviation for task in data])[:, None, None]).float()
 
     def __call__(self, random: np.random.Generator) -> Batch:
         chosen = random.choice(len(self.data), min(self.tasks, len(self.data)), replace=False)
@@ -52,5 +63,7 @@ class TaskBatches:
             chosen, repeats = np.tile(chosen, repeats), 1
         data = [self.data[index] for index in chosen]
         windows = draw_windows(data, random, self.windows * repeats, self.context, self.chunk)
+        if self.state_noise:
+            windows.columns["observations"] += self._jolts(data, random, windows.observations.shape)
         shown = draw_windows(data, random, 1, self.demonstration_steps) if self.demonstration_steps else None
         return Batch(windows, torch.from_numpy(chosen), shown, self.accumulation)

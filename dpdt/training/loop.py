@@ -20,6 +20,8 @@ GRADIENT_NORM_LIMIT = 1.0
 STEPS_BETWEEN_CHECKS = 10
 # A phase that may stop is measured this often, and settles at the latest after this share of its steps.
 MEASUREMENTS, LATEST_SETTLING = 50, 0.6
+# A level measure is no reason to stop: success in closed loop may still be rising.
+CLEARLY_WORSE = 1.1
 
 
 class Trainer:
@@ -58,8 +60,10 @@ class Trainer:
         stop, steps = self.phase.stop, self.phase.steps
         if stop and self.settling is None and self.done % -(-steps // MEASUREMENTS) == 0:
             self.measured.append(stop.measure(self.policy))
-            since_best = len(self.measured) - 1 - self.measured.index(min(self.measured))
-            if since_best >= stop.patience or self.done >= LATEST_SETTLING * steps:
+            if (
+                min(self.measured[-stop.patience :]) > CLEARLY_WORSE * min(self.measured)
+                or self.done >= LATEST_SETTLING * steps
+            ):
                 self.settling = self.done
 
     def _batch(self) -> Batch:

@@ -1,4 +1,4 @@
-"""Ending a phase once episodes that it does not train on stop gaining from it."""
+"""Ending a phase once it does worse and worse on episodes that it does not train on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -56,6 +56,5 @@ def held_out_stop(batches: TaskBatches, patience: int) -> Stop | None:
         [TaskWindows(Trajectories.of(episodes), batches.data[0].focus_steps) for episodes in side]
         for side in zip(*parts, strict=True)
     )
-    sizes = {"tasks": len(watched), "windows": -(-WINDOWS // len(watched))}
-    batch = replace(batches, data=watched, **sizes)(generator_for("stopping"))
-    return Stop(partial(_score, batch), replace(batches, data=used), patience)
+    source = replace(batches, data=watched, tasks=len(watched), windows=-(-WINDOWS // len(watched)), state_noise=0)
+    return Stop(partial(_score, source(generator_for("stopping"))), replace(batches, data=used), patience)

@@ -216,3 +216,13 @@ def test_the_guard_holds_in_onnx(tmp_path):
         _, chunk, distance = run([broken, 0])
         assert (chunk == episode.actions[4]).all() and distance == np.inf
     assert np.abs(run([np.nan, 0], length=1)[0] - [-90, 80]).max() < 3
+
+
+def test_noise_moves_the_states_of_a_batch_and_neither_its_actions_nor_the_data():
+    setup = setup_for(sweeps(3), 1, **ARM)
+    clean, noisy, again = (
+        replace(setup.batches(), state_noise=size)(np.random.default_rng(0)).windows for size in (0, 0.1, 0)
+    )
+    moved = (noisy.observations - clean.observations).numpy() / setup.data[0].deviation
+    assert 0.05 < np.abs(moved).mean() < 0.15
+    assert noisy.chunks.equal(clean.chunks) and again.observations.equal(clean.observations)
