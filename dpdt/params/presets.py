@@ -54,9 +54,9 @@ _ROBOT_ONLY: dict[str, tuple[Any, Any]] = {
     "guard.max_change":        ("data", None),
 }  # fmt: skip
 PRESETS["robot"] = PRESETS["quick"] | {key: value for key, (value, _) in _ROBOT_ONLY.items()} | {
-    "prompt_len": 4, "model.pretrained": False, "model.blocks": 1, "model.heads": 4, "model.width": 96, "model.io_hidden": 160,
+    "prompt_len": 4, "model.pretrained": False, "model.blocks": 1, "model.heads": 4, "model.width": 96,
     "train.teacher_steps": 15_000, "train.student_steps": 15_000, "batch.tasks": 4, "batch.windows": 32,
-    "teachers.lr_io": 0.002, "student.lr_io": 0.002, "evaluate.episodes": 100,
+    "model.io_hidden": 160, "teachers.lr_io": 0.002, "student.lr_io": 0.002, "evaluate.episodes": 100,
 }  # fmt: skip
 
 
