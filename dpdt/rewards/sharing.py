@@ -17,6 +17,15 @@ STEPS_AN_EPISODE = 20
 MOST_EVALUATIONS = 2_000_000
 
 
+def start_alike(model: LearnedReward, tasks: Sequence[TaskWindows]) -> np.ndarray:
+    """(tasks, tasks). Tasks that start apart may have other objects, and a task's reward is unknown among those."""
+    starts = [torch.from_numpy(task.observations[task.starts]).to(model.codes.device) for task in tasks]
+    scaled_starts = [model.units.states(each).cpu().numpy() for each in starts]
+    means = np.stack([each.mean(0) for each in scaled_starts])
+    variances = np.array([each.var(0).sum() for each in scaled_starts])
+    return np.square(means[:, None] - means).sum(-1) <= variances[:, None] + variances + 1e-6
+
+
 class Views:
     """What each task would earn at some evenly spread steps of some episodes, in the user's units."""
 
@@ -29,6 +38,7 @@ class Views:
         shares = (np.arange(STEPS_AN_EPISODE) + 0.5) / STEPS_AN_EPISODE
         drawn = steps.at(firsts[::stride, None] + (self.lengths[:, None] * shares).astype(int))
         self.owners = drawn["tasks"][:, 0].numpy()
+        self.alike = start_alike(model, tasks)
         inputs = scaled(model.units, drawn.to(model.codes.device))
         # (tasks, episodes, steps)
         self.rewards = np.stack([self._rewards(inputs, task) for task in range(len(tasks))])
@@ -46,7 +56,8 @@ class Views:
         """Other tasks' episodes, with this task's rewards, if they beat all its own by a margin."""
         assert own.returns is not None
         returns, margin = self.rewards[task].mean(1) * self.lengths, tolerance * return_scale(own)
-        better = np.flatnonzero((self.owners != task) & (returns > own.returns.max() + margin))
+        is_offered = (self.owners != task) & self.alike[task, self.owners]
+        better = np.flatnonzero(is_offered & (returns > own.returns.max() + margin))
         better = better[np.argsort(-returns[better], kind="stable")][: len(own)]
         chosen = better[near_best(returns[better], margin)] if len(better) else better
         return [self._relabelled(self.episodes[self.numbers[index]], task) for index in chosen]

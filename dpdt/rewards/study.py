@@ -20,7 +20,7 @@ from dpdt.model.world import ImaginingCoach, LearnedDynamics, LearnedReward
 from dpdt.rewards.imagination import ROWS, Imagination
 from dpdt.rewards.models import dynamics_phase, measure_dynamics, measure_reward, reward_phase
 from dpdt.rewards.settings import RewardSettings
-from dpdt.rewards.sharing import Views
+from dpdt.rewards.sharing import Views, start_alike
 from dpdt.rewards.steps import Steps
 from dpdt.rewards.trust import dynamics_doubt, reward_doubt
 from dpdt.seeding import seed_for
@@ -115,6 +115,8 @@ class Study:
         """Puts the coach's lessons in the place of the data, or else says why not."""
         if len(self.data[0].sensed) > 1:
             return "further sensed columns cannot be imagined"
+        if reason != FORCED and not start_alike(reward, self.data).all():
+            return "the tasks start in unlike states and may not share a world"
         if reason != FORCED and (doubt := reward_doubt(reward) or dynamics_doubt(self._dynamics(reward, steps))):
             return doubt
         dynamics, best = self._dynamics(reward, steps), Steps(self.found.best)
