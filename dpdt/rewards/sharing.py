@@ -15,6 +15,8 @@ from dpdt.rewards.steps import Steps, scaled
 STEPS_AN_EPISODE = 20
 # Of the reward model, for all tasks together.
 MOST_EVALUATIONS = 2_000_000
+# With fewer episodes than this, two tasks' mean starts lie farther apart by chance.
+STARTS_TO_TELL = 20
 
 
 def start_alike(model: LearnedReward, tasks: Sequence[TaskWindows]) -> np.ndarray:
@@ -22,7 +24,7 @@ def start_alike(model: LearnedReward, tasks: Sequence[TaskWindows]) -> np.ndarra
     starts = [torch.from_numpy(task.observations[task.starts]).to(model.codes.device) for task in tasks]
     scaled_starts = [model.units.states(each).cpu().numpy() for each in starts]
     means = np.stack([each.mean(0) for each in scaled_starts])
-    variances = np.array([each.var(0).sum() for each in scaled_starts])
+    variances = np.array([each.var(0).sum() * max(1, STARTS_TO_TELL / len(each)) for each in scaled_starts])
     return np.square(means[:, None] - means).sum(-1) <= variances[:, None] + variances + 1e-6
 
 

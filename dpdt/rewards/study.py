@@ -32,6 +32,8 @@ GOOD_ENOUGH, ENOUGH_EPISODES = 0.6, 10
 FORCED, SCARCE, POOR = "rewards.imagine is true", "there are few episodes a task", "no episode is good"
 # In rewards' spreads a step.
 SLACK = 0.2
+# Of tasks must start alike; among hundreds of pairs, a few differ by chance.
+MOST_PAIRS = 0.9
 
 
 @dataclass
@@ -115,7 +117,7 @@ class Study:
         """Puts the coach's lessons in the place of the data, or else says why not."""
         if len(self.data[0].sensed) > 1:
             return "further sensed columns cannot be imagined"
-        if reason != FORCED and not start_alike(reward, self.data).all():
+        if reason != FORCED and start_alike(reward, self.data).mean() < MOST_PAIRS:
             return "the tasks start in unlike states and may not share a world"
         if reason != FORCED and (doubt := reward_doubt(reward) or dynamics_doubt(self._dynamics(reward, steps))):
             return doubt

@@ -88,6 +88,17 @@ def test_a_task_with_no_good_episode_takes_another_tasks():
         assert abs(lesson.data.rewards - true_rewards).mean() < 0.25
 
 
+def test_tasks_that_start_apart_neither_share_nor_imagine():
+    def in_own_world(goal):
+        episodes, objects = [*contrary(goal, 14), *random(goal, 4)], np.eye(5)[[int(goal)] * toy.STEPS]
+        return [replace(e, observations=np.hstack([e.observations, objects]), final_observation=None) for e in episodes]
+
+    found = toy.study(in_own_world)
+    assert not any("other tasks" in notice for notice in found.notices)
+    few = toy.study(lambda goal: in_own_world(goal)[:9])
+    assert "the tasks start in unlike states" in few.notices[-1] and few.lessons is few.best
+
+
 def test_medium_data_is_beaten_and_the_estimate_holds_the_true_return():
     policy, found = learned(medium)
     assert "no episode is good, so it clones a policy that was improved" in found.notices[-1]
