@@ -14,8 +14,8 @@ from data_prep.experts.controllers import ScriptedExpert, TrainedExpert
 from dpdt.benchmarks.locomotion import FAMILIES
 from dpdt.benchmarks.meta_world import with_goal_shown
 from dpdt.benchmarks.registry import SuiteChoice, build_suite
-from dpdt.evaluation.published import SUITES
 from dpdt.benchmarks.simulators import Simulators
+from dpdt.evaluation.published import SUITES
 from dpdt.params.schema import Params
 from dpdt.params.yaml_file import read_yaml
 from dpdt.rollout import EPISODES_A_BATCH
