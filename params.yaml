@@ -5,7 +5,7 @@
 suite: cheetah_vel  # a name under `suites`, below
 methods: [dpdt]  # mt_bc mt_orl soft_prompt hdt prompt_dt dpdt_wp dpdt dpdt_f, or a plugin's
 seeds: [0]
-adaptations: [none, align, match, explore, finetune]  # a method skips those it has no form of
+adaptations: [none, align, match, explore, finetune]  # also describe; a method skips those it has no form of
 prompt_len: 30  # tokens in a prompt
 device: auto  # auto, cpu, cuda or cuda:N
 precision: auto  # auto (bf16 where the hardware has it), fp32 or bf16
@@ -111,6 +111,10 @@ adapt:
     neighbours: 64  # the most training tasks in a blend
   explore:
     episodes: 10  # its whole budget of rollouts for a task
+  describe:
+    encoder: sentence-transformers/all-MiniLM-L6-v2  # fetched only where tasks' sentences differ in more than numbers
+    temperature: 0.03  # higher blends more tasks
+    starts_others: false  # the other adaptations begin from the task's sentence
   finetune:
     episodes: 5  # labelled
     start: best  # shared (the paper's), or best: whichever of shared and matched fits the episodes better
@@ -137,7 +141,7 @@ suites:
   mt50: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 6}
   detour: {action_noise: 0.01, store_clean_actions: true, step_scale: 0.25}
   pusht: {angle_dims: [4]}
-  door: {step_scale: 1}
+  door: {step_scale: 1, pace: 1}
   custom:  # your own tasks, read from data.source; copy it under any name
     unseen: []  # tasks kept out of training
     env_id: null  # a Gymnasium id; with none, action error is reported in place of return
@@ -148,3 +152,5 @@ suites:
     return_scale: null  # null takes the largest return-to-go in the training data
     ignored_dims: []  # state dimensions to hide from the policy
     angle_dims: []  # state dimensions that are angles in radians, and wrap around
+    pace: 1  # play the recordings this many times as fast
+    sentences: {}  # for each task, what to do in words; without one, its name

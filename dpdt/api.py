@@ -15,7 +15,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from dpdt.adaptation.evidence import Demonstrations, Evidence, States
+from dpdt.adaptation.describe import DESCRIBE
+from dpdt.adaptation.evidence import Demonstrations, Evidence, Sentence, States
 from dpdt.adaptation.gathering import Practice, gather
 from dpdt.adaptation.running import clipping_notice, run_adaptation
 from dpdt.adaptation.seam import Occasion
@@ -45,6 +46,14 @@ def load(
     return Agent(load_checkpoint(Path(path), backbone).run_on(choose_hardware(device, precision)))
 
 
+def _announced(adapted: Policy) -> Agent:
+    if (record := adapted.origin.adaptation) and record.clipped:
+        warn(clipping_notice(record.clipped), stacklevel=3)
+    if record and record.notice:
+        logging.getLogger("dpdt").warning("%s: %s", record.name, record.notice)
+    return Agent(adapted)
+
+
 class Agent:
     """A trained policy, with the history of the episodes that it is acting in. `dpdt.load` makes one.
 
@@ -71,6 +80,15 @@ class Agent:
         policy.aim_at(float(policy.scaling.task_targets[index]))
         policy.origin = replace(policy.origin, adaptation=Adapted("own_prompt", task=name, blend={name: 1}))
         return Agent(policy)
+
+    def for_instruction(self, text: str, *, settings: dict[str, Any] | None = None) -> Agent:
+        """An agent for a task that is given as a sentence. `settings` takes the keys of `adapt.describe`."""
+        if not isinstance(text, str) or not text.strip():
+            raise DpdtError("an instruction is a sentence, such as 'open the drawer'")
+        if not self.policy.conditioner.per_task:
+            raise DpdtError(f"the method {self.policy.origin.method} has no prompt for each task to choose among")
+        occasion = Occasion(validated(DESCRIBE.settings, settings or {}, "describe."), 0, range(len(self.tasks)))
+        return _announced(run_adaptation("describe", DESCRIBE, self.policy, Sentence(text), occasion))
 
     def reset(self, envs: Sequence[int] | Sequence[bool] | np.ndarray | None = None) -> None:
         """Begin new episodes: in every environment, or in some rows of a batch, listed or marked true."""
@@ -131,6 +149,8 @@ class Agent:
             raise DpdtError("give exactly one of episodes, states and env")
         name, policy = spelled_plainly(how) or given[0], self.policy
         adaptation = required_adaptation(policy.origin.method, name)
+        if adaptation.evidence is Sentence:
+            raise DpdtError(f"{name} needs a sentence; use for_instruction, or --instruction")
         labelled = [] if episodes is None else checked_episodes(policy.spec, episodes)
         seen = [] if states is None else [checked_states(policy.spec, each, steps=True)[0] for each in states]
         count = len(labelled) or len(seen)
@@ -153,11 +173,7 @@ class Agent:
             else:
                 evidence = gather(adaptation, chosen, policy, labelled, practice)
             adapted = run_adaptation(name, adaptation, policy, evidence, occasion)
-        if (record := adapted.origin.adaptation) and record.clipped:
-            warn(clipping_notice(record.clipped), stacklevel=2)
-        if record and record.notice:
-            logging.getLogger("dpdt").warning("%s: %s", name, record.notice)
-        return Agent(adapted)
+        return _announced(adapted)
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         save_checkpoint(self.policy, Path(path), overwrite=overwrite)

@@ -13,7 +13,7 @@ cells:
   - {data.quality: medium, evaluate.estimate: true}
   - {data.source: ../prompt_dt/cheetah_vel, evaluate.estimate: true}
   - {suite: cheetah_dir, data.quality: expert, adaptations: [match, explore]}
-  - {suite: ant_dir, data.quality: expert}
+  - {suite: ant_dir, data.quality: expert, adaptations: [none, describe, finetune]}
   - {suite: ant_dir, data.quality: mixed}
   - {suite: mt10, data.quality: expert, adaptations: []}
   - {suite: mt10, data.quality: mixed, adaptations: []}

@@ -2,6 +2,7 @@
 
 from dpdt.adaptation.align import ALIGN
 from dpdt.adaptation.demonstrate import BORROW, DEMONSTRATE, DEMONSTRATE_AND_TUNE
+from dpdt.adaptation.describe import DESCRIBE
 from dpdt.adaptation.explore import EXPLORE
 from dpdt.adaptation.finetune import FINETUNE, FINETUNE_EVERYTHING
 from dpdt.adaptation.match import MATCH
@@ -10,7 +11,9 @@ from dpdt.adaptation.seam import Adaptation
 from dpdt.plugins import register
 
 ADAPTATIONS = {"none": NONE, "align": ALIGN, "match": MATCH, "explore": EXPLORE, "finetune": FINETUNE}
+# Those that a method lists, or has no form of.
 BUILT_IN = tuple(ADAPTATIONS)
+ADAPTATIONS["describe"] = DESCRIBE
 # What a method may put in the place of one of those. Recipes name them, so that training depends on none.
 FORMS = {
     "borrow": BORROW,
@@ -22,4 +25,7 @@ FORMS = {
 
 def register_adaptation(name: str, adaptation: Adaptation) -> None:
     """From a plugin. Once listed in `adaptations`, it runs on every method, with `adapt.<name>` as settings."""
+    # A plugin for release 0.1 was free to take this name.
+    if ADAPTATIONS.get(name) is DESCRIBE:
+        del ADAPTATIONS[name]
     register("adaptation", ADAPTATIONS, name, adaptation, reserved=("own_prompt", "repeat_last", "nearest_task"))

@@ -44,6 +44,13 @@ class Demonstrations:
         return States.of([spec.side_by_side(e.columns) if spec else e.observations for e in self.episodes])
 
 
+@dataclass(frozen=True)
+class Sentence:
+    """What to do, in words."""
+
+    text: str
+
+
 class Trials:
     """The returns of the policy's own episodes in the new task, up to a budget."""
 
@@ -61,4 +68,4 @@ class Trials:
         return np.array(self._play(conditioning, range(self.used - count, self.used)))
 
 
-Evidence = States | Demonstrations | Trials | None
+Evidence = States | Demonstrations | Trials | Sentence | None

@@ -58,10 +58,14 @@ def explore(policy: Policy, trials: Trials, occasion: Occasion) -> Policy:
     kernel = likeness(signatures(policy.task_features[candidates]))
     tried: list[int] = []
     returns = np.empty(0)
+    record = policy.origin.adaptation
+    described = record.blend if record and record.name == "describe" else {}
+    hints = np.array([described.get(policy.tasks[task], 0) for task in candidates])
     while left := trials.budget - trials.used:
         expected = expected_returns(kernel, tried, returns)
         for _ in range(min(left, LATER_ROUNDS if tried else FIRST_ROUND)):
-            tried.append(int(np.argmax(expected + OPTIMISM * doubt(kernel, tried))))
+            promise = hints if hints.any() and not tried else expected + OPTIMISM * doubt(kernel, tried)
+            tried.append(int(np.argmax(promise)))
         chosen = candidates[tried[len(returns) :]]
         returns = np.append(returns, trials.returns(policy.conditioning(chosen.tolist())))
     best = candidates[np.argmax(expected_returns(kernel, tried, returns))]

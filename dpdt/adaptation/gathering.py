@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 
-from dpdt.adaptation.evidence import Demonstrations, Evidence, States, Trials
+from dpdt.adaptation.evidence import Demonstrations, Evidence, Sentence, States, Trials
 from dpdt.adaptation.seam import Adaptation, AdaptationSettings
 from dpdt.benchmarks.simulators import OneEnv
 from dpdt.data.episodes import Episode
@@ -42,9 +42,12 @@ def gather(
     policy: Policy,
     episodes: Sequence[Episode],
     practice: Practice | None,
+    sentence: str = "",
 ) -> Evidence:
     if adaptation.evidence is None:
         return None
+    if adaptation.evidence is Sentence:
+        return Sentence(sentence)
     if not adaptation.plays(settings):
         stored = Demonstrations.of(episodes[: settings.episodes])
         return stored.states(policy.spec) if adaptation.evidence is States else stored
@@ -63,14 +66,16 @@ def _episodes_in(evidence: Evidence) -> int:
         return evidence.used
     if isinstance(evidence, States):
         return len(evidence.episode_ends)
-    return len(evidence.episodes) if evidence else 0
+    return len(evidence.episodes) if isinstance(evidence, Demonstrations) else 0
 
 
-def describe(adaptation: Adaptation, settings: AdaptationSettings, evidence: Evidence) -> str:
+def in_words(adaptation: Adaptation, settings: AdaptationSettings, evidence: Evidence) -> str:
     count = _episodes_in(evidence)
     plural = "" if count == 1 else "s"
     if adaptation.evidence is None:
         return "nothing"
+    if adaptation.evidence is Sentence:
+        return "its sentence"
     if adaptation.evidence is Demonstrations:
         return f"{count} labelled episode{plural}"
     field = "states" if adaptation.evidence is States else "returns"

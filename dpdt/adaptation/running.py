@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dpdt.adaptation.evidence import Demonstrations, Evidence
-from dpdt.adaptation.gathering import describe
+from dpdt.adaptation.gathering import in_words
 from dpdt.adaptation.seam import Adaptation, Occasion
 from dpdt.errors import DpdtError
 from dpdt.model.actor import Actor
@@ -29,7 +29,7 @@ def run_adaptation(name: str, adaptation: Adaptation, policy: Policy, evidence: 
     clipped = 0
     if isinstance(evidence, Demonstrations):
         clipped = adapted.scaling.clipped(np.concatenate([episode.actions for episode in evidence.episodes]))
-    saw, settings = describe(adaptation, occasion.settings, evidence), occasion.settings.model_dump(mode="json")
+    saw, settings = in_words(adaptation, occasion.settings, evidence), occasion.settings.model_dump(mode="json")
     # An adaptation may have left a record of what it found; one that it merely inherited is dropped.
     own = adapted.origin.adaptation if adapted.origin.adaptation != policy.origin.adaptation else None
     record = replace(own or Adapted(), name=name, saw=saw, clipped=clipped, settings=settings)

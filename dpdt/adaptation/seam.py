@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dpdt.adaptation.evidence import Demonstrations, States, Trials
+from dpdt.adaptation.evidence import Demonstrations, Sentence, States, Trials
 from dpdt.model.policy import Policy
 from dpdt.settings import Count, Settings
 
@@ -30,12 +30,18 @@ class Adaptation:
     """`run` must leave the policy that it is given unchanged: it works on `policy.fork()`."""
 
     run: Callable[[Policy, Any, Occasion], Policy]
-    evidence: type[States] | type[Demonstrations] | type[Trials] | None
+    evidence: type[States] | type[Demonstrations] | type[Trials] | type[Sentence] | None
     settings: type[AdaptationSettings] = AdaptationSettings
     # Whether all that it does is choose among, or blend, the training tasks' conditionings.
     only_chooses: bool = False
     # The settings, if it has them, under which its states come from the policy's own episodes.
     plays_when: Mapping[str, Any] = field(default_factory=lambda: {"states": "rollouts"})
+    # It serves only the methods that have this other adaptation.
+    wherever: str | None = None
+
+    @property
+    def counts_episodes(self) -> bool:
+        return self.evidence not in (None, Sentence)
 
     def plays(self, settings: AdaptationSettings) -> bool:
         """Whether it needs a simulator."""

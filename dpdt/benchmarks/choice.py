@@ -16,3 +16,7 @@ class SuiteChoice(Settings):
     tuning_tasks: tuple[str, ...] = ()
     env_id: str | None = None
     env_args: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    # Recordings are played this many times as fast.
+    pace: Count = 1
+    # By task, what to do in words.
+    sentences: dict[str, str] = Field(default_factory=dict)

@@ -7,6 +7,7 @@ from dpdt.benchmarks.registry import SuiteChoice, build_suite
 from dpdt.benchmarks.suite import find_task
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.holding_out import divided
+from dpdt.data.pacing import paced
 from dpdt.data.reading import Store
 from dpdt.errors import DpdtError
 from dpdt.seeding import generator_for
@@ -14,7 +15,7 @@ from dpdt.seeding import generator_for
 
 class Split:
     def __init__(self, store: Store, choice: SuiteChoice, held_out: float) -> None:
-        self.store = store
+        self.store, self._pace = store, choice.pace
         self.suite = build_suite(choice, store.tasks)
         self.simulated = self.suite.make_env is not None
         # With a simulator, fresh episodes do the measuring.
@@ -58,7 +59,8 @@ class Split:
         return "unseen" if task in self.suite.unseen else "seen"
 
     def _episodes(self, task: str) -> Trajectories:
-        return self.store.load(self.stored_as[task])
+        data = self.store.load(self.stored_as[task])
+        return data if self._pace == 1 else Trajectories.of(paced(episode, self._pace) for episode in data)
 
     def usable(self, task: str) -> Trajectories:
         """The task's episodes that are not held out."""

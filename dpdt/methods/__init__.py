@@ -30,7 +30,10 @@ def register_method(name: str, method: Method) -> None:
 
 def adaptation_of(method: str, name: str) -> Adaptation | None:
     """The method's form of an adaptation, or None if it has none. A plugin's serves every method."""
-    return METHODS[method].own_adaptation(name) or (None if name in BUILT_IN else ADAPTATIONS.get(name))
+    general = None if name in BUILT_IN else ADAPTATIONS.get(name)
+    if general and general.wherever and not adaptation_of(method, general.wherever):
+        general = None
+    return METHODS[method].own_adaptation(name) or general
 
 
 def required_adaptation(method: str, name: str) -> Adaptation:

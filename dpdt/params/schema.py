@@ -59,6 +59,8 @@ class SuiteParams(Settings):
     action_noise: NonNegative = 0
     store_clean_actions: bool = False
     evidence_curve: tuple[Count, ...] = ()
+    pace: Count = 1
+    sentences: dict[str, Text] = Field(default_factory=dict)
 
 
 def _built_in_suites() -> dict[str, SuiteParams]:
@@ -121,5 +123,5 @@ class Params(Settings):
 
     @property
     def suite_choice(self) -> SuiteChoice:
-        declared = self.suite_params.model_dump(include={"unseen", "env_id", "env_args"})
+        declared = self.suite_params.model_dump(include={"unseen", "env_id", "env_args", "pace", "sentences"})
         return SuiteChoice(name=self.suite, max_steps=self.max_steps, tuning_tasks=self.tuning_tasks, **declared)

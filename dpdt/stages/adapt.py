@@ -2,13 +2,17 @@
 
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from dpdt.adaptation.changes import changes, nearest_tasks
+from dpdt.adaptation.describe import DESCRIBE
+from dpdt.adaptation.evidence import Sentence
 from dpdt.adaptation.gathering import Practice, gather
 from dpdt.adaptation.running import clipping_notice, run_adaptation
 from dpdt.adaptation.seam import Adaptation, AdaptationSettings, Occasion
+from dpdt.benchmarks.sentences import sentence_of
 from dpdt.benchmarks.simulators import Simulators
 from dpdt.data.split import Split
 from dpdt.files import atomic, write_bytes, write_json
@@ -46,7 +50,7 @@ def conditions(plan: AdaptPlan, method: str, split: Split) -> Iterator[Condition
             continue
         yield Condition(name, adaptation, settings, True)
         for episodes in sorted(set(plan.evidence_curve) - {settings.episodes}):
-            if adaptation.evidence is not None:
+            if adaptation.counts_episodes:
                 yield Condition(name, adaptation, settings.model_copy(update={"episodes": episodes}), False)
 
 
@@ -61,18 +65,23 @@ def adapt_one(
     envs: Simulators | None,
 ) -> dict[str, Any] | None:
     name, adaptation, settings, listed = condition
-    stored = adaptation.evidence is not None and not adaptation.plays(settings)
+    stored = adaptation.counts_episodes and not adaptation.plays(settings)
     episodes = split.evidence(task, settings.episodes, seed if run.plan.draws_evidence else None) if stored else []
     if stored and not episodes:
         say(f"{name} is left out for {task}: the data holds no episode of it")
         return None
     practice = Practice(envs, task, seed, run.plan.cached) if envs else None
-    evidence = gather(adaptation, settings, policy, episodes, practice)
+    sentence = sentence_of(run.plan.suite, task)
     # With its own prompt withheld, one of two tasks could only be given the other's.
     keeps_own = adaptation.only_chooses and len(policy.tasks) <= 2 and task in policy.tasks
     candidates = [index for index, trained in enumerate(policy.tasks) if keeps_own or trained != task]
     occasion = Occasion(settings, seed_for("adaptation", seed, task), candidates, policy.origin.focus_steps)
-    adapted = run_adaptation(name, adaptation, policy, evidence, occasion)
+    start, is_described = policy, run.plan.start is not None and adaptation.counts_episodes
+    if is_described:
+        described = replace(occasion, settings=DESCRIBE.settings(**run.plan.start or {}))
+        start = run_adaptation("describe", DESCRIBE, policy, Sentence(sentence), described)
+    evidence = gather(adaptation, settings, start, episodes, practice, sentence)
+    adapted = run_adaptation(name, adaptation, start, evidence, occasion)
     write_bytes(run.resume / file, tensor_bytes(changes(policy, adapted)))
     record = adapted.origin.adaptation
     assert record is not None
@@ -84,8 +93,8 @@ def adapt_one(
         adaptation=name,
         listed=listed,
         task=task,
-        budget=settings.episodes if adaptation.evidence else 0,
-        evidence=record.saw + (TOO_FEW_TASKS if keeps_own else ""),
+        budget=settings.episodes if adaptation.counts_episodes else 0,
+        evidence=record.saw + (" and its sentence" if is_described else "") + (TOO_FEW_TASKS if keeps_own else ""),
         nearest=nearest_tasks(adapted),
         clipped=record.clipped,
         notice=record.notice,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dpdt.adaptation.describe import DescribeSettings
 from dpdt.benchmarks.locomotion import FAMILIES
 from dpdt.benchmarks.meta_world import meta_world_suite
 from dpdt.benchmarks.recorded import RECORDED
@@ -145,8 +146,11 @@ def _acting(params: Params, name: str, split: SplitPlan, entries: Entries) -> It
     forms = {listed: form for listed in params.adaptations if (form := adaptation_of(name, listed))}
     shared: dict[str, Any] = dict(split, cached=params.evaluate.actor == "cached", backbone=params.model.backbone)
     needs: dict[str, Any] = {"libraries": ("torch", *_simulators(params)), "opens_suite": True, "runs_model": True}
+    describing = adaptation_settings(params, "describe")
+    starts = isinstance(describing, DescribeSettings) and describing.starts_others and adaptation_of(name, "describe")
     adapting = AdaptPlan(
         **shared,
+        start=describing.model_dump(mode="json") if starts else None,
         adaptations={listed: adaptation_settings(params, listed).model_dump(mode="json") for listed in forms},
         evidence_curve=params.suite_params.evidence_curve,
         draws_evidence=params.data.evidence == "drawn",

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from dpdt.benchmarks.sentences import check_sentences
 from dpdt.benchmarks.simulators import Simulators
 from dpdt.data.split import Split
 from dpdt.data.summary import MOST_NAMES, summarise
@@ -53,6 +54,7 @@ def main() -> None:
     with stage("reference", SplitPlan, [TRAIN_STORE]) as run:
         split = open_split(run.plan)
         split.check_dimensions()
+        check_sentences(run.plan.suite, split.suite.tasks)
         summary, provenance = summarise(split.store), split.store.provenance
         tasks = [*split.training_tasks, *split.suite.unseen]
         held_out = {task: 0 if split.simulated else len(split.held_out(task)) for task in tasks}

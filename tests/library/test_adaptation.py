@@ -40,7 +40,9 @@ def adapt(policy, name, goal=1.5, episodes=None, env=None, candidates=range(5), 
     adaptation = adaptation_of(policy.origin.method, name)
     settings = adaptation.settings(**changed)
     practice = Practice(OneEnv(env or toy.Point(goal), toy.STEPS), "new", 0)
-    evidence = gather(adaptation, settings, policy, episodes or toy.demonstrations(goal, 5, seed=1), practice)
+    evidence = gather(
+        adaptation, settings, policy, episodes or toy.demonstrations(goal, 5, seed=1), practice, f"goal {goal + 2}"
+    )
     return adaptation.run(policy, evidence, Occasion(settings, 0, list(candidates)))
 
 

@@ -17,6 +17,8 @@ class AdaptPlan(ActingPlan):
     evidence_curve: tuple[int, ...]
     draws_evidence: bool
     simplify_one_task: bool
+    # The settings of `describe`, where the others begin from it.
+    start: dict[str, Any] | None
 
 
 class EvaluatePlan(ActingPlan):

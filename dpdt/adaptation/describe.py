@@ -1,0 +1,88 @@
+"""From a sentence alone: the blend of the training tasks whose sentences are like it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from dpdt.adaptation.evidence import Sentence
+from dpdt.adaptation.judging import blended, noted
+from dpdt.adaptation.match import convex_weights
+from dpdt.adaptation.seam import Adaptation, AdaptationSettings, Occasion
+from dpdt.adaptation.wording import Wording, offsets
+from dpdt.benchmarks.choice import SuiteChoice
+from dpdt.benchmarks.sentences import sentence_of
+from dpdt.model.encoders.sentences import embed_sentences
+from dpdt.model.policy import Policy
+from dpdt.settings import Positive
+
+# How much a task's distance counts against it, beside hitting the numbers exactly.
+LOCALITY = 0.1
+LEAST_WEIGHT = 0.01
+
+
+class DescribeSettings(AdaptationSettings):
+    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    # In cosine similarity. A wording that is this much less alike counts 1/e as much.
+    temperature: Positive = 0.03
+    # In a pipeline, whether the other adaptations begin from this one.
+    starts_others: bool = False
+
+
+def _between(alike: Sequence[Wording], asked: Wording) -> tuple[np.ndarray, str]:
+    """Weights for sentences that differ only in their numbers, and what the user should know of them."""
+    known = np.array([each.numbers for each in alike])
+    varies, even = np.ptp(known, axis=0) > 0, np.full(len(alike), 1 / len(alike))
+    if not varies.any():
+        return even, ""
+    if len(asked.numbers) not in (len(varies), varies.sum()):
+        return even, f"it has {len(asked.numbers)} numbers where they have {len(varies)}, so all are blended evenly"
+    wanted = np.array(asked.numbers)[varies] if len(asked.numbers) == len(varies) else np.array(asked.numbers)
+    gaps = offsets(known[:, varies], wanted, np.array(alike[0].are_degrees)[varies])
+    distances = np.linalg.norm(gaps, axis=1)
+    if distances.min() < 1e-9:
+        return (distances < 1e-9) / (distances < 1e-9).sum(), ""
+    is_outside = ((gaps > 0).all(0) | (gaps < 0).all(0)).any()
+    weights = convex_weights(np.hstack([gaps, np.diag(LOCALITY * distances**2 / distances.min())]))
+    return weights, "its number lies beyond every training task's, so the nearest is taken" if is_outside else ""
+
+
+def _shares(text: str, wordings: Sequence[str], examples: Sequence[str], settings: DescribeSettings) -> np.ndarray:
+    """Of each wording. The encoder is needed only where there is a choice that the words do not settle."""
+    same = np.array([words == Wording.of(text).words for words in wordings])
+    if same.any() or len(wordings) == 1:
+        return (same | (len(wordings) == 1)).astype(float)
+    asked, *known = embed_sentences(settings.encoder, [text, *examples])
+    return torch.from_numpy(np.array(known) @ asked / settings.temperature).softmax(0).numpy()
+
+
+@torch.no_grad()
+def describe(policy: Policy, sentence: Sentence, occasion: Occasion) -> Policy:
+    if not occasion.candidates:
+        return policy.fork(policy.conditioner.shared())
+    choice, asked = SuiteChoice(**policy.origin.suite), Wording.of(sentence.text)
+    sentences = {task: sentence_of(choice, policy.tasks[task]) for task in occasion.candidates}
+    groups: dict[str, dict[int, Wording]] = {}
+    for task, text in sentences.items():
+        wording = Wording.of(text)
+        groups.setdefault(wording.words, {})[task] = wording
+    examples = [sentences[min(group)] for group in groups.values()]
+    shares = _shares(sentence.text, list(groups), examples, occasion.settings)
+    weights, notices = np.zeros(len(policy.tasks)), []
+    for share, group in zip(shares, groups.values(), strict=True):
+        within, notice = _between(list(group.values()), asked)
+        weights[list(group)] = share * within
+        notices.append(notice)
+    weights[weights < LEAST_WEIGHT * weights.max()] = 0
+    weights /= weights.sum()
+    nearest = "" if asked.words in groups else f"it is read as worded like {sentences[int(weights.argmax())]!r}"
+    blend = {int(task): float(weights[task]) for task in np.flatnonzero(weights)}
+    adapted = policy.fork(blended(policy, blend)).aim_at(float(weights @ policy.scaling.task_targets.cpu().numpy()))
+    return noted(
+        adapted,
+        blend={policy.tasks[task]: weight for task, weight in blend.items()},
+        notice="; ".join(filter(None, [nearest, notices[int(shares.argmax())]])),
+    )
+
+
+DESCRIBE = Adaptation(describe, Sentence, DescribeSettings, only_chooses=True, wherever="match")

@@ -1,0 +1,1 @@
+"""From sentences and pictures to vectors."""

@@ -1,0 +1,36 @@
+"""Sentences as unit vectors, from a pretrained encoder that is fetched when it is first needed."""
+
+import os
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from dpdt.errors import DpdtError
+
+
+@cache
+def _encoder(name: str) -> tuple[Any, Any]:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from transformers import AutoModel, AutoTokenizer, logging
+
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        return AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name, use_safetensors=True).eval()
+    except (OSError, ValueError) as error:
+        raise DpdtError(
+            f"the sentence encoder {name!r} is not a model's folder and could not be downloaded; "
+            "set the `encoder` of describe to one that is"
+        ) from error
+
+
+@torch.no_grad()
+def embed_sentences(name: str, sentences: Sequence[str]) -> np.ndarray:
+    """The mean of each sentence's token features, as sentence-transformers' models are trained to be read."""
+    tokenizer, model = _encoder(name)
+    tokens = tokenizer(list(sentences), padding=True, truncation=True, return_tensors="pt")
+    sums = (model(**tokens).last_hidden_state * tokens["attention_mask"][..., None]).sum(1)
+    return torch.nn.functional.normalize(sums.double(), dim=1).numpy()

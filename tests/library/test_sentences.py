@@ -1,0 +1,110 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import dpdt
+from dpdt.adaptation import ADAPTATIONS
+from dpdt.adaptation.wording import Wording
+from dpdt.benchmarks.registry import SUITES, SuiteChoice, build_suite
+from dpdt.benchmarks.sentences import check_sentences, sentence_of
+from dpdt.data.pacing import paced
+from dpdt.errors import DpdtError
+from dpdt.methods import adaptation_of
+from tests import toy
+
+
+def agent_with(sentences):
+    policy = toy.trained("dpdt").fork()
+    policy.origin = replace(
+        policy.origin, suite={"name": "toy", "sentences": dict(zip(toy.GOALS, sentences, strict=True))}
+    )
+    return dpdt.Agent(policy)
+
+
+def places():
+    return agent_with(f"go to {goal:g} metres" for goal in toy.GOALS.values())
+
+
+def blend_of(agent):
+    return agent.policy.origin.adaptation.blend
+
+
+def heaviest(agent):
+    return max(blend_of(agent), key=blend_of(agent).get)
+
+
+def test_a_number_between_two_tasks_gives_a_policy_better_than_either():
+    agent = places()
+    told = agent.for_instruction("go to 0.5 metres")
+    assert sum(toy.GOALS[task] * weight for task, weight in blend_of(told).items()) == pytest.approx(0.5, abs=0.02)
+    assert toy.mean_return(told, 0.5) > max(toy.mean_return(agent.for_task(task), 0.5) for task in toy.GOALS) + 1
+
+
+@pytest.mark.parametrize("text", ["Go  to 1 Metres.", "go to +1,0 metres\n", "go to one metres", "GO TO 10e-1 METRES!"])
+def test_another_spelling_is_the_same_sentence(text, caplog):
+    assert blend_of(places().for_instruction(text)) == {"goal-3": 1}
+    assert not caplog.text
+
+
+def test_what_cannot_be_followed_exactly_is_said(caplog):
+    assert heaviest(places().for_instruction("go to 7 metres")) == "goal-4"
+    assert "beyond every training task" in caplog.text
+    assert len(blend_of(places().for_instruction("go far"))) == 5
+    assert "0 numbers where they have 1" in caplog.text and "worded like 'go to -2 metres'" in caplog.text
+    for text, cause in (("go to 1,500 metres", "thousands or decimals"), (" ", "is a sentence"), (3, "is a sentence")):
+        with pytest.raises(DpdtError, match=cause):
+            places().for_instruction(text)
+    with pytest.raises(DpdtError, match="use for_instruction"):
+        places().adapt(env=toy.make_env(), how="describe")
+
+
+def test_angles_wrap_round():
+    agent = agent_with(f"head {angle} degrees" for angle in (10, 90, 180, 270, 350))
+    assert blend_of(agent.for_instruction("head 0°")) == pytest.approx({"goal-0": 0.5, "goal-4": 0.5}, abs=0.01)
+    assert blend_of(agent.for_instruction("head -90 degrees")) == {"goal-3": 1}
+
+
+def test_other_words_find_the_task_with_the_real_encoder(tmp_path):
+    agent = agent_with(["open the drawer", "press the button", "wipe the table", "stack 2 cubes", "pour the water"])
+    for text, task in (("push the switch", "goal-1"), ("clean the desk", "goal-2"), ("fill the glass", "goal-4")):
+        assert heaviest(agent.for_instruction(text)) == task
+    with pytest.raises(DpdtError, match="sentence encoder"):
+        agent.for_instruction("clean the desk", settings={"encoder": str(tmp_path)})
+    assert blend_of(agent.for_instruction("Wipe the table", settings={"encoder": str(tmp_path)})) == {"goal-2": 1}
+
+
+def test_exploring_begins_where_the_sentence_points():
+    told = places().for_instruction("go to -2 metres")
+    explored = told.adapt(env=toy.make_env(2.0), settings={"episodes": 1})
+    assert explored.policy.conditioning().prefix.equal(told.policy.conditioning([0]).prefix)
+
+
+@pytest.mark.parametrize("name", SUITES)
+def test_every_built_in_task_has_a_sentence_of_its_own(name):
+    choice = SuiteChoice(name=name)
+    tasks = build_suite(choice).tasks
+    wordings = {Wording.of(sentence_of(choice, task)) for task in tasks}
+    assert len(wordings) == len(tasks)
+    assert not any("v3" in each.words or name in each.words for each in wordings)
+
+
+def test_a_users_sentence_wins_and_a_name_stands_in():
+    choice = SuiteChoice(name="mt10", sentences={"Reach-v2": "touch the ball"})
+    assert [sentence_of(choice, task) for task in ("reach-v3", "wipe_the-desk")] == ["touch the ball", "wipe the desk"]
+    with pytest.raises(DpdtError, match="sentences: there is no task 'Reach-v2'"):
+        check_sentences(choice, ["push-v3"])
+
+
+def test_a_released_plugin_keeps_the_name_describe(monkeypatch):
+    assert adaptation_of("mt_bc", "describe") is None
+    monkeypatch.setitem(ADAPTATIONS, "describe", ADAPTATIONS["describe"])
+    monkeypatch.setattr("dpdt.plugins.ORIGINS", {})
+    dpdt.register_adaptation("describe", own := replace(ADAPTATIONS["none"]))
+    assert adaptation_of("mt_bc", "describe") is own
+
+
+def test_a_paced_episode_keeps_its_return_and_commands_where_each_run_ended():
+    steps = np.arange(5.0)
+    quick = paced(dpdt.Episode(steps, steps + 10, steps), 2)
+    assert [each.ravel().tolist() for each in quick.columns.values()] == [[0, 2, 4], [11, 13, 14], [1, 5, 4]]
