@@ -25,6 +25,6 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable '.[dev]'
-	@# Only its catalogue is used, and its dependencies are old simulators.
-	.venv/bin/python -m pip install --quiet --no-deps d4rl==1.1
+	@# Only D4RL's catalogue is used, and its dependencies are old simulators. openpi's client, for tests, asks for an old NumPy.
+	.venv/bin/python -m pip install --quiet --no-deps d4rl==1.1 openpi-client==0.1.2
 	touch $@

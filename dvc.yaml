@@ -31,11 +31,21 @@ stages:
     outs:
       - artifacts/data
 
+  features:
+    desc: Encode the pictures of vision.cameras, if there are any
+    cmd: python -m dpdt.stages.features
+    deps:
+      - artifacts/plan/features.json
+      - artifacts/data
+    outs:
+      - artifacts/features
+
   reference:
     desc: Check the data against the suite, and measure the data's and a random policy's returns
     cmd: python -m dpdt.stages.reference
     deps:
       - artifacts/plan/reference.json
+      - artifacts/features
       - artifacts/data
     outs:
       - artifacts/training_data.json
@@ -70,6 +80,7 @@ stages:
     cmd: python -m dpdt.stages.adapt "${item.method}" "${item.seed}"
     deps:
       - artifacts/plan/adapt-${item.method}.json
+      - artifacts/features
       - artifacts/data
       - artifacts/train/${item.method}-${item.seed}
     outs:
@@ -81,6 +92,7 @@ stages:
     cmd: python -m dpdt.stages.evaluate "${item.method}" "${item.seed}"
     deps:
       - artifacts/plan/evaluate-${item.method}.json
+      - artifacts/features
       - artifacts/data
       - artifacts/train/${item.method}-${item.seed}
       - artifacts/adapt/${item.method}-${item.seed}
@@ -106,6 +118,9 @@ stages:
 
 params:
   - params.yaml
+
+metrics:
+  - results/live/metrics.json
 
 plots:
   - results/losses:

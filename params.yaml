@@ -34,6 +34,9 @@ data:
     truncated_key: null  # a flag: the episode was cut short
     task: null  # put every episode in this one task
     skip_bad: false  # list and skip unreadable files
+    sticky_terminals: false  # the terminal flag stays set once at the goal
+    trim_idle: false  # drop the still steps that open an episode
+    image_size: null  # shrink pictures to this many pixels a side as they are stored
 
 model:
   backbone: openai-community/gpt2  # a Hugging Face name, or a folder that holds one
@@ -52,6 +55,13 @@ model:
   fourier_features: 0  # random ones of the state; with any, the encoder also reads the state's change
   past_actions: false  # feed earlier actions; a model can learn merely to copy them
 
+vision:
+  cameras: []  # those of the data that the policy sees through; a built-in suite draws one, under any name
+  encoder: timm/resnet18.a1_in1k  # a frozen ResNet, by name or folder; or learned, a small one that trains with the policy
+  stages: 1  # of the ResNet; later ones lose where things are
+  size: null  # pixels a side; null takes 96, or 48 for learned
+  features: 32  # that are kept of the ResNet's, for each camera
+
 train:
   teacher_steps: 550  # a method with no teachers trains for the sum of these two
   student_steps: 300  # of decomposition and distillation
@@ -59,6 +69,9 @@ train:
   use_rewards: true  # false gives the paper's plain cloning, in training and in finetune
   patience: 0  # end early once held-out episodes are clearly worse at this many checks in a row; 0 never does
   simplify_one_task: false  # with one training task, skip teachers, distillation and adaptation to that task
+  start: null  # a checkpoint to begin from, with no teachers; it keeps its scaling
+  start_share: 0.1  # of the steps, which such a run takes
+  curves: [dvclive]  # where losses go while it trains: dvclive, tensorboard, mlflow
 
 rewards:  # how training uses them
   tolerance: 0.2  # clone the episodes within this share of a task's range of returns from its best

@@ -6,8 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from data_prep.experts.controllers import Controller, Expert
+from dpdt.benchmarks.rendering import picture_of
 from dpdt.benchmarks.simulators import Simulators
 from dpdt.benchmarks.suite import Suite
+from dpdt.data.episodes import Episode
+from dpdt.data.frames import Frames
 from dpdt.rollout import Rollout, roll_out
 from dpdt.seeding import generator_for, seed_for
 
@@ -51,6 +54,24 @@ class Collector:
             return lambda _: random.uniform(-1, 1, self.action_dim)
         return self.expert.controller(job.task, job.skill, random)
 
+    def _start(self, job: Job) -> int:
+        return seed_for("collection", self.seed, job.task, job.number)
+
+    def filmed(self, job: Job, episode: Episode, camera: str) -> Episode:
+        """Its actions are played again as the pictures are read, so that no batch of them is held in memory."""
+
+        def read(rows: range) -> Iterator[np.ndarray]:
+            assert self.suite.make_env is not None
+            with self.suite.make_env(job.task, "rgb_array") as env:
+                env.reset(seed=self._start(job))
+                for step, action in enumerate(episode.actions[: rows.stop]):
+                    if step in rows:
+                        yield np.ascontiguousarray(picture_of(env))
+                    env.step(action)
+
+        frames = Frames(read, range(len(episode)), lambda rows: f"{job} {episode.digest().hex()} {rows}")
+        return replace(episode, images={camera: frames})
+
     def play(self, jobs: Sequence[Job]) -> list[Rollout]:
         """Each episode has its own random stream, so it does not depend on its batch."""
         streams = [generator_for("collection noise", self.seed, job.task, job.number) for job in jobs]
@@ -63,8 +84,7 @@ class Collector:
             drawn = np.array([random.standard_normal(self.action_dim) for random in streams])
             return np.clip(clean[-1] + noise * drawn, -1, 1).astype(np.float32)
 
-        starts = [(job.task, seed_for("collection", self.seed, job.task, job.number)) for job in jobs]
-        rollouts = roll_out(self.envs, starts, act)
+        rollouts = roll_out(self.envs, [(job.task, self._start(job)) for job in jobs], act)
         for rollout in rollouts:
             for states in (rollout.episode.observations, rollout.episode.final_observation):
                 assert states is not None

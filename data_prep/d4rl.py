@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.error import URLError
 from urllib.request import urlopen
 
-from data_prep.formats.d4rl_hdf5 import SIGNATURE
+from data_prep.formats.hdf5 import SIGNATURE
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.files import atomic
 from dpdt.limits import FILE_BYTES, check_limit

@@ -1,12 +1,14 @@
 """One file or dataset folder of a conversion: read in its format, with every fault put in one line."""
 
+import errno
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from data_prep.formats import FORMATS
 from data_prep.formats.heads import head_of
-from data_prep.formats.seam import Reading
+from data_prep.formats.seam import Reading, file_version
 from data_prep.wording import one_line
 from dpdt.data.episodes import Episode
 from dpdt.errors import DpdtError
@@ -20,12 +22,18 @@ class Input:
     format: str = "data"
 
     def episodes(self, reading: Reading) -> Iterator[tuple[str, Episode]]:
-        try:
+        with self.faults():
             self.format = self._format(reading.options.format)
+            reading.version = file_version(self.path) if self.path.is_file() else None
             for task, episode in FORMATS[self.format].read(self.path, reading):
                 yield reading.options.task or task or self.default_task, episode
             if reading.rows == 0:
                 raise DpdtError("it holds no episodes; record it again or remove it")
+
+    @contextmanager
+    def faults(self) -> Iterator[None]:
+        try:
+            yield
         except DpdtError as error:
             raise self.fault(str(error)) from error
         except MemoryError as error:
@@ -33,6 +41,8 @@ class Input:
         except PermissionError as error:
             raise self.fault("permission to read it was denied; change its permissions") from error
         except Exception as error:  # the libraries share no error type for a damaged file
+            if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+                raise
             cause = " ".join(str(error).split())[:200] or type(error).__name__
             remedy = "save it as UTF-8 CSV" if self.format == "csv" else "copy or write it again"
             raise self.fault(

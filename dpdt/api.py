@@ -34,8 +34,8 @@ from dpdt.seeding import seed_for
 from dpdt.settings import spelled_plainly, validated
 from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
 
-# A state, or by name the state and every further column that the policy senses.
-Seen = ArrayLike | Mapping[str, ArrayLike]
+# A state, or by name the state, each camera's picture and every further column that the policy senses.
+Seen = ArrayLike | Mapping[str, Any]
 FAR = "a state is far from the training data (distance %.1f, where 1 is the limit); check its units and its order"
 
 
@@ -104,7 +104,7 @@ class Agent:
         `reward` is what the previous action earned. Without it, the episode is taken to be on target.
         """
         policy = self.policy
-        states, is_single = checked_states(policy.spec, observation)
+        states, is_single = checked_states(policy, observation)
         actor = self._actor or Actor(
             policy, policy.conditioning(), policy.target_return[None], len(states), seed=seed_for("act", self._resets)
         )
@@ -150,9 +150,11 @@ class Agent:
         name, policy = spelled_plainly(how) or given[0], self.policy
         adaptation = required_adaptation(policy.origin.method, name)
         if adaptation.evidence is Sentence:
-            raise DpdtError(f"{name} needs a sentence; use for_instruction, or --instruction")
-        labelled = [] if episodes is None else checked_episodes(policy.spec, episodes)
-        seen = [] if states is None else [checked_states(policy.spec, each, steps=True)[0] for each in states]
+            raise DpdtError(
+                f"{name} needs a sentence; use for_instruction, or the --instruction of export, record and evaluate"
+            )
+        labelled = [] if episodes is None else checked_episodes(policy, episodes)
+        seen = [] if states is None else [checked_states(policy, each, steps=True)[0] for each in states]
         count = len(labelled) or len(seen)
         implied = adaptation.playing_settings() if env is not None else {"episodes": count} if count else {}
         chosen = validated(adaptation.settings, implied | (settings or {}), f"{name}.")
@@ -165,8 +167,8 @@ class Agent:
             raise DpdtError(f"{name} needs states")
 
         occasion = Occasion(chosen, seed, range(len(self.tasks)), policy.origin.focus_steps)
-        with opened_env(env) as simulator:
-            practice = None if simulator is None else Practice(one_env(policy.spec, simulator), "", seed)
+        with opened_env(policy, env) as simulator:
+            practice = None if simulator is None else Practice(one_env(policy, simulator), "", seed)
             evidence: Evidence
             if seen and adaptation.evidence is States:
                 evidence = States.of(seen[: chosen.episodes])

@@ -1,5 +1,6 @@
 """Outputs that appear whole or not at all."""
 
+import ctypes
 import hashlib
 import json
 import shutil
@@ -14,6 +15,7 @@ from filelock import FileLock, Timeout
 from dpdt.errors import DpdtError
 
 SCRATCH = ".partial-"
+AT_CWD, RENAME_EXCHANGE = -100, 2
 
 
 def _clear(scratch: Path) -> None:
@@ -39,6 +41,12 @@ def _scratch(folder: Path) -> Iterator[Path]:
             yield scratch
         finally:
             _clear(scratch)
+
+
+def _exchanged(first: Path, second: Path) -> bool:
+    """In one step, so that a reader always finds a whole folder. Only Linux can, and not on every file system."""
+    exchange = getattr(ctypes.CDLL(None), "renameat2", None)
+    return exchange is not None and exchange(AT_CWD, bytes(first), AT_CWD, bytes(second), RENAME_EXCHANGE) == 0
 
 
 def _exists(destination: Path) -> DpdtError:
@@ -72,6 +80,8 @@ def atomic(
             except FileExistsError:
                 raise _exists(destination) from None
         elif draft.is_dir() and destination.exists():
+            if _exchanged(draft, destination):
+                return
             (scratch / "old").mkdir()
             destination.rename(scratch / "old" / destination.name)
         draft.replace(destination)

@@ -1,4 +1,4 @@
-"""The `model`, `batch` and `guard` groups of params.yaml."""
+"""The `model`, `vision`, `batch` and `guard` groups of params.yaml."""
 
 from typing import Annotated, Literal
 
@@ -8,6 +8,7 @@ from dpdt.limits import SIZE, WIDTH
 from dpdt.settings import AnyCase, Count, Index, NonNegative, Positive, Settings
 
 Size = Annotated[Count, Field(le=SIZE)]
+LEARNED = "learned"
 
 
 class ModelSettings(Settings):
@@ -26,6 +27,18 @@ class ModelSettings(Settings):
     blend: bool = False
     relative_actions: bool = False
     fourier_features: Annotated[Index, Field(le=SIZE)] = 0
+
+
+class VisionSettings(Settings):
+    cameras: tuple[Annotated[str, AnyCase, Field(pattern=r"^[a-z][a-z0-9_]*$")], ...] = ()
+    encoder: Annotated[str, Field(min_length=1)] = "timm/resnet18.a1_in1k"
+    stages: Annotated[Count, Field(le=4)] = 1
+    size: Annotated[Count, Field(ge=16, le=512)] | None = None
+    features: Annotated[Count, Field(le=1024)] = 32
+
+    @property
+    def side(self) -> int:
+        return self.size or (48 if self.encoder == LEARNED else 96)
 
 
 class BatchSettings(Settings):

@@ -1,7 +1,7 @@
-"""The work of `dpdt adapt` and `dpdt record`: one agent, on one task."""
+"""The work of `dpdt adapt`, `dpdt evaluate` and `dpdt record`: one agent, on one task."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -10,18 +10,19 @@ import numpy as np
 
 from dpdt.adaptation.running import clipping_notice
 from dpdt.api import Agent
-from dpdt.arguments import checked_episodes, one_env
+from dpdt.arguments import cameras_of, checked_episodes, one_env
 from dpdt.benchmarks.choice import SuiteChoice
 from dpdt.benchmarks.registry import build_suite, make_declared_env
+from dpdt.benchmarks.rendering import prepare_rendering
 from dpdt.benchmarks.suite import find_task
 from dpdt.data.episodes import Episode
 from dpdt.data.holding_out import divided
 from dpdt.errors import DpdtError
-from dpdt.evaluation.measures import Case, action_error, predicted_chunks
+from dpdt.evaluation.measures import Case, action_error, held_chunks, predicted_chunks
 from dpdt.methods import required_adaptation
 from dpdt.model.actor import Actor
 from dpdt.model.policy import Policy
-from dpdt.rollout import roll_out
+from dpdt.rollout import Rollout, roll_out
 from dpdt.seeding import seed_for
 from dpdt.settings import spelled_plainly, validated
 
@@ -30,6 +31,8 @@ EPISODES_TO_MEASURE = 5
 
 def open_env(policy: Policy, env: str, arguments: dict, render_mode: str | None = None) -> gymnasium.Env:
     """`env` is a Gymnasium id, or else a task of the suite that the policy was trained on."""
+    if render_mode := render_mode or ("rgb_array" if cameras_of(policy) else None):
+        prepare_rendering(needs_opengl=False)
     if arguments or ":" in env or env in gymnasium.registry:
         return make_declared_env(env, {"": arguments}, "", render_mode)
     choice = SuiteChoice(**policy.origin.suite)
@@ -41,14 +44,32 @@ def open_env(policy: Policy, env: str, arguments: dict, render_mode: str | None 
     return gymnasium.wrappers.TimeLimit(made, suite.horizon)
 
 
+def played(
+    policy: Policy, env: gymnasium.Env, episodes: int, seed: int, on_step: Callable[[int], None] | None = None
+) -> Iterator[Rollout]:
+    simulator = one_env(policy, env)
+    for start in (seed_for("evaluation", seed, number) for number in range(episodes)):
+        actor = Actor(policy, policy.conditioning(), policy.target_return[None], 1, seed=start)
+        yield from roll_out(simulator, [("", start)], actor.act, on_step)
+
+
 def mean_return(
     policy: Policy, env: gymnasium.Env, episodes: int, seed: int, on_step: Callable[[int], None] | None = None
 ) -> float:
-    returns = []
-    for start in (seed_for("evaluation", seed, number) for number in range(episodes)):
-        actor = Actor(policy, policy.conditioning(), policy.target_return[None], 1, seed=start)
-        returns.append(roll_out(one_env(policy.spec, env), [("", start)], actor.act, on_step)[0].total_reward)
-    return fmean(returns)
+    return fmean(rollout.total_reward for rollout in played(policy, env, episodes, seed, on_step))
+
+
+def simulated_scores(policy: Policy, env: gymnasium.Env, episodes: int, seed: int) -> dict[str, Any]:
+    rollouts = list(played(policy, env, episodes, seed))
+    returns, successes = [each.total_reward for each in rollouts], [each.success for each in rollouts]
+    success = {} if None in successes else {"success": fmean(map(bool, successes))}
+    return {"episodes": episodes, "return": fmean(returns), **success, "lowest": min(returns), "highest": max(returns)}
+
+
+def recorded_scores(policy: Policy, episodes: Sequence[Episode]) -> dict[str, Any]:
+    checked = checked_episodes(policy, episodes)
+    repeated = fmean(action_error(held_chunks(policy.spec.chunk, None, episode), episode) for episode in checked)
+    return {"episodes": len(checked), "action_error": mean_error(policy, checked), "repeat_last": repeated}
 
 
 def mean_error(policy: Policy, episodes: Sequence[Episode]) -> float:
@@ -71,7 +92,7 @@ def adapt_and_compare(
     settings: dict[str, Any],
 ) -> tuple[Agent, list[str]]:
     """The adapted agent, and lines that say what it saw and how it does beside the one it came from."""
-    used, held_out = checked_episodes(before.policy.spec, episodes), list[Episode]()
+    used, held_out = checked_episodes(before.policy, episodes), list[Episode]()
     if env is None:
         used, held_out = divided(used, before.policy.origin.held_out)
     plays = env is not None and (not used or _plays(before.policy, how, settings))

@@ -1,6 +1,7 @@
 """The dataset formats. A new one is a file with a `FORMAT`, a line here and a sample in the contract test."""
 
 from data_prep.formats import (
+    aloha,
     csv_table,
     d4rl_hdf5,
     diffusion_policy,
@@ -12,6 +13,7 @@ from data_prep.formats import (
     mtdiff,
     parquet_table,
     prompt_dt,
+    robomimic,
 )
 from data_prep.formats.seam import Format
 
@@ -21,9 +23,12 @@ FORMATS: dict[str, Format] = {
     "store": dpdt_store.FORMAT,
     "lerobot": lerobot.FORMAT,
     "minari": minari_dataset.FORMAT,
+    "robomimic": robomimic.FORMAT,
+    "aloha": aloha.FORMAT,
     "d4rl": d4rl_hdf5.FORMAT,
     "prompt_dt": prompt_dt.FORMAT,
     "meta_dt": meta_dt.FORMAT,
+    "diffusion_policy_zip": diffusion_policy.ZIPPED,
     "mtdiff": mtdiff.FORMAT,
     "npz": flat_npz.FORMAT,
     "parquet": parquet_table.FORMAT,

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from data_prep.formats.boundaries import split_episodes
+from data_prep.formats.boundaries import Holding, split_episodes
+from data_prep.formats.cameras import WITHOUT, chosen_cameras, is_rgb
 from data_prep.formats.fields import Fields, choose_fields
 from data_prep.formats.rows import Block
 from data_prep.formats.seam import Episodes, Reading
+from dpdt.data.frames import Frames
 from dpdt.errors import DpdtError
 from dpdt.limits import ARRAY_BYTES, DIMENSIONS, EXPANSION, EXPANSION_FREE_BYTES, check_limit
 
@@ -72,11 +74,17 @@ def read_arrays(
     *,
     one_episode: bool = False,
     task_key: str | None = "task",
+    name: str = "",
+    state: Sequence[str] = (),
 ) -> Episodes:
-    """Each array needs only a shape, and slices that are asked for in order."""
+    """Each array needs only a shape and slices. `name` is that of the one episode, and `state` the format's usual."""
     shapes = {key: shape_of(values) for key, values in arrays.items()}
-    fields = choose_fields({key: shape[1:] for key, shape in shapes.items()}, reading, task_key=task_key)
+    rows = {key: shape[1:] for key, shape in shapes.items()}
+    cameras = chosen_cameras((key for key in rows if is_rgb(rows[key]) and not key.startswith("next")), reading)
+    fields = choose_fields(rows, reading, task_key=task_key, usual_state=state, cameras=cameras)
     first = fields.action[0]
+    if fields.time and shapes[fields.time][:1] != shapes[first][:1]:
+        fields = replace(fields, time=None)
     if one_episode:
         fields = replace(fields, jumps_cut=False)
     # Where it only gives the final observation, one of another length is passed over.
@@ -95,7 +103,17 @@ def read_arrays(
         check_limit(f"the width of {key}", math.prod(shapes[key][1:]), DIMENSIONS)
         item_bytes = getattr(getattr(arrays[key], "dtype", None), "itemsize", 8)
         allowance.spend(key, math.prod(shapes[key]) * item_bytes)
-    yield from split_episodes(_blocks(arrays, shapes, fields), fields, reading, one_episode=one_episode)
+    version = reading.version and f"{reading.version} {name}"
+    frames = {camera: Frames.of(key, arrays[key], version) for camera, key in cameras.items()}
+    for camera, pictures in frames.items():
+        if len(pictures) != shapes[first][0]:
+            raise DpdtError(
+                f"the camera {camera} has {len(pictures):,} frames for {shapes[first][0]:,} steps; "
+                f"give it one a step, {WITHOUT}"
+            )
+    reading.expected_rows = reading.expected_rows or (0 if name else shapes[first][0])
+    holding = Holding(one_episode, name, frames=frames)
+    yield from split_episodes(_blocks(arrays, shapes, fields), fields, reading, holding)
 
 
 def read_episode_list(
@@ -105,7 +123,8 @@ def read_episode_list(
         try:
             if not isinstance(record, Mapping):
                 raise DpdtError(f"it is a {type(record).__name__}; save each episode as a dict of arrays")
-            yield from read_arrays(flattened(record), reading, allowance, one_episode=True, task_key=task_key)
+            arrays, name = flattened(record), f"episode {index}"
+            yield from read_arrays(arrays, reading, allowance, one_episode=True, task_key=task_key, name=name)
         except DpdtError as error:
             raise DpdtError(f"episode {index}: {error}") from error
 

@@ -23,7 +23,7 @@ def block_of(table: pa.Table, fields: Fields, rows_before: int) -> Block:
     block = {}
     for key in fields.keys:
         column = _Column(key, table.num_rows, rows_before)
-        if key in fields.next_state and not fields.jumps_cut:
+        if key == fields.time or (key in fields.next_state and not fields.jumps_cut):
             block[key] = column.where_known(table[key].combine_chunks())
             continue
         block[key] = column.array(table[key].combine_chunks(), as_text=key in (*fields.labels, fields.step))

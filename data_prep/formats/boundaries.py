@@ -1,16 +1,20 @@
 """Cutting a stream of rows into episodes, so that each row lands in exactly one."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import chain, pairwise
 
 import numpy as np
 
+from data_prep.checks.examining import examined
+from data_prep.checks.sticky import STICKY, sticky_episodes
 from data_prep.formats.fields import Fields
 from data_prep.formats.names import listed
 from data_prep.formats.rows import Block, Rows, checked_rows, dimension_names
 from data_prep.formats.seam import Episodes, Reading
 from dpdt.data.episodes import Episode
+from dpdt.data.frames import Frames
 from dpdt.errors import DpdtError
 from dpdt.limits import EPISODE_BYTES
 
@@ -23,9 +27,24 @@ ASK_FOR_MARKS = (
 )
 
 
-def split_episodes(blocks: Iterable[Block], fields: Fields, reading: Reading, *, one_episode: bool = False) -> Episodes:
-    """`one_episode` says that the format itself holds these rows as an episode."""
-    cutter = _Cutter(fields, reading, one_episode)
+@dataclass(frozen=True)
+class Holding:
+    """What a format knows of its rows besides their fields."""
+
+    # They are one episode, which it may have a name for.
+    one_episode: bool = False
+    name: str = ""
+    # An episode may leave a task and come back to it.
+    tasks_alternate: bool = False
+    # By camera, a picture for each row.
+    frames: Mapping[str, Frames] = field(default_factory=dict)
+
+
+def split_episodes(
+    blocks: Iterable[Block], fields: Fields, reading: Reading, holding: Holding | None = None
+) -> Episodes:
+    holding = holding or Holding()
+    cutter, one_episode = _Cutter(fields, reading, holding), holding.one_episode
     # Whether a block's last row ends an episode depends on the row after it.
     for rows, following in pairwise(chain(_checked(blocks, fields, reading, one_episode), [None])):
         assert rows is not None
@@ -69,10 +88,12 @@ def _differs_from_next(values: np.ndarray, following: np.ndarray | None) -> np.n
 
 
 class _Cutter:
-    def __init__(self, fields: Fields, reading: Reading, one_episode: bool) -> None:
-        self.fields, self.reading, self.one_episode = fields, reading, one_episode
+    def __init__(self, fields: Fields, reading: Reading, holding: Holding) -> None:
+        self.fields, self.reading, self.holding, self.one_episode = fields, reading, holding, holding.one_episode
+        self.lengths: list[int] = []
+        self.terminated: list[bool] = []
         # Where episodes are named or held apart, a flag says only how each one ended.
-        self.flags_cut = not one_episode and fields.episode is None
+        self.flags_cut = not self.one_episode and fields.episode is None
         self.horizon = reading.options.horizon
         self.pieces: list[tuple[Rows, slice]] = []
         self.length = self.rows_before = self.jumps = self.flags = 0
@@ -111,10 +132,13 @@ class _Cutter:
                     self.reading.tail_rows = self.length
                 self._check_together(rows, last, finished=flagged[last] or (at_horizon and self.flags_cut))
                 self.reading.endings[cause] += 1
-                yield str(rows.tasks[last]) or None, self._episode(rows, last)
+                for episode in self._episodes(rows, last):
+                    yield str(rows.tasks[last]) or None, episode
         self.rows_before += len(rows)
 
     def finish(self) -> None:
+        for number in sticky_episodes(self.lengths, self.terminated) if self.flags_cut else ():
+            self.reading.found(STICKY, f"episode {number}")
         if self.jumps > max(SHUFFLED_JUMPS, SHUFFLED_SHARE * (self.rows_before - self.flags)):
             raise DpdtError(
                 f"{self.fields.next_state[0]} almost never equals the next row's state, as in shuffled "
@@ -125,7 +149,7 @@ class _Cutter:
         """For each reason to end an episode, in order of precedence, the rows that it applies to."""
         fields, causes = self.fields, {}
         if self.flags_cut:
-            causes[f"at a flag in {fields.terminated}"] = rows.terminated
+            causes[f"at a flag in {fields.terminated}"] = self._terminal_cuts(rows, following)
             causes[f"at a flag in {fields.truncated}"] = rows.truncated
         if fields.episode is not None:
             after = None if following is None else following.episodes
@@ -145,6 +169,13 @@ class _Cutter:
         causes["as recorded" if self.one_episode else "at the end of a file"] = final
         return causes
 
+    def _terminal_cuts(self, rows: Rows, following: Rows | None) -> np.ndarray:
+        if not self.reading.options.sticky_terminals:
+            return rows.terminated
+        if self.fields.truncated or self.horizon:
+            return np.zeros_like(rows.terminated)
+        return rows.terminated & ~np.append(rows.terminated[1:], following is not None and following.terminated[0])
+
     def _check_order(self, rows: Rows, following: Rows | None, ends: np.ndarray) -> None:
         if rows.steps is None or rows.steps.dtype.kind not in "iuf" or (rows.steps != rows.steps.round()).any():
             return  # not a count of steps
@@ -159,7 +190,7 @@ class _Cutter:
 
     def _check_together(self, rows: Rows, last: int, finished: bool) -> None:
         """Rows of episodes that ran side by side would otherwise become many short episodes."""
-        name = str(rows.tasks[last]), str(rows.episodes[last])
+        name = "" if self.holding.tasks_alternate else str(rows.tasks[last]), str(rows.episodes[last])
         if name in self.left_open and name != self.latest:
             raise DpdtError(
                 f"the rows of {listed(self.fields.labels)} {listed(filter(None, name[::-1]))} stop and start "
@@ -178,13 +209,15 @@ class _Cutter:
         if self.length * (rows.observations[0].nbytes + rows.actions[0].nbytes) > EPISODE_BYTES:
             raise DpdtError(f"an episode passes the limit of {EPISODE_BYTES:,} bytes; give --horizon N")
 
-    def _episode(self, rows: Rows, last: int) -> Episode:
+    def _episodes(self, rows: Rows, last: int) -> Iterator[Episode]:
+        stop = self.rows_before + last + 1
+        start = stop - self.length
         pieces, self.pieces, self.length = self.pieces, [], 0
         columns = {name: np.concatenate([each.columns[name][part] for each, part in pieces]) for name in rows.columns}
         final = None if rows.next_observations is None else rows.next_observations[last]
         is_state = final is not None and final.shape == rows.observations[last].shape and np.isfinite(final).all()
         name = str(rows.episodes[last])
-        return Episode(
+        episode = Episode(
             columns.pop("observations"),
             columns.pop("actions"),
             columns.pop("rewards", None),
@@ -192,4 +225,12 @@ class _Cutter:
             final if is_state else None,
             columns,
             int(name) if re.fullmatch(r"[0-9]{1,15}", name) else None,
+            {camera: frames[start:stop] for camera, frames in self.holding.frames.items()},
+        )
+        times = [each.times[part] for each, part in pieces if each.times is not None]
+        called = self.holding.name or f"episode {name or self.reading.endings.total() - 1}"
+        self.lengths.append(len(episode))
+        self.terminated.append(episode.terminated)
+        yield from examined(
+            episode, np.concatenate(times) if len(times) == len(pieces) else None, called, start, self.reading
         )

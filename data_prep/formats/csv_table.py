@@ -1,23 +1,22 @@
 """A CSV table in UTF-8: a line of column names, then one row a step."""
 
-import csv
 from collections.abc import Iterator
 from functools import reduce
+from itertools import chain, pairwise
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from data_prep.checks.totals import TOTALS, is_totals
 from data_prep.formats.arrow_columns import block_of
 from data_prep.formats.boundaries import split_episodes
+from data_prep.formats.csv_header import SEPARATORS, Header, find_header
 from data_prep.formats.fields import Fields, choose_fields
 from data_prep.formats.rows import Block
 from data_prep.formats.seam import Episodes, Format, Reading
 from dpdt.errors import DpdtError
-
-SEPARATORS = ",;\t"
-LONGEST_LINE = 2**20
 
 
 def recognises(path: Path, head: bytes) -> bool:
@@ -28,51 +27,38 @@ def recognises(path: Path, head: bytes) -> bool:
     return is_text and any(separator in first_line for separator in SEPARATORS.encode())
 
 
-def _header(path: Path) -> tuple[list[str], str, int]:
-    """The column names, the separator, and the number of lines up to the first row."""
-    with path.open(encoding="utf-8-sig") as file:
-        lines = enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), start=1)
-        number, line = next(((number, line) for number, line in lines if line.strip()), (0, ""))
-        has_rows = any(line.strip() for _, line in lines)
-    separator = max(SEPARATORS, key=line.count)
-    names = [name.strip() for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-    if len([name for name in names if name]) < 2:
-        raise DpdtError(
-            f"the first line, {line.strip()[:60]!r}, is not a list of column names; "
-            "remove what stands above the names, and separate them with commas, semicolons or tabs"
-        )
-    if not has_rows:
-        raise DpdtError("there are no rows below the column names; record it again or remove it")
-    return names, separator, number
-
-
 def read(path: Path, reading: Reading) -> Episodes:
-    names, separator, header_lines = _header(path)
+    header = find_header(path, reading.options)
     try:
-        fields = choose_fields(dict.fromkeys(names, ()), reading)
+        fields = choose_fields(dict.fromkeys(header.names, ()), reading)
     except DpdtError as error:
-        raise DpdtError(f"{error} (column names are taken from the first line)") from error
-    if repeated := [key for key in fields.keys if names.count(key) > 1]:
-        raise DpdtError(f"there are {names.count(repeated[0])} columns named {repeated[0]!r}; rename all but one")
-    return split_episodes(_blocks(path, names, separator, header_lines, fields), fields, reading)
+        raise DpdtError(f"{error} (column names are taken from line {header.lines or 1})") from error
+    if repeated := [key for key in fields.keys if header.names.count(key) > 1]:
+        raise DpdtError(
+            f"there are {header.names.count(repeated[0])} columns named {repeated[0]!r}; rename all but one"
+        )
+    return split_episodes(_blocks(_tables(path, header, reading), header, fields, reading), fields, reading)
 
 
-def _blocks(path: Path, names: list[str], separator: str, header_lines: int, fields: Fields) -> Iterator[Block]:
+def _tables(path: Path, header: Header, reading: Reading) -> Iterator[pa.Table]:
     uneven: list[arrow_csv.InvalidRow] = []
 
     def skip_uneven(row: arrow_csv.InvalidRow) -> str:
-        if row.text.strip(SEPARATORS + " ") and not uneven:
+        if is_totals(row.text.split(header.separator)[:1]):
+            reading.found(TOTALS, repr(row.text[:30]))
+        elif row.text.strip(SEPARATORS + " ") and not uneven:
             uneven.append(row)
         return "skip"
 
-    rows_before = 0
     # Unused columns may share a name, so Arrow knows them all by position.
-    positions = [str(position) for position in range(len(names))]
+    positions = [str(position) for position in range(len(header.names))]
     with pa.OSFile(bytes(path)) as file:
         for batch in arrow_csv.open_csv(
             file,
-            arrow_csv.ReadOptions(use_threads=False, skip_rows=header_lines, column_names=positions),
-            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_uneven),
+            arrow_csv.ReadOptions(use_threads=False, skip_rows=header.lines, column_names=positions),
+            arrow_csv.ParseOptions(
+                delimiter=header.separator, newlines_in_values=True, invalid_row_handler=skip_uneven
+            ),
             # As text, so that a column's type does not depend on the rows in its first block.
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
         ):
@@ -80,14 +66,36 @@ def _blocks(path: Path, names: list[str], separator: str, header_lines: int, fie
                 break
             cells = [pc.utf8_trim_whitespace(column) for column in batch.columns]
             filled = reduce(pc.or_, [pc.not_equal(column, "") for column in cells])
-            if table := pa.table(cells, names=names).filter(filled):
-                yield block_of(table, fields, rows_before)
-                rows_before += table.num_rows
+            if table := pa.table(cells, names=header.names).filter(filled):
+                yield table
     if uneven:
         raise DpdtError(
             f"the line {uneven[0].text[:60]!r} has {uneven[0].actual_columns} cells, but there are "
-            f"{len(names)} column names; complete or remove it (numbers take a decimal point, not a comma)"
+            f"{len(header.names)} column names; complete or remove it (between commas, numbers take a decimal point)"
         )
+
+
+def _with_points(table: pa.Table, fields: Fields) -> pa.Table:
+    for key in fields.keys:
+        if key not in fields.labels and pc.any(pc.match_substring_regex(table[key], r"^[-+]?\d+\.\d{3}$")).as_py():
+            raise DpdtError(f"{key} has a point among decimal commas, which could mark thousands; use one spelling")
+    pointed = [
+        pc.replace_substring_regex(table[key], r"^([-+\x{2212}]?\d*),(\d[-+eE\d]*)$", r"\1.\2") for key in fields.keys
+    ]
+    return pa.table(pointed, names=fields.keys)
+
+
+def _blocks(tables: Iterator[pa.Table], header: Header, fields: Fields, reading: Reading) -> Iterator[Block]:
+    rows_before, above = 0, list[str]()
+    for table, following in pairwise(chain(tables, [None])):
+        assert table is not None
+        *earlier, last = ([column[row].as_py() for column in table.columns] for row in range(len(table))[-2:])
+        if following is None and rows_before + len(table) > 1 and is_totals(last, earlier[0] if earlier else above):
+            reading.found(TOTALS, f"row {rows_before + len(table):,}")
+            table = table[:-1]
+        if table:
+            yield block_of(_with_points(table, fields) if header.has_decimal_commas else table, fields, rows_before)
+        rows_before, above = rows_before + len(table), last
 
 
 FORMAT = Format(recognises, read)

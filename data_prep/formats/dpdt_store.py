@@ -1,7 +1,9 @@
 """A store as a source: verified, then copied or joined with others."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from data_prep.formats.cameras import chosen_cameras
 from data_prep.formats.seam import Episodes, Format, Reading
 from dpdt.data.reading import Store
 from dpdt.data.store import is_store
@@ -13,17 +15,18 @@ def recognises(path: Path, _head: bytes) -> bool:
 
 
 def read(path: Path, reading: Reading) -> Episodes:
-    given = reading.options.model_dump(exclude_defaults=True, exclude={"format", "task", "skip_bad"})
+    given = reading.options.model_dump(exclude_defaults=True, exclude={"format", "task", "skip_bad", "image_size"})
     if given:
         flag = "--" + next(iter(given)).replace("_", "-")
         raise DpdtError(f"{flag} does not apply to a store, whose episodes are settled; leave it out")
     store = Store(path)
     reading.observation_names, reading.action_names = store.observation_names, store.action_names
+    cameras = chosen_cameras(store.cameras, reading)
     for task in store.tasks:
         for episode in store.load(task):
             reading.rows += len(episode)
             reading.endings["as recorded"] += 1
-            yield task, episode
+            yield task, replace(episode, images={name: episode.images[key] for name, key in cameras.items()})
 
 
 FORMAT = Format(recognises, read, is_folder=True)

@@ -3,8 +3,9 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from data_prep.formats.cameras import chosen_cameras
 from data_prep.formats.names import listed, natural_order, plain
 from data_prep.formats.seam import Reading
 from dpdt.data.columns import COLUMNS, CORE
@@ -14,9 +15,10 @@ STATE = ("observations", "observation.state", "observation", "obs", "states", "s
 ACTION = ("actions", "action", "acts", "act")
 REWARD = ("rewards", "reward", "next.reward", "rews", "rew")
 TERMINATED = ("terminals", "terminal", "terminations", "terminated", "dones", "done", "next.done")
-TRUNCATED = ("timeouts", "timeout", "truncations", "truncated")
+TRUNCATED = ("timeouts", "timeout", "truncations", "truncated", "next.truncated")
 EPISODE = ("episode_index", "episode_id", "episode_ids", "episode", "trajectory_id", "traj_id")
 STEP = ("frame_index", "step_index", "timestep", "step")
+TIME = ("timestamp", "timestamps", "time")
 NEXT_STATE = ("next_observations", "next_observation", "next_obs", "next_states", "next_state")
 CAMERA_WORDS = {"image", "images", "img", "pixels", "rgb", "video", "videos"}
 LARGEST_MATRIX = 1023
@@ -34,12 +36,15 @@ class Fields:
     truncated: str | None
     episode: str | None
     step: str | None
+    time: str | None
     task: str | None
     # Where the state after each step is given, and whether a jump in it is all that marks an episode's end.
     next_state: tuple[str, ...]
     jumps_cut: bool
     # The fields of each further column that the file has.
     extras: Mapping[str, tuple[str, ...]]
+    # By camera, its field.
+    cameras: Mapping[str, str]
 
     @property
     def columns(self) -> dict[str, tuple[str, ...]]:
@@ -56,7 +61,7 @@ class Fields:
 
     @property
     def keys(self) -> list[str]:
-        numbers = [key for key in (self.reward, self.step, *self.next_state) if key is not None]
+        numbers = [key for key in (self.reward, self.step, self.time, *self.next_state) if key is not None]
         extras = [key for keys in self.extras.values() for key in keys]
         return list(dict.fromkeys([*self.action, *self.state, *extras, *numbers, *self.flags, *self.labels]))
 
@@ -99,7 +104,7 @@ class _Chooser:
         for key in given:
             name = self.exactly(key)
             if name is not None and _is_picture(self.shapes[name]):
-                raise DpdtError(f"{name} holds images, and dpdt reads vectors only; leave it out of {flag}")
+                raise DpdtError(f"{name} holds images, which are a camera and not a vector; leave it out of {flag}")
             found = [name] if name is not None else [n for n in self.family(key) if n not in self.cameras]
             if not found:
                 raise self.missing(f"there is no field {key!r}", flag)
@@ -110,7 +115,7 @@ class _Chooser:
             return tuple(chosen)
         if role == "state" and self.cameras:
             raise DpdtError(
-                f"there are images ({listed(sorted(self.cameras))}) but no state, and dpdt has no vision; "
+                f"there are images ({listed(sorted(self.cameras))}) but no state, which a policy needs too; "
                 f"name a state vector with {flag}"
             )
         raise self.missing(f"no field is named like the {role} ({', '.join(usual)})", flag)
@@ -136,10 +141,17 @@ class _Chooser:
         return DpdtError(f"{problem}; give {flag} from the fields found: {listed(self.shapes, 30) or 'none'}")
 
 
-def choose_fields(shapes: RowShapes, reading: Reading, *, task_key: str | None = "task") -> Fields:
-    """`task_key` is the field that names the task unless the user says otherwise."""
+def choose_fields(
+    shapes: RowShapes,
+    reading: Reading,
+    *,
+    task_key: str | None = "task",
+    usual_state: Sequence[str] = (),
+    cameras: Mapping[str, str] | None = None,
+) -> Fields:
+    """The format's own task field and state hold unless the user says otherwise. `cameras` are those that it reads."""
     options, chooser = reading.options, _Chooser(shapes)
-    state = chooser.vector("state", options.state_keys, STATE)
+    state = chooser.vector("state", options.state_keys or usual_state, STATE)
     action = chooser.vector("action", options.action_keys, ACTION)
     episode = chooser.single(options.episode_key, EPISODE, "--episode-key")
     truncated = chooser.single(options.truncated_key, TRUNCATED, "--truncated-key")
@@ -157,7 +169,9 @@ def choose_fields(shapes: RowShapes, reading: Reading, *, task_key: str | None =
         truncated=truncated,
         episode=episode,
         step=chooser.single(None, STEP) if episode is not None else None,
+        time=next((name for key in TIME for name in chooser.spellings.get(key, ()) if shapes[name] == ()), None),
         task=task,
+        cameras=chosen_cameras((), reading) if cameras is None else cameras,
         next_state=next_state,
         jumps_cut=len(next_state) == 1 and plain(state[0]) in STATE and not marked,
         extras={
@@ -166,13 +180,18 @@ def choose_fields(shapes: RowShapes, reading: Reading, *, task_key: str | None =
             if name not in CORE and (keys := chooser.first_family((name, *column.fields)))
         },
     )
+    # A clock that the user reads as something else is that alone.
+    if fields.time in replace(fields, time=None).keys:
+        fields = replace(fields, time=None)
     reward = f"reward: {fields.reward}" if fields.reward else "no rewards"
     reading.note(f"State: {listed(state)}; action: {listed(action)}; {reward}")
     for name, keys in fields.extras.items():
         reading.note(f"Column {name}: {listed(keys)}")
-    unused = sorted(set(shapes) - {*fields.keys, ""}, key=natural_order)
-    if cameras := [name for name in unused if name in chooser.cameras]:
-        reading.note(f"Skipped camera fields: {listed(cameras)}")
+    for name, key in fields.cameras.items():
+        reading.note(f"Camera {name}: {key}")
+    unused = sorted(set(shapes) - {*fields.keys, *fields.cameras.values(), ""}, key=natural_order)
+    if skipped := [name for name in unused if name in chooser.cameras]:
+        reading.note(f"Skipped camera fields: {listed(skipped)}")
     if others := [name for name in unused if name not in chooser.cameras]:
         reading.note(f"Unused fields: {listed(others)}")
     return fields

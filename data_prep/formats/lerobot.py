@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data_prep.formats import parquet_table
-from data_prep.formats.boundaries import split_episodes
+from data_prep.formats.boundaries import Holding, split_episodes
 from data_prep.formats.fields import Fields, choose_fields
 from data_prep.formats.heads import head_of
+from data_prep.formats.lerobot_cameras import camera_frames, kept_cameras
 from data_prep.formats.names import label, natural_order
 from data_prep.formats.rows import Block
 from data_prep.formats.seam import Episodes, Format, Reading
@@ -37,9 +38,12 @@ def read(path: Path, reading: Reading) -> Episodes:
     cameras = [key for key, about in features.items() if about.get("dtype") in ("video", "image")]
     columns = parquet_table.row_shapes(files[0])
     shapes = {key: shape for key, shape in columns.items() if key.rpartition(".")[0] not in cameras}
-    fields = choose_fields(shapes | dict.fromkeys(cameras, parquet_table.PICTURE), reading, task_key="task_index")
+    shapes |= dict.fromkeys(cameras, parquet_table.PICTURE)
+    fields = choose_fields(shapes, reading, task_key="task_index", cameras=kept_cameras(path, features, reading))
+    holding = Holding(tasks_alternate=True, frames=camera_frames(path, info, files, dict(fields.cameras)))
+    reading.expected_rows = max(map(len, holding.frames.values()), default=0)
     sentences = _task_sentences(path) if fields.task == "task_index" and not reading.options.task else None
-    for task, episode in split_episodes(_blocks(path, files, fields, reading), fields, reading):
+    for task, episode in split_episodes(_blocks(path, files, fields, reading), fields, reading, holding):
         if sentences is not None and task not in sentences:
             raise DpdtError(f"task_index {task} is not among the tasks under meta/; restore them or give --task")
         yield task if sentences is None else sentences[str(task)], episode
@@ -71,9 +75,10 @@ def _task_sentences(path: Path) -> dict[str, str]:
         rows = []
     # v3 keeps the sentence as the index of a pandas table.
     return {
-        label(row.get("task_index")): label(sentence)
+        (index := label(row.get("task_index"))): label(row.get("task") or row.get("__index_level_0__") or "")
+        or f"task_{index}"
         for row in rows
-        if isinstance(row, dict) and (sentence := row.get("task") or row.get("__index_level_0__"))
+        if isinstance(row, dict)
     }
 
 
@@ -83,6 +88,8 @@ def _names(features: dict[str, Any], keys: Sequence[str], width: int) -> list[st
         names = features.get(key, {}).get("names")
         if isinstance(names, dict) and len(names) == 1:
             [names] = names.values()  # v2.0 wraps them: {"motors": [...]}
+        if isinstance(names, list) and len(names) == 1 and isinstance(names[0], list):
+            [names] = names
         if not isinstance(names, list):
             return None
         found += [str(name) if len(keys) == 1 else f"{key}.{name}" for name in names]

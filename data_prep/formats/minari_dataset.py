@@ -1,6 +1,7 @@
 """A Minari dataset, read through the `minari` package."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import h5py
 
 from data_prep.formats.arrays import Allowance, flattened, read_arrays
-from data_prep.formats.d4rl_hdf5 import dataset_names, open_dataset
+from data_prep.formats.hdf5 import dataset_names, open_dataset
 from data_prep.formats.heads import head_of
 from data_prep.formats.seam import Episodes, Format, Reading
 from dpdt.errors import DpdtError
@@ -65,14 +66,16 @@ def read(path: Path, reading: Reading) -> Episodes:
     exported = metadata.get(EXPORT_KEY, {})
     allowance = Allowance(sum(file.stat().st_size for file in folder.rglob("*")))
     indices = range(storage.total_episodes)
-    for record, about in zip(storage.get_episodes(indices), storage.get_episode_metadata(indices), strict=True):
+    for record, about in zip(_records(storage, indices), storage.get_episode_metadata(indices), strict=True):
         arrays = _arrays(record)
         if not exported.get("has_rewards", True):
             del arrays["rewards"]
         if about.get(REPEATS_LAST_STATE, bool(exported)):
             arrays = {key: values for key, values in arrays.items() if not key.startswith("next_observations")}
         try:
-            for task, episode in read_arrays(arrays, reading, allowance, one_episode=True):
+            for task, episode in read_arrays(
+                arrays, reading, allowance, one_episode=True, name=f"episode {record['id']}"
+            ):
                 numbered = replace(episode, number=int(record["id"]))
                 yield task or str(about.get("task", metadata["dataset_id"])), numbered
         except DpdtError as error:
@@ -88,9 +91,24 @@ def read(path: Path, reading: Reading) -> Episodes:
         and len({*scores.values()}) > 1
     ):
         reading.stated["reference_returns"] = scores
+    space = storage.action_space
+    if isinstance(space, spaces.Box) and space.is_bounded() and not reading.options.action_keys:
+        reading.stated["action_bounds"] = [space.low.ravel().tolist(), space.high.ravel().tolist()]
     if exported and not (reading.options.state_keys or reading.options.action_keys):
         reading.observation_names = exported["observation_names"]
         reading.action_names = exported["action_names"]
+
+
+def _records(storage: Any, indices: range) -> Iterator[dict[str, Any]]:
+    try:
+        yield from storage.get_episodes(indices)
+    except ValueError as error:
+        if "int() with base 10: b''" not in str(error):
+            raise
+        raise DpdtError(
+            "an info holds one number a step, which Minari's Arrow storage writes but cannot read back; "
+            "save the dataset with data_format='hdf5', or give that info a shape of (steps, 1)"
+        ) from error
 
 
 def _arrays(record: dict[str, Any]) -> dict[str, Any]:

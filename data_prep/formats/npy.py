@@ -13,7 +13,7 @@ from dpdt.errors import DpdtError
 
 
 class NpyArray:
-    """Gives its rows in order, since a compressed stream cannot seek cheaply."""
+    """Ask for its rows in order, since a compressed stream cannot go back cheaply."""
 
     def __init__(self, name: str, stream: IO[bytes], size: int) -> None:
         old = np.lib.format.read_magic(stream) == (1, 0)
@@ -22,7 +22,7 @@ class NpyArray:
         length = stream.read(2 if old else 4)
         header = stream.read(min(int.from_bytes(length, "little"), size))
         self.shape, self._fortran, self.dtype = read_header(io.BytesIO(length + header))
-        self._stream = stream
+        self._stream, self._first = stream, stream.tell()
         self._whole: np.ndarray | None = None
         declared, held = math.prod(self.shape) * self.dtype.itemsize, size - stream.tell()
         if not self.dtype.hasobject and (declared != held or min(self.shape, default=0) < 0):
@@ -38,6 +38,7 @@ class NpyArray:
     def __getitem__(self, rows: slice | tuple[()]) -> np.ndarray:
         if isinstance(rows, slice) and not self._fortran:
             shape = (rows.stop - rows.start, *self.shape[1:])
+            self._stream.seek(self._first + rows.start * math.prod(shape[1:]) * self.dtype.itemsize)
             data = self._stream.read(math.prod(shape) * self.dtype.itemsize)
             return np.frombuffer(data, self.dtype).reshape(shape)
         if self._whole is None:

@@ -21,6 +21,7 @@ class Rows:
     columns: Mapping[str, np.ndarray]
     next_observations: np.ndarray | None
     steps: np.ndarray | None
+    times: np.ndarray | None
     terminated: np.ndarray
     truncated: np.ndarray
     episodes: np.ndarray
@@ -62,6 +63,7 @@ def checked_rows(block: Block, fields: Fields, rows_before: int) -> Rows:
         return np.full(count, "") if key is None else _labels(key, block[key], rows_before)
 
     following = [_floats(key, block[key]) for key in fields.next_state]
+    times, truncated = None if fields.time is None else block[fields.time], flags(fields.truncated)
     return Rows(
         columns={
             name: vectors(keys) if COLUMNS[name].vector else _one_a_row(keys[0], vectors(keys))
@@ -69,8 +71,10 @@ def checked_rows(block: Block, fields: Fields, rows_before: int) -> Rows:
         },
         next_observations=np.hstack(following) if following else None,
         steps=None if fields.step is None else _one_a_row(fields.step, block[fields.step]),
-        terminated=flags(fields.terminated),
-        truncated=flags(fields.truncated),
+        times=times.astype(np.float64) if times is not None and times.ndim == 1 and times.dtype.kind in "iuf" else None,
+        # LeRobot's `done` is set however the episode ended.
+        terminated=flags(fields.terminated) & ~(truncated & (fields.truncated == "next.truncated")),
+        truncated=truncated,
         episodes=labels(fields.episode),
         tasks=labels(fields.task),
     )

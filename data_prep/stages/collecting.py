@@ -14,6 +14,7 @@ from dpdt.benchmarks.meta_world import with_goal_shown
 from dpdt.benchmarks.registry import build_suite
 from dpdt.benchmarks.simulators import Simulators
 from dpdt.data.episodes import Trajectories
+from dpdt.data.reels import ReelWriter
 from dpdt.data.store import create_store
 from dpdt.files import atomic
 from dpdt.progress import progress
@@ -28,7 +29,7 @@ def play_once(collector: Collector, jobs: list[Job], path: Path) -> tuple[Trajec
     if not path.exists():
         rollouts = collector.play(jobs)
         arrays = vars(Trajectories.of(rollout.episode for rollout in rollouts))
-        columns = arrays.pop("columns")
+        columns, _ = arrays.pop("columns"), arrays.pop("images")
         with atomic(path) as draft:
             np.savez(draft, successes=np.array([r.success for r in rollouts], dtype=float), **arrays, **columns)
     with np.load(path) as saved:
@@ -43,17 +44,18 @@ def collect_store(run: Stage, plan: Collection, collector: Collector, quality: s
     jobs = list(collector.jobs(quality, plan.episodes, medium_skill))
     successes: dict[str, list[float]] = {}
     with create_store(destination) as store, progress(f"{quality} data", len(jobs)) as report:
+        store.reels = ReelWriter(run.resume / "frames")
         for first in range(0, len(jobs), EPISODES_A_BATCH):
             batch = jobs[first : first + EPISODES_A_BATCH]
             played = play_once(collector, batch, run.resume / f"{quality}-{first}.npz")
             for job, episode, success in zip(batch, *played, strict=True):
-                store.add(job.task, episode)
+                store.add(job.task, collector.filmed(job, episode, plan.camera) if plan.camera else episode)
                 successes.setdefault(job.task, []).append(success)
             report(first + len(batch))
         is_meta_world = isinstance(collector.expert, ScriptedExpert)
         store.provenance = {
             "source": "collected",
-            **plan.model_dump(exclude={"finetune_quality"}),
+            **plan.model_dump(exclude={"finetune_quality", "camera"}),
             "quality": quality,
             "medium_skill": medium_skill,
             "simulator": {name: version(name) for name in ("mujoco", "metaworld" if is_meta_world else "gymnasium")},

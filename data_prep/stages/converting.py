@@ -9,7 +9,7 @@ from dpdt.stages.plans.data import Conversion
 from dpdt.stages.runtime import say
 
 
-def convert_source(plan: Conversion, folder: Path) -> None:
+def convert_source(plan: Conversion, folder: Path, resume: Path) -> None:
     source = Path(plan.source)
 
     def listing() -> dict[Path, tuple[int, int]]:
@@ -17,7 +17,9 @@ def convert_source(plan: Conversion, folder: Path) -> None:
         return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in files}
 
     before = listing()
-    for decision in convert(source, folder / TRAIN_STORE.name, plan.read):
+    for decision in convert(
+        source, folder / TRAIN_STORE.name, plan.read, cameras=plan.cameras, resume=resume / "frames"
+    ):
         say(decision)
     if listing() != before:
         raise DpdtError(f"the files in {source} changed while they were read; run `dvc repro` again")

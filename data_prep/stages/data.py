@@ -11,7 +11,7 @@ def main() -> None:
         if isinstance(work := run.plan.work, Conversion):
             from data_prep.stages.converting import convert_source
 
-            convert_source(work, draft)
+            convert_source(work, draft, run.resume)
         else:
             from data_prep.stages.collecting import collect
 

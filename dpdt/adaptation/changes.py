@@ -7,26 +7,26 @@ from dpdt.model.conditioning import Conditioning
 from dpdt.model.policy import Policy
 
 ADAPTED = "adapted.tensors."
-AIM = "target_return"
 
 
 def changes(trained: Policy, adapted: Policy) -> dict[str, Tensor]:
     before = trained.state_dict()
-    return {AIM: adapted.target_return} | {
+    return {
         name: value
         for name, value in adapted.state_dict().items()
         if name not in before or not (value.data_ptr() == before[name].data_ptr() or value.equal(before[name]))
     }
 
 
-def with_changes(trained: Policy, changed: dict[str, Tensor]) -> tuple[Policy, Conditioning, Tensor]:
+def with_changes(trained: Policy, changed: dict[str, Tensor], aim: float | None) -> tuple[Policy, Conditioning, Tensor]:
     """The policy to act with, its conditioning and its target. It is `trained` itself where only those changed."""
     changed = {name: value.to(trained.device) for name, value in changed.items()}
     own = {name.removeprefix(ADAPTED): changed.pop(name) for name in list(changed) if name.startswith(ADAPTED)}
-    policy, target = trained, changed.pop(AIM)
+    policy = trained
     if changed:
         policy = trained.fork()
         policy.load_state_dict(changed, strict=False, assign=True)
+    target = policy.scaling.target_return if aim is None else policy.scaling.task_targets.new_tensor(aim)
     return policy, Conditioning(**own) if own else policy.conditioner.shared(), target
 
 

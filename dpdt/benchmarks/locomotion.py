@@ -11,6 +11,7 @@ import gymnasium
 import mujoco
 import numpy as np
 
+from dpdt.benchmarks.rendering import prepare_rendering
 from dpdt.benchmarks.suite import Suite
 from dpdt.errors import DpdtError
 
@@ -97,6 +98,7 @@ class Locomotion(gymnasium.Env):
         return self.observe(), float(reward), bool(self.has_fallen(self.data.qpos)), False, {}
 
     def render(self) -> Any:
+        prepare_rendering()
         self._renderer = self._renderer or mujoco.Renderer(self.model, *FRAME_SHAPE)
         self._renderer.update_scene(self.data, camera="track")
         return self._renderer.render()

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from dpdt.benchmarks.rendering import prepare_rendering
 from dpdt.benchmarks.suite import Suite
 
 HORIZON = 500
@@ -19,6 +20,8 @@ class SeededGoal(gymnasium.Wrapper):
     def __init__(self, task: str, render_mode: str | None = None, *, show_goal: bool) -> None:
         from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 
+        if render_mode:
+            prepare_rendering()
         view: dict[str, Any] = {"render_mode": render_mode, "camera_name": "corner", "width": 320, "height": 240}
         self.sawyer: Any = ALL_V3_ENVIRONMENTS[task](**(view if render_mode else {}))
         self.sawyer._set_task_called = self.sawyer.seeded_rand_vec = True

@@ -30,7 +30,11 @@ RECORDED = {
 
 
 class BestStep(gymnasium.Wrapper):
-    """Pays only for a new best, so that an episode's return is its highest reward."""
+    """PushT. It pays only for a new best, so that an episode's return is its highest reward."""
+
+    def picture(self) -> Any:
+        """As in the recordings: small, and with no mark of the action."""
+        return self.unwrapped._render()  # type: ignore[attr-defined]
 
     def reset(self, **options: Any) -> tuple:  # type: ignore[override, unused-ignore]
         self._best = 0.0

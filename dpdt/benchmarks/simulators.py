@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, Self
@@ -11,7 +11,8 @@ from typing import Any, Self
 import gymnasium
 import numpy as np
 
-from dpdt.benchmarks.sensing import sensing
+from dpdt.benchmarks.rendering import prepare_rendering
+from dpdt.benchmarks.sensing import Senses, sensing
 from dpdt.benchmarks.suite import Suite
 from dpdt.errors import DpdtError
 
@@ -25,8 +26,11 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _sensing_env(make_env: Callable[[str], gymnasium.Env], sensors: Collection[str], task: str) -> gymnasium.Env:
-    return sensing(make_env(task), sensors)
+def _sensing_env(make_env: Callable[..., gymnasium.Env], senses: Senses, task: str) -> gymnasium.Env:
+    if not senses.cameras:
+        return sensing(make_env(task), senses)
+    prepare_rendering(needs_opengl=False)
+    return sensing(make_env(task, "rgb_array"), senses)
 
 
 class _Share:
@@ -71,12 +75,12 @@ def _serve(make_env: Callable[[str], gymnasium.Env], pipe: Connection) -> None:
 
 
 class Simulators:
-    def __init__(self, suite: Suite, cores: int | None = None, sensors: Collection[str] = ()) -> None:
+    def __init__(self, suite: Suite, cores: int | None = None, senses: Senses | None = None) -> None:
         if suite.make_env is None or suite.horizon is None:
             raise DpdtError(f"suite {suite.name} has no simulator; declare its env_id")
         self.horizon = suite.horizon
         self._cores = (cores or usable_cores()) if suite.parallel else 1
-        self._local = _Share(partial(_sensing_env, suite.make_env, tuple(sensors)))
+        self._local = _Share(partial(_sensing_env, suite.make_env, senses or Senses()))
         self._pipes: list[Connection] = []
         self._shares = 1
 

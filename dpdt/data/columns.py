@@ -30,6 +30,9 @@ COLUMNS: dict[str, Column] = {
 CORE = tuple(COLUMNS)
 # What the controller meant to do, where noise was added to it. Training clones this in the action's place.
 COLUMNS["clean_actions"] = Column()
+# A camera's column has one of these before its name: an encoder's features, or the shrunken picture.
+SIGHT, PIXELS = "sight_", "pixels_"
+_OF_CAMERAS = {SIGHT: Column(sensed=True, scaling="none"), PIXELS: Column(sensed=True, scaling="none")}
 # What stores, windows and the actor derive from the columns.
 RESERVED = (
     "terminations", "truncations", "episode_ends", "final_observations", "episode_numbers",
@@ -43,10 +46,14 @@ def register_column(name: str, column: Column) -> None:
     register("column", COLUMNS, name, column, reserved=RESERVED)
 
 
+def column_of(name: str) -> Column:
+    """A stored column that nothing declares is not sensed, and is shown to no adaptation."""
+    return COLUMNS.get(name) or _OF_CAMERAS.get(name.partition("_")[0] + "_", Column(shown_with="nothing"))
+
+
 def is_sensed(name: str) -> bool:
-    return name in COLUMNS and COLUMNS[name].sensed
+    return column_of(name).sensed
 
 
 def in_demonstrations(name: str) -> bool:
-    """A stored column that nothing declares is shown to no adaptation."""
-    return name in COLUMNS and (COLUMNS[name].sensed or COLUMNS[name].shown_with == "demonstrations")
+    return is_sensed(name) or column_of(name).shown_with == "demonstrations"

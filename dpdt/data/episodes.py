@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dpdt.data.columns import COLUMNS, CORE, RESERVED
+from dpdt.data.frames import Frames
 from dpdt.errors import DpdtError
 from dpdt.limits import DIMENSIONS, check_limit
 from dpdt.plugins import NAME
@@ -49,6 +50,14 @@ def _checked_column(name: str, values: ArrayLike) -> np.ndarray:
     return rows[:, 0]
 
 
+def _checked_frames(name: str, pictures: Any, steps: int) -> Frames:
+    if name == "state" or not re.fullmatch(NAME, str(name)):
+        raise DpdtError(f"a camera cannot be named {name!r}; choose other lower-case letters, digits and underscores")
+    if len(pictures) != steps:
+        raise DpdtError(f"the camera {name} has {len(pictures):,} frames for {steps:,} steps; give one a step")
+    return Frames.of(name, pictures)
+
+
 @dataclass(frozen=True, eq=False)
 class Episode:
     """One row a step: the state seen, the action taken in it and, if known, the reward that followed.
@@ -66,6 +75,8 @@ class Episode:
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
     # What its source calls it, where that is a whole number.
     number: int | None = None
+    # By camera, a picture a step: an array of (steps, height, width, 3), which becomes `Frames`.
+    images: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if core := set(CORE) & set(self.extras):
@@ -82,6 +93,8 @@ class Episode:
         for name in CORE:
             object.__setattr__(self, name, columns.pop(name, None))
         object.__setattr__(self, "extras", dict(sorted(columns.items())))
+        images = {name: _checked_frames(name, frames, len(self)) for name, frames in sorted(self.images.items())}
+        object.__setattr__(self, "images", images)
         if self.final_observation is not None:
             final = finite_rows("the final observation", self.final_observation).ravel()
             if final.shape != self.observations.shape[1:]:
@@ -94,6 +107,20 @@ class Episode:
 
     def __len__(self) -> int:
         return len(self.actions)
+
+    def part(self, start: int, stop: int) -> Episode:
+        """Some of its steps. A part that ends early is cut short, with no final observation."""
+        columns, is_last = {name: values[start:stop] for name, values in self.columns.items()}, stop == len(self)
+        return Episode(
+            columns.pop("observations"),
+            columns.pop("actions"),
+            columns.pop("rewards", None),
+            self.terminated and is_last,
+            self.final_observation if is_last else None,
+            columns,
+            self.number,
+            {name: frames[start:stop] for name, frames in self.images.items()},
+        )
 
     def digest(self) -> bytes:
         return hashlib.sha256(self.observations.tobytes() + self.actions.tobytes()).digest()
@@ -113,6 +140,8 @@ class Trajectories:
     # NaN, and -1, where an episode has none.
     final_observations: Float[np.ndarray, "episodes state"]
     episode_numbers: Int[np.ndarray, " episodes"]
+    # By camera, each episode's pictures.
+    images: Mapping[str, Sequence[Frames]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, episodes: Iterable[Episode]) -> Trajectories:
@@ -127,6 +156,7 @@ class Trajectories:
             np.array([episode.terminated for episode in listed], dtype=bool),
             np.stack([unknown if e.final_observation is None else e.final_observation for e in listed]),
             np.array([-1 if episode.number is None else episode.number for episode in listed], dtype=np.int64),
+            {n: [e.images[n] for e in listed] for n in listed[0].images if all(n in e.images for e in listed)},
         )
 
     @property
@@ -166,4 +196,5 @@ class Trajectories:
                 None if np.isnan(final[0]) else final,
                 extras,
                 None if number < 0 else number,
+                {name: frames[index] for name, frames in self.images.items()},
             )

@@ -17,4 +17,5 @@ def paced(episode: Episode, pace: int) -> Episode:
         actions=episode.actions[lasts],
         rewards=None if episode.rewards is None else np.add.reduceat(episode.rewards, firsts),
         extras={name: values[lasts if name == "clean_actions" else firsts] for name, values in episode.extras.items()},
+        images={name: frames[::pace] for name, frames in episode.images.items()},
     )

@@ -17,3 +17,6 @@ class ReadOptions(Settings):
     truncated_key: str | None = None
     task: str | None = None
     skip_bad: bool = False
+    sticky_terminals: bool = False
+    trim_idle: bool = False
+    image_size: Count | None = None

@@ -10,7 +10,9 @@ import numpy as np
 import zarr
 
 from dpdt.data.episodes import Trajectories
-from dpdt.data.store import BY_EPISODE, CHUNK_ROWS, FORMAT, FORMAT_VERSION, is_store
+from dpdt.data.frames import Frames
+from dpdt.data.reels import Reel
+from dpdt.data.store import BY_EPISODE, CHUNK_ROWS, FORMAT, FORMAT_VERSION, FRAMES, is_store
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.files import json_digest
 from dpdt.limits import ARRAY_BYTES, check_limit
@@ -42,6 +44,8 @@ class Store:
             core = {"observations": [len(self.observation_names)], "actions": [len(self.action_names)]}
             core |= {"rewards": []} if self.has_rewards else {}
             self.columns: dict[str, list[int]] = manifest.get("columns") or core
+            # The height and width of each one's first picture.
+            self.cameras: dict[str, list[int]] = manifest.get("cameras", {})
             self.provenance: dict[str, Any] = manifest["provenance"]
             self._entries = {entry["name"]: entry for entry in manifest["tasks"]}
         self.tasks: list[str] = list(self._entries)
@@ -52,17 +56,32 @@ class Store:
         entry = self._entries[task]
         fields = {field: self._read(entry, field) for field in entry["sha256"]}
         ends = fields["episode_ends"]
+        lengths = np.diff(ends, prepend=0)
         return Trajectories(
             {name: fields[name] for name in self.columns},
             ends,
             fields["terminations"][ends - 1],
             fields.get("final_observations", np.full((len(ends), len(self.observation_names)), np.nan, np.float32)),
             fields.get("episode_numbers", np.full(len(ends), -1)),
+            {
+                camera: [Frames(reel, range(steps)) for reel, steps in zip(reels, lengths, strict=True)]
+                for camera, reels in self.reels(task).items()
+            },
         )
+
+    @property
+    def vacated(self) -> dict[str, list[int]]:
+        """By task, the places of episodes that were dropped. No other takes them, so none changes sides."""
+        return self.provenance.get("vacated", {})
+
+    def reels(self, task: str) -> dict[str, list[Reel]]:
+        """By camera, each episode's."""
+        folder, digests = self.path / self._entries[task]["group"] / FRAMES, self._entries[task].get("frames", {})
+        return {camera: [Reel(folder / f"{digest}.zip") for digest in each] for camera, each in digests.items()}
 
     def digest(self, task: str) -> str:
         """Of the task's episodes, whatever else the store holds."""
-        return json_digest(self._entries[task]["sha256"])
+        return json_digest([*(self._entries[task].get(part) for part in ("sha256", "frames")), self.vacated.get(task)])
 
     def _read(self, entry: dict[str, Any], field: str) -> np.ndarray:
         key = f"{entry['group']}/{field}"

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dpdt.data.columns import COLUMNS
+from dpdt.data.columns import column_of
 from dpdt.data.windows import TaskWindows, Windows
 
 # A dimension that varies less than this, relative to its size, is constant but for rounding.
@@ -68,9 +68,11 @@ class Scaling(nn.Module):
     def fit(self, tasks: Sequence[TaskWindows], declared: Declared) -> None:
         steps = sum(len(task.actions) for task in tasks)
         moments = []
-        for name in self.sensed:
-            mean, gain = map(np.atleast_1d, standardiser([task.data.columns[name] for task in tasks]))
-            moments.append([mean, gain] if COLUMNS[name].scaling == "standard" else [0 * mean, np.ones_like(gain)])
+        for name, shape in self.sensed.items():
+            if column_of(name).scaling == "standard":
+                moments.append(np.atleast_1d(*standardiser([task.data.columns[name] for task in tasks])))
+            else:
+                moments.append((np.zeros(math.prod(shape)), np.ones(math.prod(shape))))
         mean, gain = np.concatenate(moments, axis=1)
         mean[list(declared.angle_dims)], gain[list(declared.angle_dims)] = 0, 1
         gain[list(declared.ignored_dims)] = 0

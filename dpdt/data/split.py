@@ -1,6 +1,9 @@
 """Which of a store's episodes train, which are evidence for adaptation, and which are held out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from dpdt.benchmarks.recorded import RECORDED
 from dpdt.benchmarks.registry import SuiteChoice, build_suite
@@ -14,8 +17,15 @@ from dpdt.seeding import generator_for
 
 
 class Split:
-    def __init__(self, store: Store, choice: SuiteChoice, held_out: float) -> None:
-        self.store, self._pace = store, choice.pace
+    def __init__(
+        self,
+        store: Store,
+        choice: SuiteChoice,
+        held_out: float,
+        seen: Callable[[str], dict[str, np.ndarray]] = lambda _: {},
+    ) -> None:
+        """`seen` gives a stored task the columns of its cameras."""
+        self.store, self._pace, self._seen = store, choice.pace, seen
         self.suite = build_suite(choice, store.tasks)
         self.simulated = self.suite.make_env is not None
         # With a simulator, fresh episodes do the measuring.
@@ -60,12 +70,15 @@ class Split:
 
     def _episodes(self, task: str) -> Trajectories:
         data = self.store.load(self.stored_as[task])
+        data = replace(data, columns={**data.columns, **self._seen(self.stored_as[task])})
         return data if self._pace == 1 else Trajectories.of(paced(episode, self._pace) for episode in data)
+
+    def _divided(self, task: str) -> tuple[list[Episode], list[Episode]]:
+        return divided(self._episodes(task), self._held_out, self.store.vacated.get(self.stored_as[task], ()))
 
     def usable(self, task: str) -> Trajectories:
         """The task's episodes that are not held out."""
-        data = self._episodes(task)
-        return Trajectories.of(divided(data, self._held_out)[0]) if self._held_out else data
+        return Trajectories.of(self._divided(task)[0]) if self._held_out else self._episodes(task)
 
     def evidence(self, task: str, count: int, seed: int | None = None) -> list[Episode]:
         """With a seed, a draw. Episodes that were collected at one quality are one as they stand."""
@@ -76,4 +89,4 @@ class Split:
         return [episodes[index] for index in generator_for("evidence", seed, task).permutation(len(episodes))[:count]]
 
     def held_out(self, task: str) -> list[Episode]:
-        return divided(self._episodes(task), self._held_out)[1] if task in self.stored_as else []
+        return self._divided(task)[1] if task in self.stored_as else []

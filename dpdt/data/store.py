@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -19,6 +19,7 @@ from zarr.codecs import ZstdCodec
 
 from dpdt.data.columns import CORE
 from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.reels import ReelWriter
 from dpdt.errors import DpdtError
 from dpdt.files import atomic, json_digest
 from dpdt.limits import TASKS, check_limit
@@ -27,6 +28,8 @@ FORMAT = "dpdt-store"
 FORMAT_VERSION = 2
 # The arrays with one row an episode; all others have one a step.
 BY_EPISODE = ("episode_ends", "final_observations", "episode_numbers")
+# The sub-group of a task that holds its reels.
+FRAMES = "frames"
 CHUNK_ROWS = 8192
 # Each append rewrites metadata and the last chunk, so episodes are gathered first.
 BUFFER_BYTES = 32 * 2**20
@@ -48,17 +51,19 @@ class Layout:
     """The shape of one row of each column, which all episodes of a store share."""
 
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
+    cameras: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, episode: Episode) -> "Layout":
-        return cls(tuple((name, values.shape[1:]) for name, values in episode.columns.items()))
+        return cls(tuple((name, values.shape[1:]) for name, values in episode.columns.items()), tuple(episode.images))
 
     def __str__(self) -> str:
         shapes = dict(self.shapes)
         rewards = "with" if "rewards" in shapes else "without"
         extras = "".join(f" and {name} ({math.prod(shape)})" for name, shape in self.shapes if name not in CORE)
         sizes = f"{shapes['observations'][0]} state and {shapes['actions'][0]} action dimensions"
-        return f"{sizes} {rewards} rewards{extras}"
+        cameras = f" and the camera{'s' * (len(self.cameras) > 1)} {', '.join(self.cameras)}" if self.cameras else ""
+        return f"{sizes} {rewards} rewards{extras}{cameras}"
 
 
 class _TaskWriter:
@@ -71,10 +76,16 @@ class _TaskWriter:
         self.arrays: dict[str, Any] = {}
         self.digests: dict[str, Any] = {}
         self.by_episode: dict[str, list[np.ndarray]] = {name: [] for name in BY_EPISODE}
+        # By camera, the digest of each episode's reel.
+        self.reels: dict[str, list[str]] = {}
 
     @cached_property
     def group(self) -> zarr.Group:
         return self.root.create_group(group_key(self.task), attributes={"task": self.task})
+
+    @cached_property
+    def frames_key(self) -> str:
+        return self.group.create_group(FRAMES).path
 
     def flush(self) -> None:
         if not self.buffer:
@@ -101,7 +112,9 @@ class _TaskWriter:
             self._append("episode_numbers", numbers)
         digests = {name: digest.hexdigest() for name, digest in self.digests.items()}
         counts = {"episodes": len(ends), "steps": self.steps}
-        return {"name": self.task, "group": self.group.basename, **counts, "sha256": digests}
+        return {"name": self.task, "group": self.group.basename, **counts, "sha256": digests} | (
+            {"frames": self.reels} if self.reels else {}
+        )
 
     def _append(self, name: str, values: np.ndarray) -> None:
         if name in self.arrays:
@@ -128,6 +141,9 @@ class StoreWriter:
         self.observation_names: Sequence[str] | None = None
         self.action_names: Sequence[str] | None = None
         self.provenance: dict[str, Any] = {}
+        self.reels = ReelWriter()
+        self._path = path
+        self._cameras: dict[str, list[int]] = {}
         self._root = zarr.open_group(path, mode="w-", zarr_format=3)
         self._tasks: dict[str, _TaskWriter] = {}
         self._buffered_bytes = 0
@@ -148,8 +164,13 @@ class StoreWriter:
         if task not in self._tasks:
             check_limit("the number of tasks", len(self._tasks) + 1, TASKS)
             self._tasks[task] = _TaskWriter(self._root, task)
+        for camera, frames in episode.images.items():
+            reel = self.reels.write(frames, self._path / self._tasks[task].frames_key)
+            self._tasks[task].reels.setdefault(camera, []).append(reel.path.stem)
+            if camera not in self._cameras:
+                self._cameras[camera] = list(next(reel(range(1))).shape[:2])
         # A generator may fill the same arrays again for its next episode.
-        self._tasks[task].buffer.append(copy.deepcopy(episode))
+        self._tasks[task].buffer.append(copy.deepcopy(replace(episode, images={}) if episode.images else episode))
         # The constant stands for the Python objects, which outweigh a very short episode.
         self._buffered_bytes += sum(values.nbytes for values in episode.columns.values()) + 1000
         if self._buffered_bytes > BUFFER_BYTES:
@@ -172,6 +193,7 @@ class StoreWriter:
             "action_names": _names("action", self.action_names, shapes["actions"][0]),
             "has_rewards": "rewards" in shapes,
             "columns": {name: list(shape) for name, shape in shapes.items()},
+            **({"cameras": self._cameras} if self._cameras else {}),
             "provenance": _as_json(self.provenance),
             "tasks": [task.finish() for task in self._tasks.values()],
         }

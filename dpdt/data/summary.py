@@ -15,7 +15,8 @@ def summarise(store: Store) -> dict[str, Any]:
     by_task: list[dict[str, Any]] = []
     returns, observation_ends, action_ends = [], [], []
     fingerprints = set()
-    outside, whole_actions = 0, True
+    outside, whole_actions, lengths = 0, True, []
+    low, high = store.provenance.get("action_bounds") or (-np.inf, np.inf)
     for task in store.tasks:
         data = store.load(task)
         task_returns = data.returns
@@ -27,7 +28,11 @@ def summarise(store: Store) -> dict[str, Any]:
             returns.append(task_returns)
         observation_ends += [data.observations.min(axis=0), data.observations.max(axis=0)]
         action_ends += [data.actions.min(axis=0), data.actions.max(axis=0)]
-        outside += int(np.count_nonzero((data.actions < -1) | (data.actions > 1)))
+        outside += int(np.count_nonzero((data.actions < np.float32(low)) | (data.actions > np.float32(high))))
+        lengths += (data.episode_ends - data.episode_starts).tolist()
+        for reels in store.reels(task).values():
+            for reel in reels:
+                reel.verify()
         whole_actions = whole_actions and not (data.actions % 1).any()
         for start, end in zip(data.episode_starts, data.episode_ends, strict=True):
             content = data.observations[start:end].tobytes() + data.actions[start:end].tobytes()
@@ -35,12 +40,13 @@ def summarise(store: Store) -> dict[str, Any]:
 
     episodes, steps = (sum(row[count] for row in by_task) for count in ("episodes", "steps"))
     warnings = [
+        *store.provenance.get("notices", ()),
         *_constant("observation", store.observation_names, observation_ends),
         *_constant("action", store.action_names, action_ends),
     ]
     if outside:
         warnings.append(
-            f"{outside:,} of {steps * len(store.action_names):,} action values lie outside [-1, 1], from "
+            f"{outside:,} of {steps * len(store.action_names):,} action values lie outside their declared bounds, from "
             f"{np.min(action_ends):.4g} to {np.max(action_ends):.4g}; they are stored as recorded, "
             "and training clips them only to bounds that the suite declares"
         )
@@ -57,9 +63,19 @@ def summarise(store: Store) -> dict[str, Any]:
         "observation_dim": len(store.observation_names),
         "action_dim": len(store.action_names),
         "mean_return": float(np.concatenate(returns).mean()) if returns else None,
+        "episode_lengths": {"min": min(lengths), "median": float(np.median(lengths)), "max": max(lengths)},
+        "rate": store.provenance.get("rate"),
+        "cameras": store.cameras,
+        "observation_ranges": _ranges(store.observation_names, observation_ends),
+        "action_ranges": _ranges(store.action_names, action_ends),
         "by_task": by_task,
         "warnings": warnings,
     }
+
+
+def _ranges(names: list[str], ends: list[np.ndarray]) -> list[dict[str, Any]]:
+    lows, highs = np.min(ends, axis=0).tolist(), np.max(ends, axis=0).tolist()
+    return [{"name": name, "min": low, "max": high} for name, low, high in zip(names, lows, highs, strict=True)]
 
 
 def _constant(field: str, names: list[str], ends: list[np.ndarray]) -> list[str]:

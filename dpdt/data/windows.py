@@ -103,7 +103,8 @@ class TaskWindows:
 
     @property
     def sensed(self) -> dict[str, np.ndarray]:
-        return {name: values for name, values in self.data.columns.items() if is_sensed(name)}
+        others = {name: values for name, values in sorted(self.data.columns.items()) if is_sensed(name)}
+        return {"observations": self.observations} | others
 
     @cached_property
     def deviation(self) -> np.ndarray:

@@ -1,8 +1,5 @@
 """An episode as a video, with no screen."""
 
-import os
-import sys
-from ctypes.util import find_library
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,15 +8,6 @@ from dpdt.files import atomic
 
 if TYPE_CHECKING:
     import numpy as np
-
-
-def prepare_rendering() -> None:
-    """Call before MuJoCo is imported, since that is when it picks how to draw."""
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    if sys.platform == "linux" and "MUJOCO_GL" not in os.environ:
-        if not find_library("OSMesa"):
-            raise DpdtError("drawing with no screen needs OSMesa; install the system package libosmesa6")
-        os.environ["MUJOCO_GL"] = "osmesa"
 
 
 def write_video(destination: Path, frames: "list[np.ndarray]", fps: float, *, overwrite: bool = False) -> None:

@@ -21,6 +21,7 @@ from dpdt.training.features import episode_deviations, shared_statistics
 from dpdt.training.loop import train
 from dpdt.training.phase import Phase
 from dpdt.training.stopping import held_out_stop
+from dpdt.training.warm import take_over
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class PhaseRunner:
 
     seed: int
     resume: Path | None = None
+    draw: Callable[[int, dict[str, float]], None] | None = None
     losses: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     count: int = 0
     spared: int = 0
@@ -50,8 +52,14 @@ class PhaseRunner:
                 report(done)
                 on_step(done)
 
+            def show(done: int, means: torch.Tensor) -> None:
+                if self.draw:
+                    self.draw(
+                        done, {f"{phase.name}/{n}": v for n, v in zip(phase.terms(), means.tolist(), strict=True)}
+                    )
+
             saves = Saves(self.resume and self.resume / f"phase-{self.count}.pt")
-            history = train(policy, phase, self.seed, saves, stepped)
+            history = train(policy, phase, self.seed, saves, stepped, show)
         self.losses[phase.name] = dict(zip(phase.terms(), history.T.tolist(), strict=True))
         self.count += 1
         self.spared += phase.steps - len(history)
@@ -64,12 +72,15 @@ def fit(
     hardware: Hardware,
     resume: Path | None = None,
     on_step: Callable[[Policy, int], None] = lambda *_: None,
+    draw: Callable[[int, dict[str, float]], None] | None = None,
 ) -> Fitted:
     """`on_step` is told how many of the recipe's steps are done."""
     torch.manual_seed(seed_for("weights", seed))
     policy = method.build(setup).run_on(hardware)
+    if setup.start:
+        take_over(policy, setup.start.run_on(hardware), setup.data, seed)
     phases = method.phases(policy, setup)
-    runner, earlier = PhaseRunner(seed, resume), 0
+    runner, earlier = PhaseRunner(seed, resume, draw), 0
     for phase in phases:
         if setup.patience and isinstance(phase.batches, TaskBatches):
             phase = replace(phase, stop=held_out_stop(phase.batches, setup.patience))

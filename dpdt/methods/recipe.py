@@ -37,6 +37,8 @@ class Setup:
     teachers: Policy | None = None
     # Poor checks of a held-out measure in a row, after which a phase on `batches()` ends; 0 never stops early.
     patience: int = 0
+    # An earlier policy, whose tensors the built one takes before it trains.
+    start: Policy | None = None
 
     @property
     def observation_dim(self) -> int:

@@ -42,6 +42,8 @@ class Conditioner(Part):
 
     # Whether training tasks get conditioning of their own.
     per_task: ClassVar[bool] = False
+    # The tensors that have a row for each task, which a warm start matches by the tasks' names.
+    by_task: ClassVar[tuple[str, ...] | None] = None
 
     def forward(self, tasks: Int[Tensor, " tasks"]) -> Conditioning:
         return self.shared().map(lambda value: value.expand(len(tasks), *value.shape[1:]))

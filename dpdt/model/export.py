@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from dpdt.data.windows import Windows
 from dpdt.errors import DpdtError
 from dpdt.files import atomic
+from dpdt.model.encoders.eyes import Eyes
 from dpdt.model.guard import Guard
 from dpdt.model.hardware import Hardware
 from dpdt.model.policy import Policy
@@ -37,6 +38,8 @@ class _OneStep(nn.Module):
     ) -> list[Tensor]:
         policy, guard, count = self.policy, self.policy.helper(Guard), len(self.policy.spec.sensors)
         sensors, noise = dict(zip(policy.spec.sensors, further[:count], strict=True)), further[count:]
+        if eyes := policy.helper(Eyes):
+            sensors |= {column: eyes(camera, sensors[column]) for column, camera in eyes.columns.items()}
         windows = Windows(observations, actions, to_go, **sensors).map(lambda values: values[None, None])
         features = policy.read_features(policy.transform(policy.tokens(windows), self.memory)[0])
         states = policy.scaling.states(windows)[0, 0]
@@ -65,12 +68,19 @@ def _example(policy: Policy) -> dict[str, Tensor]:
     noise = torch.randn(spec.context, spec.state_dim, generator=generator)
     gain = torch.where(scaling.observation_gain > 0, scaling.observation_gain, 1)
     sensed = {name: values.contiguous() for name, values in spec.apart(scaling.observation_mean + noise / gain).items()}
+    inputs, eyes = {}, policy.helper(Eyes)
+    for name in spec.sensors:
+        if eyes and (camera := eyes.columns.get(name)):
+            shape = (spec.context, *eyes.cameras[camera], 3)
+            inputs[f"image_{camera}"] = torch.randint(256, shape, generator=generator, dtype=torch.uint8)
+        else:
+            inputs[name] = sensed[name]
     return {
-        "observations": sensed.pop("observations"),
+        "observations": sensed["observations"],
         "actions": scaling.to_user_units(torch.zeros(spec.context, spec.action_dim)),
         "returns_to_go": policy.target_return.repeat(spec.context),
         "length": torch.tensor([spec.context]),
-        **sensed,
+        **inputs,
         **({"noise": torch.randn(policy.head.noise_dim, generator=generator)} if policy.head.noise_dim else {}),
     }
 
@@ -82,6 +92,7 @@ def _metadata(policy: Policy) -> dict[str, object]:
         "observation_names": policy.origin.observation_names,
         "action_names": policy.origin.action_names,
         "rate": policy.origin.rate,
+        "cameras": eyes.cameras if (eyes := policy.helper(Eyes)) else {},
         "observation_low": low,
         "observation_high": high,
         "action_low": policy.scaling.action_low.tolist(),

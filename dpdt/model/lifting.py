@@ -6,8 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dpdt.data.columns import PIXELS
 from dpdt.data.scaling import Scaling
 from dpdt.data.windows import TaskWindows
+from dpdt.model.encoders.keypoints import Keypoints
 from dpdt.model.spec import ModelSpec
 
 # The deviation of a random feature's phase over the training data, in radians.
@@ -17,7 +19,10 @@ LEAST_CHANGE = 0.01
 
 
 class Lifting(nn.Module):
-    """The state with its angles as cosine and sine, its change since the step before, and random Fourier features."""
+    """The state with its angles as cosine and sine, its change since the step before, and random Fourier features.
+
+    Pictures take no part in those; their keypoints are put beside them.
+    """
 
     frequencies: Tensor
     change_gain: Tensor
@@ -25,9 +30,11 @@ class Lifting(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.spec, count = spec, spec.fourier_features
-        self.plain_dims = [dim for dim in range(spec.state_dim) if dim not in spec.angle_dims]
-        size = spec.state_dim + len(spec.angle_dims)
-        self.output_dim = 2 * (size + count) if count else size
+        self.keypoints = nn.ModuleDict({name: Keypoints() for name in spec.sensors if name.startswith(PIXELS)})
+        numbers = spec.state_dim - sum(spec.sensors[name][0] for name in self.keypoints)
+        self.plain_dims = [dim for dim in range(numbers) if dim not in spec.angle_dims]
+        size = numbers + len(spec.angle_dims)
+        self.output_dim = (2 * (size + count) if count else size) + Keypoints.output_dim * len(self.keypoints)
         if count:
             self.register_buffer("frequencies", torch.randn(size, count) * (PHASE_SPREAD / size**0.5))
             self.register_buffer("change_gain", torch.ones(size))
@@ -43,13 +50,21 @@ class Lifting(nn.Module):
         self.change_gain.copy_(1 / torch.from_numpy(squares.sum(0) / max(1, len(squares))).sqrt().clamp(LEAST_CHANGE))
 
     def _unwrapped(self, states: Tensor) -> Tensor:
+        if self.keypoints:
+            parts = [part for name, part in self.spec.apart(states).items() if name not in self.keypoints]
+            states = torch.cat([part.reshape(*states.shape[:-1], -1) for part in parts], -1)
         if not self.spec.angle_dims:
             return states
         angles = states[..., list(self.spec.angle_dims)]
         return torch.cat([states[..., self.plain_dims], 2**0.5 * angles.cos(), 2**0.5 * angles.sin()], -1)
 
     def forward(self, states: Tensor) -> Tensor:
-        """(..., steps, state). A window's first step has no change."""
+        """(..., steps, state)"""
+        points = [network(self.spec.apart(states)[name]) for name, network in self.keypoints.items()]
+        return torch.cat([self._lifted(states), *points], -1) if points else self._lifted(states)
+
+    def _lifted(self, states: Tensor) -> Tensor:
+        """A window's first step has no change."""
         states = self._unwrapped(states)
         if not self.spec.fourier_features:
             return states

@@ -97,7 +97,7 @@ class Policy(nn.Module):
         return next((child for child in self.children() if isinstance(child, kind)), None)
 
     def io_parameters(self) -> list[nn.Parameter]:
-        return [*self.embed.parameters(), *self.head.parameters()]
+        return [*self.embed.parameters(), *self.head.parameters(), *self.lifting.parameters()]
 
     def adapted_parameters(self) -> list[nn.Parameter]:
         """Those of a fork's own conditioning."""

@@ -25,11 +25,11 @@ class Pretrained:
     revision: str | None = None
 
 
-def locate(name: str, revision: str | None, file: str) -> Path:
+def locate(name: str, revision: str | None, file: str, role: str = "backbone") -> Path:
     folder = Path(name).expanduser()
     if folder.is_dir():
         if not (folder / file).is_file():
-            raise DpdtError(f"the backbone folder {name} has no {file}")
+            raise DpdtError(f"the {role} folder {name} has no {file}")
         return folder / file
     revision = revision or TESTED_REVISIONS.get(name)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -40,8 +40,8 @@ def locate(name: str, revision: str | None, file: str) -> Path:
         return Path(cached if isinstance(cached, str) else hf_hub_download(name, file, revision=revision))
     except Exception as error:  # the hub, its HTTP client and its name checks share no error type
         raise DpdtError(
-            f"the backbone {name!r} is not a folder and could not be downloaded ({type(error).__name__}); "
-            "check model.revision, or name a folder that holds GPT-2's config.json and model.safetensors"
+            f"the {role} {name!r} is not a folder and could not be downloaded ({type(error).__name__}); "
+            "check its name and any revision, or name a folder that holds its config.json and model.safetensors"
         ) from error
 
 
@@ -103,11 +103,11 @@ def word_embeddings(name: str, revision: str | None, count: int) -> Tensor:
     return table[torch.randint(min(5000, len(table)), (count,))].float()
 
 
-def source_identity(name: str, revision: str | None) -> str:
+def source_identity(name: str, revision: str | None, role: str = "backbone") -> str:
     """The digest of a folder's weights. On the hub a commit fixes them, and finding it needs no large download."""
     if Path(name).expanduser().is_dir():
-        return f"sha256 {file_digest(locate(name, None, 'model.safetensors'))}"
-    return f"commit {locate(name, revision, 'config.json').parent.name}"
+        return f"sha256 {file_digest(locate(name, None, 'model.safetensors', role))}"
+    return f"commit {locate(name, revision, 'config.json', role).parent.name}"
 
 
 def weights_digest(backbone: Backbone) -> str:

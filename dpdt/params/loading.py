@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
+from math import isqrt
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from dpdt.adaptation.seam import AdaptationSettings
 from dpdt.benchmarks.recorded import RECORDED
 from dpdt.benchmarks.registry import SUITES, build_suite
 from dpdt.errors import DpdtError, nearest_choice
+from dpdt.limits import DIMENSIONS
 from dpdt.methods import METHODS, adaptation_of
 from dpdt.methods.recipe import Method
 from dpdt.model.hardware import choose_hardware
@@ -19,6 +22,8 @@ from dpdt.params.schema import Params
 from dpdt.params.yaml_file import read_yaml
 from dpdt.plugins import load_plugins, plugin_files
 from dpdt.settings import Settings, validated
+from dpdt.sizes import LEARNED
+from dpdt.training.manifest import read_manifest
 
 
 def method_settings(params: Params, name: str, recipe: Method) -> Settings:
@@ -110,6 +115,23 @@ def _check_suite(params: Params) -> None:
         raise DpdtError(f"data.source is {params.data.source!r}, which does not exist")
 
 
+def _check_vision(params: Params) -> None:
+    vision = params.vision
+    _check_distinct("vision.cameras", vision.cameras)
+    if vision.encoder == LEARNED and 3 * vision.side**2 > DIMENSIONS:
+        raise DpdtError(f"vision.size can be at most {isqrt(DIMENSIONS // 3)} for the learned encoder")
+
+
+def _check_training(params: Params) -> None:
+    if start := params.train.start:
+        method = read_manifest(Path(start)).origin.method
+        if params.methods != (method,):
+            raise DpdtError(f"train.start is a checkpoint of {method}, so methods must list only that")
+    for name in params.train.curves:
+        if not find_spec(name):
+            raise DpdtError(f"train.curves lists {name}, which is not installed: pip install {name}")
+
+
 def checked_params(document: dict[str, Any]) -> Params:
     """Relative paths, and the plugins that it loads, are taken from the working folder."""
     params = validated(Params, document)
@@ -119,6 +141,8 @@ def checked_params(document: dict[str, Any]) -> Params:
     _check_methods(params)
     _check_suite(params)
     _check_model(params)
+    _check_vision(params)
+    _check_training(params)
     return params
 
 

@@ -8,7 +8,7 @@ from dpdt.benchmarks.choice import SuiteChoice
 from dpdt.data.read_options import ReadOptions
 from dpdt.rewards.settings import Choice, RewardSettings
 from dpdt.settings import AnyCase, Count, Index, NonNegative, Number, Positive, Quality, Settings
-from dpdt.sizes import BatchSettings, GuardSettings, ModelSettings, Size
+from dpdt.sizes import BatchSettings, GuardSettings, ModelSettings, Size, VisionSettings
 
 Name = Annotated[str, AnyCase]
 Text = Annotated[str, Field(min_length=1)]
@@ -34,6 +34,9 @@ class TrainParams(Settings):
     use_rewards: bool = False
     patience: Index = 0
     simplify_one_task: bool = False
+    start: Text | None = None
+    start_share: Annotated[Positive, Field(le=1)] = 0.1
+    curves: tuple[Annotated[Literal["dvclive", "tensorboard", "mlflow"], AnyCase], ...] = ()
 
 
 class EvaluateParams(Settings):
@@ -97,6 +100,7 @@ class Params(Settings):
     tuning_tasks: tuple[str, ...] = ()
     data: DataParams = DataParams()
     model: ModelSettings = ModelSettings()
+    vision: VisionSettings = VisionSettings()
     train: TrainParams = TrainParams()
     rewards: RewardSettings = RewardSettings()
     batch: BatchSettings = BatchSettings()

@@ -10,6 +10,7 @@ class DecomposedPrompt(Conditioner):
     """Task k's prompt is `P_c * (v_k @ u_k)`, elementwise: P_c is l x s, v_k is l x r and u_k is r x s."""
 
     per_task = True
+    by_task = ("token_factors", "width_factors")
 
     def __init__(self, tasks: int, length: int, width: int, rank: int) -> None:
         super().__init__(tasks=tasks, length=length, width=width, rank=rank)

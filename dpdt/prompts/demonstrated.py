@@ -17,6 +17,7 @@ def demonstration_rows(scaling: Scaling, windows: Windows) -> Tensor:
 
 class Demonstrated(Conditioner):
     per_task = True
+    by_task = ()
     # The piece that stands for each training task once training is over.
     examples: Tensor
 

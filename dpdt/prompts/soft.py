@@ -8,6 +8,7 @@ from dpdt.model.conditioning import Conditioner, Conditioning
 
 class TaskPrompts(Conditioner):
     per_task = True
+    by_task = ("prompts",)
 
     def __init__(self, tasks: int, length: int, width: int) -> None:
         super().__init__(tasks=tasks, length=length, width=width)

@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
+from dpdt.arguments import senses_of
 from dpdt.benchmarks.simulators import Simulators
 from dpdt.data.split import Split
 from dpdt.model.hardware import Hardware
@@ -18,4 +19,4 @@ def open_policy(run: Stage, path: Path) -> Policy:
 def open_simulators(split: Split, policy: Policy, workers: int) -> AbstractContextManager[Simulators | None]:
     if not split.simulated:
         return nullcontext()
-    return Simulators(split.suite, 1 if workers > 1 else None, policy.spec.sensors)
+    return Simulators(split.suite, 1 if workers > 1 else None, senses_of(policy))

@@ -1,5 +1,6 @@
 """Adapts the checkpoint to each new task, every one from the same start."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +16,8 @@ from dpdt.adaptation.seam import Adaptation, AdaptationSettings, Occasion
 from dpdt.benchmarks.sentences import sentence_of
 from dpdt.benchmarks.simulators import Simulators
 from dpdt.data.split import Split
-from dpdt.files import atomic, write_bytes, write_json
+from dpdt.data.store import group_key
+from dpdt.files import atomic, write_json
 from dpdt.methods import required_adaptation
 from dpdt.model.hardware import divide_threads
 from dpdt.model.policy import Policy
@@ -26,7 +28,8 @@ from dpdt.stages.layout import ADAPTED_INDEX, DATA, cell_output, checkpoint_of
 from dpdt.stages.plans.acting import AdaptedEntry, AdaptPlan
 from dpdt.stages.runtime import Stage, cell_arguments, say, stage
 from dpdt.stages.workers import side_by_side
-from dpdt.training.checkpoint import tensor_bytes
+from dpdt.training.checkpoint import save_changes
+from dpdt.training.manifest import Base, read_manifest
 
 TOO_FEW_TASKS = ", and its own prompt: with so few tasks there is nothing to blend, only a choice"
 
@@ -61,7 +64,7 @@ def adapt_one(
     seed: int,
     task: str,
     condition: Condition,
-    file: str,
+    base: Base,
     envs: Simulators | None,
 ) -> dict[str, Any] | None:
     name, adaptation, settings, listed = condition
@@ -82,7 +85,8 @@ def adapt_one(
         start = run_adaptation("describe", DESCRIBE, policy, Sentence(sentence), described)
     evidence = gather(adaptation, settings, start, episodes, practice, sentence)
     adapted = run_adaptation(name, adaptation, start, evidence, occasion)
-    write_bytes(run.resume / file, tensor_bytes(changes(policy, adapted)))
+    folder = f"{name if listed else f'{name}-{settings.episodes}'}/{group_key(task)}"
+    save_changes(adapted, changes(policy, adapted), run.resume / folder, base)
     record = adapted.origin.adaptation
     assert record is not None
     if record.clipped and listed:
@@ -98,7 +102,7 @@ def adapt_one(
         nearest=nearest_tasks(adapted),
         clipped=record.clipped,
         notice=record.notice,
-        file=file,
+        folder=folder,
     ).model_dump()
 
 
@@ -110,15 +114,13 @@ def main() -> None:
         policy, split = open_policy(run, checkpoint), open_evidence(run.plan)
         listed = list(conditions(run.plan, method, split))
         work = [(task, condition) for task in split.adapted_tasks for condition in listed]
-        pieces = [
-            partial(adapt_one, run, policy, split, seed, *each, f"{number}.safetensors")
-            for number, each in enumerate(work)
-        ]
+        base = Base(os.path.relpath(checkpoint, output / "adaptation/task"), read_manifest(checkpoint).tensors_sha256)
+        pieces = [partial(adapt_one, run, policy, split, seed, *each, base) for each in work]
         index = side_by_side(run, "adaptation", pieces, partial(open_simulators, split, policy, workers), workers)
         done = [entry for entry in index if entry]
         write_json(draft / ADAPTED_INDEX, done)
-        for entry in done:
-            shutil.copy(run.resume / AdaptedEntry(**entry).file, draft)
+        for folder in (AdaptedEntry(**entry).folder for entry in done):
+            shutil.copytree(run.resume / folder, draft / folder)
 
 
 if __name__ == "__main__":

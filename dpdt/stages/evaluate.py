@@ -31,6 +31,8 @@ from dpdt.stages.layout import ADAPTED_INDEX, DATA, RECORD, SNAPSHOTS, cell_outp
 from dpdt.stages.plans.acting import AdaptedEntry, EvaluatePlan
 from dpdt.stages.runtime import Stage, cell_arguments, stage
 from dpdt.stages.workers import side_by_side
+from dpdt.training.checkpoint import TENSORS
+from dpdt.training.manifest import read_manifest
 
 NEAREST_TASK_EPISODES, MOST_CHECKED_TASKS = 5, 8
 
@@ -65,7 +67,8 @@ def protocols(
     per_task = policy.conditioner.per_task
 
     def adapted(files: dict[str, str], task: str) -> Case:
-        return Case(task, *with_changes(policy, load_file(folder / files[task])))
+        path = folder / files[task]
+        return Case(task, *with_changes(policy, load_file(path / TENSORS), read_manifest(path).aim))
 
     def snapshot(path: Path, task: str) -> Case:
         earlier = load(path)
@@ -75,7 +78,7 @@ def protocols(
         yield Protocol({"adaptation": "own_prompt"}, policy.tasks, partial(own_prompt, policy))
     files: dict[tuple[str, int, bool], dict[str, str]] = {}
     for entry in map(AdaptedEntry.model_validate, read_json(folder / ADAPTED_INDEX)):
-        files.setdefault((entry.adaptation, entry.budget, entry.listed), {})[entry.task] = entry.file
+        files.setdefault((entry.adaptation, entry.budget, entry.listed), {})[entry.task] = entry.folder
     for (name, budget, listed), by_task in files.items():
         labels = {"adaptation": name, "budget": budget, "curve": None if listed else "evidence"}
         yield Protocol(labels, list(by_task), partial(adapted, by_task))

@@ -1,15 +1,37 @@
 """From a stage's plan to the data that it works with."""
 
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from dpdt.data.reading import Store
+from dpdt.data.reels import Reel
 from dpdt.data.split import Split
-from dpdt.stages.layout import EVIDENCE_STORE, TRAIN_STORE
+from dpdt.files import read_json
+from dpdt.stages.layout import EVIDENCE_STORE, EYES, FEATURES, TRAIN_STORE
 from dpdt.stages.plans.split import SplitPlan
 
 
+def features_file(camera: str, reel: Reel) -> str:
+    return f"{camera}-{reel.path.stem[:24]}.npy"
+
+
+def about_eyes(plan: SplitPlan) -> dict[str, Any] | None:
+    """Their `config`, `columns` and `sha256`."""
+    return read_json(EYES) if plan.sees else None
+
+
 def open_split(plan: SplitPlan, store: Path = TRAIN_STORE) -> Split:
-    return Split(Store(store), plan.suite, plan.held_out)
+    opened, eyes = Store(store), about_eyes(plan)
+
+    def seen(task: str) -> dict[str, np.ndarray]:
+        return {
+            column: np.concatenate([np.load(FEATURES / features_file(camera, r)) for r in opened.reels(task)[camera]])
+            for column, camera in sorted(eyes["columns"].items() if eyes else ())
+        }
+
+    return Split(opened, plan.suite, plan.held_out, seen)
 
 
 def open_evidence(plan: SplitPlan) -> Split:

@@ -12,6 +12,8 @@ ARTIFACTS = Path("artifacts")
 PLANS = ARTIFACTS / "plan"
 # `device` and `precision` as params give them. No stage's key holds these, only what they came to.
 ASKED_DEVICE = PLANS / "asked.json"
+# Where curves go. No result depends on it, so no key holds it.
+ASKED_CURVES = PLANS / "curves.txt"
 # Outside DVC's cache, so that a copy of the project can tell whether its plans were made in it or restored.
 PLANNED_HERE = ARTIFACTS / ".planned"
 # Links to files that results depend on and that DVC would not otherwise look at.
@@ -22,10 +24,13 @@ DATA = ARTIFACTS / "data"
 TRAIN_STORE = DATA / "train.zarr"
 # Present only when adaptations see another quality than training does.
 EVIDENCE_STORE = DATA / "finetune.zarr"
+FEATURES = ARTIFACTS / "features"
+EYES, EYES_TENSORS = FEATURES / "eyes.json", FEATURES / "eyes.safetensors"
 REFERENCE = ARTIFACTS / "reference.json"
 # All that training reads of the store, as digests. Other tasks' files do not change it.
 TRAINING_DATA = ARTIFACTS / "training_data.json"
 RESULTS = Path("results")
+CURVES = RESULTS / "live"
 # Within the output of a training stage.
 RECORD = "training.json"
 SNAPSHOTS = "snapshots"
@@ -33,6 +38,7 @@ SNAPSHOTS = "snapshots"
 ADAPTED_INDEX = "adapted.json"
 # Under the real project's root, even in an experiment's temporary copy.
 RESUME = Path(".dpdt/resume")
+KEPT_FEATURES = Path(".dpdt/features")
 
 
 def cell_output(stage: str, method: str, seed: int) -> Path:

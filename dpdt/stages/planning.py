@@ -16,16 +16,20 @@ from dpdt.evaluation import published
 from dpdt.methods import METHODS, adaptation_of
 from dpdt.methods.recipe import Method
 from dpdt.model.heads import HEADS
+from dpdt.model.pretrained import source_identity
 from dpdt.params.loading import adaptation_settings, method_settings
 from dpdt.params.presets import nearest_preset
 from dpdt.params.schema import Params
 from dpdt.params.yaml_file import flatten
 from dpdt.settings import Settings
+from dpdt.sizes import LEARNED
 from dpdt.stages.layout import DEFAULT_SOURCE
 from dpdt.stages.plans.acting import AdaptPlan, EvaluatePlan
 from dpdt.stages.plans.data import Collection, Conversion, DataPlan, ExpertPlan
+from dpdt.stages.plans.features import FeaturesPlan
 from dpdt.stages.plans.report import ReportPlan
 from dpdt.stages.plans.split import SplitPlan
+from dpdt.stages.plans.start import Start
 from dpdt.stages.plans.training import TrainingPlan
 
 # Registry entries by (kind, name).
@@ -78,11 +82,13 @@ def _data(params: Params) -> Iterator[Planned]:
                 "data.quality and data.finetune_quality choose what is collected; with data.source, reset them"
             )
         yield expert
-        plan = DataPlan(work=Conversion(source=data.source, read=data.read))
+        plan = DataPlan(work=Conversion(source=data.source, read=data.read, cameras=params.vision.cameras))
         yield Planned("data", plan, ("data_prep.stages.data", "data_prep.stages.converting"), _columns())
         return
     if params.suite not in SUITES:
         raise DpdtError(f"the suite {params.suite} has no expert to collect from; set data.source to your files")
+    if len(params.vision.cameras) > 1:
+        raise DpdtError(f"the suite {params.suite} has one camera; list one name in vision.cameras")
     if params.suite in FAMILIES and qualities != {"random"}:
         steps = max(1, round(data.expert_steps * suite.expert_scale))
         expert = Planned(
@@ -101,17 +107,31 @@ def _data(params: Params) -> Iterator[Planned]:
         finetune_quality=data.finetune_quality or data.quality,
         action_noise=suite.action_noise,
         store_clean_actions=suite.store_clean_actions,
+        camera=next(iter(params.vision.cameras), None),
     )
     modules = "data_prep.stages.data", "data_prep.stages.collecting"
     yield Planned("data", DataPlan(work=collection), modules, libraries=_simulators(params))
 
 
+def _start(params: Params) -> Start | None:
+    return Start.at(params.train.start) if params.train.start else None
+
+
+def _features(params: Params, split: SplitPlan) -> Planned:
+    vision, start, entry = params.vision, _start(params), "dpdt.stages.features"
+    if not vision.cameras:
+        return Planned("features", None, (entry,))
+    weights = None if start or vision.encoder == LEARNED else source_identity(vision.encoder, None, "image encoder")
+    plan = FeaturesPlan(**dict(split), vision=vision, weights=weights, start=start)
+    return Planned("features", plan, (entry, "dpdt.stages.looking"), {}, ("torch", "pillow"), True, runs_model=True)
+
+
 def _training(params: Params, name: str, split: SplitPlan, entries: Entries) -> Iterator[Planned]:
     suite, method, count = params.suite_params, METHODS[name], params.train.snapshots
-    teachers = method.teachers_under(method_settings(params, name, method))
-    first, second = (
-        max(1, round(steps * suite.step_scale)) for steps in (params.train.teacher_steps, params.train.student_steps)
-    )
+    start = _start(params)
+    teachers = None if start else method.teachers_under(method_settings(params, name, method))
+    scale = suite.step_scale * (params.train.start_share if start else 1)
+    first, second = (max(1, round(steps * scale)) for steps in (params.train.teacher_steps, params.train.student_steps))
     snapshots = sorted({-(-(first + second) * number // count) for number in range(1, count + 1)})
     declared = {"action_low", "action_high", "return_scale", "target_return", "ignored_dims", "focus_steps"}
     is_simplified = params.train.simplify_one_task
@@ -126,6 +146,7 @@ def _training(params: Params, name: str, split: SplitPlan, entries: Entries) -> 
             steps=steps,
             steps_for_one_task=(last if part == "train" else 0) if is_simplified else steps,
             patience=params.train.patience,
+            start=start,
             guard=params.guard if part == "train" else None,
             snapshot_steps=tuple(step for step in snapshots if (0 if is_simplified else last - steps) < step <= last),
             rewards=params.rewards if params.train.use_rewards else None,
@@ -165,14 +186,16 @@ def _acting(params: Params, name: str, split: SplitPlan, entries: Entries) -> It
 
 
 def _report(params: Params) -> Planned:
-    resolved = params.model_dump(
-        mode="json", exclude={"suites", "plugins"} | (set() if params.train.use_rewards else {"rewards"})
-    )
+    unused = {
+        group for group, used in (("rewards", params.train.use_rewards), ("vision", params.vision.cameras)) if not used
+    }
+    resolved = params.model_dump(mode="json", exclude={"suites", "plugins"} | unused)
+    del resolved["train"]["curves"]
     resolved["suites"] = {params.suite: params.suite_params.model_dump(mode="json")}
     # A flow may name the same files by another path.
     resolved["data"]["source"] = None if collects(params) else Path(params.data.source).name
     preset, changes = nearest_preset(flatten(resolved))
-    altered = params.max_steps or params.tuning_tasks or params.suite_params.unseen is not None
+    altered = params.vision.cameras or params.max_steps or params.tuning_tasks or params.suite_params.unseen is not None
     plan = ReportPlan(
         suite=params.suite,
         methods=params.methods,
@@ -187,7 +210,8 @@ def _report(params: Params) -> Planned:
 
 def plans(params: Params) -> Iterator[Planned]:
     yield from _data(params)
-    split = SplitPlan(suite=params.suite_choice, held_out=params.data.held_out)
+    split = SplitPlan(suite=params.suite_choice, held_out=params.data.held_out, sees=bool(params.vision.cameras))
+    yield _features(params, split)
     yield Planned("reference", split, ("dpdt.stages.reference",), libraries=_simulators(params), opens_suite=True)
     for name in params.methods:
         entries = _columns() | {("method", name): METHODS[name], ("head", params.model.head): HEADS[params.model.head]}

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+from safetensors.torch import load_file
+
 from dpdt.data.scaling import Declared
 from dpdt.data.split import Split
 from dpdt.data.windows import TaskWindows
@@ -11,6 +13,7 @@ from dpdt.files import read_json
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import PhaseRunner, describe_tasks, fit, ready_copy
 from dpdt.methods.recipe import Setup
+from dpdt.model.encoders.eyes import Eyes
 from dpdt.model.guard import Guard
 from dpdt.model.hardware import Hardware, divide_threads
 from dpdt.model.origin import Origin
@@ -18,8 +21,9 @@ from dpdt.model.policy import Policy
 from dpdt.model.processor import processor_name
 from dpdt.rewards.study import Findings, Study
 from dpdt.sizes import GuardSettings
-from dpdt.stages.inputs import open_split
-from dpdt.stages.layout import RECORD, SNAPSHOTS, cell_output
+from dpdt.stages.curves import curves
+from dpdt.stages.inputs import about_eyes, open_split
+from dpdt.stages.layout import EYES_TENSORS, RECORD, SNAPSHOTS, cell_output
 from dpdt.stages.plans.training import TrainingPlan, TrainingRecord
 from dpdt.stages.runtime import Stage
 from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
@@ -55,6 +59,16 @@ def training_hardware(run: Stage[TrainingPlan]) -> Hardware:
     return Hardware(device, run.hardware.precision, divide_threads(device) if is_large else 1)
 
 
+def start_of(plan: TrainingPlan, split: Split) -> Policy | None:
+    if plan.start is None:
+        return None
+    start, store = load_checkpoint(plan.start.unchanged(), plan.model.backbone), split.store
+    names = start.origin.observation_names, start.origin.action_names
+    if names != (tuple(store.observation_names), tuple(store.action_names)):
+        raise DpdtError("train.start was trained on other dimensions than the data has, or in another order")
+    return start
+
+
 def run_recipe(run: Stage[TrainingPlan], part: str, name: str, seed: int, output: Path) -> TrainingRecord:
     hardware, plan, split = training_hardware(run), run.plan, open_split(run.plan)
     split.check_dimensions()
@@ -82,6 +96,7 @@ def run_recipe(run: Stage[TrainingPlan], part: str, name: str, seed: int, output
         recipe.settings(**plan.own),
         teachers,
         plan.patience,
+        start_of(plan, split),
     )
     origin = Origin(
         method=name,
@@ -102,7 +117,8 @@ def run_recipe(run: Stage[TrainingPlan], part: str, name: str, seed: int, output
             copy.origin = origin
             save_checkpoint(copy, run.resume / SNAPSHOTS / str(step))
 
-    fitted = fit(recipe, setup, seed, hardware, run.resume, snapshot)
+    with curves(f"{name}-{seed}") as draw:
+        fitted = fit(recipe, setup, seed, hardware, run.resume, snapshot, draw)
     if part == "train":
         describe_tasks(fitted.policy, setup, seed, run.resume, found.best)
     fitted.policy.origin = origin
@@ -110,6 +126,9 @@ def run_recipe(run: Stage[TrainingPlan], part: str, name: str, seed: int, output
         guard = Guard(setup.state_dim, setup.action_dim, plan.guard.max_change is not None)
         guard.fit(data, fitted.policy.spec, fitted.policy.scaling, max_change)
         found.helpers["guard"] = guard
+    if about := about_eyes(plan):
+        found.helpers["eyes"] = Eyes(**about["config"])
+        found.helpers["eyes"].load_state_dict(load_file(EYES_TENSORS))
     for attribute, helper in found.helpers.items():
         setattr(fitted.policy, attribute, helper)
     save_checkpoint(fitted.policy, output / "checkpoint")

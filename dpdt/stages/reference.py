@@ -13,7 +13,7 @@ from dpdt.files import write_json
 from dpdt.progress import progress
 from dpdt.rollout import EPISODES_A_BATCH, roll_out
 from dpdt.seeding import generator_for, seed_for
-from dpdt.stages.inputs import open_split
+from dpdt.stages.inputs import about_eyes, open_split
 from dpdt.stages.layout import REFERENCE, TRAIN_STORE, TRAINING_DATA
 from dpdt.stages.plans.split import SplitPlan
 from dpdt.stages.runtime import Stage, say, stage
@@ -86,7 +86,7 @@ def main() -> None:
         store = split.store
         digests = {task: store.digest(split.stored_as[task]) for task in split.training_tasks}
         names = [store.observation_names, store.action_names]
-        write_json(TRAINING_DATA, {"names": names, "rate": split.rate, "tasks": digests})
+        write_json(TRAINING_DATA, {"names": names, "rate": split.rate, "tasks": digests, "eyes": about_eyes(run.plan)})
 
 
 if __name__ == "__main__":

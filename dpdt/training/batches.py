@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dpdt.data.columns import SIGHT
 from dpdt.data.windows import TaskWindows, Windows, draw_windows
 
 # A window's states are moved together. Each also moves by this share alone, so that motion is not merely continued.
@@ -48,12 +49,12 @@ class TaskBatches:
     chunk: int = 1
     state_noise: float = 0
 
-    def _jolts(self, data: Sequence[TaskWindows], random: np.random.Generator, shape: torch.Size) -> Tensor:
+    def _jolts(self, random: np.random.Generator, shape: torch.Size) -> np.ndarray:
         """Most are slight and a few are large. The actions stay as recorded, and so lead back."""
         tasks, windows, _, dims = shape
         noise = random.standard_normal((tasks, windows, 1, dims)) + OWN_SHARE * random.standard_normal(shape)
         sizes = self.state_noise * random.exponential(size=(tasks, windows, 1, 1))
-        return torch.from_numpy(noise * sizes * np.stack([task.deviation for task in data])[:, None, None]).float()
+        return noise * sizes
 
     def __call__(self, random: np.random.Generator) -> Batch:
         chosen = random.choice(len(self.data), min(self.tasks, len(self.data)), replace=False)
@@ -64,6 +65,10 @@ class TaskBatches:
         data = [self.data[index] for index in chosen]
         windows = draw_windows(data, random, self.windows * repeats, self.context, self.chunk)
         if self.state_noise:
-            windows.columns["observations"] += self._jolts(data, random, windows.observations.shape)
+            # An encoder's features are whitened already.
+            deviations = {"observations": np.stack([task.deviation for task in data])[:, None, None]}
+            for name in ("observations", *(name for name in windows.columns if name.startswith(SIGHT))):
+                jolts = self._jolts(random, windows[name].shape) * deviations.get(name, 1)
+                windows.columns[name] += torch.from_numpy(jolts).float()
         shown = draw_windows(data, random, 1, self.demonstration_steps) if self.demonstration_steps else None
         return Batch(windows, torch.from_numpy(chosen), shown, self.accumulation)

@@ -2,18 +2,20 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 from torch import Tensor, nn
 
-import dpdt.model.world  # noqa: F401  (its helpers must be known by name)
+import dpdt.model.encoders.eyes
+import dpdt.model.world  # noqa: F401  (their helpers must be known by name)
 from dpdt.errors import DpdtError
 from dpdt.files import atomic, file_digest
 from dpdt.model.parts import Part
 from dpdt.model.policy import Policy
 from dpdt.model.pretrained import weights_digest
 from dpdt.prompts import Conditioner
-from dpdt.training.manifest import MANIFEST, Blueprint, Manifest, read_manifest
+from dpdt.training.manifest import MANIFEST, Base, Blueprint, Manifest, read_manifest
 
 TENSORS = "model.safetensors"
 
@@ -32,6 +34,15 @@ def save_checkpoint(policy: Policy, destination: Path, *, overwrite: bool = True
     tensors = {
         name: value for name, value in policy.state_dict().items() if not (untouched and name.startswith("backbone."))
     }
+    _write(policy, tensors, destination, overwrite, backbone_stored=not untouched)
+
+
+def save_changes(policy: Policy, changed: dict[str, Tensor], destination: Path, base: Base) -> None:
+    """A checkpoint that opens only beside its base. A whole one for each task would take a hundred times the space."""
+    _write(policy, changed, destination, True, base=base)
+
+
+def _write(policy: Policy, tensors: dict[str, Tensor], destination: Path, overwrite: bool, **fields: Any) -> None:
     parts = {name: part for name, part in policy.named_children() if isinstance(part, Part)}
     with atomic(destination, overwrite=overwrite, check=_only_a_checkpoint) as draft:
         draft.mkdir()
@@ -39,12 +50,12 @@ def save_checkpoint(policy: Policy, destination: Path, *, overwrite: bool = True
         Manifest(
             spec=policy.spec,
             tasks=policy.tasks,
-            backbone_stored=not untouched,
             pretrained=policy.pretrained,
             parts={name: Blueprint(type(part).__name__, part.config) for name, part in sorted(parts.items())},
             aim=policy.aim,
             origin=policy.origin,
             tensors_sha256=file_digest(draft / TENSORS),
+            **fields,
         ).write(draft)
 
 
@@ -66,6 +77,17 @@ def _make_room(policy: Policy, tensors: dict[str, Tensor]) -> None:
         module.register_buffer(last, tensors[name].clone())
 
 
+def _base_tensors(path: Path, base: Base, backbone: str | None) -> dict[str, Tensor]:
+    folder = path / base.path
+    found = read_manifest(folder) if (folder / MANIFEST).is_file() else None
+    if found is None or found.base or found.tensors_sha256 != base.tensors_sha256:
+        raise DpdtError(
+            f"{path} holds only what an adaptation changed, and {base.path} is no longer the checkpoint that it "
+            "changed; put it back, and use agent.save for a copy that stands alone"
+        )
+    return load_checkpoint(folder, backbone).state_dict()
+
+
 def load_checkpoint(path: Path, backbone: str | None = None) -> Policy:
     """`backbone` says where the pretrained weights are, if not where they were in training."""
     manifest = read_manifest(path)
@@ -76,6 +98,8 @@ def load_checkpoint(path: Path, backbone: str | None = None) -> Policy:
         setattr(policy, name, _rebuilt(path, blueprint))
     tensors = safetensors.torch.load_file(path / TENSORS)
     policy.aim, policy.origin, trained_on = manifest.aim, manifest.origin, manifest.pretrained
+    if manifest.base:
+        tensors = _base_tensors(path, manifest.base, backbone) | tensors
     if manifest.format_version == 1:
         tensors = {re.sub(r"^head\.", "head.layers.", name): value for name, value in tensors.items()}
         if (adapted := policy.origin.adaptation) and adapted.task:

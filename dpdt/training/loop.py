@@ -22,6 +22,8 @@ STEPS_BETWEEN_CHECKS = 10
 MEASUREMENTS, LATEST_SETTLING = 50, 0.6
 # A level measure is no reason to stop: success in closed loop may still be rising.
 CLEARLY_WORSE = 1.1
+# Of a curve that is drawn while it trains.
+POINTS = 50
 
 
 class Trainer:
@@ -145,17 +147,26 @@ def train(
     seed: int,
     saves: Saves | None = None,
     on_step: Callable[[int], None] | None = None,
+    on_losses: Callable[[int, Tensor], None] | None = None,
 ) -> Tensor:
-    """Run `phase` with fresh optimisers, or from where `saves` left it. Returns the losses: (steps, terms)."""
+    """Run `phase` with fresh optimisers, or from where `saves` left it. Returns the losses: (steps, terms).
+
+    `on_losses` is given the step, and the terms' means since it was last called.
+    """
     trainer = Trainer(policy, phase, seed)
     saves = saves or Saves(None)
     if saved := saves.load():
         trainer.restore(saved)
+    shown, spacing = trainer.done, -(-phase.steps // POINTS)
     with torch.enable_grad(), torch.random.fork_rng(devices=[]):
         while trainer.done < trainer.end:
             trainer.step()
             if trainer.done % STEPS_BETWEEN_CHECKS == 0:
                 trainer.check()
+            if on_losses and (trainer.done % spacing == 0 or trainer.done == trainer.end):
+                trainer.check()
+                on_losses(trainer.done, trainer.losses[shown : trainer.done].mean(0))
+                shown = trainer.done
             if on_step:
                 on_step(trainer.done)
             saves.save_when_due(trainer.state)

@@ -25,6 +25,15 @@ class Blueprint:
 
 
 @dataclass(frozen=True)
+class Base:
+    """The checkpoint that holds every tensor which this one lacks."""
+
+    # From this one's folder.
+    path: str = ""
+    tensors_sha256: str = ""
+
+
+@dataclass(frozen=True)
 class Manifest:
     format_version: int = FORMAT_VERSION
     spec: ModelSpec = field(default_factory=ModelSpec)
@@ -37,6 +46,7 @@ class Manifest:
     aim: float | None = None
     origin: Origin = field(default_factory=Origin)
     tensors_sha256: str = ""
+    base: Base | None = None
 
     def write(self, folder: Path) -> None:
         fields = {"format": FORMAT, **asdict(self)}
@@ -66,6 +76,7 @@ def _typed(fields: dict[str, Any]) -> Manifest:
         "pretrained": Pretrained(**pretrained) if (pretrained := fields.get("pretrained")) else None,
         "parts": {name: Blueprint(**part) for name, part in fields.get("parts", {}).items()},
         "origin": Origin(**origin),
+        "base": Base(**base) if (base := fields.get("base")) else None,
     }
     return Manifest(**fields | nested)
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from dpdt.data.read_options import ReadOptions
 
 app = typer.Typer()
+MOST_RANGES = 40
 
 
 def _reading(flag: str, metavar: str | None, text: str) -> Any:
@@ -35,6 +36,8 @@ TerminatedKey = Annotated[str | None, _reading("--terminated-key", "FIELD", "Set
 TruncatedKey = Annotated[str | None, _reading("--truncated-key", "FIELD", "Set where time ran out.")]
 Task = Annotated[str | None, _reading("--task", "NAME", "Put every episode in this one task.")]
 SkipBad = Annotated[bool, _reading("--skip-bad", None, "Pass over bad files, and list them.")]
+StickyTerminals = Annotated[bool, _reading("--sticky-terminals", None, "The terminal flag stays set once at the goal.")]
+TrimIdle = Annotated[bool, _reading("--trim-idle", None, "Drop the still steps that open an episode.")]
 Plugins = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Load the plugins in this folder first.")]
 
 
@@ -49,6 +52,7 @@ def load_plugin_folder(folder: Path | None) -> None:
 class Target(StrEnum):
     store = "store"
     minari = "minari"
+    lerobot = "lerobot"
 
 
 def read_options(context: typer.Context) -> "ReadOptions":
@@ -74,6 +78,9 @@ def convert(
     destination: Annotated[Path, typer.Argument(help="The store to write; with --to minari, a dataset id.")],
     to: Annotated[Target, typer.Option(help="What to write.", case_sensitive=False)] = Target.store,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing store.")] = False,
+    append: Annotated[bool, typer.Option("--append", help="Add the episodes that the store lacks.")] = False,
+    prune: Annotated[bool, typer.Option("--prune", help="With --append, drop those that the source lacks.")] = False,
+    rate: Annotated[float | None, typer.Option(min=0.001, max=10_000, help="Steps a second, for --to lerobot.")] = None,
     format: Format = None,
     horizon: Horizon = None,
     state_keys: StateKeys = None,
@@ -85,22 +92,39 @@ def convert(
     truncated_key: TruncatedKey = None,
     task: Task = None,
     skip_bad: SkipBad = False,
+    sticky_terminals: StickyTerminals = False,
+    trim_idle: TrimIdle = False,
+    cameras: Annotated[str | None, _reading("--cameras", "A,B", "Keep only these cameras, or none.")] = None,
+    image_size: Annotated[int | None, _reading("--image-size", "N", "Shrink pictures to N pixels a side.")] = None,
     plugins: Plugins = None,
 ) -> None:
-    """Turn trajectory files into one store, or a store into a Minari dataset."""
+    """Turn trajectory files into one store, or a store into a Minari or LeRobot dataset."""
+    from data_prep.appending import append as append_files
     from data_prep.convert import convert as convert_files
+    from data_prep.lerobot_export import export_lerobot
     from data_prep.minari_export import export_minari
     from dpdt.data.reading import Store
 
     _print_any_name()
     load_plugin_folder(plugins)
     options = read_options(context)
+    names = None if cameras is None else [name.strip() for name in cameras.lower().split(",")]
+    kept = [] if names == ["none"] else names
+    if (append and overwrite) or (prune and not append) or (rate and to is not Target.lerobot):
+        raise DpdtError("--append excludes --overwrite, --prune goes with --append, and --rate with --to lerobot")
     if to is Target.store:
-        print(*convert_files(source, destination, options, overwrite=overwrite), sep="\n")
+        if append:
+            lines = append_files(source, destination, options, cameras=kept, prune=prune)
+        else:
+            lines = convert_files(source, destination, options, overwrite=overwrite, cameras=kept)
+        print(*lines, f"Wrote {destination}", sep="\n")
+        return
+    if options.model_dump(exclude_defaults=True) or append or cameras is not None:
+        raise DpdtError(f"--to {to} exports a store as it is; convert with the reading flags first")
+    if to is Target.lerobot:
+        export_lerobot(Store(source), destination, rate, overwrite=overwrite)
         print(f"Wrote {destination}")
         return
-    if options.model_dump(exclude_defaults=True):
-        raise DpdtError("--to minari exports a store as it is; convert with the reading flags first")
     folder = export_minari(Store(source), destination.as_posix(), overwrite=overwrite)
     print(f"Wrote {folder}; open it with minari.load_dataset({destination.as_posix()!r})")
 
@@ -110,7 +134,7 @@ def inspect(
     store: Annotated[Path, typer.Argument(help="The store to examine.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Verify a store, and show its episodes, steps and returns by task."""
+    """Verify a store, and show its episodes, steps and returns by task, and each dimension's range."""
     import json
 
     from dpdt.data.reading import Store
@@ -145,10 +169,20 @@ def _show(summary: dict[str, Any]) -> None:
     for row in summary["by_task"]:
         returns = [f"{row[f'{measure}_return']:,.2f}" for measure in measures]
         table.add_row(one_line(row["task"]), f"{row['episodes']:,}", f"{row['steps']:,}", *returns)
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.print(table)
+    ranges = Table("dimension", "of the", "min", "max", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for role, field in (("state", "observation"), ("action", "action")):
+        for each in summary[f"{field}_ranges"][:MOST_RANGES]:
+            ranges.add_row(one_line(each["name"]), role, f"{each['min']:.4g}", f"{each['max']:.4g}")
+    console.print("", ranges)
     totals = ", ".join(counted(summary[f"{noun}s"], noun) for noun in ("task", "episode", "step"))
     rewards = f"mean return {summary['mean_return']:,.2f}" if measures else "no rewards"
     dimensions = f"{summary['observation_dim']} observation and {summary['action_dim']} action dimensions"
     print(f"\n{totals}; {dimensions}; {rewards}")
+    rate = f", at {summary['rate']:g} a second" if summary["rate"] else ""
+    print("Episodes have {min:,} to {max:,} steps (median {median:,g})".format(**summary["episode_lengths"]) + rate)
+    for camera, (height, width) in summary["cameras"].items():
+        print(f"Camera {camera}: {width} x {height}")
     for warning in summary["warnings"]:
         print(f"warning: {one_line(warning)}")

@@ -78,11 +78,17 @@ def serve(
     push_to: Annotated[
         str | None, typer.Option(metavar="GIT_REMOTE", help="Where scheduled runs push their experiment.")
     ] = None,
+    incremental: Annotated[
+        bool, typer.Option("--incremental", help="Scheduled runs append new data, and begin from the live policy.")
+    ] = False,
+    is_open: Annotated[bool, typer.Option("--open", help="Ask for no password.")] = False,
 ) -> None:
     """Start a Prefect server, its UI and the project's deployments."""
     from flows.scheduled.serving import serve_project
 
     if cron is None and (deliver_to or push_to):
         raise DpdtError("--deliver-to and --push-to go with --cron; a run or schedule in the UI has its own fields")
-    given = {"deliver_to": deliver_to, "push_to": push_to}
-    serve_project(port, cron, {key: value for key, value in given.items() if value is not None})
+    if incremental and not deliver_to:
+        raise DpdtError("--incremental goes with --deliver-to, where the store and the live policy are kept")
+    given = {"deliver_to": deliver_to, "push_to": push_to, "incremental": incremental or None}
+    serve_project(port, cron, {key: value for key, value in given.items() if value is not None}, is_open=is_open)

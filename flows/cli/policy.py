@@ -1,5 +1,8 @@
 """Commands that work on a checkpoint."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +13,7 @@ from flows.cli import data
 
 if TYPE_CHECKING:
     from dpdt.api import Agent
+    from dpdt.data.reading import Store
 
 app = typer.Typer()
 
@@ -17,6 +21,7 @@ Checkpoint = Annotated[Path, typer.Argument(help="Such as artifacts/train/dpdt-0
 Backbone = Annotated[str | None, typer.Option(metavar="FOLDER", help="Where GPT-2 is, if it has moved.")]
 Plugins = data.Plugins
 Prompt = Annotated[str | None, typer.Option(metavar="TASK", help="Use this training task's own prompt.")]
+Instruction = Annotated[str | None, typer.Option(metavar="SENTENCE", help="Take the prompt from these words.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing file.")]
 Seed = Annotated[int, typer.Option(help="Of every random choice.")]
 EnvArgs = Annotated[
@@ -34,12 +39,38 @@ def _assignments(texts: list[str] | None) -> dict[str, Any]:
         raise DpdtError(f"each of {texts} must have the form KEY=VALUE") from error
 
 
-def _open(checkpoint: Path, backbone: str | None, plugins: Path | None, prompt: str | None = None) -> "Agent":
+def _open(
+    checkpoint: Path,
+    backbone: str | None,
+    plugins: Path | None,
+    prompt: str | None = None,
+    instruction: str | None = None,
+) -> "Agent":
     from dpdt.api import load
 
+    if prompt and instruction is not None:
+        raise DpdtError("give only one of --prompt and --instruction")
     data.load_plugin_folder(plugins)
     agent = load(checkpoint, backbone=backbone)
+    if instruction is not None:
+        return agent.for_instruction(instruction)
     return agent.for_task(prompt) if prompt else agent
+
+
+@contextmanager
+def _recordings(
+    context: typer.Context, source: Path | None, agent: "Agent", log: Any = None
+) -> Iterator["Store | None"]:
+    from data_prep.convert import converted
+    from dpdt.arguments import cameras_of
+
+    if source is None:
+        yield None
+        return
+    origin, options = agent.policy.origin, data.read_options(context)
+    with converted(source, options, origin.observation_names, origin.action_names, cameras_of(agent.policy)) as made:
+        print(*made[1], sep="\n", file=log)
+        yield made[0]
 
 
 def _refuse_existing(destination: Path, *, overwrite: bool) -> None:
@@ -75,7 +106,7 @@ def adapt(
     skip_bad: data.SkipBad = False,
 ) -> None:
     """Fit a checkpoint to a new task, and print how it does before and after."""
-    from data_prep.convert import one_tasks_episodes
+    from data_prep.convert import only_task
     from dpdt import trying
 
     if source is None and env is None:
@@ -83,15 +114,55 @@ def adapt(
     _refuse_existing(destination, overwrite=False)
     before = _open(checkpoint, backbone, plugins)
     simulator = None if env is None else trying.open_env(before.policy, env, _assignments(env_args))
-    episodes: list = []
-    if source:
-        origin = before.policy.origin
-        names = origin.observation_names, origin.action_names
-        episodes, decisions = one_tasks_episodes(source, data.read_options(context), *names)
-        print(*decisions, sep="\n")
-    after, lines = trying.adapt_and_compare(before, episodes, simulator, how, seed, _assignments(settings))
+    with _recordings(context, source, before) as store:
+        episodes = only_task(source, store) if source and store else []
+        after, lines = trying.adapt_and_compare(before, episodes, simulator, how, seed, _assignments(settings))
     after.save(destination)
     print(*lines, f"Wrote {destination}", sep="\n")
+
+
+@app.command()
+def evaluate(
+    context: typer.Context,
+    checkpoint: Checkpoint,
+    source: Annotated[Path | None, typer.Option("--data", help="Episodes to measure action error on.")] = None,
+    env: Annotated[str | None, typer.Option(help=ENV_HELP)] = None,
+    env_args: EnvArgs = None,
+    episodes: Annotated[int, typer.Option(min=1, help="To play in --env.")] = 10,
+    prompt: Prompt = None,
+    instruction: Instruction = None,
+    seed: Seed = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    backbone: Backbone = None,
+    plugins: Plugins = None,
+    format: data.Format = None,
+    horizon: data.Horizon = None,
+    state_keys: data.StateKeys = None,
+    action_keys: data.ActionKeys = None,
+    reward_key: data.RewardKey = None,
+    episode_key: data.EpisodeKey = None,
+    task_key: data.TaskKey = None,
+    terminated_key: data.TerminatedKey = None,
+    truncated_key: data.TruncatedKey = None,
+    task: data.Task = None,
+    skip_bad: data.SkipBad = False,
+) -> None:
+    """Score a checkpoint, adapted or not, on recorded episodes or in an environment."""
+    import json
+
+    from data_prep.wording import one_line
+    from dpdt import trying
+
+    if (source is None) == (env is None):
+        raise DpdtError("give one of --data and --env")
+    agent = _open(checkpoint, backbone, plugins, prompt, instruction)
+    with _recordings(context, source, agent, sys.stderr) as store:
+        scores = {n: trying.recorded_scores(agent.policy, list(store.load(n))) for n in store.tasks} if store else {}
+    if env is not None:
+        with trying.open_env(agent.policy, env, _assignments(env_args)) as simulator:
+            scores[env] = trying.simulated_scores(agent.policy, simulator, episodes, seed)
+    lines = (f"{one_line(n)}: " + ", ".join(f"{k} {v:.5g}" for k, v in each.items()) for n, each in scores.items())
+    print(json.dumps(scores, indent=1) if as_json else "\n".join(lines))
 
 
 @app.command()
@@ -99,6 +170,7 @@ def export(
     checkpoint: Checkpoint,
     destination: Annotated[Path, typer.Argument(help="The ONNX file.")],
     prompt: Prompt = None,
+    instruction: Instruction = None,
     overwrite: Overwrite = False,
     backbone: Backbone = None,
     plugins: Plugins = None,
@@ -109,7 +181,9 @@ def export(
     from dpdt.model.export import export_onnx
 
     _refuse_existing(destination, overwrite=overwrite)
-    seconds = export_onnx(_open(checkpoint, backbone, plugins, prompt).policy, destination, overwrite=overwrite)
+    seconds = export_onnx(
+        _open(checkpoint, backbone, plugins, prompt, instruction).policy, destination, overwrite=overwrite
+    )
     median, slowest = 1000 * np.percentile(seconds, [50, 99])
     print(f"Wrote {destination}\nOne call here: median {median:.2f} ms, 99th percentile {slowest:.2f} ms")
 
@@ -121,21 +195,20 @@ def record(
     env: Annotated[str, typer.Option(help=ENV_HELP)],
     env_args: EnvArgs = None,
     prompt: Prompt = None,
+    instruction: Instruction = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
     backbone: Backbone = None,
     plugins: Plugins = None,
 ) -> None:
     """Film one episode, with no screen."""
-    from dpdt.evaluation.video import prepare_rendering, write_video
+    from dpdt import trying
+    from dpdt.evaluation.video import write_video
 
     if destination.suffix.lower() not in (".mp4", ".gif"):
         raise DpdtError(f"{destination} must end in .mp4 or .gif")
     _refuse_existing(destination, overwrite=overwrite)
-    prepare_rendering()
-    from dpdt import trying
-
-    agent = _open(checkpoint, backbone, plugins, prompt)
+    agent = _open(checkpoint, backbone, plugins, prompt, instruction)
     with trying.open_env(agent.policy, env, _assignments(env_args), "rgb_array") as simulator:
         frames, total = trying.film(agent, simulator, seed)
         write_video(destination, frames, simulator.metadata.get("render_fps", 20), overwrite=overwrite)

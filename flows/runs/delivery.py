@@ -1,66 +1,80 @@
-"""Hands a run's policy over: a dated folder, a line of history, and the pushed experiment."""
+"""Hands a run's policy over: a dated folder with its card, the decision on it, and the pushed experiment."""
 
+import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from dpdt.errors import DpdtError
 from dpdt.evaluation.about import ABOUT
-from dpdt.evaluation.rows import MEASURES, Row, read_rows, read_table, with_numbers, write_rows
-from dpdt.evaluation.statistics import estimate, grouped
-from dpdt.files import atomic, file_digest, json_digest
-from dpdt.stages.finished import report_plan
-from dpdt.stages.layout import PARAMS, RESULTS, checkpoint_of
-from flows.runs.copies import Copy
-from flows.runs.snapshot import project_lock
+from dpdt.evaluation.contest import OWN, Verdict, best_rows
+from dpdt.evaluation.rows import read_rows
+from dpdt.files import atomic, read_json, write_json
+from dpdt.hosting.card import CARD, Card
+from dpdt.stages.finished import data_digest, report_plan
+from dpdt.stages.layout import ADAPTED_INDEX, PARAMS, REFERENCE, RESULTS, cell_output, checkpoint_of
+from dpdt.stages.plans.acting import AdaptedEntry
+from flows.runs.promotion import DECISIONS, ROWS, Deliveries, delivery_digest, digest_of
 from flows.runs.stages import environment
 
-HISTORY = "history.csv"
-HISTORY_COLUMNS = ("time", "folder", "experiment", "method", "split", "adaptation", *MEASURES, "digest")
+
+def _copy_adapted(source: Path, draft: Path, card: Card, prompted: set[str]) -> dict[str, str]:
+    """The best adaptation's checkpoints, for the tasks that have no prompt of their own."""
+    from dpdt.training.manifest import read_manifest
+
+    copied = {}
+    for entry in map(AdaptedEntry.model_validate, read_json(source / ADAPTED_INDEX)):
+        if entry.listed and entry.adaptation == card.adaptation and entry.task not in prompted:
+            copied[entry.task] = f"adapted/{Path(entry.folder).name}"
+            folder = shutil.copytree(source / entry.folder, draft / copied[entry.task], copy_function=shutil.copyfile)
+            manifest = read_manifest(folder)
+            assert manifest.base is not None
+            path = os.path.relpath(draft / card.checkpoint, folder)
+            replace(manifest, base=replace(manifest.base, path=path)).write(folder)
+    return copied
 
 
-def read_history(destination: Path) -> list[dict[str, str]]:
-    path = destination / HISTORY
-    rows = read_table(path) if path.exists() else []
-    if path.exists() and (not rows or set(rows[0]) != set(HISTORY_COLUMNS)):
-        raise DpdtError(f"{path} is not a history of deliveries, and would be overwritten; deliver to another folder")
-    return rows
+def _write_delivery(run: Path, draft: Path, checkpoints: dict[str, Path], about: dict[str, Any]) -> None:
+    plan, results, rows = report_plan(run), run / RESULTS, read_rows(run / RESULTS / ROWS)
+    for name, checkpoint in checkpoints.items():
+        shutil.copytree(checkpoint, draft / "checkpoints" / name, copy_function=shutil.copyfile)
+    for file in (results / "report.html", results / ROWS, run / PARAMS, *results.glob(ABOUT)):
+        shutil.copyfile(file, draft / file.name)
+    best, seed, data = best_rows(rows)[0], plan.seeds[0], read_json(run / REFERENCE)["data"]
+    card = Card(
+        **about,
+        data={"sha256": data_digest(run), **{key: data[key] for key in ("tasks", "episodes", "steps", "warnings")}},
+        method=best["method"],
+        adaptation=best["adaptation"],
+        checkpoint=f"checkpoints/{best['method']}-{seed}",
+        figures=read_json(results / "metrics.json"),
+    )
+    prompted = {row["task"] for row in rows if (row["method"], row["adaptation"]) == (card.method, OWN)}
+    card.adapted = _copy_adapted(run / cell_output("adapt", card.method, seed), draft, card, prompted)
+    write_json(draft / CARD, card.model_dump())
 
 
-def _headline(results: Path) -> Row:
-    """The first method's first adaptation, on unseen tasks where there are any."""
-    groups = grouped(read_rows(results / "episodes.csv"), "method", "split", "adaptation")
-    key = min(groups, key=lambda key: (key[1] != "unseen", key[2] in ("own_prompt", "repeat_last", "nearest_task")))
-    means = {measure: mean.mean for measure in MEASURES if (mean := estimate(groups[key], measure))}
-    return dict(zip(("method", "split", "adaptation"), key, strict=True)) | means
-
-
-def deliver(copy: Copy, experiment: str, destination: Path) -> Path | None:
-    """The new folder, unless the last delivery holds the same checkpoints and rows."""
-    plan, results = report_plan(copy.folder), copy.folder / RESULTS
-    checkpoints = {
-        f"{method}-{seed}": copy.folder / checkpoint_of(method, seed) for method in plan.methods for seed in plan.seeds
-    }
-    files = [file for folder in checkpoints.values() for file in sorted(folder.rglob("*")) if file.is_file()]
-    # With letters in front, a spreadsheet cannot take it for a number.
-    digest = "sha256:" + json_digest([file_digest(file) for file in (*files, results / "episodes.csv")])[:16]
-    with project_lock(copy.root, str(destination.resolve())):
-        history = read_history(destination)
-        if history and history[-1]["digest"] == digest:
-            return None
-        now = datetime.now(UTC)
-        folder = destination / f"{now:%Y-%m-%d-%H%M%S}-{experiment}"
+def deliver(run: Path, deliveries: Deliveries, experiment: str, **about: Any) -> tuple[Path, Verdict] | None:
+    """The new folder and the decision on it, unless the last delivery holds the same checkpoints and rows."""
+    plan = report_plan(run)
+    checkpoints = {f"{m}-{seed}": run / checkpoint_of(m, seed) for m in plan.methods for seed in plan.seeds}
+    digest = delivery_digest([checkpoints[name] for name in sorted(checkpoints)], run / RESULTS / ROWS)
+    with deliveries.lock:
+        deliveries.catch_up()
+        for last in deliveries.folders()[-1:]:
+            if digest_of(last) == digest:
+                is_decided = last == deliveries.live or any(
+                    r["folder"] == last.name for r in deliveries.table(DECISIONS)
+                )
+                return None if is_decided else (last, deliveries.consider(last))
+        folder = deliveries.root / f"{datetime.now(UTC):%Y-%m-%d-%H%M%S}-{experiment}"
         with atomic(folder, overwrite=False) as draft:
-            for name, checkpoint in checkpoints.items():
-                shutil.copytree(checkpoint, draft / "checkpoints" / name, copy_function=shutil.copyfile)
-            for file in (results / "report.html", results / "episodes.csv", copy.folder / PARAMS, *results.glob(ABOUT)):
-                shutil.copyfile(file, draft / file.name)
-        entry: Row = {"time": now.isoformat(timespec="seconds"), "folder": folder.name, "experiment": experiment}
-        entry |= _headline(results) | {"digest": digest}
-        write_rows(destination / HISTORY, [*map(with_numbers, history), entry], HISTORY_COLUMNS)
-    return folder
+            _write_delivery(run, draft, checkpoints, about | {"experiment": experiment})
+        return folder, deliveries.consider(folder)
 
 
 def push_experiment(root: Path, git_remote: str, experiment: str) -> None:

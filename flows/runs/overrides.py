@@ -10,7 +10,7 @@ from dpdt.params.yaml_file import flatten, set_values
 
 Overrides = dict[str, Any]
 # The params that may name files of the user's.
-PATH_KEYS = ("data.source", "plugins", "model.backbone")
+PATH_KEYS = ("data.source", "plugins", "model.backbone", "vision.encoder", "train.start")
 
 
 def value_at(params: Mapping[str, Any], key: str) -> Any:
@@ -46,6 +46,8 @@ def overridden(params: Mapping[str, Any], overrides: Overrides) -> dict[str, Any
 
 def named_paths(params: Mapping[str, Any]) -> dict[str, str]:
     paths = {key: value_at(params, key) for key in PATH_KEYS}
+    if paths["train.start"] is None:
+        del paths["train.start"]
     for key, path in paths.items():
         if not isinstance(path, str) or not path:
             raise DpdtError(f"{key} cannot be {path!r}: it should be a path, in quotes")

@@ -12,13 +12,16 @@ from dpdt.stages.layout import CODE_ROOT, PACKAGES, PARAMS
 # A DVC remote, set for each machine, that names the folder of the installed packages. Through it the
 # committed dvc.yaml depends on the code without holding any machine's path.
 INSTALLED = "installed"
+DVC_CONFIG = ".dvc/config"
+# In a clone, DVC must know the remote's name before it will even pull. `dpdt init` then gives its true place.
+PLACEHOLDER = f"['remote \"{INSTALLED}\"']\n    url = ../run-dpdt-init-here-first\n"
 WATCHED_FILES = ("watched/README.md", "watched/.gitignore")
 COPIED = (
-    "dvc.yaml", "params.yaml", "data/source/README.md", "plugins/README.md", ".dvc/config", ".dvc/.gitignore",
+    "dvc.yaml", "params.yaml", "data/source/README.md", "plugins/README.md", DVC_CONFIG, ".dvc/.gitignore",
     *WATCHED_FILES,
 )  # fmt: skip
 # Keys for which a new project holds another value than the default, because that must give the released results.
-AS_RELEASED = {"train.use_rewards": False, "data.evidence": "first", "guard.enabled": False}
+AS_RELEASED = {"train.use_rewards": False, "data.evidence": "first", "guard.enabled": False, "train.curves": []}
 
 
 def template_path(name: str | Path) -> Path:
@@ -32,7 +35,7 @@ def template_text(name: str) -> str:
     if name == "dvc.yaml":
         for package in PACKAGES:
             text = text.replace(f"      - {package}\n", f"      - remote://{INSTALLED}/{package}\n")
-    return text
+    return text + PLACEHOLDER if name == DVC_CONFIG else text
 
 
 @cache

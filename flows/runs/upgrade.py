@@ -10,14 +10,23 @@ from dpdt.errors import DpdtError
 from dpdt.evaluation.about import ABOUT
 from dpdt.files import write_text
 from dpdt.params.yaml_file import read_yaml, yaml_text
-from dpdt.stages.layout import PARAMS, RESULTS, TRAIN_STORE, TRAINING_DATA, WATCHED
-from flows.runs.template import WATCHED_FILES, missing_keys, template_path, template_text
+from dpdt.stages.layout import FEATURES, PARAMS, RESULTS, TRAIN_STORE, TRAINING_DATA, WATCHED
+from flows.runs.template import (
+    DVC_CONFIG,
+    INSTALLED,
+    PLACEHOLDER,
+    WATCHED_FILES,
+    missing_keys,
+    template_path,
+    template_text,
+)
 
 PIPELINE = Path("dvc.yaml")
 # stage, list, the entry that it now has, and the entry that this replaces
 PIPELINE_CHANGES = (
     ("plan", "deps", WATCHED, None),
     ("reference", "outs", TRAINING_DATA, None),
+    *((stage, "deps", FEATURES, None) for stage in ("reference", "adapt", "evaluate")),
     ("report", "outs", RESULTS / ABOUT, None),
     ("teachers", "deps", TRAINING_DATA, TRAIN_STORE),
     ("train", "deps", TRAINING_DATA, TRAIN_STORE),
@@ -37,6 +46,10 @@ def _upgraded_pipeline(document: dict[str, Any]) -> bool:
             entries[entries.index(old.as_posix())] = new.as_posix()
         else:
             entries.insert(0, new.as_posix())
+        changed = True
+    if "features" not in (stages := document["stages"]):
+        added = read_yaml(template_path(PIPELINE), keep_comments=True)["stages"]["features"]
+        stages.insert(list(stages).index("reference"), "features", added)
         changed = True
     return changed
 
@@ -73,6 +86,9 @@ def _set_like(commented: dict[str, Any], values: dict[str, Any]) -> None:
 def upgrade_project(root: Path, *, dry_run: bool = False) -> list[str]:
     """The changes, as the lines of a diff. Nothing is written unless all of them can be made."""
     texts = {Path(name): template_text(name) for name in WATCHED_FILES if not (root / name).exists()}
+    config = (root / DVC_CONFIG).read_text(encoding="utf-8") if (root / DVC_CONFIG).exists() else ""
+    if f"remote://{INSTALLED}/".encode() in (root / PIPELINE).read_bytes() and f'"{INSTALLED}"' not in config:
+        texts[Path(DVC_CONFIG)] = f"{config.rstrip()}\n{PLACEHOLDER}".lstrip()
     for path, upgraded in ((PIPELINE, _upgraded_pipeline), (PARAMS, _upgraded_params)):
         document = read_yaml(root / path, keep_comments=True)
         if upgraded(document):

@@ -1,6 +1,7 @@
 """What a run shows in the Prefect UI."""
 
 import base64
+import os
 import re
 from pathlib import Path
 
@@ -10,14 +11,25 @@ from dpdt.data.reading import Store
 from dpdt.data.summary import summarise
 from dpdt.evaluation.about import described_rows
 from dpdt.evaluation.comparison import comparison_table
+from dpdt.evaluation.contest import measure_of
 from dpdt.evaluation.tables import Table, markdown_text
 from dpdt.evaluation.verdicts import verdicts
+from dpdt.files import file_digest, write_bytes
 from dpdt.stages.layout import RESULTS, TRAIN_STORE
+from flows.scheduled.server import PICTURES, PICTURES_VARIABLE
 
 
 def _publish_picture(key: str, path: Path) -> None:
-    # Inside the artifact: the run's copy is soon gone, and the browser may be on another machine.
-    create_image_artifact(f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}", key=key)
+    """The run's copy is soon gone. Our own server keeps the picture; for any other it goes inside the artifact."""
+    if folder := os.environ.get(PICTURES_VARIABLE):
+        write_bytes(Path(folder) / (name := f"{file_digest(path)}.png"), path.read_bytes())
+        create_image_artifact(f"{PICTURES}/{name}", key=key)
+    else:
+        create_image_artifact(f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}", key=key)
+
+
+def publish_decision(sentence: str, table: Table) -> None:
+    create_markdown_artifact(f"{markdown_text(sentence)}.\n\n{table.markdown() if table.rows else ''}", key="promotion")
 
 
 def publish_experiment(name: str) -> None:
@@ -26,8 +38,7 @@ def publish_experiment(name: str) -> None:
 
 def publish_results(folder: Path) -> None:
     rows = described_rows(folder / RESULTS / "episodes.csv")
-    measure = "action_error" if rows[0]["return"] is None else "return"
-    sentences = "".join(f"{markdown_text(sentence)}\n\n" for sentence in verdicts(rows, measure))
+    sentences = "".join(f"{markdown_text(sentence)}\n\n" for sentence in verdicts(rows, measure_of(rows)))
     create_markdown_artifact(sentences + comparison_table(rows).markdown(), key="results")
     _publish_picture("plot", folder / RESULTS / "returns.png")
 

@@ -8,18 +8,22 @@ from prefect import flow
 from prefect.states import Completed, State
 from pydantic import NonNegativeInt, PositiveInt
 
-from dpdt.errors import DpdtError
+from dpdt.errors import DpdtError, nearest_choice
 from dpdt.params.presets import switched_to
 from dpdt.params.yaml_file import flatten
-from flows.runs.copies import copy_of_project
-from flows.runs.delivery import deliver, push_experiment, read_history
+from dpdt.settings import spelled_plainly
+from dpdt.stages.layout import PARAMS
+from flows.runs.copies import Copy, copy_of_project
+from flows.runs.delivery import deliver, push_experiment
+from flows.runs.increment import increment
 from flows.runs.overrides import Overrides, checked
+from flows.runs.promotion import Deliveries
 from flows.runs.snapshot import Snapshot
 from flows.runs.stages import run_stages
 from flows.runs.sweeps.cells import Cell, plan_sweep
 from flows.runs.sweeps.gathering import Executor, Gathered, complete, one_by_one
 from flows.scheduled import artifacts
-from flows.scheduled.tasks import as_task, failing_plainly, failure, log, uncached_task
+from flows.scheduled.tasks import SKIPPED, as_task, failing_plainly, failure, log, uncached_task
 
 Preset = Literal["smoke", "quick", "gpt2", "paper", "robot"]
 Quality = Literal["expert", "medium", "random", "mixed"]
@@ -31,7 +35,30 @@ def _overrides(snapshot: Snapshot, preset: str | None, fields: Overrides, others
     """A field that the form leaves empty keeps the value in params.yaml."""
     filled = {key: value for key, value in fields.items() if value not in (None, "", [])}
     sizes = switched_to(preset, flatten(snapshot.params)) if preset else {}
-    return sizes | checked(filled | (others or {}), snapshot.params)
+    given = checked(filled | (others or {}), snapshot.params)
+    if "suite" in given and spelled_plainly(given["suite"]) not in map(spelled_plainly, snapshot.params["suites"]):
+        raise DpdtError(
+            f"there is no suite {given['suite']!r}; {nearest_choice(given['suite'], snapshot.params['suites'])}"
+        )
+    return sizes | given
+
+
+def _run(copy: Copy, overrides: Overrides, target: str = "dvc.yaml") -> bool:
+    """Whether any stage had to run."""
+    ran = []
+    try:
+        run_stages(copy, lambda stage, reproduce: ran.append(as_task(stage, reproduce)), target)
+    except DpdtError as error:
+        if any(key in str(error) for key in overrides):
+            raise DpdtError(str(error).replace(f"{PARAMS}: ", "in this run's form, ")) from error
+        raise
+    return any(ran)
+
+
+def _ending(experiment: str, has_run: bool, news: str = "") -> State:
+    if has_run:
+        return Completed(message=f"{news}Saved as the experiment {experiment}")
+    return Completed(name=SKIPPED, message=f"{news}Every stage was up to date in the experiment {experiment}")
 
 
 @flow(name="prepare-data", persist_result=False)
@@ -54,12 +81,13 @@ def prepare_data(
     """
     snapshot = Snapshot.take()
     fields = {"suite": suite, "data.source": source, "data.quality": quality}
-    with copy_of_project(snapshot, _overrides(snapshot, preset, fields, overrides)) as copy:
-        run_stages(copy, as_task, "data")
+    changes = _overrides(snapshot, preset, fields, overrides)
+    with copy_of_project(snapshot, changes) as copy:
+        has_run = _run(copy, changes, "data")
         experiment = snapshot.save_experiment("data", copy.result_tree())
         artifacts.publish_data(copy.folder)
     artifacts.publish_experiment(experiment)
-    return Completed(message=f"Saved as the experiment {experiment}")
+    return _ending(experiment, has_run)
 
 
 @flow(name="pipeline", persist_result=False)
@@ -76,6 +104,7 @@ def pipeline(
     overrides: dict[str, Any] | None = None,
     deliver_to: str | None = None,
     push_to: str | None = None,
+    incremental: bool = False,
 ) -> State:
     """From data to report, as a DVC experiment. A field left at None keeps the value in params.yaml.
 
@@ -91,26 +120,39 @@ def pipeline(
         overrides: Any other keys, as in {"student.rank": 2}.
         deliver_to: A folder that receives each new checkpoint and report.
         push_to: A git remote for dvc exp push.
+        incremental: With deliver_to, append only new data, and begin from the live policy.
     """
     snapshot = Snapshot.take()
     fields = {
         "suite": suite, "prompt_len": prompt_len, "methods": methods, "seeds": seeds, "adaptations": adaptations,
         "data.source": source, "data.quality": quality,
     }  # fmt: skip
-    destination = Path(deliver_to).expanduser() if deliver_to else None
-    if destination:
-        read_history(destination)  # refuse someone else's file before any work is done
-    with copy_of_project(snapshot, _overrides(snapshot, preset, fields, overrides)) as copy:
-        run_stages(copy, as_task)
+    # Someone else's files are refused before any work is done.
+    deliveries = Deliveries(Path(deliver_to).expanduser()) if deliver_to else None
+    changes, inputs, news = _overrides(snapshot, preset, fields, overrides), "", ""
+    if incremental:
+        if deliveries is None:
+            raise DpdtError("incremental needs deliver_to, where the store and the live policy are kept")
+        grown = increment(snapshot, changes, deliveries)
+        log("\n".join(grown.lines))
+        if grown.is_done:
+            return Completed(name=SKIPPED, message="No data, code or params are new since the last delivery")
+        changes, inputs = grown.overrides, grown.inputs
+    with copy_of_project(snapshot, changes) as copy:
+        has_run = _run(copy, changes)
         experiment = snapshot.save_experiment("run", copy.result_tree())
         artifacts.publish_results(copy.folder)
         artifacts.publish_experiment(experiment)
-        if destination:
-            folder = deliver(copy, experiment, destination)
-            log(f"Delivered to {folder}" if folder else "Nothing new to deliver")
+        if deliveries:
+            about = {"commit": snapshot.commit, "inputs": inputs, "started_from": changes.get("train.start")}
+            if delivered := deliver(copy.folder, deliveries, experiment, **about):
+                folder, verdict = delivered
+                news = f"{'Promoted' if verdict.passes else 'Not promoted'}: {verdict.reason}"
+                artifacts.publish_decision(f"{news}. The delivery is {folder.name}", verdict.table)
+            log(f"Delivered to {folder}. {news}" if delivered else "Nothing new to deliver")
     if push_to:
         push(snapshot.root, push_to, experiment)
-    return Completed(message=f"Saved as the experiment {experiment}")
+    return _ending(experiment, has_run, news and f"{news}. ")
 
 
 @flow(name="sweep", persist_result=False)

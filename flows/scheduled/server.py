@@ -1,6 +1,7 @@
 """A Prefect server for as long as a command needs one."""
 
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -15,6 +16,8 @@ import httpx
 from dpdt.errors import DpdtError
 
 HOST = "127.0.0.1"
+PICTURES, PICTURES_VARIABLE = "/pictures", "DPDT_PICTURES"
+SERVER_PASSWORD, CLIENT_PASSWORD = "PREFECT_SERVER_API_AUTH_STRING", "PREFECT_API_AUTH_STRING"
 NO_REPORTING = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -47,6 +50,29 @@ def _check_given_server() -> None:
     with get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
             raise DpdtError(f"PREFECT_API_URL names no working server ({error}); start that server, or unset it")
+        try:
+            client.hello()
+        except httpx.HTTPStatusError as error:
+            raise DpdtError(
+                f"the server at PREFECT_API_URL refuses us; put its password in {CLIENT_PASSWORD}"
+            ) from error
+
+
+def _set_password(home: Path, *, is_open: bool) -> str:
+    """Returns what to tell the user. One that is made here is kept, so that browsers stay logged in."""
+    given, kept = os.environ.get(SERVER_PASSWORD), home / "password"
+    if is_open:
+        if given:
+            raise DpdtError(f"--open asks for no password, but {SERVER_PASSWORD} gives one; drop one of them")
+        os.environ.pop(SERVER_PASSWORD, None)
+        os.environ.pop(CLIENT_PASSWORD, None)
+        return "There is no password, so any user of this machine can start runs"
+    kept.touch(0o600)
+    password = given or kept.read_text().strip() or f"admin:{secrets.token_urlsafe(18)}"
+    if not given:
+        kept.write_text(password)
+    os.environ.update({SERVER_PASSWORD: password, CLIENT_PASSWORD: password})
+    return f"The password is that of {SERVER_PASSWORD}" if given else f"The password is {password}"
 
 
 def _send_what_is_queued() -> None:
@@ -59,24 +85,27 @@ def _send_what_is_queued() -> None:
 
 
 @contextmanager
-def prefect_server(home: Path, port: int = 0) -> Iterator[str]:
-    """Yield the address of the UI. Prefect reads its settings when first imported, so enter this before that."""
+def prefect_server(home: Path, port: int = 0, *, is_open: bool = False) -> Iterator[list[str]]:
+    """Yield lines that say how to reach it. Prefect reads its settings when first imported, so enter this before."""
     os.environ.update(NO_REPORTING)
     if given := os.environ.get("PREFECT_API_URL"):
         _check_given_server()
-        yield given.rstrip("/").removesuffix("/api")
+        yield [f"The Prefect UI is at {given.rstrip('/').removesuffix('/api')}"]
         return
     port = _free_port(port)
     address = f"http://{HOST}:{port}"
-    home.mkdir(parents=True, exist_ok=True)
-    os.environ.update(PREFECT_HOME=str(home), PREFECT_API_URL=f"{address}/api")
+    (home / "pictures").mkdir(parents=True, exist_ok=True)
+    os.environ.update(
+        {PICTURES_VARIABLE: str(home / "pictures")}, PREFECT_HOME=str(home), PREFECT_API_URL=f"{address}/api"
+    )
+    about_password = _set_password(home, is_open=is_open)
     defaults = {
         # Prefect's own default lets any web page in the user's browser start runs.
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"{address},http://localhost:{port}",
         # And its default here is a folder of the installation, which may be read-only.
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
     }
-    command = [sys.executable, "-P", "-m", "prefect", "server", "start", "--host", HOST, "--port", str(port)]
+    command = [sys.executable, "-P", "-m", "flows.scheduled.guarded_app", str(port)]
     log = home / "server.log"
     with log.open("wb") as output:
         # In a session of its own, it outlives Ctrl-C for long enough to record how the runs ended.
@@ -96,7 +125,7 @@ def prefect_server(home: Path, port: int = 0) -> Iterator[str]:
             if server.poll() is not None:
                 raise DpdtError(f"the Prefect server did not start:\n{log.read_text(errors='replace')[-1000:]}")
             time.sleep(0.25)
-        yield address
+        yield [about_password, f"The Prefect UI is at {address}"]
     finally:
         try:
             if server.poll() is None:

@@ -22,9 +22,10 @@ CRON_SLUG = "serve-cron"
 
 
 def _deploy(runner: "Runner", flow: "Flow", name: str, cron: "DeploymentScheduleCreate | None" = None) -> None:
-    """Deploying replaces schedules and parameters, so those from the UI and from earlier starts are carried over."""
+    """Deploying replaces every setting, so those from the UI and from earlier starts are carried over."""
     from prefect import get_client
     from prefect.client.schemas.actions import DeploymentScheduleCreate
+    from prefect.client.schemas.objects import ConcurrencyLimitConfig
     from prefect.exceptions import ObjectNotFound
 
     with get_client(sync_client=True) as client:
@@ -37,12 +38,18 @@ def _deploy(runner: "Runner", flow: "Flow", name: str, cron: "DeploymentSchedule
         for kept in (earlier.schedules if earlier else ())
         if not (cron and kept.slug == CRON_SLUG)
     ]
+    limit = None
+    if earlier and earlier.global_concurrency_limit:
+        options = earlier.concurrency_options.model_dump(exclude_none=True) if earlier.concurrency_options else {}
+        limit = ConcurrencyLimitConfig(limit=earlier.global_concurrency_limit.limit, **options)
     runner.add_flow(
         flow,
         name=name,
         schedules=[*schedules, cron] if cron else schedules,
         parameters=earlier.parameters if earlier else {},
         paused=bool(earlier and earlier.paused),
+        concurrency_limit=limit,
+        **earlier.model_dump(include={"tags", "description", "enforce_parameter_schema"}) if earlier else {},
     )
 
 
@@ -57,10 +64,11 @@ def _cron_schedule(cron: str, parameters: dict[str, Any]) -> "DeploymentSchedule
     return DeploymentScheduleCreate(schedule=schedule, active=True, parameters=parameters, slug=CRON_SLUG)
 
 
-def serve_project(port: int, cron: str | None, parameters: dict[str, Any]) -> None:
+def serve_project(port: int, cron: str | None, parameters: dict[str, Any], *, is_open: bool = False) -> None:
     """`parameters` go to the scheduled runs alone, so that a trial from the UI is never delivered."""
     root = project_root()
-    with prefect_server(Path(os.environ.get("PREFECT_HOME", root / STATE / "prefect")).expanduser(), port) as address:
+    home = Path(os.environ.get("PREFECT_HOME", root / STATE / "prefect")).expanduser()
+    with prefect_server(home, port, is_open=is_open) as lines:
         from prefect.runner import Runner
 
         from flows.scheduled.deployed import pipeline, prepare_data, sweep
@@ -72,7 +80,7 @@ def serve_project(port: int, cron: str | None, parameters: dict[str, Any]) -> No
         _deploy(runner, prepare_data, name)
         _deploy(runner, pipeline, name, schedule)
         _deploy(runner, sweep, name)
-        print(f"The Prefect UI is at {address}; Ctrl-C stops serving", flush=True)
+        print("\n".join(lines) + "; Ctrl-C stops serving", flush=True)
         asyncio.run(runner.start())
 
 

@@ -6,12 +6,14 @@ from typing import Any, ParamSpec
 
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
-from prefect.states import Completed, Failed, State
+from prefect.exceptions import TerminationSignal
+from prefect.states import Cancelled, Completed, Failed, State
 
 from dpdt.errors import DpdtError
 from flows.runs.stages import Log
 
 P = ParamSpec("P")
+SKIPPED = "Skipped"
 # DVC's is the only cache. A second one would return stale results.
 uncached_task = functools.partial(task, cache_policy=NO_CACHE, persist_result=False)
 
@@ -37,13 +39,27 @@ def failure(state: State) -> str | None:
     return None if state.is_completed() else state.message or state.name
 
 
-def as_task(stage: str, reproduce: Callable[[Log], bool]) -> None:
-    """Never retried: a stage that failed would fail again."""
+def _log_stage(line: str) -> None:
+    log(line.replace("The report is ", "After `dvc exp apply` of this run's experiment, the report is "))
+
+
+def as_task(stage: str, reproduce: Callable[[Log], bool]) -> bool:
+    """Whether it had to run. Never retried: a stage that failed would fail again."""
+    endings: list[BaseException] = []
 
     @uncached_task(name="stage", task_run_name=lambda: stage)
     @failing_plainly
     def run() -> State:
-        return Completed() if reproduce(log) else Completed(name="Skipped", message="Up to date in DVC's cache")
+        try:
+            has_run = reproduce(_log_stage)
+        except TerminationSignal as ending:
+            endings.append(ending)
+            return Cancelled(message="Stopped with its run")
+        return Completed() if has_run else Completed(name=SKIPPED, message="Up to date in DVC's cache")
 
-    if cause := failure(run(return_state=True)):
+    state = run(return_state=True)
+    if endings:
+        raise endings[0]
+    if cause := failure(state):
         raise DpdtError(cause)
+    return state.name != SKIPPED

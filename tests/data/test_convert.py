@@ -4,8 +4,8 @@ from pathlib import PurePath
 
 import pytest
 
-from data_prep.convert import convert, holds_data
-from data_prep.sources import task_of
+from data_prep.convert import convert
+from data_prep.finding import task_of
 from dpdt import DpdtError, write_store
 from dpdt.data.read_options import ReadOptions
 from dpdt.data.reading import Store
@@ -67,10 +67,9 @@ def test_many_files_a_task_in_natural_order(tmp_path, converter):
 def test_a_folder_of_notes_holds_no_data(tmp_path, converter):
     (tmp_path / "README").write_text("Put logs here")
     log(tmp_path / ".trash/a.csv")
-    assert not holds_data(tmp_path) and not holds_data(tmp_path / "nowhere")
     assert "holds no data" in converter.refusal(tmp_path)
     assert "does not exist" in converter.refusal(tmp_path / "nowhere")
-    assert holds_data(log(tmp_path / "day/a.csv")) and holds_data(tmp_path)
+    assert converter.store(log(tmp_path / "day/a.csv").parents[1]).tasks == ["day"]
 
 
 def test_files_must_agree_in_dimensions_and_their_names(tmp_path, converter):

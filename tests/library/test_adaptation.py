@@ -55,7 +55,7 @@ def test_adapting_to_one_task_changes_neither_the_policy_nor_another_task(method
     adapted = adapt(policy, name, 1.5, **few)
     assert toy.same_tensors(adapted.state_dict(), alone)
     assert toy.same_tensors(policy.state_dict(), before)
-    rebuilt, conditioning, target = with_changes(policy, changes(policy, adapted))
+    rebuilt, conditioning, target = with_changes(policy, changes(policy, adapted), adapted.aim)
     assert target == adapted.target_return
     assert toy.same_tensors(rebuilt.fork(conditioning).state_dict(), alone)
 

@@ -48,7 +48,7 @@ def test_it_trains_adapts_acts_and_saves(method, tmp_path):
             evidence = {"env": toy.make_env()} if name == "explore" else EVIDENCE
             agent = Agent(policy).adapt(**evidence, how=name, settings=FEW.get(name))
             changed = {key: value.cpu() for key, value in changes(policy, agent.policy).items()}
-            case = Case("new", *with_changes(policy, changed))
+            case = Case("new", *with_changes(policy, changed, agent.policy.aim))
             nearest_tasks(agent.policy)
         for cached in (False, True):
             assert np.isfinite(play([case], OneEnv(toy.Point(), 3), 1, 0, cached=cached)[0][0].total_reward)

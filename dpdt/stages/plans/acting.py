@@ -37,4 +37,5 @@ class AdaptedEntry(Settings):
     nearest: list[str]
     clipped: int
     notice: str
-    file: str
+    # Its checkpoint, from the index.
+    folder: str

@@ -13,6 +13,7 @@ class ExpertPlan(Settings):
 class Conversion(Settings):
     source: str
     read: ReadOptions
+    cameras: tuple[str, ...]
 
 
 class Collection(Settings):
@@ -24,6 +25,8 @@ class Collection(Settings):
     finetune_quality: Quality
     action_noise: float
     store_clean_actions: bool
+    # The name under which to store what the simulator draws, if at all.
+    camera: str | None
 
 
 class DataPlan(Settings):

@@ -7,3 +7,5 @@ from dpdt.settings import Settings
 class SplitPlan(Settings):
     suite: SuiteChoice
     held_out: float
+    # Whether episodes come with what the `features` stage made of their pictures.
+    sees: bool = False

@@ -8,6 +8,7 @@ from dpdt.rewards.settings import RewardSettings
 from dpdt.settings import Settings
 from dpdt.sizes import BatchSettings, GuardSettings, ModelSettings
 from dpdt.stages.plans.split import SplitPlan
+from dpdt.stages.plans.start import Start
 
 
 class TrainingPlan(SplitPlan):
@@ -25,6 +26,7 @@ class TrainingPlan(SplitPlan):
     # In their place, if the data has one training task.
     steps_for_one_task: int
     patience: int
+    start: Start | None
     # None in the teachers' stage.
     guard: GuardSettings | None
     # Counted from the teachers' first step.

@@ -1,0 +1,28 @@
+"""What the HDF5 formats share."""
+
+from pathlib import Path
+
+import h5py
+
+from dpdt.errors import DpdtError
+
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+def is_hdf5(_path: Path, head: bytes) -> bool:
+    # MATLAB puts a 512-byte header first.
+    return head.startswith(SIGNATURE) or head.startswith(SIGNATURE, 512)
+
+
+def open_dataset(group: h5py.Group, name: str) -> h5py.Dataset:
+    dataset = group[name]
+    if dataset.external or dataset.is_virtual:
+        raise DpdtError(f"{name} is kept in another file, which is not followed; copy its values into this one")
+    return dataset
+
+
+def dataset_names(group: h5py.Group) -> list[str]:
+    names: list[str | bytes] = []
+    group.visit(names.append)
+    # h5py gives bytes for a name that is not text.
+    return [name for name in names if isinstance(name, str) and isinstance(group[name], h5py.Dataset)]

@@ -1,0 +1,106 @@
+"""A LeRobot dataset's pictures: a video an episode (v2), stretches of shared videos (v3), or cells of the tables."""
+
+from collections.abc import Iterator
+from functools import partial
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from data_prep.formats.cameras import WITHOUT, chosen_cameras, is_rgb
+from data_prep.formats.seam import Reading, file_version
+from data_prep.formats.videos import NEEDS_EXTRA, Clip
+from dpdt.data.frames import Frames, decoded
+from dpdt.errors import DpdtError
+
+V2_PATH = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+
+
+def kept_cameras(path: Path, features: dict[str, Any], reading: Reading) -> dict[str, str]:
+    """Unless cameras are asked for by name, a dataset that came with no video at all is one of states."""
+    kinds = {key: about.get("dtype") for key, about in features.items() if is_rgb(about.get("shape") or ())}
+    cameras = chosen_cameras((key for key in kinds if kinds[key] in ("video", "image")), reading)
+    if not any(kinds[key] == "video" for key in cameras.values()):
+        return cameras
+    if reading.cameras is not None and not find_spec("av"):
+        raise DpdtError(NEEDS_EXTRA)
+    has_videos = any((path / "videos").rglob("*.mp4"))
+    if reading.cameras is not None or (has_videos and find_spec("av")):
+        return cameras
+    reading.note(f"No videos were read: {NEEDS_EXTRA if has_videos else 'there are none under videos/'}")
+    return {name: key for name, key in cameras.items() if kinds[key] == "image"}
+
+
+def _locate(starts: np.ndarray, rows: range) -> Iterator[tuple[int, range]]:
+    """Each part that holds some of the rows, and which of its own they are. The last start is the end."""
+    for part in range(int(np.searchsorted(starts, rows.start, side="right")) - 1, len(starts) - 1):
+        if starts[part] >= rows.stop:
+            return
+        yield part, range(max(rows.start - starts[part], 0), min(rows.stop, starts[part + 1]) - starts[part])
+
+
+def _clips(path: Path, info: dict[str, Any], camera: str, key: str, lengths: dict[int, int]) -> Iterator[Clip]:
+    wanted = [f"videos/{key}/{name}" for name in ("chunk_index", "file_index", "from_timestamp", "to_timestamp")]
+    tables = sorted((path / "meta/episodes").rglob("[!.]*.parquet"))
+    rows = [row for file in tables for row in pq.ParquetFile(file).read(["episode_index", *wanted]).to_pylist()]
+    places = {row["episode_index"]: [row.get(column) for column in wanted] for row in rows}
+    template = info.get("video_path") or V2_PATH
+    for episode, steps in lengths.items():
+        chunk, file, start, end = places.get(episode, [None] * 4)
+        if "file_index" in template and file is None:
+            raise DpdtError(f"episode {episode}, camera {camera}: meta/episodes names no video; restore it, {WITHOUT}")
+        numbers = {"episode_chunk": episode // info.get("chunks_size", 1000), "chunk_index": chunk, "file_index": file}
+        name = template.format(video_key=key, episode_index=episode, **numbers)
+        yield Clip(path / name, f"episode {episode}, camera {camera}: {name}", steps, info["fps"], start or 0, end)
+
+
+def _filmed(clips: list[Clip]) -> Frames:
+    starts = np.cumsum([0, *(clip.steps for clip in clips)])
+
+    def read(rows: range) -> Iterator[np.ndarray]:
+        for part, own in _locate(starts, rows):
+            yield from clips[part].pictures(own)
+
+    def version(rows: range) -> str:
+        return str([(file_version(clips[part].file), clips[part].start, own) for part, own in _locate(starts, rows)])
+
+    return Frames(read, range(starts[-1]), version)
+
+
+def _embedded(files: list[Path], episodes: np.ndarray, camera: str, key: str, rows: range) -> Iterator[np.ndarray]:
+    starts, row = np.cumsum([0, *(pq.read_metadata(file).num_rows for file in files)]), rows.start
+    for part, own in _locate(starts, rows):
+        with pq.ParquetFile(files[part], buffer_size=2**20, pre_buffer=False) as file:
+            edges = np.cumsum([0, *(file.metadata.row_group(n).num_rows for n in range(file.num_row_groups))])
+            for group, inner in _locate(edges, own):
+                batches = file.iter_batches(64, row_groups=[group], columns=[key], use_threads=False)
+                for cell in islice((cell for batch in batches for cell in batch[0]), inner.start, inner.stop):
+                    if not (content := (cell.as_py() or {}).get("bytes")):
+                        raise DpdtError(
+                            f"episode {episodes[row]}, camera {camera}: a picture is missing; restore it, {WITHOUT}"
+                        )
+                    yield decoded(content)
+                    row += 1
+
+
+def camera_frames(path: Path, info: dict[str, Any], files: list[Path], cameras: dict[str, str]) -> dict[str, Frames]:
+    """Each over all the dataset's rows."""
+    if not cameras:
+        return {}
+    episodes = np.concatenate([pq.ParquetFile(file).read(["episode_index"])[0].to_numpy() for file in files])
+    firsts = np.flatnonzero(np.diff(episodes, prepend=-1))
+    lengths = dict(zip(episodes[firsts].tolist(), np.diff(firsts, append=len(episodes)).tolist(), strict=True))
+    frames, version = {}, file_version(*files)
+    for camera, key in cameras.items():
+        if info["features"][key]["dtype"] == "image":
+            read = partial(_embedded, files, episodes, camera, key)
+            frames[camera] = Frames(read, range(len(episodes)), partial("{} {} {}".format, version, key))
+            continue
+        clips = list(_clips(path, info, camera, key, lengths))
+        for clip in clips:
+            clip.check()
+        frames[camera] = _filmed(clips)
+    return frames

@@ -1,0 +1,33 @@
+"""Drawing with no screen."""
+
+import importlib
+import os
+import sys
+from ctypes.util import find_library
+from functools import cache
+
+import gymnasium
+import numpy as np
+
+from dpdt.errors import DpdtError
+
+
+@cache
+def prepare_rendering(*, needs_opengl: bool = True) -> None:
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    if sys.platform != "linux" or "MUJOCO_GL" in os.environ:
+        return
+    if find_library("OSMesa"):
+        os.environ["MUJOCO_GL"] = "osmesa"
+        # MuJoCo picks how to draw as this is imported.
+        if context := sys.modules.get("mujoco.gl_context"):
+            importlib.reload(context)
+    elif needs_opengl:
+        raise DpdtError("drawing with no screen needs OSMesa; install the system package libosmesa6")
+
+
+def picture_of(env: gymnasium.Env) -> np.ndarray | None:
+    """What its camera sees, where that differs from what it draws for people."""
+    if env.has_wrapper_attr("picture"):
+        return env.get_wrapper_attr("picture")()
+    return np.asarray(env.render()) if env.render_mode == "rgb_array" else None

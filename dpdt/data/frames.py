@@ -1,0 +1,76 @@
+"""A camera's pictures, one a step. They are read only when asked for, so an episode of any length fits in memory."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dpdt.errors import DpdtError
+from dpdt.limits import PICTURE_PIXELS, check_limit
+
+BLOCK_VALUES = 2**23
+
+
+def checked_picture(name: str, values: Any) -> np.ndarray:
+    """(height, width, 3) bytes. Floats run from 0 to 1, or to 255."""
+    picture = np.asarray(values)
+    if picture.ndim == 3 and picture.shape[-1] != 3 and picture.shape[0] == 3:
+        picture = picture.transpose(1, 2, 0)
+    if picture.ndim != 3 or picture.shape[-1] != 3 or not picture.size or picture.dtype.kind not in "iuf":
+        raise DpdtError(f"{name} must give RGB pictures of shape (height, width, 3), not {picture.shape}")
+    if picture.dtype == np.uint8:
+        return picture
+    low, high = picture.min(), picture.max()
+    if not 0 <= low <= high <= 255:
+        raise DpdtError(f"{name} holds values from {low:g} to {high:g}; a picture's run from 0 to 1, or to 255")
+    return np.rint(picture * 255 if picture.dtype.kind == "f" and high <= 1 else picture).astype(np.uint8)
+
+
+def decoded(content: bytes) -> np.ndarray:
+    from PIL import Image
+
+    return np.asarray(Image.open(io.BytesIO(content), formats=["PNG", "JPEG"]).convert("RGB"))
+
+
+@dataclass(frozen=True, eq=False)
+class Frames:
+    """Iterate over it, or index it as an array."""
+
+    read: Callable[[range], Iterator[np.ndarray]]
+    rows: range
+    # Of rows, a text that changes whenever their pictures may have; None where that cannot be known.
+    version: Callable[[range], str] | None = None
+
+    @staticmethod
+    def of(name: str, array: Any, version: str | None = None) -> Frames:
+        """From anything that has a length and gives slices."""
+        if isinstance(array, Frames):
+            return array
+        count, *row = getattr(array, "shape", None) or (len(array), *np.shape(array[0]))
+        check_limit(f"the size of a picture of {name}", int(np.prod(row)) // 3, PICTURE_PIXELS)
+        size = max(1, BLOCK_VALUES // max(1, int(np.prod(row))))
+
+        def read(rows: range) -> Iterator[np.ndarray]:
+            for first in rows[::size]:
+                yield from (checked_picture(name, each) for each in array[first : min(first + size, rows.stop)])
+
+        return Frames(read, range(count), (lambda rows: f"{version} {name} {rows}") if version else None)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        whole = range(self.rows.start, self.rows[-1] + 1) if self.rows else range(0)
+        return (picture for place, picture in enumerate(self.read(whole)) if place % self.rows.step == 0)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return replace(self, rows=self.rows[index])
+        return next(self.read(range(self.rows[index], self.rows[index] + 1)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(list(self), dtype)

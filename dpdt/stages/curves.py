@@ -1,0 +1,85 @@
+"""Losses as training goes, for `dvc exp show`, TensorBoard and MLflow. No result depends on them."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+
+from dpdt.stages.layout import ASKED_CURVES, CURVES
+
+# Is given the step, and each curve's value there.
+Draw = Callable[[int, Mapping[str, float]], None]
+
+
+@contextmanager
+def _dvclive(name: str) -> Iterator[Draw]:
+    from dvclive import Live
+
+    live = Live(CURVES.as_posix(), save_dvc_exp=False, dvcyaml=None, resume=True)
+    live.summary.clear()
+    begun = set[str]()
+
+    def draw(step: int, values: Mapping[str, float]) -> None:
+        live.step = step
+        for key, value in values.items():
+            if key not in begun:
+                begun.add(key)
+                (Path(live.plots_dir) / "metrics" / name / f"{key}.tsv").unlink(missing_ok=True)
+            live.log_metric(f"{name}/{key}", value)
+        live.sync()
+
+    with live:
+        yield draw
+
+
+def _home(name: str) -> Path:
+    """In the real project, even from an experiment's copy."""
+    return Path(os.environ.get("DVC_ROOT", ".")).resolve() / ".dpdt" / name
+
+
+@contextmanager
+def _tensorboard(name: str) -> Iterator[Draw]:
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter(_home("tensorboard") / f"{time.strftime('%Y-%m-%d-%H%M%S')}-{name}") as writer:
+
+        def draw(step: int, values: Mapping[str, float]) -> None:
+            for key, value in values.items():
+                writer.add_scalar(key, value, step)
+            writer.flush()
+
+        yield draw
+
+
+@contextmanager
+def _mlflow(name: str) -> Iterator[Draw]:
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    os.environ.setdefault("MLFLOW_TRACKING_URI", f"sqlite:///{_home('mlflow.db')}")
+    import mlflow
+
+    with mlflow.start_run(run_name=name):
+
+        def draw(step: int, values: Mapping[str, float]) -> None:
+            mlflow.log_metrics(dict(values), step)
+
+        yield draw
+
+
+WRITERS: dict[str, Callable[[str], AbstractContextManager[Draw]]] = {
+    "dvclive": _dvclive,
+    "tensorboard": _tensorboard,
+    "mlflow": _mlflow,
+}
+
+
+@contextmanager
+def curves(name: str) -> Iterator[Draw]:
+    with ExitStack() as stack:
+        writers = [stack.enter_context(WRITERS[each](name)) for each in ASKED_CURVES.read_text().split()]
+
+        def draw(step: int, values: Mapping[str, float]) -> None:
+            for writer in writers:
+                writer(step, values)
+
+        yield draw
