@@ -154,7 +154,7 @@ suites:
   mt50: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 6}
   detour: {action_noise: 0.01, store_clean_actions: true, step_scale: 0.25}
   pusht: {angle_dims: [4]}
-  door: {step_scale: 1, pace: 1}
+  door: {step_scale: 0.1, pace: 2}
   custom:  # your own tasks, read from data.source; copy it under any name
     unseen: []  # tasks kept out of training
     env_id: null  # a Gymnasium id; with none, action error is reported in place of return

@@ -10,6 +10,7 @@ from tests.needs import need
 os.environ.update(
     DO_NOT_TRACK="1",
     DVC_NO_ANALYTICS="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
     HF_HUB_DISABLE_TELEMETRY="1",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
 )

@@ -24,3 +24,7 @@ def renderer():
 
 def d4rl_catalogue():
     return need(find_spec("d4rl"), "needs D4RL's catalogue: pip install --no-deps d4rl")
+
+
+def openpi_client():
+    return need(find_spec("openpi_client"), "needs openpi's client: pip install --no-deps openpi-client")

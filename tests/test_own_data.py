@@ -48,7 +48,7 @@ def test_the_tutorials(tmp_path):
     np.savetxt(
         project / "logs/g10/run.csv", table, "%g", ",", header="episode,obs_0,obs_1,obs_2,action,reward", comments=""
     )
-    assert project.repro("train") == ["data", "reference"]
+    assert project.repro("train") == ["data", "features", "reference"]
     assert project.repro("--force", "--single-item", "teachers", "train") == ["teachers@dpdt-0", "train@dpdt-0"]
     assert {file.name: file.read_bytes() for file in (project / CHECKPOINT).iterdir()} == trained
 

@@ -56,7 +56,7 @@ def checkout(folder):
 def project(tmp_path_factory):
     project = checkout(tmp_path_factory.mktemp("checkout"))
     project.closing = Project(project.root, warm=False).run("dvc", "repro")
-    assert stages_run(project.closing) == ["plan", "expert", "data", "reference", *TRAINING_ON]
+    assert stages_run(project.closing) == ["plan", "expert", "data", "features", "reference", *TRAINING_ON]
     return project
 
 

@@ -72,7 +72,7 @@ def test_pusht_is_trained_scored_and_filmed(tmp_path, reference_data):
 
 
 def split_of(name, source, folder):
-    convert(source, folder / "store", ReadOptions())
+    convert(source, folder / "store", ReadOptions(), cameras=())
     return Split(Store(folder / "store"), SuiteChoice(name=name), 0.25)
 
 

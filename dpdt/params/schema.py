@@ -80,7 +80,7 @@ def _built_in_suites() -> dict[str, SuiteParams]:
         **{name: SuiteParams(**arm, step_scale=6) for name in ("ml45", "mt50")},
         "detour": SuiteParams(action_noise=0.01, store_clean_actions=True, step_scale=0.25),
         "pusht": SuiteParams(angle_dims=(4,)),
-        "door": SuiteParams(step_scale=1),
+        "door": SuiteParams(step_scale=0.1, pace=2),
         "custom": SuiteParams(unseen=()),
     }
 

@@ -14,21 +14,22 @@ class Converter:
         self.destinations = destinations
         self.said = ""
 
-    def store(self, source, **options):
+    def store(self, source, cameras=None, **options):
         destination = next(self.destinations)
-        self.said = "\n".join(convert(source, destination, ReadOptions(**options)))
-        return Store(destination)
+        self.said = "\n".join(convert(source, destination, ReadOptions(**options), cameras=cameras))
+        self.last = Store(destination)
+        return self.last
 
     def episodes(self, source, **options):
         store = self.store(source, **options)
         return [episode for task in store.tasks for episode in store.load(task)]
 
-    def refusal(self, source, **options):
+    def refusal(self, source, cameras=None, **options):
         """The message, once it is known to be one line that names the source, with nothing left behind."""
         destination = next(self.destinations)
         before = set(destination.parent.iterdir())
         with pytest.raises(DpdtError) as raised:
-            convert(source, destination, ReadOptions(**options))
+            convert(source, destination, ReadOptions(**options), cameras=cameras)
         message = str(raised.value)
         assert str(source) in message and "\n" not in message
         assert set(destination.parent.iterdir()) == before

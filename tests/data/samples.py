@@ -3,6 +3,10 @@
 import csv
 import json
 import pickle
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -122,7 +126,7 @@ def save_lerobot(folder, episodes, version=3, sentences=("Pick the cube",)):
     return folder
 
 
-def save_minari(folder, episodes, data_format="hdf5", as_dict=False):
+def save_minari(folder, episodes, data_format="hdf5", as_dict=False, infos=None):
     from gymnasium import spaces
     from minari.data_collector import EpisodeBuffer
     from minari.dataset.minari_storage import MinariStorage
@@ -146,7 +150,7 @@ def save_minari(folder, episodes, data_format="hdf5", as_dict=False):
             rewards=episode.rewards,
             terminations=record_of(episode)["terminals"],
             truncations=record_of(episode)["timeouts"],
-            infos={},
+            infos=infos or {},
         )
         for index, episode in enumerate(episodes)
     )
@@ -164,13 +168,60 @@ def save_replay_buffer(path, episodes):
     whole = {"config": {"write_empty_chunks": True}}
     for key, values in flat_arrays(episodes).items():
         root.create_array(f"data/{key}", data=values, **whole)
+    for camera in episodes[0].images:
+        root.create_array(f"data/{camera}", data=np.concatenate([e.images[camera] for e in episodes]), **whole)
     root.create_array("meta/episode_ends", data=np.cumsum([len(episode) for episode in episodes]), **whole)
     return path
+
+
+def save_zipped_replay_buffer(path, episodes):
+    with tempfile.TemporaryDirectory() as scratch:
+        save_replay_buffer(Path(scratch) / "replay.zarr", episodes)
+        return Path(shutil.move(shutil.make_archive(f"{scratch}/all", "zip", scratch, "replay.zarr"), path))
+
+
+def save_robomimic(path, episodes, state=("obs/joint_states", "obs/gripper_states"), sentence=None):
+    arrays = {}
+    for number, episode in enumerate(episodes):
+        parts = np.split(episode.observations, range(1, len(state)), axis=1)
+        fields = dict(zip(state, parts, strict=True)) | {"actions": episode.actions, "rewards": episode.rewards}
+        fields |= {"dones": record_of(episode)["terminals"].astype(int), "states": np.zeros((len(episode), 9))}
+        fields |= {f"obs/{camera}": np.asarray(frames) for camera, frames in episode.images.items()}
+        arrays |= {f"data/demo_{number}/{key}": values for key, values in fields.items()}
+    with h5py.File(save_hdf5(path, arrays), "a") as file:
+        file["data"].attrs["env_args"] = json.dumps({"env_kwargs": {"control_freq": 20}})
+        if sentence:
+            file["data"].attrs["problem_info"] = json.dumps({"language_instruction": sentence})
+    return path
+
+
+def save_aloha(path, episode):
+    arrays = {"observations/qpos": episode.observations, "observations/qvel": 0 * episode.observations}
+    arrays |= {f"observations/images/{camera}": np.asarray(frames) for camera, frames in episode.images.items()}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(save_hdf5(path, arrays | {"action": episode.actions}), "a") as file:
+        file.attrs["sim"] = True
+    return path
+
+
+def filmed(episodes, cameras=("top",), size=(16, 24)):
+    """Each picture is of one colour, which tells its camera, episode and step."""
+
+    def pictures(steps, *marks):
+        colours = np.array([[*(20 + 50 * mark for mark in marks), 10 + 20 * (step % 12)] for step in range(steps)])
+        return np.broadcast_to(colours[:, None, None], (steps, *size, 3)).astype(np.uint8)
+
+    return [
+        replace(episode, images={name: pictures(len(episode), n, number % 4) for n, name in enumerate(cameras)})
+        for number, episode in enumerate(episodes)
+    ]
 
 
 # Each takes a path that does not exist yet and the episodes.
 SAMPLES = {
     "diffusion_policy": save_replay_buffer,
+    "diffusion_policy_zip": save_zipped_replay_buffer,
+    "robomimic": save_robomimic,
     "store": save_store,
     "lerobot": save_lerobot,
     "minari": save_minari,

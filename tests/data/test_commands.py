@@ -29,12 +29,18 @@ def dpdt(monkeypatch, capsys, tmp_path):
 
 def test_inspect_json(dpdt):
     summary = json.loads(dpdt("inspect", FORMAT_1, "--json"))
-    [warning], [lift, _] = summary.pop("warnings"), summary.pop("by_task")
+    lift, _ = summary["by_task"]
     totals = {"tasks": 2, "episodes": 3, "steps": 4, "observation_dim": 2, "action_dim": 1, "mean_return": 1}
-    assert summary == totals
+    assert summary.items() >= totals.items() and summary["warnings"] == []
     spread = {"mean_return": 1.5, "std_return": 1.5, "min_return": 0, "max_return": 3}
     assert lift == {"task": "lift", "episodes": 2, "steps": 3} | spread
-    assert warning.startswith("1 of 4 action values lie outside [-1, 1], from -0.5 to 20")
+    assert [(each["min"], each["max"]) for each in summary["action_ranges"]] == [(-0.5, 20)]
+    assert summary["episode_lengths"] == {"min": 1, "median": 1, "max": 2}
+
+
+def test_inspect_warns_of_actions_only_past_declared_bounds(dpdt, tmp_path):
+    write_store(tmp_path / "a", {"lift": [Episode([1, 2], [0.5, 20])]}, provenance={"action_bounds": [[-1], [1]]})
+    assert "1 of 2 action values lie outside their declared bounds, from 0.5 to 20" in dpdt("inspect", "a")
 
 
 def test_inspect_shows_names_as_text_and_warns(dpdt, tmp_path):
@@ -67,14 +73,18 @@ def test_every_read_option_is_a_flag(dpdt, tmp_path):
         "terminated_key": "fell",
         "truncated_key": "late",
         "task": "mine",
+        "image_size": 64,
     }
-    assert {*options, "skip_bad"} == set(ReadOptions.model_fields)
+    switches = dict.fromkeys(["skip_bad", "sticky_terminals", "trim_idle"], True)
+    assert {*options, *switches} == set(ReadOptions.model_fields)
     flags = [
         f"--{key.replace('_', '-')}={','.join(value) if isinstance(value, list) else value}"
         for key, value in options.items()
     ]
-    assert "Stored 2 steps in 1 episode" in dpdt("convert", "a.txt", "out", *flags, "--skip-bad")
-    assert Store(tmp_path / "out").provenance["options"] == options | {"skip_bad": True}
+    assert "Stored 2 steps in 1 episode" in dpdt(
+        "convert", "a.txt", "out", *flags, *(f"--{key.replace('_', '-')}" for key in switches)
+    )
+    assert Store(tmp_path / "out").provenance["options"] == options | switches
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,9 @@ SAME = {
     "trailing separator": CLEAN.replace("\n", ",,\n"),
     "flags": CLEAN.replace("false", "FALSE", 1).replace("true", "1.0").replace("false", "No"),
     "numbers": CLEAN.replace("1200.5", "1.2005E+3").replace("-3.5", "\u22123.5").replace("\n0,", "\n0.0,", 1),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "a title": "Monday's runs\n\n" + CLEAN,
+    "a logger's lines": "sep=,\n# Exported: 2026-01-05, 09:30\n" + CLEAN,
     "padded name": CLEAN.replace("push", "push\0"),
     "a separate accent": CLEAN.replace("é", "e\u0301", 1),
 }
@@ -36,8 +39,6 @@ REFUSED = {
     "nan": (CLEAN.replace("2.25", "NaN"), "obs_1 holds NaN.* row 2"),
     "word": (CLEAN.replace("-3.5", "#N/A"), "obs_1 holds '#N/A' in row 3"),
     "thousands": (CLEAN.replace("1200.5", '"1,200"'), "'1,200' in row 2.*thousands"),
-    "decimal comma": (CLEAN.replace(",", ";").replace(".", ","), "decimal point"),
-    "title": ("Monday's runs\n\n" + CLEAN, "first line.*Monday's runs"),
     "short row": (CLEAN.replace(",0,true", ""), "has 5 cells, but there are 7"),
     "no rows": (HEADER, "no rows"),
     "one name twice": (CLEAN.replace("obs_1", "obs_0"), "2 columns named 'obs_0'"),

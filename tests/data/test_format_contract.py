@@ -6,7 +6,8 @@ from data_prep.formats import FORMATS
 from tests.data.checks import assert_same_episodes, contents
 from tests.data.samples import SAMPLES, make_episodes
 
-pytestmark = pytest.mark.parametrize("name", FORMATS)
+# An ALOHA file holds one episode and no rewards, so test_cameras.py has its own case.
+pytestmark = pytest.mark.parametrize("name", [name for name in FORMATS if name != "aloha"])
 EPISODES = make_episodes()
 
 

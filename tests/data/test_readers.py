@@ -69,7 +69,7 @@ def test_nested_observations_are_joined_and_cameras_named(tmp_path, converter):
     arrays |= {"obs/a": state[:, :2], "obs/b": state[:, 2], "obs/wrist": np.zeros((13, 8, 8, 3), np.uint8)}
     source = samples.save_hdf5(tmp_path / "a.h5", arrays)
     assert_same_episodes(converter.episodes(source), EPISODES)
-    assert "Skipped camera fields: obs/wrist" in converter.said
+    assert "Camera wrist: obs/wrist" in converter.said
     assert converter.store(source, state_keys=["obs/b", "obs/a"]).observation_names == [
         "obs/b",
         "obs/a_0",

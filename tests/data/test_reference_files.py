@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import zarr
 
 from dpdt.data.summary import summarise
 
@@ -65,6 +66,12 @@ def test_meta_dt(reference_data, converter):
         assert data.observations.shape == data.actions.shape == (4000, 2)
 
 
-def test_pusht(summary_of, converter):
-    summary_of("pusht", 1, 206, 25_650, 5, 2)
-    assert "camera fields: img" in converter.said
+def test_pusht(summary_of, converter, reference_data):
+    assert summary_of("pusht", 1, 206, 25_650, 5, 2)["cameras"] == {"img": [96, 96]}
+    source, (data,) = (
+        zarr.open_array(next(reference_data.glob("pusht/*/data/img"))),
+        map(converter.last.load, converter.last.tasks),
+    )
+    for number in (0, 101, 205):
+        rows = slice(data.episode_starts[number], data.episode_ends[number])
+        np.testing.assert_array_equal(data.images["img"][number], source[rows])

@@ -1,16 +1,19 @@
 """`dpdt serve` with its real server, and the UI in a real browser. The tests share one project and its cache."""
 
 import os
+import re
 import shutil
 import signal
 import socket
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from uuid import UUID
 
 import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import dpdt
 from dpdt.evaluation.rows import read_table
 from dpdt.files import read_json
 from tests import needs
@@ -27,7 +30,7 @@ from tests.flows.helpers import (
 from tests.projects import Project, smoke_project
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("serve")]
-STAGES = ["plan", "expert", "data", "reference"]
+STAGES = ["plan", "expert", "data", "features", "reference"]
 STAGES += [f"{stage}@dpdt-0" for stage in ("teachers", "train", "adapt", "evaluate")] + ["report"]
 FORM = {"preset": "smoke", "prompt_len": 10}
 NEVER_SOON = f"0 5 1 {(datetime.now(UTC).month + 5) % 12 + 1} *"
@@ -46,6 +49,9 @@ class Served:
         self.process = self.stack.enter_context(background(self.project, self.log, *command))
         wait_for(lambda: self.address in self.log.read_text() or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()
+        printed = re.search(r"The password is (admin:\S+)", self.log.read_text())
+        self.password = printed and printed[1]
+        self.client.auth = printed and tuple(printed[1].split(":"))
 
     def request(self, method, path, body=None):
         """503 means that SQLite was busy, and asks for another try."""
@@ -123,12 +129,24 @@ def browser():
 
 @pytest.fixture(scope="module")
 def new_page(served, browser):
+    """In a browser that was first refused, and then logged in."""
+    context = browser.new_context(viewport={"width": 1100, "height": 820})
+    context.set_default_timeout(60_000)
+    context.route(lambda url: not url.startswith(served.address), lambda route: route.abort())
+
     def new_page(path):
-        page = browser.new_page(viewport={"width": 1100, "height": 820})
-        page.set_default_timeout(60_000)
-        page.route(lambda url: not url.startswith(served.address), lambda route: route.abort())
+        page = context.new_page()
         page.goto(served.address + path)
         return page
+
+    run = f"/deployments/{served.deployment()['id']}/create_flow_run"
+    with new_page("/v2/deployments") as page:
+        field = page.locator("input[type=password]")
+        expect(field).to_be_visible()
+        assert page.evaluate("url => fetch(url, {method: 'POST', body: '{}'}).then(r => r.status)", f"/api{run}") == 401
+        field.fill(served.password)
+        field.press("Enter")
+        expect(field).to_be_hidden()
 
     return new_page
 
@@ -168,7 +186,7 @@ def test_a_run_from_the_form_completes_and_shows_its_artifacts(served, new_page,
         expect(page.get_by_role("cell", name="unseen").first).to_be_visible()
         page.go_back()
         page.get_by_role("heading", name="plot").click()
-        page.wait_for_function("document.querySelector('main img[src^=data]')?.naturalWidth > 100")
+        page.wait_for_function("document.querySelector('main img[src*=pictures]')?.naturalWidth > 100")
 
 
 def test_the_applied_experiment_is_what_dvc_repro_makes(project, ui_run, tmp_path):
@@ -192,6 +210,7 @@ def test_cancelling_leaves_no_process_and_no_lock(served, new_page, ui_run):
         with page.expect_response("**/set_state"):
             page.get_by_role("button", name="Cancel Flow Run").click()
     served.end_of(run, "CANCELLED")
+    assert served.tasks(run, last="teachers@dpdt-0")["teachers@dpdt-0"] == "Cancelled"
     wait_for(lambda: not processes_in(copies) and not list(copies.iterdir()), 60)
     served.project.run("dvc", "status")
 
@@ -218,16 +237,29 @@ def test_a_schedule_delivers_only_what_is_new(served, ui_run):
     assert (first["split"], first["adaptation"]) == ("unseen", "none")
     assert (destination / first["folder"] / "report.html").is_file()
 
-    assert served.tasks(scheduled_run()) == dict.fromkeys(STAGES, "Skipped")
+    assert served.tasks(run := scheduled_run()) == dict.fromkeys(STAGES, "Skipped")
+    assert served.get(f"/flow_runs/{run}")["state"]["name"] == "Skipped"
     assert read_table(destination / "history.csv") == [first]
+    adapted = read_json(destination / "live/card.json")["adapted"]
+    assert list(adapted) == ["c"] and dpdt.load(destination / "live" / adapted["c"]).policy.origin.adaptation
 
     write_log(project / "logs/today.csv", 9)
-    run = scheduled_run()
-    assert served.tasks(run)["train@dpdt-0"] == "Completed"
+    nightly = FORM | {"deliver_to": str(destination), "incremental": True}
+    assert served.end_of(run := served.submit(**nightly)).startswith("Promoted: it is no worse")
+    assert served.tasks(run)["train@dpdt-0"] == "Completed" and "| (all) |" in served.artifacts(run)["promotion"]
+    assert first["folder"] in read_json(destination / "live/card.json")["started_from"]
+    assert served.end_of(served.submit(**nightly)).startswith("No data, code or params are new")
     history = read_table(destination / "history.csv")
     assert history[0] == first and len(history) == 2
     checkpoint = destination / history[1]["folder"] / "checkpoints/dpdt-0"
     assert any('"today"' in path.read_text() for path in checkpoint.glob("*.json"))
+
+    (project / "logs/today.csv").unlink()
+    message = served.end_of(run := served.submit(**nightly))
+    assert (
+        message.startswith("Not promoted: it has no figure for today") and "today" in served.artifacts(run)["promotion"]
+    )
+    kept = {path.name for path in destination.iterdir()}
 
     (project / "logs/today.csv").write_text("episode,obs_0,obs_1,action_0,reward\n0,1,oops,0,0\n")
     run = served.submit(**FORM, deliver_to=str(destination))
@@ -236,7 +268,8 @@ def test_a_schedule_delivers_only_what_is_new(served, ui_run):
     assert message.startswith("stage data failed") and "today.csv" in message
     assert served.tasks(run, last="data")["data"] == "Failed"
     assert read_table(destination / "history.csv") == history
-    assert {path.name for path in destination.iterdir()} == {"history.csv", *(row["folder"] for row in history)}
+    assert {path.name for path in destination.iterdir()} == kept
+    assert (destination / "live").readlink().name == history[1]["folder"]
 
 
 def test_an_experiment_is_pushed_with_its_outputs(served, ui_run, tmp_path):
@@ -272,6 +305,21 @@ def test_other_web_pages_cannot_call_the_server(served):
     assert served.client.options("/flow_runs/", headers=asking).status_code == 400
 
 
+def test_without_the_password_or_under_another_name_no_route_answers(served):
+    routes = served.get("/openapi.json")["paths"]
+    asked = [(method, re.sub(r"{.*?}", str(UUID(int=0)), path)) for path in routes for method in routes[path]]
+    answered = {path for method, path in asked if served.client.request(method, path, auth=None).status_code != 401}
+    assert len(asked) > 100 and answered == {"/health", "/ready"}
+    assert served.client.get("/hello", auth=("admin", "guess")).status_code == 401
+    assert served.client.get("/hello", headers={"Host": "elsewhere.invalid"}).status_code == 400
+
+
+def test_a_mistyped_field_is_the_runs_message(served):
+    assert served.end_of(served.submit(suite="cheeta_vel"), "FAILED") == (
+        "there is no suite 'cheeta_vel'; did you mean 'cheetah_vel'?"
+    )
+
+
 def test_a_busy_port_is_named(project):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
@@ -281,6 +329,8 @@ def test_a_busy_port_is_named(project):
 def test_a_given_server_is_used(served, tmp_path):
     other = Project(smoke_project(tmp_path / "other").root, {"PREFECT_HOME": str(tmp_path / "home")})
     other.env["PREFECT_API_URL"] = f"{served.address}/api"
+    assert "PREFECT_API_AUTH_STRING" in other.run("dpdt", "serve", fails=True)
+    other.env["PREFECT_API_AUTH_STRING"] = served.password
     with background(other, tmp_path / "log", "dpdt", "serve") as process:
         wait_for(lambda: served.address in (tmp_path / "log").read_text() or process.poll() is not None)
         assert served.get("/deployments/name/pipeline/other")["id"] != served.deployment()["id"]
@@ -293,6 +343,8 @@ def test_ctrl_c_stops_everything_and_schedules_survive(served):
         return sorted(str([each[key] for key in ("schedule", "active", "parameters")]) for each in listed)
 
     served.post(f"/deployments/{served.deployment()['id']}/schedules", [{"schedule": {"cron": "0" + NEVER_SOON}}])
+    chosen = {"tags": ["night"], "description": "Ours", "concurrency_limit": 2}
+    served.client.patch(f"/deployments/{served.deployment()['id']}", json=chosen).raise_for_status()
     before = schedules()
     assert any(NEVER_SOON in each and "../yearly" in each for each in before) and len(before) > 1
     served.submit(overrides={"train.teacher_steps": 10**8})
@@ -300,6 +352,8 @@ def test_ctrl_c_stops_everything_and_schedules_survive(served):
     os.killpg(served.process.pid, signal.SIGINT)
     served.process.wait(300)
     wait_for(lambda: not processes_in(served.project.root), 60)
-    served.start()
-    assert schedules() == before
+    served.start("--open")
+    assert served.password is None and schedules() == before
+    after = served.deployment()
+    assert [after["tags"], after["description"], after["global_concurrency_limit"]["limit"]] == list(chosen.values())
     assert not served.deployment()["paused"]

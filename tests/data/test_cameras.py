@@ -1,0 +1,151 @@
+"""Pictures, from each format that has them into a store and out again."""
+
+import io
+import json
+from dataclasses import replace
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from data_prep.convert import convert
+from data_prep.formats.videos import Clip
+from data_prep.lerobot_export import export_lerobot, write_video
+from dpdt import DpdtError, Episode, write_store
+from dpdt.data.frames import Frames
+from dpdt.data.read_options import ReadOptions
+from dpdt.data.reading import Store
+from dpdt.data.summary import summarise
+from tests.data import samples
+from tests.data.checks import assert_same_episodes, contents
+
+EPISODES = samples.filmed(samples.make_episodes((5, 14, 7)), ("top", "wrist"))
+VIDEO = "videos/observation.images.wrist/chunk-000/file-001.mp4"
+
+
+def assert_same_pictures(found, expected, tolerance=0):
+    for ours, theirs in zip(found, expected, strict=True):
+        assert list(ours.images) == list(theirs.images)
+        for camera, frames in theirs.images.items():
+            np.testing.assert_allclose(np.asarray(ours.images[camera], int), np.asarray(frames, int), atol=tolerance)
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    write_store(tmp_path / "store", {"Pick the cube": EPISODES}, action_names=["pan", "lift"])
+    export_lerobot(Store(tmp_path / "store"), tmp_path / "dataset", 30)
+    return tmp_path / "dataset"
+
+
+@pytest.mark.parametrize("name", ["store", "robomimic", "diffusion_policy", "diffusion_policy_zip"])
+def test_pictures_are_kept_exactly_or_left_out(name, tmp_path, converter):
+    source = samples.SAMPLES[name](tmp_path / "log", EPISODES)
+    assert_same_pictures(converter.episodes(source), EPISODES)
+    assert converter.store(source, cameras=["wrist"], image_size=12).cameras == {"wrist": [8, 12]}
+    assert converter.store(source, cameras=[]).cameras == {}
+    assert "no camera 'side'" in converter.refusal(source, cameras=["side"])
+
+
+def test_libero_gives_its_sentence_and_rate(tmp_path, converter):
+    store = converter.store(samples.save_robomimic(tmp_path / "a_demo.hdf5", EPISODES, sentence='"open the drawer"'))
+    assert (store.tasks, store.provenance["rate"]) == (["open the drawer"], 20)
+
+
+def test_aloha_files_are_episodes_of_their_folders_task_compressed_or_not(tmp_path, converter):
+    for number, episode in enumerate(EPISODES):
+        samples.save_aloha(tmp_path / f"fold_towel/episode_{number}.hdf5", episode)
+    expected = [replace(episode, rewards=None, terminated=False) for episode in EPISODES]
+    assert_same_episodes(converter.episodes(tmp_path), expected)
+    assert converter.last.tasks == ["fold_towel"] and "(aloha)" in converter.said
+    with h5py.File(tmp_path / "fold_towel/episode_1.hdf5", "a") as file:
+        rows = []
+        for picture in file.pop("observations/images/top")[:]:
+            Image.fromarray(picture[..., ::-1]).save(content := io.BytesIO(), "jpeg")
+            rows.append(np.frombuffer(content.getvalue().ljust(2000, b"\0"), np.uint8))
+        file["observations/images/top"] = rows
+    assert_same_pictures(converter.episodes(tmp_path), EPISODES, 4)
+
+
+def test_an_export_to_lerobot_converts_back(dataset, converter):
+    found = converter.episodes(dataset)
+    assert_same_episodes(found, EPISODES)
+    assert_same_pictures(found, EPISODES, 6)
+    assert (converter.last.tasks, converter.last.action_names) == (["Pick the cube"], ["pan", "lift"])
+
+
+def test_lerobot_v2_has_a_video_an_episode(tmp_path, converter):
+    episodes = samples.filmed(samples.make_episodes())
+    folder = samples.save_lerobot(tmp_path / "a", episodes, version=2)
+    (folder / "meta/info.json").write_text(
+        json.dumps(json.loads((folder / "meta/info.json").read_text()) | {"fps": 30})
+    )
+    (videos := folder / "videos/chunk-000/observation.images.top").mkdir(parents=True)
+    for number, episode in enumerate(episodes):
+        write_video(episode.images["top"], videos / f"episode_{number:06}.mp4", 30, (16, 24))
+    assert_same_pictures(converter.episodes(folder), episodes, 6)
+
+
+@given(st.integers(0, 13), st.integers(1, 14))
+def test_any_stretch_of_a_shared_video_gives_its_own_frames(tmp_path_factory, first, count):
+    path, frames = tmp_path_factory.getbasetemp() / "shared.mp4", EPISODES[1].images["top"]
+    if not path.exists():
+        write_video(frames, path, 30, (16, 24))
+    count = min(count, 14 - first)
+    clip = Clip(path, "clip", count, 30, first / 30, (first + count) / 30)
+    clip.check()
+    np.testing.assert_allclose(np.array(list(clip.pictures(range(count))), int), frames[first : first + count], atol=6)
+
+
+@pytest.mark.parametrize(
+    ("harm", "cause"),
+    [
+        (lambda path: path.unlink(), "is missing"),
+        (lambda path: path.write_bytes(path.read_bytes()[:300]), "cut short"),
+        (lambda path: write_video(EPISODES[1].images["wrist"][:9], path, 30, (16, 24)), "9 frames for 14 steps"),
+        (lambda path: write_video(EPISODES[1].images["wrist"], path, 15, (16, 24)), "does not line up"),
+    ],
+)
+def test_a_bad_video_is_refused_by_episode_and_camera(harm, cause, dataset, converter):
+    harm(dataset / VIDEO)
+    message = converter.refusal(dataset)
+    assert "episode 1, camera wrist" in message and cause in message
+    assert len(converter.episodes(dataset, cameras=["top"])) == 3
+
+
+def test_an_interrupted_conversion_decodes_only_what_it_lacks(dataset, tmp_path, converter, monkeypatch):
+    pictures, decoded = Clip.pictures, []
+
+    def counted(clip, rows):
+        decoded.append(clip.called)
+        if len(decoded) == 5:
+            raise KeyboardInterrupt
+        return pictures(clip, rows)
+
+    monkeypatch.setattr(Clip, "pictures", counted)
+    with pytest.raises(KeyboardInterrupt):
+        convert(dataset, tmp_path / "out", ReadOptions())
+    assert not (tmp_path / "out").exists()
+    convert(dataset, tmp_path / "out", ReadOptions())
+    assert len(decoded) == 7 and not list(tmp_path.glob(".*"))
+    assert contents(tmp_path / "out") == contents(converter.store(dataset).path)
+
+
+def test_a_damaged_reel_is_refused(tmp_path):
+    reel = next(samples.save_store(tmp_path / "a", EPISODES).glob("arm/frames/*.zip"))
+    reel.write_bytes(reel.read_bytes()[:-1])
+    with pytest.raises(DpdtError, match="missing or damaged"):
+        summarise(Store(tmp_path / "a"))
+
+
+def test_pictures_must_line_up_with_steps():
+    with pytest.raises(DpdtError, match="camera top has 3 frames for 2 steps"):
+        Episode([1, 2], [1, 2], images={"top": np.zeros((3, 4, 4, 3), np.uint8)})
+
+
+@given(st.slices(14).filter(lambda part: (part.step or 1) > 0))
+def test_frames_slice_as_an_array_does(part):
+    array = np.asarray(EPISODES[1].images["top"])
+    assert [each.tolist() for each in Frames.of("top", array)[part]] == array[part].tolist()

@@ -1,0 +1,50 @@
+"""The manual's page on cameras, and then a warm start from its checkpoint, with curves."""
+
+import json
+import shutil
+
+import pytest
+
+from dpdt.files import read_json
+from tests.manual import blocks, follow
+from tests.projects import smoke_project
+
+
+@pytest.mark.slow
+def test_a_suite_runs_from_pixels_and_again_from_its_checkpoint(tmp_path):
+    project = smoke_project(tmp_path, {"vision.size": 16, "max_steps": 6})
+    (output,) = follow("docs/cameras.md", project)
+    assert "detour-2: episodes 2, return " in output
+    (example,) = (text for language, _, text in blocks("docs/cameras.md") if language == "python")
+    assert project.run("python", "-c", f"{example}print(action.shape)").endswith("(2,)\n")
+    shown = project.run("dvc", "exp", "show", "--csv")
+    assert "dpdt-0.student.action" in shown
+
+    shutil.copytree(project / "artifacts/train/dpdt-0/checkpoint", project / "start")
+    eyes, kept = (project / "artifacts/features/eyes.json").read_bytes(), list(project.root.glob(".dpdt/features/*/*"))
+    project.set(
+        {"train.start": "start", "train.start_share": 1, "train.curves": ["tensorboard", "mlflow"], "data.episodes": 4}
+    )
+    project.repro("train")
+    assert read_json(project / "artifacts/teachers/dpdt-0/training.json")["steps"] == 0
+    assert (project / "artifacts/features/eyes.json").read_bytes() == eyes
+    assert len(list(project.root.glob(".dpdt/features/*/*"))) == len(kept) * 4 // 3
+    losses = read_json(project / "artifacts/train/dpdt-0/training.json")["losses"]["student"]["action"]
+    drawn = json.loads(project.run("python", "-c", READ_CURVES).splitlines()[-1])
+    assert drawn == [pytest.approx(losses)] * 2
+
+    shutil.copytree(project / "artifacts/train/dpdt-0/checkpoint", project / "start", dirs_exist_ok=True)
+    assert "train@dpdt-0" in project.repro("train")
+    shutil.rmtree(project / "artifacts/train")
+    stale = project.run("dpdt", "evaluate", "artifacts/adapt/dpdt-0/finetune/detour-2", "--env", "detour-2", fails=True)
+    assert "only what an adaptation changed" in stale
+
+
+READ_CURVES = """
+import glob, json, mlflow
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+board = EventAccumulator(*glob.glob(".dpdt/tensorboard/*")).Reload().Scalars("student/action")
+client = mlflow.MlflowClient("sqlite:///.dpdt/mlflow.db")
+flow = client.get_metric_history(client.search_runs(["0"])[0].info.run_id, "student/action")
+print(json.dumps([[point.value for point in curve] for curve in (board, flow)]))
+"""
