@@ -80,7 +80,6 @@ stages:
     cmd: python -m dpdt.stages.adapt "${item.method}" "${item.seed}"
     deps:
       - artifacts/plan/adapt-${item.method}.json
-      - artifacts/features
       - artifacts/data
       - artifacts/train/${item.method}-${item.seed}
     outs:
@@ -92,7 +91,6 @@ stages:
     cmd: python -m dpdt.stages.evaluate "${item.method}" "${item.seed}"
     deps:
       - artifacts/plan/evaluate-${item.method}.json
-      - artifacts/features
       - artifacts/data
       - artifacts/train/${item.method}-${item.seed}
       - artifacts/adapt/${item.method}-${item.seed}

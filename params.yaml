@@ -153,7 +153,7 @@ suites:
   mt10: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 2}
   mt50: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 6}
   detour: {action_noise: 0.01, store_clean_actions: true, step_scale: 0.25}
-  pusht: {angle_dims: [4]}
+  pusht: {angle_dims: [4], object_pose: [2, 3, 4], ignored_dims: [], step_scale: 0.5}
   door: {step_scale: 0.1, pace: 2}
   custom:  # your own tasks, read from data.source; copy it under any name
     unseen: []  # tasks kept out of training
@@ -165,5 +165,6 @@ suites:
     return_scale: null  # null takes the largest return-to-go in the training data
     ignored_dims: []  # state dimensions to hide from the policy
     angle_dims: []  # state dimensions that are angles in radians, and wrap around
+    object_pose: null  # where the state holds x, y and angle of a pushed object, whose frame relative actions then use
     pace: 1  # play the recordings this many times as fast
     sentences: {}  # for each task, what to do in words; without one, its name

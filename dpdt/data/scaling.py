@@ -26,6 +26,7 @@ class Declared:
     ignored_dims: Sequence[int] = ()
     # These stay in radians.
     angle_dims: Sequence[int] = ()
+    object_pose: Sequence[int] = ()
 
 
 def standardiser(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

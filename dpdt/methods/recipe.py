@@ -70,6 +70,7 @@ class Setup:
             prefix_len=0 if prefix is None else prefix.shape[1],
             returns=returns and self.data[0].returns is not None,
             angle_dims=list(self.declared.angle_dims),
+            object_pose=list(self.declared.object_pose) if self.model.relative_actions else [],
             sensors={name: list(v.shape[1:]) for name, v in self.data[0].sensed.items() if name != "observations"},
         )
         policy = Policy(spec, self.tasks, conditioner)
@@ -78,8 +79,8 @@ class Setup:
         else:
             policy.backbone.randomise()
         policy.scaling.fit(self.data, self.declared)
-        policy.lifting.fit(self.data, policy.scaling)
         policy.chunking.fit(self.data, policy.scaling)
+        policy.lifting.fit(self.data, policy.scaling, policy.chunking)
         return policy
 
     def first_prompt(self, *, pretrained: bool = True) -> torch.Tensor:

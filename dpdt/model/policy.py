@@ -126,7 +126,7 @@ class Policy(nn.Module):
     def tokens(self, windows: Windows) -> Tensor:
         """(tasks, windows, tokens, width), ending at the last state: no prediction reads the last action."""
         inputs = self.scaling.inputs(windows)
-        inputs["state"] = self.lifting(inputs["state"])
+        inputs["state"] = self.lifting(inputs["state"], self.chunking.from_object(windows.observations))
         # These layers stay in fp32: they are small, and bf16 would round states and actions to 3 digits.
         tokens = torch.stack([layer(inputs[token]) for token, layer in self.embed.items()], dim=3).flatten(2, 3)
         return tokens[:, :, :-1] if self.spec.past_actions else tokens

@@ -32,6 +32,8 @@ class ModelSpec:
     relative_actions: bool = False
     fourier_features: int = 0
     angle_dims: Sequence[int] = ()
+    # Where the state holds x, y and angle of an object that the first two action dimensions move around.
+    object_pose: Sequence[int] = ()
     # The shape of a row of each sensed column besides the observations.
     sensors: Mapping[str, Sequence[int]] = field(default_factory=dict)
 

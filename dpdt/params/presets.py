@@ -48,7 +48,7 @@ _ROBOT_ONLY: dict[str, tuple[Any, Any]] = {
     "model.fourier_features":  (64,     0),
     "train.patience":          (5,      0),
     "train.simplify_one_task": (True,   False),
-    "batch.state_noise":       (0.04,   0.0),
+    "batch.state_noise":       (0.06,   0.0),
     "rewards.imagine":         (False,  "auto"),
     "guard.enabled":           (True,   True),
     "guard.max_change":        ("data", None),

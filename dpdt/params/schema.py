@@ -56,6 +56,7 @@ class SuiteParams(Settings):
     return_scale: Positive | None = None
     ignored_dims: tuple[Index, ...] = ()
     angle_dims: tuple[Index, ...] = ()
+    object_pose: tuple[Index, Index, Index] | None = None
     focus_steps: Count | None = None
     step_scale: Positive = 1
     expert_scale: Positive = 1
@@ -79,7 +80,7 @@ def _built_in_suites() -> dict[str, SuiteParams]:
         **{name: SuiteParams(**arm, step_scale=2) for name in ("ml10", "mt10")},
         **{name: SuiteParams(**arm, step_scale=6) for name in ("ml45", "mt50")},
         "detour": SuiteParams(action_noise=0.01, store_clean_actions=True, step_scale=0.25),
-        "pusht": SuiteParams(angle_dims=(4,)),
+        "pusht": SuiteParams(angle_dims=(4,), object_pose=(2, 3, 4), step_scale=0.5),
         "door": SuiteParams(step_scale=0.1, pace=2),
         "custom": SuiteParams(unseen=()),
     }

@@ -139,7 +139,7 @@ def _training(params: Params, name: str, split: SplitPlan, entries: Entries) -> 
     def planned(part: str, recipe: Method, steps: int, last: int) -> Planned:
         plan = TrainingPlan(
             **dict(split),
-            **suite.model_dump(include=declared | {"angle_dims"}),
+            **suite.model_dump(include=declared | {"angle_dims", "object_pose"}),
             model=params.model,
             batch=params.batch,
             prompt_len=params.prompt_len,

@@ -35,11 +35,14 @@ def declared(plan: TrainingPlan, split: Split) -> Declared:
         low, high = split.suite.spaces[1].low.tolist(), split.suite.spaces[1].high.tolist()
     if low and len(low) != len(store.action_names):
         raise DpdtError(f"{key}.action_low needs one bound for each of the {len(store.action_names)} action dimensions")
-    for name, dims in (("ignored_dims", plan.ignored_dims), ("angle_dims", plan.angle_dims)):
+    pose = plan.object_pose or ()
+    for name, dims in (("ignored_dims", plan.ignored_dims), ("angle_dims", plan.angle_dims), ("object_pose", pose)):
         if any(index >= len(store.observation_names) for index in dims):
             raise DpdtError(f"{key}.{name} must be below {len(store.observation_names)}, the size of a state")
     hidden = [*plan.ignored_dims, *split.suite.hidden_dims]
-    return Declared(low, high, plan.return_scale, plan.target_return, hidden, sorted(set(plan.angle_dims)))
+    # What is hidden from the policy must not reach it by way of the object's frame.
+    shown_pose = () if set(pose) & set(hidden) else pose
+    return Declared(low, high, plan.return_scale, plan.target_return, hidden, sorted(set(plan.angle_dims)), shown_pose)
 
 
 def declared_change(guard: GuardSettings | None, action_dim: int) -> list[float]:

@@ -26,7 +26,7 @@ PIPELINE = Path("dvc.yaml")
 PIPELINE_CHANGES = (
     ("plan", "deps", WATCHED, None),
     ("reference", "outs", TRAINING_DATA, None),
-    *((stage, "deps", FEATURES, None) for stage in ("reference", "adapt", "evaluate")),
+    ("reference", "deps", FEATURES, None),
     ("report", "outs", RESULTS / ABOUT, None),
     ("teachers", "deps", TRAINING_DATA, TRAIN_STORE),
     ("train", "deps", TRAINING_DATA, TRAIN_STORE),

@@ -72,12 +72,12 @@ class Served:
             "id"
         ]
 
-    def end_of(self, run, expected="COMPLETED"):
+    def end_of(self, run, expected="COMPLETED", seconds=600):
         def ended():
             state = self.get(f"/flow_runs/{run}")["state"]
             return state["type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and state
 
-        state = wait_for(ended)
+        state = wait_for(ended, seconds)
         assert state["type"] == expected, self.log.read_text()[-3000:]
         return state["message"]
 

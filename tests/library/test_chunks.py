@@ -18,7 +18,7 @@ from dpdt.api import Agent
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.poses import pose_matrix
 from dpdt.data.scaling import Declared
-from dpdt.data.windows import TaskWindows, draw_windows
+from dpdt.data.windows import TaskWindows, Windows, draw_windows
 from dpdt.evaluation.checks import check_task
 from dpdt.evaluation.measures import Case, action_error, held_chunks, predicted_chunks
 from dpdt.methods import METHODS
@@ -226,3 +226,17 @@ def test_noise_moves_the_states_of_a_batch_and_neither_its_actions_nor_the_data(
     moved = (noisy.observations - clean.observations).numpy() / setup.data[0].deviation
     assert 0.05 < np.abs(moved).mean() < 0.15
     assert noisy.chunks.equal(clean.chunks) and again.observations.equal(clean.observations)
+
+
+def test_in_an_objects_frame_a_push_is_the_same_wherever_the_object_lies():
+    random, episodes = np.random.default_rng(0), []
+    for x, y, angle in random.uniform(-3, 3, (20, 3)):
+        places = [x, y] + np.linspace(0.5, 0.1, 6)[:, None] * [np.cos(angle), np.sin(angle)]
+        episodes.append(Episode(np.column_stack([places[:-1], [[x, y, angle]] * 5]), places[1:]))
+    data = [TaskWindows(Trajectories.of(episodes))]
+    declared = Declared([-4, -4], [4, 4], angle_dims=[4], object_pose=[2, 3, 4])
+    policy = replace(toy.make_setup(relative_actions=True), tasks=["push"], data=data, declared=declared).policy()
+    firsts = Windows(*(torch.from_numpy(values[::5]) for values in (data[0].observations, data[0].actions)))
+    targets, seen = policy.targets(firsts), policy.chunking.from_object(firsts.observations)
+    assert targets.std(0).max() < 1e-3 and seen.std(0).max() < 1e-4 and seen[0, 0] > 1
+    torch.testing.assert_close(policy.chunks(targets, firsts.observations)[:, 0], firsts.actions)

@@ -18,6 +18,7 @@ class TrainingPlan(SplitPlan):
     target_return: float | None
     ignored_dims: tuple[int, ...]
     angle_dims: tuple[int, ...]
+    object_pose: tuple[int, int, int] | None
     focus_steps: int | None
     model: ModelSettings
     batch: BatchSettings
