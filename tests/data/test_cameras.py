@@ -21,6 +21,7 @@ from dpdt.data.reading import Store
 from dpdt.data.summary import summarise
 from tests.data import samples
 from tests.data.checks import assert_same_episodes, contents
+from tests.toy import ROOT
 
 EPISODES = samples.filmed(samples.make_episodes((5, 14, 7)), ("top", "wrist"))
 VIDEO = "videos/observation.images.wrist/chunk-000/file-001.mp4"
@@ -47,6 +48,14 @@ def test_pictures_are_kept_exactly_or_left_out(name, tmp_path, converter):
     assert converter.store(source, cameras=["wrist"], image_size=12).cameras == {"wrist": [8, 12]}
     assert converter.store(source, cameras=[]).cameras == {}
     assert "no camera 'side'" in converter.refusal(source, cameras=["side"])
+
+
+@pytest.mark.parametrize("source", sorted((ROOT / "tests/fixtures/makers").iterdir()), ids=lambda path: path.name)
+def test_files_that_their_makers_own_writers_made_of_these_episodes(source, converter):
+    found = converter.episodes(source)
+    assert_same_pictures(found, samples.filmed(EPISODES, ("top", "wrist"), (64, 96)), 8)
+    for ours, theirs in zip(found, EPISODES, strict=True):
+        assert (ours.observations == theirs.observations).all() and (ours.actions == theirs.actions).all()
 
 
 def test_libero_gives_its_sentence_and_rate(tmp_path, converter):
