@@ -9,4 +9,4 @@ cells:
   - {suite: door, data.source: ../door}
   - {suite: custom, data.source: ../so101}
   - {suite: detour, adaptations: [none, match, finetune], evaluate.episodes: 20}
-  - {suite: pusht, data.source: ../pusht, vision.cameras: [img], suites.pusht.ignored_dims: [2, 3, 4], suites.pusht.step_scale: 1}
+  - {suite: pusht, data.source: ../pusht, vision.cameras: [img], suites.pusht.ignored_dims: [2, 3, 4]}
