@@ -78,5 +78,5 @@ def smoke_project(folder, values=None):
     """A project at the smoke preset, with dotted params keys set to `values`."""
     init_project(folder)
     project = Project(folder)
-    project.set(preset_values("smoke") | (values or {}))
+    project.set(preset_values("smoke") | {"train.curves": []} | (values or {}))
     return project

@@ -124,6 +124,8 @@ def _check_vision(params: Params) -> None:
 
 def _check_training(params: Params) -> None:
     if start := params.train.start:
+        if Path(start).resolve().is_relative_to(Path("artifacts").resolve()):
+            raise DpdtError("train.start lies in artifacts, which a run overwrites; copy it elsewhere first")
         method = read_manifest(Path(start)).origin.method
         if params.methods != (method,):
             raise DpdtError(f"train.start is a checkpoint of {method}, so methods must list only that")

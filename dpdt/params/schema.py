@@ -36,7 +36,7 @@ class TrainParams(Settings):
     simplify_one_task: bool = False
     start: Text | None = None
     start_share: Annotated[Positive, Field(le=1)] = 0.1
-    curves: tuple[Annotated[Literal["dvclive", "tensorboard", "mlflow"], AnyCase], ...] = ()
+    curves: tuple[Annotated[Literal["dvclive", "tensorboard", "mlflow"], AnyCase], ...] = ("dvclive",)
 
 
 class EvaluateParams(Settings):

@@ -21,7 +21,7 @@ COPIED = (
     *WATCHED_FILES,
 )  # fmt: skip
 # Keys for which a new project holds another value than the default, because that must give the released results.
-AS_RELEASED = {"train.use_rewards": False, "data.evidence": "first", "guard.enabled": False, "train.curves": []}
+AS_RELEASED = {"train.use_rewards": False, "data.evidence": "first", "guard.enabled": False}
 
 
 def template_path(name: str | Path) -> Path:

@@ -10,7 +10,7 @@ from dpdt.errors import DpdtError
 from dpdt.evaluation.about import ABOUT
 from dpdt.files import write_text
 from dpdt.params.yaml_file import read_yaml, yaml_text
-from dpdt.stages.layout import FEATURES, PARAMS, RESULTS, TRAIN_STORE, TRAINING_DATA, WATCHED
+from dpdt.stages.layout import CURVES, FEATURES, PARAMS, RESULTS, TRAIN_STORE, TRAINING_DATA, WATCHED
 from flows.runs.template import (
     DVC_CONFIG,
     INSTALLED,
@@ -50,6 +50,9 @@ def _upgraded_pipeline(document: dict[str, Any]) -> bool:
     if "features" not in (stages := document["stages"]):
         added = read_yaml(template_path(PIPELINE), keep_comments=True)["stages"]["features"]
         stages.insert(list(stages).index("reference"), "features", added)
+        changed = True
+    if (live := (CURVES / "metrics.json").as_posix()) not in document.setdefault("metrics", []):
+        document["metrics"].append(live)
         changed = True
     return changed
 
