@@ -19,7 +19,8 @@ class Estimate:
     seeds: int
 
     def text(self, measure: str = "return", sign: str = "-") -> str:
-        digits = DIGITS[measure]
+        # Some suites score from 0 to 1.
+        digits = 3 if measure == "return" and sign == "-" and 0 < self.mean <= 1 else DIGITS[measure]
         return f"{self.mean:{sign}.{digits}f}" + ("" if self.margin is None else f" ± {self.margin:.{digits}f}")
 
 

@@ -89,7 +89,7 @@ def test_no_action_or_reward_can_be_reached_from_states(name):
 def test_align_changes_only_the_shared_prompt(states):
     policy = toy.trained("dpdt")
     adapted = adapt(policy, "align", states=states)
-    assert list(changes(policy, adapted)) == ["target_return", "adapted.tensors.prefix"]
+    assert list(changes(policy, adapted)) == ["adapted.tensors.prefix"]
     moved = (adapted.conditioning().prefix - policy.conditioner.shared_prompt).abs().max()
     assert 0 < moved < 0.1
 
@@ -165,7 +165,7 @@ def test_dpdt_f_differs_only_in_what_finetune_changes():
     policy, full = toy.trained("dpdt"), toy.trained("dpdt_f")
     assert toy.same_tensors(policy.state_dict(), full.state_dict())
     plain = {"steps": 2, "use_rewards": False}
-    assert list(changes(policy, adapt(policy, "finetune", **plain))) == ["target_return", "adapted.tensors.prefix"]
+    assert list(changes(policy, adapt(policy, "finetune", **plain))) == ["adapted.tensors.prefix"]
     assert "backbone.blocks.0.mlp_in.weight" in changes(full, adapt(full, "finetune", **plain))
 
 

@@ -127,7 +127,8 @@ def test_sampling_is_seeded_and_survives_saving(tmp_path):
 def test_chunks_are_distilled_and_adapted_on_a_second_device(head):
     with SecondDevice():
         policy = toy.train_method("dpdt", 1, Hardware(str(GPU)), blocks=1, **ARM | {"head": head})
-        for name in ADAPTATIONS:
+        assert np.isfinite(Agent(policy).for_instruction("goal 1.5").act([0, 1])).all()
+        for name in (name for name in ADAPTATIONS if name != "describe"):
             evidence = {"env": toy.make_env()} if name == "explore" else {"episodes": toy.demonstrations(1.5, 1)}
             few = {"steps": 1} if name in ("align", "finetune") else {"episodes": 1}
             assert np.isfinite(Agent(policy).adapt(**evidence, how=name, settings=few).act([0, 1])).all()

@@ -42,7 +42,9 @@ def test_the_next_run_clears_up_after_a_kill_and_loses_nothing(tmp_path, moment)
     write_text(tmp_path / "out/file", "old")
     program = f"""
 import os, pathlib, signal
+from dpdt import files
 from dpdt.files import atomic
+files._exchanged = lambda *_: False  # as on a file system that cannot exchange two folders
 kill = pathlib.Path.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 with atomic(pathlib.Path("out")) as draft:
     draft.mkdir()

@@ -46,7 +46,10 @@ def test_it_trains_adapts_acts_and_saves(method, tmp_path):
         assert policy.device == GPU and device.operations_on_gpu
         for name in filter(lambda name: adaptation_of(method, name), ADAPTATIONS):
             evidence = {"env": toy.make_env()} if name == "explore" else EVIDENCE
-            agent = Agent(policy).adapt(**evidence, how=name, settings=FEW.get(name))
+            if name == "describe":
+                agent = Agent(policy).for_instruction("goal 1.5")
+            else:
+                agent = Agent(policy).adapt(**evidence, how=name, settings=FEW.get(name))
             changed = {key: value.cpu() for key, value in changes(policy, agent.policy).items()}
             case = Case("new", *with_changes(policy, changed, agent.policy.aim))
             nearest_tasks(agent.policy)
