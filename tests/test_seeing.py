@@ -35,7 +35,9 @@ def test_a_suite_runs_from_pixels_and_again_from_its_checkpoint(tmp_path):
 
     shutil.copytree(project / "artifacts/train/dpdt-0/checkpoint", project / "start", dirs_exist_ok=True)
     assert "train@dpdt-0" in project.repro("train")
-    shutil.rmtree(project / "artifacts/train")
+    project.set({"tuning_tasks": ["detour-0"]})
+    assert "which this run calls unseen" in project.run("dvc", "repro", "train", fails=True)
+    shutil.rmtree(project / "artifacts/train", ignore_errors=True)
     stale = project.run("dpdt", "evaluate", "artifacts/adapt/dpdt-0/finetune/detour-2", "--env", "detour-2", fails=True)
     assert "only what an adaptation changed" in stale
 

@@ -69,6 +69,10 @@ def start_of(plan: TrainingPlan, split: Split) -> Policy | None:
     names = start.origin.observation_names, start.origin.action_names
     if names != (tuple(store.observation_names), tuple(store.action_names)):
         raise DpdtError("train.start was trained on other dimensions than the data has, or in another order")
+    if leaked := [task for task in split.suite.unseen if task in start.tasks]:
+        raise DpdtError(f"train.start was trained on {leaked[0]}, which this run calls unseen; train from nothing")
+    if not split.simulated and start.origin.held_out != plan.held_out:
+        raise DpdtError(f"train.start held out other episodes; set data.held_out to {start.origin.held_out}, as it was")
     return start
 
 

@@ -15,6 +15,7 @@ from dpdt.arguments import one_env
 from dpdt.benchmarks.registry import SuiteChoice, build_suite
 from dpdt.benchmarks.rendering import picture_of
 from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.reading import Store
 from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows
 from dpdt.methods import METHODS
@@ -164,3 +165,12 @@ def test_built_in_suites_draw_what_moves(name):
         for _ in range(5):
             env.step(env.action_space.high)
         assert first.shape[2] == 3 and first.std() > 5 and (picture_of(env) != first).any()
+
+
+def test_format_2_opens_with_pictures_eyes_and_a_base():
+    folder = toy.ROOT / "tests/fixtures/cameras_v2"
+    (episode,) = Store(folder / "store.zarr").load("dot")
+    assert (np.asarray(episode.images["top"]) == np.asarray(recordings(1)[0].images["top"])).all()
+    agents = [dpdt.load(folder / name, precision="fp32") for name in ("checkpoint", "adapted")]
+    actions = [agent.act({"state": [0], "top": episode.images["top"][0]})[0] for agent in agents]
+    assert actions == pytest.approx([0.27411, 0.27411], abs=1e-4)

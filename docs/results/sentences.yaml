@@ -1,0 +1,10 @@
+# Unseen tasks from their sentences alone. Ant-dir's rows are those of qualities.yaml.
+set:
+  adaptations: [none, describe, finetune]
+  evaluate.own_prompt: false
+  suites.cheetah_vel.evidence_curve: []
+grid:
+  seeds: [0, 1, 2]
+cells:
+  - {suite: cheetah_vel}
+  - {suite: ml45}
