@@ -173,4 +173,4 @@ def test_format_2_opens_with_pictures_eyes_and_a_base():
     assert (np.asarray(episode.images["top"]) == np.asarray(recordings(1)[0].images["top"])).all()
     agents = [dpdt.load(folder / name, precision="fp32") for name in ("checkpoint", "adapted")]
     actions = [agent.act({"state": [0], "top": episode.images["top"][0]})[0] for agent in agents]
-    assert actions == pytest.approx([0.27411, 0.27411], abs=1e-4)
+    assert actions == pytest.approx([0.27411, 0.72992], abs=1e-4)
