@@ -17,6 +17,8 @@ STEPS_AN_EPISODE = 20
 MOST_EVALUATIONS = 2_000_000
 # With fewer episodes than this, two tasks' mean starts lie farther apart by chance.
 STARTS_TO_TELL = 20
+# A quantile. A higher one would be the peak of each stride, which no policy can keep up.
+BEST_STEPS = 0.9
 
 
 def start_alike(model: LearnedReward, tasks: Sequence[TaskWindows]) -> np.ndarray:
@@ -67,5 +69,5 @@ class Views:
     def goodness(self, lessons: Sequence[Trajectories]) -> float:
         """How far the lessons' late reward lies from that of all the data (0) towards that of its best steps (1)."""
         taught = np.array([late_rewards(lesson).mean() for lesson in lessons])
-        usual, best = self.rewards.mean((1, 2)), np.quantile(self.rewards, 0.99, axis=(1, 2))
+        usual, best = self.rewards.mean((1, 2)), np.quantile(self.rewards, BEST_STEPS, axis=(1, 2))
         return float((taught - usual).sum() / max((best - usual).sum(), 1e-9))
