@@ -15,7 +15,15 @@ from dpdt.evaluation import published
 from dpdt.evaluation.comparison import comparison_table, write_sections
 from dpdt.evaluation.layouts import LAYOUTS, NOT_RUN, ZERO_SHOT, Rows, cell, recorded, select
 from dpdt.evaluation.rows import Row, read_rows
-from dpdt.evaluation.statistics import Estimate, estimate, grouped, paired_difference
+from dpdt.evaluation.statistics import (
+    Estimate,
+    estimate,
+    grouped,
+    interval,
+    normalised_score,
+    paired_difference,
+    seed_means,
+)
 from dpdt.evaluation.tables import Table
 from dpdt.evaluation.verdicts import yardstick_texts
 from dpdt.files import write_text
@@ -37,6 +45,15 @@ QUALITIES = [
     *(("ant_dir", each, each, {"data.quality": each}) for each in ("expert", "mixed")),
     *(("mt10", each, "", {"data.quality": each}) for each in ("expert", "mixed")),
 ]
+PEOPLE = [
+    ("pusht", "pusht", {}),
+    ("pusht, one mean-squared action a step", "pusht", {"model.head": "mean_squared"}),
+    ("pusht, from pixels and the pusher", "pusht", {"vision.cameras": ["img"]}),
+    ("door", "door", {}),
+    ("detour, training tasks", "detour", {}),
+]
+# The references that the dataset's own file gives.
+DOOR = {"random": -45.807, "expert": 2940.578}
 HEADLINE = re.compile(r"(?<=<!-- headline -->\n).*?(?=<!-- /headline -->)", re.DOTALL)
 
 
@@ -84,6 +101,39 @@ def rivals() -> str:
     return Table(["method", "steps", "return"], lines).markdown()
 
 
+def people() -> str:
+    lines = []
+    for title, suite, overrides in PEOPLE:
+        wanted = {"model.head": None, "vision.cameras": None} | overrides
+        rows = select(rows_of("people"), wanted, suite=suite, adaptation="own_prompt")
+        lines.append([title, recorded(rows, "training_steps"), cell(rows)])
+    return Table(["suite and policy", "steps", "return, success"], lines).markdown()
+
+
+def door_score() -> str:
+    means = seed_means(select(rows_of("people"), suite="door"), "return").values()
+    return mean.text() if (mean := interval([normalised_score(each, DOOR) for each in means])) else NOT_RUN
+
+
+def arm_error(adaptation: str) -> str:
+    mean = estimate(select(rows_of("people"), suite="custom", adaptation=adaptation), "action_error")
+    return f"{mean.mean:.2f}" if mean else NOT_RUN
+
+
+def sentences() -> str:
+    lines = []
+    for suite in ("cheetah_vel", "ant_dir", "ml45"):
+        rows = select(
+            [*rows_of("sentences"), *select(rows_of("qualities"), {"data.quality": "expert"}, suite="ant_dir")],
+            suite=suite,
+        )
+        sides = [select(rows, adaptation=name) for name in ("none", "describe", "finetune")]
+        none, described, tuned = map(estimate, sides)
+        closed = (described.mean - none.mean) / (tuned.mean - none.mean) if none and described and tuned else None
+        lines.append([suite, *map(cell, sides), "" if closed is None else f"{closed:.0%}"])
+    return Table(["suite", "none", "describe", "finetune", "of the gap"], lines).markdown()
+
+
 def verdict(difference: Estimate) -> str:
     if difference.margin is None:
         return f"{'ahead' if difference.mean > 0 else 'behind'}, on one seed"
@@ -129,6 +179,11 @@ def pages(pictures: Path) -> dict[str, str]:
         claims=claims(),
         qualities=qualities(),
         rivals=rivals(),
+        people=people(),
+        door_score=door_score(),
+        arm_error=arm_error,
+        detour=lambda name: cell(select(rows_of("people"), suite="detour", adaptation=name)),
+        sentences=sentences(),
         two_directions=lambda name: cell(select(rows_of("qualities"), suite="cheetah_dir", adaptation=name)),
         runs=lambda names: adaptations_table({title: rows_of(name) for title, name in names.items()}),
         study=lambda name: comparison_table(rows_of(name)).markdown() if rows_of(name) else "Not run.\n",

@@ -3,19 +3,22 @@
 from dataclasses import replace
 from functools import cache
 from statistics import fmean
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import dpdt
 from dpdt.api import Agent
-from dpdt.data.episodes import Trajectories
+from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.quality import advantages, best_episodes
 from dpdt.errors import DpdtError
 from dpdt.evaluation.estimating import estimated_return, why_no_estimate
 from dpdt.evaluation.measures import Case
 from dpdt.model.hardware import Hardware
 from dpdt.model.world import ImaginingCoach
+from dpdt.rewards.sharing import Views
+from dpdt.rewards.study import GOOD_ENOUGH
 from tests import toy
 from tests.second_device import GPU, SecondDevice
 
@@ -183,3 +186,10 @@ def test_it_runs_on_a_second_device():
             toy.study(contrary, Hardware(str(GPU)), policy, imagine=False).helpers["reward_model"]
             is policy.reward_model
         )
+
+
+def test_the_peaks_of_a_stride_do_not_make_an_expert_look_poor():
+    speeds = 6 + 2.5 * np.random.default_rng(0).normal(size=(20, 20))
+    views = SimpleNamespace(rewards=np.vstack([speeds, -speeds])[None])
+    lessons = [Trajectories.of(Episode(each, each, scale * each) for each in speeds) for scale in (1, 0.4)]
+    assert Views.goodness(views, lessons[:1]) > GOOD_ENOUGH > Views.goodness(views, lessons[1:])
