@@ -68,6 +68,7 @@ train:
   snapshots: 0  # evaluate this many times along training, for a curve; never selects a checkpoint
   use_rewards: true  # false gives the paper's plain cloning, in training and in finetune
   patience: 0  # end early once held-out episodes are clearly worse at this many checks in a row; 0 never does
+  most_passes: null  # over the training data; little data then gets fewer steps
   simplify_one_task: false  # with one training task, skip teachers, distillation and adaptation to that task
   start: null  # a checkpoint to begin from, with no teachers; it keeps its scaling
   start_share: 0.1  # of the steps, which such a run takes

@@ -47,6 +47,7 @@ _ROBOT_ONLY: dict[str, tuple[Any, Any]] = {
     "model.relative_actions":  (True,   False),
     "model.fourier_features":  (64,     0),
     "train.patience":          (5,      0),
+    "train.most_passes":       (120,    None),
     "train.simplify_one_task": (True,   False),
     "batch.state_noise":       (0.06,   0.0),
     "rewards.imagine":         (False,  "auto"),

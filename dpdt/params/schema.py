@@ -33,6 +33,7 @@ class TrainParams(Settings):
     snapshots: Index = 0
     use_rewards: bool = False
     patience: Index = 0
+    most_passes: Positive | None = None
     simplify_one_task: bool = False
     start: Text | None = None
     start_share: Annotated[Positive, Field(le=1)] = 0.1

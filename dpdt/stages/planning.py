@@ -134,6 +134,8 @@ def _training(params: Params, name: str, split: SplitPlan, entries: Entries) -> 
     first, second = (max(1, round(steps * scale)) for steps in (params.train.teacher_steps, params.train.student_steps))
     snapshots = sorted({-(-(first + second) * number // count) for number in range(1, count + 1)})
     declared = {"action_low", "action_high", "return_scale", "target_return", "ignored_dims", "focus_steps"}
+    cold_steps = (params.train.teacher_steps + params.train.student_steps) * suite.step_scale
+    windows = cold_steps * params.batch.tasks * params.batch.windows
     is_simplified = params.train.simplify_one_task
 
     def planned(part: str, recipe: Method, steps: int, last: int) -> Planned:
@@ -146,6 +148,7 @@ def _training(params: Params, name: str, split: SplitPlan, entries: Entries) -> 
             steps=steps,
             steps_for_one_task=(last if part == "train" else 0) if is_simplified else steps,
             patience=params.train.patience,
+            enough_data=windows / passes if (passes := params.train.most_passes) else 1,
             start=start,
             guard=params.guard if part == "train" else None,
             snapshot_steps=tuple(step for step in snapshots if (0 if is_simplified else last - steps) < step <= last),

@@ -1,5 +1,6 @@
 """Trains one recipe on the run's training tasks, and writes its checkpoint."""
 
+import math
 import shutil
 from pathlib import Path
 
@@ -88,6 +89,7 @@ def run_recipe(run: Stage[TrainingPlan], part: str, name: str, seed: int, output
     earlier = TrainingRecord(**read_json(taught / RECORD)) if part == "train" else TrainingRecord()
     teachers = load_checkpoint(taught / "checkpoint") if earlier.steps else None
     data = [TaskWindows(split.usable(task), plan.focus_steps) for task in split.training_tasks]
+    steps = math.ceil(steps * min(1, sum(len(task.actions) for task in data) / plan.enough_data))
     found, runner = Findings(data, data), PhaseRunner(seed, run.resume / "study")
     if plan.rewards:
         study = Study(data, declared(plan, split), plan.rewards, seed, hardware, runner, teachers)

@@ -27,6 +27,8 @@ class TrainingPlan(SplitPlan):
     # In their place, if the data has one training task.
     steps_for_one_task: int
     patience: int
+    # With fewer steps of data than this, training is shortened in proportion.
+    enough_data: float
     start: Start | None
     # None in the teachers' stage.
     guard: GuardSettings | None
