@@ -18,7 +18,7 @@ from dpdt.settings import Positive
 
 # How much a task's distance counts against it, beside hitting the numbers exactly.
 LOCALITY = 0.1
-LEAST_WEIGHT = 0.01
+LEAST_WEIGHT, NEAREST = 0.01, 8
 
 
 class DescribeSettings(AdaptationSettings):
@@ -43,7 +43,10 @@ def _between(alike: Sequence[Wording], asked: Wording) -> tuple[np.ndarray, str]
     if distances.min() < 1e-9:
         return (distances < 1e-9) / (distances < 1e-9).sum(), ""
     is_outside = ((gaps > 0).all(0) | (gaps < 0).all(0)).any()
-    weights = convex_weights(np.hstack([gaps, np.diag(LOCALITY * distances**2 / distances.min())]))
+    # Far tasks would get next to no weight, at costs so large that the solver does not converge.
+    near, weights = np.argsort(distances, kind="stable")[:NEAREST], np.zeros(len(alike))
+    costs = np.diag(LOCALITY * distances[near] ** 2 / distances.min())
+    weights[near] = convex_weights(np.hstack([gaps[near], costs]))
     return weights, "its number lies beyond every training task's, so the nearest is taken" if is_outside else ""
 
 

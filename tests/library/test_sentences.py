@@ -5,7 +5,8 @@ import pytest
 
 import dpdt
 from dpdt.adaptation import ADAPTATIONS
-from dpdt.adaptation.wording import Wording
+from dpdt.adaptation.describe import _between
+from dpdt.adaptation.wording import Wording, offsets
 from dpdt.benchmarks.registry import SUITES, SuiteChoice, build_suite
 from dpdt.benchmarks.sentences import check_sentences, sentence_of
 from dpdt.data.pacing import paced
@@ -108,3 +109,17 @@ def test_a_paced_episode_keeps_its_return_and_commands_where_each_run_ended():
     steps = np.arange(5.0)
     quick = paced(dpdt.Episode(steps, steps + 10, steps), 2)
     assert [each.ravel().tolist() for each in quick.columns.values()] == [[0, 2, 4], [11, 13, 14], [1, 5, 4]]
+
+
+@pytest.mark.parametrize("name", ["cheetah_vel", "ant_dir", "detour"])
+def test_each_training_tasks_number_is_found_between_those_of_the_others(name):
+    suite = build_suite(choice := SuiteChoice(name=name))
+    wordings = [Wording.of(sentence_of(choice, task)) for task in suite.tasks if task not in suite.unseen]
+    for asked in wordings:
+        others = [each for each in wordings if each is not asked]
+        weights, notice = _between(others, asked)
+        gaps = offsets(
+            np.array([each.numbers for each in others]), np.array(asked.numbers), np.array(asked.are_degrees)
+        )
+        assert weights.sum() == pytest.approx(1)
+        assert notice or np.abs(weights @ gaps).max() <= np.linalg.norm(gaps, axis=1).min() + 1e-9
