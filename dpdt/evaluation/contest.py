@@ -13,7 +13,7 @@ from dpdt.evaluation.verdicts import YARDSTICK_ROWS
 
 OWN = "own_prompt"
 # Shares of the live policy's mean size. A smaller loss never counts, and one past the last counts even if it is noisy.
-OVERALL_TOLERANCE, TASK_TOLERANCE, MOST_LOSS = 0.02, 0.1, 0.1
+OVERALL_TOLERANCE, TASK_TOLERANCE, MOST_LOSS = 0.005, 0.1, 0.1
 # The chance of a false alarm: overall, and shared among the tasks.
 LEVEL = 0.05
 HEADER = ("task", "episodes", "live", "candidate", "is worse")

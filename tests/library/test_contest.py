@@ -16,9 +16,9 @@ def changed(by, noise=1.0):
     ("candidate", "passes", "words"),
     [
         (LIVE, True, "no worse"),
-        (changed(lambda _: -1), True, "no worse"),
+        (changed(lambda _: -0.2, noise=0.1), True, "no worse"),
         (changed(lambda _: -1, noise=40), True, "no worse"),
-        (changed(lambda _: -4), False, "worse overall"),
+        (changed(lambda _: -1.5), False, "worse overall"),
         (changed(lambda _: -40, noise=300), False, "worse overall"),
         (changed(lambda task: -20 if task == "c" else 10), False, "worse on c"),
         ({key: value for key, value in LIVE.items() if key[0] != "c"}, False, "no figure for c"),
