@@ -4,7 +4,10 @@ import asyncio
 import gc
 import hmac
 import ipaddress
+import multiprocessing
+import os
 import signal
+import socket
 import sys
 import time
 from collections.abc import Callable
@@ -14,17 +17,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 
 from dpdt.api import Agent
+from dpdt.benchmarks.simulators import usable_cores
 from dpdt.errors import DpdtError
 from dpdt.hosting.edition import Edition, Version
 from dpdt.hosting.wire import packed, unpacked
 
 KEY_VARIABLE = "DPDT_HOST_KEY"
-SECONDS_BETWEEN_LOOKS, LONGEST_PROMPT = 0.5, 1000
+SECONDS_BETWEEN_LOOKS, LONGEST_PROMPT, MOST_PROCESSES = 0.5, 1000, 4
 
 
 def check_address(address: str, key: str | None) -> None:
@@ -62,7 +67,8 @@ class _Client:
         if agent is None or is_reset or (prompt or None) != self.prompt:
             agent = await self._begin(edition, prompt or None)
         began = time.perf_counter()
-        reply = {"actions": agent.act(request, request.get("reward"))[None], "policy": self.digest}
+        with torch.inference_mode():
+            reply = {"actions": agent.act(request, request.get("reward"))[None], "policy": self.digest}
         far = {} if agent.distance is None else {"distance": float(agent.distance)}
         return reply | far | {"server_timing": {"infer_ms": 1000 * (time.perf_counter() - began)}}
 
@@ -96,26 +102,40 @@ class Host:
         version = Version.at(self.path)
         return self.edition if version == self.edition.version else Edition(version, self.load)
 
-    async def _watch(self) -> None:
+    async def _watch(self, parent: int) -> None:
         said = ""
-        while True:
+        while parent in (os.getpid(), os.getppid()):
             await asyncio.sleep(SECONDS_BETWEEN_LOOKS)
             try:
                 self.edition = await asyncio.to_thread(self._newer)
                 news = f"New episodes use {self.edition.version.checkpoint} ({self.edition.version.digest})"
             except (DpdtError, OSError, ValueError) as error:
                 news = f"The policy stays as it is: {error}"
-            if news != said:
+            if news != said and os.getpid() == parent:
                 print(said := news, file=sys.stderr, flush=True)
 
-    async def run(self, address: str, port: int, most_bytes: int) -> None:
-        # A full collection would walk all of torch's objects, and stall every client for a tenth of a second.
-        gc.freeze()
+    async def _work(self, listener: socket.socket, most_bytes: int, parent: int) -> None:
         # A web page always sends an origin, and a robot's client none.
         options: dict[str, Any] = {"compression": None, "max_size": most_bytes, "origins": [None]}
-        async with serve(self._talk, address, port, process_request=self._admit, **options) as server:
-            print(f"Serving on ws://{address}:{next(iter(server.sockets)).getsockname()[1]}; Ctrl-C stops", flush=True)
-            watch = asyncio.create_task(self._watch())
+        async with serve(self._talk, sock=listener, process_request=self._admit, **options):
+            watch = asyncio.create_task(self._watch(parent))
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, watch.cancel)
             with suppress(asyncio.CancelledError):
                 await watch
+
+    def run(self, address: str, port: int, most_bytes: int) -> None:
+        """With a process for each core, since Python steps one policy at a time. They share one socket."""
+        # A full collection would walk all of torch's objects, and stall every client for a tenth of a second.
+        gc.freeze()
+        family, parent = socket.AF_INET6 if ":" in address else socket.AF_INET, os.getpid()
+        is_on_cpu = self.edition.policy_for(None).device.type == "cpu"
+        with socket.create_server((address, port), family=family) as listener:
+
+            def work() -> None:
+                with suppress(KeyboardInterrupt):
+                    asyncio.run(self._work(listener, most_bytes, parent))
+
+            for _ in range(min(usable_cores(), MOST_PROCESSES) - 1 if is_on_cpu else 0):
+                multiprocessing.get_context("fork").Process(target=work, daemon=True).start()
+            print(f"Serving on ws://{address}:{listener.getsockname()[1]}; Ctrl-C stops", flush=True)
+            work()

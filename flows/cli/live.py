@@ -29,17 +29,16 @@ def host(
     plugins: data.Plugins = None,
 ) -> None:
     """Serve a policy to openpi's clients, and take up a new one between episodes."""
-    import asyncio
     from functools import partial
 
-    # One step is too small to share among threads.
-    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # One step is too small to share among threads, and their pool would not survive a fork.
+    os.environ["OMP_NUM_THREADS"] = "1"
     from dpdt.api import load
     from dpdt.hosting.server import KEY_VARIABLE, Host, check_address
 
     check_address(address, key := os.environ.get(KEY_VARIABLE))
     data.load_plugin_folder(plugins)
-    asyncio.run(Host(checkpoint, partial(load, backbone=backbone), key).run(address, port, max_megabytes * 2**20))
+    Host(checkpoint, partial(load, backbone=backbone), key).run(address, port, max_megabytes * 2**20)
 
 
 def _deliveries(folder: Path) -> "Deliveries":

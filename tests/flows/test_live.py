@@ -173,6 +173,6 @@ def test_a_promotion_is_taken_up_between_episodes(hosted):
     Deliveries(hosted.root).consider(hosted / NAMES[1])
     wait_for(lambda: client.infer(step) and client_of(hosted).get_server_metadata()["policy"] != first)
     assert client.infer(step)["policy"] == first
-    reply = client.infer(step | {"reset": True})
+    # Each of the server's processes looks for itself.
+    reply = wait_for(lambda: (reply := client.infer(step | {"reset": True}))["policy"] != first and reply)
     assert reply["actions"][0] == dpdt.load(hosted / NAMES[1] / "checkpoints/dpdt-0").act(step)
-    assert reply["policy"] != first
