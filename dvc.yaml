@@ -44,8 +44,8 @@ stages:
     desc: Check the data against the suite, and measure the data's and a random policy's returns
     cmd: python -m dpdt.stages.reference
     deps:
-      - artifacts/plan/reference.json
       - artifacts/features
+      - artifacts/plan/reference.json
       - artifacts/data
     outs:
       - artifacts/training_data.json

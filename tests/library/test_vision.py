@@ -101,9 +101,9 @@ def test_it_finds_the_dot_in_python_in_a_simulator_and_in_onnx(encoder, tmp_path
 
 @both_encoders
 def test_it_adapts_from_episodes_with_pictures_on_a_second_device(encoder):
-    episodes = recordings(2)
+    episodes, trained = recordings(2), seeing(encoder).policy
     with SecondDevice() as device:
-        agent = dpdt.Agent(seeing(encoder).policy.fork().run_on(replace(toy.CPU, device=str(GPU))))
+        agent = dpdt.Agent(trained.fork().run_on(replace(toy.CPU, device=str(GPU))))
         adapted = agent.adapt(episodes=episodes, settings={"steps": 1, "start": "shared"})
         assert np.isfinite(adapted.act({"state": [0], "top": picture(0)})).all() and device.operations_on_gpu
 
