@@ -21,7 +21,7 @@ from dpdt.params.presets import preset_values
 from dpdt.params.yaml_file import edit_yaml
 from dpdt.rollout import roll_out
 from flows.runs.scaffold import init_project
-from tests.flows.test_serve import Served
+from tests.flows.served import Served
 from tests.projects import Project
 
 FIRST_EPISODES, NEW_TASK, NEW_TASK_NIGHT, BAD_NIGHT = 20, "detour-7", 3, 5

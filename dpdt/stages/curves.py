@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from dpdt.stages.layout import ASKED_CURVES, CURVES
+from dpdt.stages.runtime import real_project
 
 # Is given the step, and each curve's value there.
 Draw = Callable[[int, Mapping[str, float]], None]
@@ -34,8 +35,7 @@ def _dvclive(name: str) -> Iterator[Draw]:
 
 
 def _home(name: str) -> Path:
-    """In the real project, even from an experiment's copy."""
-    return Path(os.environ.get("DVC_ROOT", ".")).resolve() / ".dpdt" / name
+    return real_project().resolve() / ".dpdt" / name
 
 
 @contextmanager

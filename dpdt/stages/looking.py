@@ -1,6 +1,5 @@
 """The work of `features`: eyes that are fitted on the training episodes, and what they make of every reel."""
 
-import os
 import shutil
 from contextlib import nullcontext
 from functools import partial
@@ -20,7 +19,7 @@ from dpdt.sizes import LEARNED
 from dpdt.stages.inputs import features_file
 from dpdt.stages.layout import DATA, EYES, EYES_TENSORS, KEPT_FEATURES, PLANS, TRAIN_STORE
 from dpdt.stages.plans.features import FeaturesPlan
-from dpdt.stages.runtime import Stage
+from dpdt.stages.runtime import Stage, real_project
 from dpdt.stages.workers import side_by_side
 from dpdt.training.checkpoint import load_checkpoint, tensor_bytes
 
@@ -68,7 +67,7 @@ def write_features(run: Stage[FeaturesPlan], folder: Path) -> None:
     write_json(folder / EYES.name, about)
     # Outside DVC's cache, so that as data grows, the same eyes look only at what is new.
     key = read_json(PLANS / "features.json")
-    kept = Path(os.environ.get("DVC_ROOT", ".")) / KEPT_FEATURES / json_digest([about, key | {"settings": None}])[:24]
+    kept = real_project() / KEPT_FEATURES / json_digest([about, key | {"settings": None}])[:24]
     reels: dict[str, tuple[str, Frames]] = {}
     for store in map(Store, sorted(DATA.glob("*.zarr"))):
         for task in store.tasks:

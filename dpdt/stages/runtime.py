@@ -70,9 +70,14 @@ def _check_machine(key: Key) -> None:
             raise DpdtError(f"the run was planned for {name} {planned[name]}, but this is {found[name]}; {PLAN_AGAIN}")
 
 
+def real_project() -> Path:
+    """Its root, even from an experiment's temporary copy."""
+    return Path(os.environ.get("DVC_ROOT", "."))
+
+
 @contextmanager
 def _resume_folder(key: str) -> Iterator[Path]:
-    folder = Path(os.environ.get("DVC_ROOT", ".")) / RESUME / key
+    folder = real_project() / RESUME / key
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:

@@ -18,7 +18,7 @@ from dpdt.hosting.card import CARD, Card
 from dpdt.stages.finished import data_digest, report_plan
 from dpdt.stages.layout import ADAPTED_INDEX, PARAMS, REFERENCE, RESULTS, cell_output, checkpoint_of
 from dpdt.stages.plans.acting import AdaptedEntry
-from flows.runs.promotion import DECISIONS, ROWS, Deliveries, delivery_digest, digest_of
+from flows.runs.promotion import ROWS, Deliveries, delivery_digest, digest_of
 from flows.runs.stages import environment
 
 
@@ -67,9 +67,7 @@ def deliver(run: Path, deliveries: Deliveries, experiment: str, **about: Any) ->
         deliveries.catch_up()
         for last in deliveries.folders()[-1:]:
             if digest_of(last) == digest:
-                is_decided = last == deliveries.live or any(
-                    r["folder"] == last.name for r in deliveries.table(DECISIONS)
-                )
+                is_decided = last == deliveries.live or deliveries.has_decision(last)
                 return None if is_decided else (last, deliveries.consider(last))
         folder = deliveries.root / f"{datetime.now(UTC):%Y-%m-%d-%H%M%S}-{experiment}"
         with atomic(folder, overwrite=False) as draft:

@@ -10,7 +10,7 @@ from dpdt.hosting.card import read_card
 from dpdt.plugins import load_plugins, plugin_files
 from dpdt.settings import spelled_plainly, validated
 from flows.runs.overrides import Overrides, overridden
-from flows.runs.promotion import DECISIONS, Deliveries
+from flows.runs.promotion import Deliveries
 from flows.runs.snapshot import Snapshot
 from flows.runs.template import default_params
 
@@ -39,6 +39,6 @@ def increment(snapshot: Snapshot, overrides: Overrides, deliveries: Deliveries) 
     changes["data.source"] = str(store)
     if (live := deliveries.live) and "train.start" not in overrides:
         changes["train.start"] = str(live.resolve() / read_card(live).checkpoint)
-    decided = {row["folder"] for row in deliveries.table(DECISIONS)}
-    is_done = any(last.name in decided and read_card(last).inputs == inputs for last in deliveries.folders()[-1:])
+    newest = deliveries.folders()[-1:]
+    is_done = any(deliveries.has_decision(last) and read_card(last).inputs == inputs for last in newest)
     return Increment(overrides | changes, inputs, is_done, lines)

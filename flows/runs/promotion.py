@@ -32,21 +32,16 @@ def digest_of(folder: Path) -> str:
     return delivery_digest(sorted(folder.glob("checkpoints/*")), folder / ROWS)
 
 
-def _simulator(folder: Path) -> list:
-    """Two returns compare only where this is the same."""
+def _simulator(folder: Path) -> tuple[list, dict]:
+    """What all tasks share, and each task's own arguments. Two returns compare only where both are the same."""
     params = with_defaults(read_yaml(folder / PARAMS))
     suite = params["suites"].get(params["suite"]) or {}
-    return [params["suite"], params["max_steps"], suite.get("env_id")]
-
-
-def _arguments(folder: Path) -> dict:
-    params = with_defaults(read_yaml(folder / PARAMS))
-    return (params["suites"].get(params["suite"]) or {}).get("env_args") or {}
+    return [params["suite"], params["max_steps"], suite.get("env_id")], suite.get("env_args") or {}
 
 
 def contest(live: Path, candidate: Path) -> Verdict:
-    earlier, later = _arguments(live), _arguments(candidate)
-    if _simulator(live) != _simulator(candidate) or any(earlier[t] != later[t] for t in earlier.keys() & later.keys()):
+    (theirs, earlier), (ours, later) = _simulator(live), _simulator(candidate)
+    if theirs != ours or any(earlier[task] != later[task] for task in earlier.keys() & later.keys()):
         return Verdict(False, "it was measured in another suite or simulator than the live policy")
     sides = [read_rows(folder / ROWS) for folder in (live, candidate)]
     bests = [best_rows(rows)[0] for rows in sides]
@@ -81,6 +76,9 @@ class Deliveries:
     def folders(self) -> list[Path]:
         """Oldest first, since each name begins with its time."""
         return sorted(rows.parent for rows in self.root.glob(f"[0-9]*/{ROWS}"))
+
+    def has_decision(self, folder: Path) -> bool:
+        return any(row["folder"] == folder.name for row in self.table(DECISIONS))
 
     @property
     def live(self) -> Path | None:

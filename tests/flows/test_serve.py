@@ -5,11 +5,9 @@ import re
 import shutil
 import signal
 import socket
-from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
-import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -20,13 +18,13 @@ from tests import needs
 from tests.flows.helpers import (
     OWN_DATA,
     background,
-    free_port,
     listening_hosts,
     processes_in,
     users_files,
     wait_for,
     write_log,
 )
+from tests.flows.served import Served
 from tests.projects import Project, smoke_project
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("serve")]
@@ -35,71 +33,6 @@ STAGES += [f"{stage}@dpdt-0" for stage in ("teachers", "train", "adapt", "evalua
 FORM = {"preset": "smoke", "prompt_len": 10}
 NEVER_SOON = f"0 5 1 {(datetime.now(UTC).month + 5) % 12 + 1} *"
 expect.set_options(timeout=60_000)
-
-
-class Served:
-    def __init__(self, project):
-        self.project, self.port, self.stack = project, free_port(), ExitStack()
-        self.address = f"http://127.0.0.1:{self.port}"
-        self.log = project.root.parent / "serve.log"
-        self.client = httpx.Client(base_url=f"{self.address}/api", timeout=120, trust_env=False)
-
-    def start(self, *flags):
-        command = "dpdt", "serve", "--port", self.port, *flags
-        self.process = self.stack.enter_context(background(self.project, self.log, *command))
-        wait_for(lambda: self.address in self.log.read_text() or self.process.poll() is not None)
-        assert self.process.poll() is None, self.log.read_text()
-        printed = re.search(r"The password is (admin:\S+)", self.log.read_text())
-        self.password = printed and printed[1]
-        self.client.auth = printed and tuple(printed[1].split(":"))
-
-    def request(self, method, path, body=None):
-        """503 means that SQLite was busy, and asks for another try."""
-        reply = wait_for(lambda: (reply := self.client.request(method, path, json=body)).status_code != 503 and reply)
-        return reply.raise_for_status().json()
-
-    def get(self, path):
-        return self.request("GET", path)
-
-    def post(self, path, body):
-        return self.request("POST", path, body)
-
-    def deployment(self, flow="pipeline"):
-        return self.get(f"/deployments/name/{flow}/my-robot")
-
-    def submit(self, flow="pipeline", **parameters):
-        return self.post(f"/deployments/{self.deployment(flow)['id']}/create_flow_run", {"parameters": parameters})[
-            "id"
-        ]
-
-    def end_of(self, run, expected="COMPLETED", seconds=600):
-        def ended():
-            state = self.get(f"/flow_runs/{run}")["state"]
-            return state["type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and state
-
-        state = wait_for(ended, seconds)
-        assert state["type"] == expected, self.log.read_text()[-3000:]
-        return state["message"]
-
-    def of_run(self, kind, run):
-        return self.post(f"/{kind}/filter", {"flow_runs": {"id": {"any_": [run]}}})
-
-    def tasks(self, run, last="report"):
-        """The server learns of tasks a moment after their flow ends."""
-
-        def settled():
-            states = {task["name"]: task["state_name"] for task in self.of_run("task_runs", run)}
-            return last in states and not {"Pending", "Running"} & set(states.values()) and states
-
-        return wait_for(settled)
-
-    def artifacts(self, run):
-        return {artifact["key"]: artifact["data"] for artifact in self.of_run("artifacts", run)}
-
-    def logs(self, run):
-        return "\n".join(
-            log["message"] for log in self.post("/logs/filter", {"logs": {"flow_run_id": {"any_": [run]}}})
-        )
 
 
 @pytest.fixture(scope="module")
