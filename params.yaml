@@ -1,6 +1,6 @@
 # Every result follows from this file. Edit it, or override a key for one experiment:
 #   dvc exp run -S prompt_len=10
-# `dpdt preset smoke|quick|gpt2|paper` rewrites the sizes.
+# `dpdt preset smoke|quick|gpt2|paper|robot|light` rewrites the sizes.
 
 suite: cheetah_vel  # a name under `suites`, below
 methods: [dpdt]  # mt_bc mt_orl soft_prompt hdt prompt_dt dpdt_wp dpdt dpdt_f, or a plugin's
@@ -47,7 +47,7 @@ model:
   width: 768  # of a token
   context: 2  # steps in a window (K)
   io_hidden: 256  # hidden units of the state encoder and action head; 0 makes them linear
-  head: mean_squared  # from features to actions: mean_squared, flow (which samples), or a plugin's
+  head: auto  # mean_squared, mean_absolute, flow (which samples) or a plugin's; auto is absolute on Meta-World, else squared
   chunk: 1  # actions that the head predicts at once
   execute: 1  # steps until the next chunk
   blend: false  # average the chunks that overlap; false drops the earlier one
@@ -135,6 +135,7 @@ adapt:
     steps: 50  # of the optimiser
     windows: 32  # in one step
     lr: 0.01  # of the prompt or adapters
+    lr_io: 0  # of the input and output layers, which a new skill needs; 0 leaves them as trained
     target_return: null  # what the adapted policy aims at; null takes the best that it is shown
     lr_weights: 0.0001  # of all else, for mt_orl and dpdt_f
 
@@ -143,6 +144,7 @@ evaluate:
   actor: exact  # as dpdt.load and ONNX act; cached is faster with a long context, and acts a little differently
   own_prompt: true  # also evaluate each training task with its own prompt
   estimate: auto  # also estimate returns in learned dynamics: true, false, or auto (where there is no simulator)
+  official_goals: 0  # also score Meta-World by its own protocols, on this many of each task's 50 goals
 
 # docs/params.md explains each key of a suite. Those left out take their defaults.
 suites:

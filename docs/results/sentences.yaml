@@ -1,4 +1,4 @@
-# Unseen tasks from their sentences alone. Ant-dir's rows are those of qualities.yaml.
+# Unseen tasks from their sentences alone. The rows of Ant-dir are those of qualities.yaml, and of ML45 meta_world.yaml.
 set:
   adaptations: [none, describe, finetune]
   evaluate.own_prompt: false
@@ -7,4 +7,3 @@ grid:
   seeds: [0, 1, 2]
 cells:
   - {suite: cheetah_vel}
-  - {suite: ml45}

@@ -4,6 +4,8 @@ Tasks that behave alike earn alike, so a Gaussian process over the training task
 a few episodes speak for many prompts.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import scipy
 import torch
@@ -50,26 +52,41 @@ def doubt(kernel: np.ndarray, tried: list[int]) -> np.ndarray:
     return np.sqrt(np.maximum(1 - (_influence(kernel, tried) * kernel[:, tried]).sum(axis=1), 0))
 
 
+class Search:
+    """Names the training tasks whose prompts to try. Whoever plays them appends to `returns`, in that order."""
+
+    def __init__(self, policy: Policy, candidates: Sequence[int]) -> None:
+        self._candidates = list(candidates)
+        self._kernel = likeness(signatures(policy.task_features[self._candidates]))
+        record = policy.origin.adaptation
+        described = record.blend if record and record.name == "describe" else {}
+        self._hints = np.array([described.get(policy.tasks[task], 0) for task in candidates])
+        self._tried: list[int] = []
+        self.returns: list[float] = []
+
+    def _expected(self) -> np.ndarray:
+        return expected_returns(self._kernel, self._tried, np.array(self.returns))
+
+    def next_round(self, budget: int) -> list[int]:
+        """Empty once `budget` episodes have been named."""
+        expected, tried, hints = self._expected(), self._tried, self._hints
+        for _ in range(min(budget - len(tried), LATER_ROUNDS if tried else FIRST_ROUND)):
+            promise = hints if hints.any() and not tried else expected + OPTIMISM * doubt(self._kernel, tried)
+            tried.append(int(np.argmax(promise)))
+        return [self._candidates[index] for index in tried[len(self.returns) :]]
+
+    def best(self) -> int:
+        return self._candidates[np.argmax(self._expected())]
+
+
 @torch.no_grad()
 def explore(policy: Policy, trials: Trials, occasion: Occasion) -> Policy:
-    candidates = np.array(occasion.candidates, dtype=int)
-    if len(candidates) < 2:
-        return policy.fork(policy.conditioning(occasion.candidates) if len(candidates) else None)
-    kernel = likeness(signatures(policy.task_features[candidates]))
-    tried: list[int] = []
-    returns = np.empty(0)
-    record = policy.origin.adaptation
-    described = record.blend if record and record.name == "describe" else {}
-    hints = np.array([described.get(policy.tasks[task], 0) for task in candidates])
-    while left := trials.budget - trials.used:
-        expected = expected_returns(kernel, tried, returns)
-        for _ in range(min(left, LATER_ROUNDS if tried else FIRST_ROUND)):
-            promise = hints if hints.any() and not tried else expected + OPTIMISM * doubt(kernel, tried)
-            tried.append(int(np.argmax(promise)))
-        chosen = candidates[tried[len(returns) :]]
-        returns = np.append(returns, trials.returns(policy.conditioning(chosen.tolist())))
-    best = candidates[np.argmax(expected_returns(kernel, tried, returns))]
-    return policy.fork(policy.conditioning([int(best)]))
+    if len(occasion.candidates) < 2:
+        return policy.fork(policy.conditioning(occasion.candidates) if occasion.candidates else None)
+    search, budget = Search(policy, occasion.candidates), trials.budget - trials.used
+    while chosen := search.next_round(budget):
+        search.returns.extend(trials.returns(policy.conditioning(chosen)))
+    return policy.fork(policy.conditioning([search.best()]))
 
 
 EXPLORE = Adaptation(explore, Trials, ExploreSettings, only_chooses=True)

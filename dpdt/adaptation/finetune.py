@@ -28,6 +28,7 @@ class FinetuneSettings(MatchSettings):
     steps: Count = 50
     windows: Count = 32
     lr: Positive = 1e-2
+    lr_io: NonNegative = 0
     lr_weights: Positive = 1e-4
     target_return: Number | None = None
     use_rewards: bool = True
@@ -89,10 +90,14 @@ def _finetune(*, weights: bool) -> Callable[[Policy, Demonstrations, Occasion], 
         starts = _starts(policy, verdict.best, occasion, verdict.blend)
         policy = verdict.noted(aimed(policy.fork(), verdict.best, occasion))
         adapted = policy.fork(starts[best_fitting(policy, starts, data, occasion.seed) if len(starts) > 1 else 0])
-        groups: list = [(adapted.adapted_parameters(), occasion.settings.lr)]
-        if weights:
-            groups.append(([*adapted.io_parameters(), *adapted.backbone.parameters()], occasion.settings.lr_weights))
-        return tune(adapted, groups, data, occasion)
+        settings = occasion.settings
+        others = settings.lr_weights if weights else 0
+        groups: list = [
+            (adapted.adapted_parameters(), settings.lr),
+            (adapted.io_parameters(), settings.lr_io or others),
+            (adapted.backbone.parameters(), others),
+        ]
+        return tune(adapted, [(parameters, rate) for parameters, rate in groups if rate], data, occasion)
 
     return run
 

@@ -10,7 +10,10 @@ import numpy as np
 from dpdt.benchmarks.rendering import prepare_rendering
 from dpdt.benchmarks.suite import Suite
 
+NAMES = ("ml10", "ml45", "mt10", "mt50")
 HORIZON = 500
+# That the benchmark fixes for each task.
+GOALS = 50
 GOAL_DIMS = (36, 37, 38)
 
 

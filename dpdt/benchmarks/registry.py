@@ -7,10 +7,10 @@ from typing import Any
 
 import gymnasium
 
+from dpdt.benchmarks import meta_world
 from dpdt.benchmarks.choice import SuiteChoice
 from dpdt.benchmarks.detour import detour_suite
 from dpdt.benchmarks.locomotion import locomotion_suite
-from dpdt.benchmarks.meta_world import meta_world_suite
 from dpdt.benchmarks.recorded import RECORDED, recorded_suite
 from dpdt.benchmarks.suite import Suite, find_task
 from dpdt.errors import DpdtError
@@ -19,10 +19,7 @@ SUITES: dict[str, Callable[[str], Suite]] = {
     "cheetah_dir": locomotion_suite,
     "cheetah_vel": locomotion_suite,
     "ant_dir": locomotion_suite,
-    "ml10": meta_world_suite,
-    "ml45": meta_world_suite,
-    "mt10": meta_world_suite,
-    "mt50": meta_world_suite,
+    **dict.fromkeys(meta_world.NAMES, meta_world.meta_world_suite),
     "detour": detour_suite,
 }
 # For a user's environment that declares no step limit of its own.

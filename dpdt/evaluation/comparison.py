@@ -7,8 +7,9 @@ from pathlib import Path
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.evaluation.about import described_rows
 from dpdt.evaluation.layouts import LAYOUTS, Section
+from dpdt.evaluation.robust import chance_of_improvement, interquartile_mean
 from dpdt.evaluation.rows import MEASURES, YARDSTICKS, Row
-from dpdt.evaluation.statistics import estimate, grouped, paired_difference
+from dpdt.evaluation.statistics import digits_for, estimate, grouped, paired_difference
 from dpdt.evaluation.tables import Table, latex_text, markdown_text
 from dpdt.evaluation.verdicts import yardstick_texts
 from dpdt.files import atomic, write_text
@@ -70,7 +71,17 @@ def rows_of_files(files: Sequence[Path]) -> list[Row]:
     return labelled
 
 
-def comparison_table(rows: Sequence[Row], baseline: str | None = None) -> Table:
+def _means(rows: Sequence[Row], rival: Sequence[Row], measure: str) -> list[str]:
+    mean, difference = estimate(rows, measure), paired_difference(rows, rival, measure)
+    return [mean.text(measure) if mean else "", difference.text(measure, "+") if difference else ""]
+
+
+def _robust_figures(rows: Sequence[Row], rival: Sequence[Row], measure: str) -> list[str]:
+    middle, chance = interquartile_mean(rows, measure), chance_of_improvement(rows, rival, measure)
+    return [middle.text(digits_for(measure, middle.value)) if middle else "", chance.text(2) if chance else ""]
+
+
+def comparison_table(rows: Sequence[Row], baseline: str | None = None, *, robust: bool = False) -> Table:
     rows = distinct(with_runs(with_settings([row for row in rows if not row.get("curve")])))
     methods = [method for (method,) in grouped(rows, "method")]
     if baseline is not None and baseline not in methods:
@@ -82,10 +93,10 @@ def comparison_table(rows: Sequence[Row], baseline: str | None = None) -> Table:
         rival = groups.get((*key[:-2], baseline, ""), []) if key[-2] != baseline else []
         line = [*key, str(len(grouped(group, "seed")))]
         for measure in MEASURES:
-            mean, difference = estimate(group, measure), paired_difference(group, rival, measure)
-            line += [mean.text(measure) if mean else "", difference.text(measure, "+") if difference else ""]
+            line += (_robust_figures if robust else _means)(group, rival, measure)
         lines.append(line + (yardstick_texts(group) if estimate(group) else [""] * len(YARDSTICKS)))
-    measures = [title for name in MEASURES for title in (name.replace("_", " "), f"minus {baseline}")]
+    ours, against = (", interquartile mean", "chance of beating") if robust else ("", "minus")
+    measures = [title for name in MEASURES for title in (name.replace("_", " ") + ours, f"{against} {baseline}")]
     return Table([*columns, "seeds", *measures, *YARDSTICKS.values()], lines).without_empty_columns()
 
 

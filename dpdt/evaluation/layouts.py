@@ -4,9 +4,11 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from typing import Any
 
 from dpdt.evaluation import plots, published
+from dpdt.evaluation.robust import chance_of_improvement, interquartile_mean
 from dpdt.evaluation.rows import Row
 from dpdt.evaluation.statistics import estimate, grouped
 from dpdt.evaluation.tables import Table
@@ -40,13 +42,10 @@ def select(rows: Rows, overrides: Mapping[str, Any] | None = None, **columns: An
     ]
 
 
-def cell(rows: Rows, paper: float | None = None) -> str:
-    """Our return, with success and the number of seeds, and then the paper's."""
+def cell(rows: Rows) -> str:
+    """The mean return, with success and the number of seeds."""
     mean, success = estimate(rows), estimate(rows, "success")
-    ours = NOT_RUN
-    if mean:
-        ours = f"{mean.text()}{f', {success.mean:.0%}' if success else ''} (n={mean.seeds})"
-    return ours if paper is None else f"{ours} / paper {paper:.1f}"
+    return f"{mean.text()}{f', {success.mean:.0%}' if success else ''} (n={mean.seeds})" if mean else NOT_RUN
 
 
 def recorded(rows: Rows, column: str) -> str:
@@ -55,40 +54,56 @@ def recorded(rows: Rows, column: str) -> str:
     return " to ".join(f"{value:,}" for value in dict.fromkeys(values[:1] + values[-1:])) or NOT_RUN
 
 
-def _methods_table(rows: Rows, paper: Mapping[str, Mapping[str, float]], adaptation: Mapping[str, str]) -> Table:
-    counts = []
-    for method in paper:
-        theirs = published.TRAINED_PARAMETERS.get(method)
-        counts.append(
-            recorded(select(rows, method=method), "trained_parameters") + (f" / paper {theirs}" if theirs else "")
-        )
+def _figures(variants: Mapping[str, Rows], paper: Mapping[str, float], leader: str = "") -> list[list[str]]:
+    """A line for each kind of figure, and a column for each variant."""
+
+    def mean(rows: Rows) -> str:
+        return f"{found.text()} (n={found.seeds})" if (found := estimate(rows)) else NOT_RUN
+
+    def middle(rows: Rows) -> str:
+        return found.text(1) if (found := interquartile_mean(rows)) else ""
+
+    def success(rows: Rows) -> str:
+        return found.percent() if (found := estimate(rows, "success")) else ""
+
+    def chance(rows: Rows) -> str:
+        found = None if rows is variants.get(leader, rows) else chance_of_improvement(variants[leader], rows)
+        return found.text(2) if found else ""
+
+    figures = {"mean": mean, "interquartile mean": middle, "success": success, f"chance that {leader} is ahead": chance}
+    lines = [[name, *map(figure, variants.values())] for name, figure in figures.items()]
+    lines.append(["the paper's mean", *(f"{paper[name]:.1f}" if name in paper else "" for name in variants)])
+    return [line for line in lines if any(line[1:])]
+
+
+def _by_suite(variants: Mapping[str, Rows], paper: Mapping[str, Mapping[str, float]], leader: str = "") -> Table:
     lines = [
-        [
-            suite,
-            *(cell(select(rows, suite=suite, method=m, adaptation=adaptation[m]), paper[m].get(suite)) for m in paper),
-        ]
-        for suite in published.SUITES
-        if suite in paper["dpdt"] or select(rows, suite=suite)
+        ["", column.replace("_", " "), *(recorded(rows, column) for rows in variants.values())]
+        for column in ("trained_parameters", "training_steps")
     ]
-    return Table(["suite", *paper], [["trained parameters", *counts], *lines])
+    if any(name in published.TRAINED_PARAMETERS for name in variants):
+        lines.insert(1, ["", "trained in the paper", *(published.TRAINED_PARAMETERS.get(n, "") for n in variants)])
+    for suite in published.SUITES:
+        ours = {name: select(rows, suite=suite) for name, rows in variants.items()}
+        theirs = {name: returns[suite] for name, returns in paper.items() if suite in returns}
+        if theirs or any(ours.values()):
+            lines += [[suite, *line] for line in _figures(ours, theirs, leader)]
+    return Table(["suite", "figure", *variants], lines)
 
 
 def table1(rows: Rows) -> list[Section]:
-    others = ("none", "own_prompt", "match", "explore")
-    lines = [
-        [suite, *(cell(select(rows, suite=suite, method="dpdt", adaptation=name)) for name in others)]
-        for suite in published.SUITES
-    ]
+    methods = {method: select(rows, method=method, adaptation=how) for method, how in ZERO_SHOT.items()}
+    others = {name: select(rows, method="dpdt", adaptation=name) for name in ("none", "own_prompt", "match", "explore")}
     sections = [
         Section(
             "Table 1: zero-shot",
             "`dpdt` and `dpdt_wp` use `align`, which sees states of the task; the other methods see nothing.",
-            _methods_table(rows, published.ZERO_SHOT, ZERO_SHOT),
+            _by_suite(methods, published.ZERO_SHOT, "dpdt"),
         ),
         Section(
             "DPDT outside the paper's protocols",
             "`own_prompt` is measured on the training tasks. `match` sees states; `explore` sees its own returns.",
-            Table(["suite", *others], lines),
+            _by_suite(others, {}),
         ),
     ]
     for (suite,), along in grouped(select(rows, curve="steps"), "suite").items():
@@ -102,75 +117,49 @@ def table1(rows: Rows) -> list[Section]:
 
 
 def table2(rows: Rows) -> list[Section]:
-    table = _methods_table(rows, published.FEW_SHOT, dict.fromkeys(published.FEW_SHOT, "finetune"))
+    methods = {method: select(rows, method=method, adaptation="finetune") for method in published.FEW_SHOT}
     note = "Every method sees the same labelled episodes. Parameters are those trained before `finetune`."
-    return [Section("Table 2: few-shot", note, table)]
-
-
-def _ablation(header: list[str], lines: Sequence[tuple[Sequence[Any], Rows, Mapping[str, float]]]) -> Table:
-    suites = list(lines[0][2])
-    body = [
-        [
-            *map(str, labels),
-            *(recorded(rows, column) for column in ("trained_parameters", "training_steps")),
-            *(cell(select(rows, suite=suite), paper[suite]) for suite in suites),
-        ]
-        for labels, rows, paper in lines
-    ]
-    return Table([*header, "trained parameters", "steps", *suites], body)
+    return [Section("Table 2: few-shot", note, _by_suite(methods, published.FEW_SHOT, "dpdt"))]
 
 
 def table3(rows: Rows) -> list[Section]:
-    lines = [
-        (
-            ["yes" if switch else "no" for switch in (decompose, distill, aligned)],
-            select(
-                rows,
-                {"student.decompose": decompose, "student.distill": distill},
-                adaptation="align" if aligned else "none",
-            ),
-            paper,
-        )
-        for (decompose, distill, aligned), paper in published.COMPONENTS.items()
-    ]
+    variants, paper = {}, {}
+    for switches, returns in published.COMPONENTS.items():
+        decompose, distill, aligned = switches
+        lacking = [
+            part for part, has in zip(("decomposition", "distillation", "TTA"), switches, strict=True) if not has
+        ]
+        name, chosen = ", ".join(f"no {p}" for p in lacking) or "dpdt", {"decompose": decompose, "distill": distill}
+        overrides = {f"student.{key}": value for key, value in chosen.items()}
+        variants[name], paper[name] = select(rows, overrides, adaptation="align" if aligned else "none"), returns
     note = "With distillation but no decomposition, one prompt serves all tasks and is pulled towards every teacher."
-    return [Section("Table 3: components, zero-shot", note, _ablation(["decomposition", "distillation", "TTA"], lines))]
+    return [Section("Table 3: components, zero-shot", note, _by_suite(variants, paper, "dpdt"))]
 
 
 def table4(rows: Rows) -> list[Section]:
     keys = ("model.blocks", "model.heads", "model.width")
-    lines = [
-        (size, select(rows, dict(zip(keys, size, strict=True)), adaptation="align"), paper)
-        for size, paper in published.SIZES.items()
-    ]
-    note = "Only the middle size has pretrained weights; the others are random and frozen."
-    return [Section("Table 4: model size, zero-shot", note, _ablation(["blocks", "heads", "width"], lines))]
+    sizes = {", ".join(map(str, size)): size for size in published.SIZES}
+    variants = {name: select(rows, dict(zip(keys, s, strict=True)), adaptation="align") for name, s in sizes.items()}
+    table = _by_suite(variants, {name: published.SIZES[size] for name, size in sizes.items()}, "12, 12, 768")
+    note = "By blocks, heads and width. Only the middle size has pretrained weights; the others are random and frozen."
+    return [Section("Table 4: model size, zero-shot", note, table)]
 
 
 def table5(rows: Rows) -> list[Section]:
-    lines = [
-        ([quality], select(rows, {"data.finetune_quality": quality}, adaptation="finetune"), paper)
-        for quality, paper in published.QUALITIES.items()
-    ]
-    return [Section("Table 5: quality of the fine-tuning data, few-shot", table=_ablation(["quality"], lines))]
+    variants = {q: select(rows, {"data.finetune_quality": q}, adaptation="finetune") for q in published.QUALITIES}
+    table = _by_suite(variants, published.QUALITIES, "expert")
+    return [Section("Table 5: quality of the fine-tuning data, few-shot", table=table)]
 
 
 def table6(rows: Rows) -> list[Section]:
-    def rates(suite: str, factors: float, shared: float) -> str:
-        chosen = {"student.lr_factors": factors, "student.lr_shared": shared}
-        paper = published.LEARNING_RATES[factors][shared] if suite == "ml45" else None
-        return cell(select(rows, chosen, suite=suite, adaptation="align"), paper)
-
-    return [
-        Section(
-            f"Table 6: learning rates on {suite}, zero-shot",
-            table=Table(
-                ["factors' rate", *(f"shared prompt at {rate:g}" for rate in published.RATES)],
-                [[f"{f:g}", *(rates(suite, f, shared) for shared in published.RATES)] for f in published.RATES],
-            ),
-        )
-        for suite in ("cheetah_vel", "ml45")
-    ]
+    columns, lines = {f"shared prompt at {rate:g}": rate for rate in published.RATES}, []
+    for suite, factors in product(("cheetah_vel", "ml45"), published.RATES):
+        chosen = select(rows, {"student.lr_factors": factors}, suite=suite, adaptation="align")
+        variants = {name: select(chosen, {"student.lr_shared": rate}) for name, rate in columns.items()}
+        paper = {name: published.LEARNING_RATES[factors][rate] for name, rate in columns.items() if suite == "ml45"}
+        lines += [[suite, f"{factors:g}", *line] for line in _figures(variants, paper)]
+    table = Table(["suite", "factors' rate", "figure", *columns], lines)
+    return [Section("Table 6: learning rates, zero-shot", table=table)]
 
 
 def prompt_len(rows: Rows) -> list[Section]:

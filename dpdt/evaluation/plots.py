@@ -51,7 +51,7 @@ def by_task(rows: Sequence[Row], measure: str, tasks: Mapping[str, Mapping[str, 
     measured = {row["task"] for row in rows}
     names = [name for name in tasks if name in measured]
     axes = new_axes(title, "", measure, (9, 4.2))
-    series = grouped(rows, "method", "adaptation")
+    series = grouped((row for row in rows if row.get(measure) is not None), "method", "adaptation")
     for index, (key, of_series) in enumerate(series.items()):
         means = {task: estimate(each, measure) for (task,), each in grouped(of_series, "task").items()}
         places = np.arange(len(names)) + 0.6 * ((index + 0.5) / len(series) - 0.5)

@@ -9,7 +9,7 @@ from jinja2 import Environment, StrictUndefined
 
 from dpdt.evaluation import plots, published
 from dpdt.evaluation.checks_report import check_pictures, checks_table
-from dpdt.evaluation.rows import YARDSTICKS
+from dpdt.evaluation.rows import YARDSTICKS, Row
 from dpdt.evaluation.statistics import estimate, grouped
 from dpdt.evaluation.summary import RunResults
 from dpdt.evaluation.tables import Table
@@ -33,15 +33,22 @@ def curve_pictures(results: RunResults) -> list[bytes]:
     return pictures
 
 
+def _text(rows: list[Row], measure: str) -> str:
+    """Rows of Meta-World's own protocols have only a success."""
+    if mean := estimate(rows, measure):
+        return mean.text(measure)
+    return f"{success.mean:.0%}" if (success := estimate(rows, "success")) else ""
+
+
 def task_table(results: RunResults) -> Table:
     series = grouped(results.rows(), "method", "adaptation")
     means = [
-        {task: estimate(each, results.measure) for (task,), each in grouped(rows, "task").items()}
+        {task: _text(each, results.measure) for (task,), each in grouped(rows, "task").items()}
         for rows in series.values()
     ]
     lines, numbers = [], plots.task_numbers(results.reference["tasks"])
     for task, known in sorted(results.reference["tasks"].items(), key=lambda item: item[1]["split"] == "seen"):
-        ours = [mean.text(results.measure) if (mean := by_task.get(task)) else "" for by_task in means]
+        ours = [by_task.get(task, "") for by_task in means]
         beside = ["" if known[key] is None else f"{known[key]:.1f}" for key in YARDSTICKS]
         lines.append(
             [task, numbers[task], known["split"], str(known["episodes"]), str(known["held_out"] or ""), *beside, *ours]

@@ -18,6 +18,8 @@ Row = dict[str, Any]
 MEASURES = ("return", "success", "action_error")
 # What a return is set beside: the columns that a row may have for it, and their headings.
 YARDSTICKS = {"data_return": "data's mean", "data_best": "data's best", "random_return": "random policy"}
+# In the column `adaptation`, Meta-World's own protocols. No plugin's name can hold a hyphen.
+OFFICIAL_MT, OFFICIAL_ML = "official-mt", "official-ml"
 COLUMNS = ("suite", "method", "adaptation", "split", "task", "seed", "episode", *MEASURES)
 # A spreadsheet runs a cell that starts with one of these. An apostrophe keeps it text, and reading removes it.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")

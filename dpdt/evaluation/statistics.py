@@ -11,6 +11,11 @@ from dpdt.evaluation.rows import Row
 DIGITS = {"return": 1, "success": 2, "action_error": 3}
 
 
+def digits_for(measure: str, value: float) -> int:
+    """Some suites score from 0 to 1."""
+    return 3 if measure == "return" and 0 < value <= 1 else DIGITS[measure]
+
+
 @dataclass(frozen=True)
 class Estimate:
     mean: float
@@ -19,9 +24,11 @@ class Estimate:
     seeds: int
 
     def text(self, measure: str = "return", sign: str = "-") -> str:
-        # Some suites score from 0 to 1.
-        digits = 3 if measure == "return" and sign == "-" and 0 < self.mean <= 1 else DIGITS[measure]
+        digits = digits_for(measure, self.mean) if sign == "-" else DIGITS[measure]
         return f"{self.mean:{sign}.{digits}f}" + ("" if self.margin is None else f" ± {self.margin:.{digits}f}")
+
+    def percent(self) -> str:
+        return f"{self.mean:.1%}" + ("" if self.margin is None else f" ± {100 * self.margin:.1f}")
 
 
 def grouped(rows: Iterable[Row], *columns: str) -> dict[tuple, list[Row]]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dpdt.evaluation.checks_report import replay_verdicts
-from dpdt.evaluation.rows import MEASURES, YARDSTICKS, Row
+from dpdt.evaluation.rows import MEASURES, OFFICIAL_ML, OFFICIAL_MT, YARDSTICKS, Row
 from dpdt.evaluation.statistics import estimate, grouped, interval, normalised_score
 from dpdt.evaluation.tables import Table
 from dpdt.evaluation.verdicts import verdicts, yardstick_texts
@@ -22,6 +22,8 @@ FIXED_EVIDENCE = {
     "repeat_last": "the previous action",
     "hold_pose": "the present pose",
     "nearest_task": "states of up to 5 stored episodes",
+    OFFICIAL_MT: "trained on this task",
+    OFFICIAL_ML: "returns of 10 own rollouts at the same goal",
 }
 
 
@@ -48,7 +50,7 @@ class RunResults:
 
     @property
     def measure(self) -> str:
-        return "return" if any("return" in row for row in self.all_rows) else "action_error"
+        return "action_error" if any("action_error" in row for row in self.all_rows) else "return"
 
     def adapted(self, method: str) -> list[Row]:
         cells = [(seed, cell) for (name, seed), cell in self.cells.items() if name == method]
@@ -130,7 +132,7 @@ class RunResults:
             lines.append([
                 method, adaptation, f"{len(grouped(rows, 'task'))} {split}", self.evidence(method, adaptation),
                 *measures, "" if score is None else f"{score:.1f}",
-                *(yardstick_texts(rows) if self.measure == "return" else [""] * len(YARDSTICKS)),
+                *(yardstick_texts(rows) if estimate(rows) else [""] * len(YARDSTICKS)),
             ])  # fmt: skip
         header = ["method", "adaptation", "tasks", "saw", "return", "success", "action error", "D4RL score"]
         return Table([*header, *YARDSTICKS.values()], lines).without_empty_columns()

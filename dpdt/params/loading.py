@@ -70,7 +70,7 @@ def _check_methods(params: Params) -> None:
         if params.adaptations and not any(adaptation_of(name, listed) for listed in params.adaptations):
             has = ", ".join(METHODS[name].adaptations)
             raise DpdtError(f"the method {name} has none of the listed adaptations; it has {has}")
-    if not params.adaptations and not params.evaluate.own_prompt:
+    if not (params.adaptations or params.evaluate.own_prompt or params.evaluate.official_goals):
         raise DpdtError("there is nothing to evaluate; list an adaptation, or set evaluate.own_prompt to true")
 
 
@@ -86,7 +86,7 @@ def _check_model(params: Params) -> None:
         raise DpdtError(
             "guard.max_change needs guard.enabled, and a model.context of 2 or more to hold the last action"
         )
-    _check_names("model.head", [model.head], HEADS)
+    _check_names("model.head", [model.head], ["auto", *HEADS])
     weights, memory = 4 * 12 * model.blocks * model.width**2, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if weights > memory:
         raise DpdtError(
@@ -106,6 +106,8 @@ def _check_suite(params: Params) -> None:
         raise DpdtError(f"{key} is built in and has its own environments; declare env_id under another name")
     if suite.env_args and not suite.env_id:
         raise DpdtError(f"{key}.env_args needs an env_id")
+    if params.evaluate.official_goals and (params.vision.cameras or not params.is_meta_world):
+        raise DpdtError("evaluate.official_goals is for Meta-World's suites, from state alone; set it to 0")
     low, high = suite.action_low or (), suite.action_high or ()
     if len(low) != len(high) or any(bound > limit for bound, limit in zip(low, high, strict=True)):
         raise DpdtError(f"{key}.action_low and action_high must be given together, equally long and in order")

@@ -41,7 +41,7 @@ _VALUES: dict[str, tuple[Any, Any, Any, Any]] = {
 PRESETS = {name: {key: values[index] for key, values in _VALUES.items()} for index, name in enumerate(NAMES)}
 # Keys that only `robot` sets: their value there, and the one that they get back when a project leaves it.
 _ROBOT_ONLY: dict[str, tuple[Any, Any]] = {
-    "model.head":              ("flow", "mean_squared"),
+    "model.head":              ("flow", "auto"),
     "model.chunk":             (16,     1),
     "model.execute":           (8,      1),
     "model.relative_actions":  (True,   False),
@@ -59,6 +59,12 @@ PRESETS["robot"] = PRESETS["quick"] | {key: value for key, (value, _) in _ROBOT_
     "train.teacher_steps": 15_000, "train.student_steps": 15_000, "batch.tasks": 4, "batch.windows": 32,
     "model.io_hidden": 160, "teachers.lr_io": 0.002, "student.lr_io": 0.002, "evaluate.episodes": 100,
 }  # fmt: skip
+_LIGHT_ONLY: dict[str, tuple[Any, Any]] = {"model.fourier_features": (64, 0), "adapt.finetune.lr_io": (0.001, 0)}
+PRESETS["light"] = PRESETS["quick"] | {key: value for key, (value, _) in _LIGHT_ONLY.items()} | {
+    "prompt_len": 4, "model.pretrained": False, "model.blocks": 1, "model.heads": 4, "model.width": 96,
+    "train.teacher_steps": 1500, "train.student_steps": 1500, "batch.tasks": 10, "student.lr_io": 0.002,
+    "adapt.finetune.steps": 600, "adapt.finetune.windows": 64,
+}  # fmt: skip
 
 
 def preset_values(name: str) -> dict[str, Any]:
@@ -70,7 +76,9 @@ def preset_values(name: str) -> dict[str, Any]:
 def switched_to(name: str, flat_params: Mapping[str, Any]) -> dict[str, Any]:
     """The keys to set in params that now hold `flat_params`."""
     is_robot = all(flat_params.get(key) == _ROBOT_ONLY[key][0] for key in ("train.simplify_one_task", "model.head"))
-    return {key: usual for key, (_, usual) in _ROBOT_ONLY.items() if is_robot} | preset_values(name)
+    is_light = all(flat_params.get(key) == value for key, (value, _) in _LIGHT_ONLY.items())
+    left = (_ROBOT_ONLY if is_robot else {}) | (_LIGHT_ONLY if is_light else {})
+    return {key: usual for key, (_, usual) in left.items()} | preset_values(name)
 
 
 def nearest_preset(flat_params: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
+from dpdt.benchmarks import meta_world
 from dpdt.benchmarks.choice import SuiteChoice
 from dpdt.data.read_options import ReadOptions
 from dpdt.rewards.settings import Choice, RewardSettings
@@ -45,6 +46,7 @@ class EvaluateParams(Settings):
     actor: Annotated[Literal["exact", "cached"], AnyCase] = "exact"
     own_prompt: bool = True
     estimate: Choice = "auto"
+    official_goals: Annotated[Index, Field(le=meta_world.GOALS)] = 0
 
 
 class SuiteParams(Settings):
@@ -114,6 +116,14 @@ class Params(Settings):
     evaluate: EvaluateParams = EvaluateParams()
     suites: dict[Name, SuiteParams] = Field(default_factory=dict)
 
+    @field_validator("model")
+    @classmethod
+    def _with_a_head(cls, model: ModelSettings, known: ValidationInfo) -> ModelSettings:
+        if model.head != "auto":
+            return model
+        head = "mean_absolute" if known.data.get("suite") in meta_world.NAMES else "mean_squared"
+        return model.model_copy(update={"head": head})
+
     @property
     def sections(self) -> dict[str, dict[str, Any]]:
         """The top-level groups that a recipe may name as its `section`."""
@@ -126,6 +136,10 @@ class Params(Settings):
     @property
     def suite_params(self) -> SuiteParams:
         return self.every_suite[self.suite]
+
+    @property
+    def is_meta_world(self) -> bool:
+        return self.suite in meta_world.NAMES
 
     @property
     def suite_choice(self) -> SuiteChoice:

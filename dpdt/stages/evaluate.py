@@ -20,6 +20,8 @@ from dpdt.data.split import Split
 from dpdt.evaluation.checks import check_task
 from dpdt.evaluation.estimating import estimated_return, why_no_estimate
 from dpdt.evaluation.measures import Case, action_error, held_chunks, play, predicted_chunks
+from dpdt.evaluation.official import meta_learning_success, multi_task_success
+from dpdt.evaluation.rows import OFFICIAL_ML, OFFICIAL_MT
 from dpdt.files import read_json, write_json
 from dpdt.model.hardware import divide_threads
 from dpdt.model.policy import Policy
@@ -122,6 +124,15 @@ def measure(
     ]
 
 
+@torch.no_grad()
+def official(split: Split, policy: Policy, goals: int, seed: int, task: str, _: object) -> dict[str, Any]:
+    """One row a task, with no return: Meta-World gives rates, and ends an episode at its first success."""
+    assert split.suite.horizon is not None
+    name, score = (OFFICIAL_ML, meta_learning_success) if split.suite.hidden_dims else (OFFICIAL_MT, multi_task_success)
+    success = score(policy, task, goals, split.suite.horizon, seed)
+    return {"adaptation": name, "split": split.label(task), "task": task, "episode": 0, "success": success}
+
+
 def estimate(split: Split, seed: int, protocol: Protocol, task: str, _: object) -> dict[str, Any] | None:
     assert protocol.case is not None
     episodes = list(split.usable(task)) if task in split.stored_as else []
@@ -155,10 +166,14 @@ def main() -> None:
         pieces: list[Callable[[Any], Any]] = [
             partial(measure, run.plan, split, seed, *work[number]) for number in order
         ]
+        if goals := run.plan.official_goals:
+            tasks = split.suite.unseen if split.suite.hidden_dims else policy.tasks
+            pieces += [partial(official, split, policy, goals, seed, task) for task in tasks]
+        played = len(pieces)
         # The first is the training tasks' own prompts, where there are any.
         for first in () if split.simulated else scored[:1]:
-            tasks = [task for task in first.tasks if split.held_out(task)][:MOST_CHECKED_TASKS]
-            pieces += [partial(check, split, poses, seed, first, task) for task in tasks]
+            held = [task for task in first.tasks if split.held_out(task)][:MOST_CHECKED_TASKS]
+            pieces += [partial(check, split, poses, seed, first, task) for task in held]
         checked = len(pieces)
         no_estimate = why_no_estimate(policy) if run.plan.estimates else None
         if run.plan.estimates and not no_estimate:
@@ -166,8 +181,8 @@ def main() -> None:
         measured = side_by_side(run, "evaluation", pieces, partial(open_simulators, split, policy, workers), workers)
         rows = dict(zip(order, measured, strict=False))
         result = {
-            "rows": [row for number in sorted(rows) for row in rows[number]],
-            "checks": measured[len(order) : checked],
+            "rows": [row for number in sorted(rows) for row in rows[number]] + measured[len(order) : played],
+            "checks": measured[played:checked],
             "estimates": [each for each in measured[checked:] if each],
             "no_estimate": no_estimate,
             "is_imagined": bool((coach := policy.helper(ImaginingCoach)) and coach.is_followed),

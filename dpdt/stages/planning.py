@@ -7,7 +7,6 @@ from typing import Any
 
 from dpdt.adaptation.describe import DescribeSettings
 from dpdt.benchmarks.locomotion import FAMILIES
-from dpdt.benchmarks.meta_world import meta_world_suite
 from dpdt.benchmarks.recorded import RECORDED
 from dpdt.benchmarks.registry import SUITES
 from dpdt.data.columns import COLUMNS
@@ -61,7 +60,7 @@ def _simulators(params: Params) -> tuple[str, ...]:
         return ("gymnasium", *RECORDED[params.suite].libraries)
     if params.suite not in SUITES and not params.suite_params.env_id:
         return ()
-    return ("gymnasium", "mujoco", *(["metaworld"] if SUITES.get(params.suite) is meta_world_suite else []))
+    return ("gymnasium", "mujoco", *(["metaworld"] if params.is_meta_world else []))
 
 
 def _estimates(params: Params) -> bool:
@@ -183,7 +182,9 @@ def _acting(params: Params, name: str, split: SplitPlan, entries: Entries) -> It
     used: Entries = {("adaptation", listed): form for listed, form in forms.items()}
     yield Planned(f"adapt-{name}", adapting, ("dpdt.stages.adapt",), entries | used, **needs)
     evaluating = EvaluatePlan(
-        **shared, episodes=params.evaluate.episodes, own_prompt=params.evaluate.own_prompt, estimates=_estimates(params)
+        **shared,
+        **params.evaluate.model_dump(include={"episodes", "own_prompt", "official_goals"}),
+        estimates=_estimates(params),
     )
     yield Planned(f"evaluate-{name}", evaluating, ("dpdt.stages.evaluate",), entries, **needs)
 

@@ -20,7 +20,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folde
 
 
 @app.command()
-def preset(name: Annotated[str, typer.Argument(help="smoke, quick, gpt2, paper or robot")]) -> None:
+def preset(name: Annotated[str, typer.Argument(help="smoke, quick, gpt2, paper, robot or light")]) -> None:
     """Rewrite the sizes in params.yaml, keeping its comments."""
     from dpdt.params.presets import switched_to
     from dpdt.params.yaml_file import flatten, read_yaml

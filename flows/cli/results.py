@@ -15,12 +15,15 @@ def report(
     baseline: Annotated[
         str | None, typer.Option(metavar="METHOD", help="Also give paired differences from this method.")
     ] = None,
+    iqm: Annotated[
+        bool, typer.Option("--iqm", help="Give interquartile means and chances of improvement, bootstrapped.")
+    ] = False,
 ) -> None:
     """Print Markdown and LaTeX tables, with 95% t-intervals over seeds."""
     from dpdt.evaluation.comparison import comparison_table, rows_of_files
     from dpdt.settings import spelled_plainly
 
-    table = comparison_table(rows_of_files(files), spelled_plainly(baseline))
+    table = comparison_table(rows_of_files(files), spelled_plainly(baseline), robust=iqm)
     print(f"{table.markdown()}\n```latex\n{table.latex()}```")
 
 

@@ -161,6 +161,18 @@ def test_a_withheld_prompt_is_never_used(name):
     assert results[0].equal(results[1])
 
 
+def test_with_a_rate_for_them_finetune_also_changes_the_input_and_output_layers():
+    agent, episodes = Agent(toy.trained("dpdt")), toy.demonstrations(3.5, 3)
+    before = toy.snapshot(agent.policy)
+
+    def changed(**settings):
+        adapted = agent.adapt(episodes=episodes, settings=settings)
+        return {name.split(".")[0] for name in changes(agent.policy, adapted.policy)}
+
+    assert changed(lr_io=0.001) - changed() == {"embed", "head"}
+    assert toy.same_tensors(before, toy.snapshot(agent.policy))
+
+
 def test_dpdt_f_differs_only_in_what_finetune_changes():
     policy, full = toy.trained("dpdt"), toy.trained("dpdt_f")
     assert toy.same_tensors(policy.state_dict(), full.state_dict())

@@ -81,7 +81,9 @@ def test_a_file_as_people_save_it_gives_the_clean_result(path, retype):
         ("prompt_len: 30", "prompt_len: 100000", "prompt_len cannot be 100000"),
         ("width: 768", "width: 1000000", "model.width cannot be 1000000"),
         ("blocks: 2 ", "blocks: 4000 ", r"model.blocks \(4000\) need 113 GB|no pretrained weights"),
-        ("head: mean_squared", "head: mean_square", "did you mean 'mean_squared'"),
+        ("head: auto", "head: mean_square", "did you mean 'mean_squared'"),
+        ("official_goals: 0", "official_goals: 50", "is for Meta-World's suites"),
+        ("official_goals: 0", "official_goals: 51", "less than or equal to 50"),
         ("heads: 12", "heads: 16", "no pretrained weights"),
         ("heads: 12", "heads: 7", "multiple of model.heads"),
         ("accumulation: 1", "accumulation: 7", "must divide"),
@@ -130,6 +132,16 @@ def test_a_key_reaches_only_the_stages_that_use_it(path, change, stages):
     before = planned(path)
     edit_yaml(path, change)
     assert {name for name, settings in planned(path).items() if settings != before[name]} - {"report"} == stages
+
+
+@pytest.mark.parametrize(
+    ("suite", "asked", "head"),
+    [("mt10", "Auto", "mean_absolute"), ("cheetah_vel", "auto", "mean_squared"), ("mt10", "flow", "flow")],
+)
+def test_the_suite_chooses_a_head_only_when_asked_to(path, suite, asked, head):
+    edit_yaml(path, {"suite": suite, "model.head": asked})
+    assert planned(path)["train-dpdt"].model.head == head
+    assert Params(suite=suite).model.head == "mean_squared"
 
 
 def test_a_baseline_gets_the_steps_of_teachers_and_student_together(path):

@@ -1,9 +1,11 @@
 import csv
 import gzip
 import json
+import re
 
 import numpy as np
 import pytest
+import scipy
 from hypothesis import example, given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
@@ -13,6 +15,7 @@ from dpdt.errors import DpdtError
 from dpdt.evaluation.comparison import comparison_table, sweep_report
 from dpdt.evaluation.layouts import LAYOUTS
 from dpdt.evaluation.measures import Case, action_error, held_chunks, predicted_chunks
+from dpdt.evaluation.robust import chance_of_improvement, interquartile_mean
 from dpdt.evaluation.rows import COLUMNS, read_rows, write_rows
 from dpdt.evaluation.statistics import estimate, normalised_score, paired_difference
 from dpdt.evaluation.tables import Table
@@ -58,6 +61,33 @@ def test_the_report_command(tmp_path):
     output = CliRunner().invoke(app, ["report", *files, "--baseline", "HDT"]).output
     assert "| cheetah_vel | unseen | none | dpdt | 3 | 5.0 ± 9.0 | +2.0 ± 12.7 |" in output
     assert r"cheetah\_vel & unseen & none & dpdt & 3 & 5.0 $\pm$ 9.0 & +2.0 $\pm$ 12.7 \\" in output
+
+
+def matrix_rows(method, scores):
+    return rows_of(method, {seed: {f"t{n}": [v] for n, v in enumerate(row)} for seed, row in enumerate(scores)})
+
+
+@given(st.integers(1, 4), st.integers(1, 6), st.integers(0, 99))
+def test_the_robust_figures_are_a_trimmed_mean_and_mann_whitneys(seeds, tasks, seed):
+    ours, theirs = (np.random.default_rng([seed, n]).integers(5, size=(seeds + n, tasks)) * 1.0 for n in (0, 1))
+    middle = interquartile_mean(matrix_rows("a", ours))
+    assert middle.value == pytest.approx(scipy.stats.trim_mean(ours, 0.25, axis=None))
+    assert (middle.bounds is None) == (seeds == 1)
+    wins = scipy.stats.mannwhitneyu(ours, theirs).statistic.mean() / (seeds * (seeds + 1))
+    assert chance_of_improvement(matrix_rows("a", ours), matrix_rows("b", theirs)).value == pytest.approx(wins)
+
+
+def test_the_bootstrap_draws_seeds_within_each_task():
+    assert interquartile_mean(matrix_rows("a", [[0, 10, 50]] * 3)).bounds == pytest.approx((16, 16))
+    # Drawn whole, either seed would give 0.5.
+    assert interquartile_mean(matrix_rows("a", [[0, 1], [1, 0]])).bounds == (0, 1)
+
+
+def test_the_report_command_gives_robust_figures_in_which_a_lower_error_wins(tmp_path):
+    write_rows(tmp_path / "a.csv", [row | {"action_error": row["return"]} for row in [*OURS, *THEIRS[:4]]])
+    output = CliRunner().invoke(app, ["report", str(tmp_path / "a.csv"), "--baseline", "hdt", "--iqm"]).output
+    assert "| return, interquartile mean | chance of beating hdt | action error, interquartile mean |" in output
+    assert re.search(r"\| dpdt \| 3 \| 5.0 \(.*\) \| 0.92 \(0.75 to 1.00\) \| 5.000 \(.*\) \| 0.08 \(", output)
 
 
 def test_unlike_runs_are_never_pooled():
@@ -107,8 +137,14 @@ def test_a_named_sweep_puts_its_cell_beside_the_papers_and_says_not_run(name, tm
     rows = [row | run | {"adaptation": adaptation} for row in OURS for adaptation in ("align", "finetune")]
     markdown = sweep_report(name, rows, tmp_path)
     paper = {"table2": "-30.7", "table5": "-30.7", "table6": None, "prompt_len": None}.get(name, "-139.9")
-    assert f"5.0 ± 9.0 (n=3){f' / paper {paper}' if paper else ' |'}" in markdown
-    assert name == "prompt_len" or "not run / paper" in markdown
+    assert "| 5.0 ± 9.0 (n=3) |" in markdown
+    assert name == "prompt_len" or ("| not run |" in markdown and "| 5.0 (" in markdown)
+    if paper:
+        ours, theirs = (
+            next(line.split(" | ") for line in markdown.splitlines() if line.startswith(f"| cheetah_vel | {figure} |"))
+            for figure in ("mean", "the paper's mean")
+        )
+        assert theirs[[cell.strip(" |") for cell in ours].index("5.0 ± 9.0 (n=3)")].strip(" |") == paper
     assert r"\begin{tabular}" in (tmp_path / f"{name}.tex").read_text()
 
 

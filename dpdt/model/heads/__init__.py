@@ -2,16 +2,17 @@
 
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.model.heads.flow import Flow
+from dpdt.model.heads.mean_absolute import MeanAbsolute
 from dpdt.model.heads.mean_squared import MeanSquared
 from dpdt.model.heads.seam import Head
 from dpdt.plugins import register
 
-HEADS: dict[str, type[Head]] = {"mean_squared": MeanSquared, "flow": Flow}
+HEADS: dict[str, type[Head]] = {"mean_squared": MeanSquared, "mean_absolute": MeanAbsolute, "flow": Flow}
 
 
 def register_head(name: str, head: type[Head]) -> None:
     """From a plugin. `model.head` then chooses it, for every method."""
-    register("head", HEADS, name, head)
+    register("head", HEADS, name, head, reserved=("auto",))
 
 
 def head_named(name: str) -> type[Head]:

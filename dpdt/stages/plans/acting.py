@@ -25,6 +25,7 @@ class EvaluatePlan(ActingPlan):
     episodes: int
     own_prompt: bool
     estimates: bool
+    official_goals: int
 
 
 class AdaptedEntry(Settings):
