@@ -5,28 +5,25 @@ python -m tools.results_page
 
 import json
 import re
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from dpdt.evaluation import published
 from dpdt.evaluation.comparison import comparison_table, write_sections
-from dpdt.evaluation.layouts import LAYOUTS, NOT_RUN, ZERO_SHOT, Rows, cell, recorded, select
-from dpdt.evaluation.rows import Row, read_rows
+from dpdt.evaluation.layouts import LAYOUTS, NOT_RUN, Rows, cell, recorded, select
+from dpdt.evaluation.rows import OFFICIAL_ML, OFFICIAL_MT, Row, read_rows
 from dpdt.evaluation.statistics import (
-    Estimate,
     estimate,
     grouped,
     interval,
     normalised_score,
-    paired_difference,
     seed_means,
 )
 from dpdt.evaluation.tables import Table
 from dpdt.evaluation.verdicts import yardstick_texts
 from dpdt.files import write_text
+from tools.results_claims import claims_table
 
 ROOT = Path(__file__).resolve().parents[1]
 EVIDENCE = {
@@ -51,6 +48,12 @@ PEOPLE = [
     ("pusht, from pixels and the pusher", "pusht", {"vision.cameras": ["img"]}),
     ("door", "door", {}),
     ("detour, training tasks", "detour", {}),
+]
+META_WORLD = [
+    *(("mt10", "quick", quality, OFFICIAL_MT, "official MT, 50 goals") for quality in ("expert", "mixed")),
+    *(("mt50", "light", quality, OFFICIAL_MT, "official MT, 50 goals") for quality in ("expert", "mixed")),
+    *((suite, "light", "expert", "finetune", "few-shot, fresh goals") for suite in ("ml10", "ml45")),
+    *((suite, "light", "expert", OFFICIAL_ML, "official ML, 10 goals") for suite in ("ml10", "ml45")),
 ]
 # The references that the dataset's own file gives.
 DOOR = {"random": -45.807, "expert": 2940.578}
@@ -121,52 +124,28 @@ def arm_error(adaptation: str) -> str:
 
 
 def sentences() -> str:
+    ant = select(rows_of("qualities"), {"data.quality": "expert"}, suite="ant_dir")
+    names, lines = ("none", "describe", "reworded", "finetune"), []
+    for (suite,), rows in grouped([*rows_of("sentences"), *ant, *rows_of("meta_world")], "suite").items():
+        sides = [select(rows, adaptation=name) for name in names]
+        none, described, _, tuned = map(estimate, sides)
+        if none and described and tuned:
+            closed = (described.mean - none.mean) / (tuned.mean - none.mean)
+            lines.append([suite, *(cell(side) if side else "" for side in sides), f"{closed:.0%}"])
+    return Table(["suite", *names, "of the gap"], lines).markdown()
+
+
+def meta_world() -> str:
+    rows = [*rows_of("meta_world"), *select(rows_of("qualities"), suite="mt10")]
     lines = []
-    for suite in ("cheetah_vel", "ant_dir", "ml45"):
-        rows = select(
-            [*rows_of("sentences"), *select(rows_of("qualities"), {"data.quality": "expert"}, suite="ant_dir")],
-            suite=suite,
+    for suite, preset, quality, adaptation, protocol in META_WORLD:
+        of_cell = select(rows, suite=suite, preset=preset, adaptation=adaptation)
+        chosen = [row for row in of_cell if _variation(row).get("data.quality", "expert") == quality]
+        success = estimate(chosen, "success")
+        lines.append(
+            [suite, preset, quality, protocol, f"{success.percent()} (n={success.seeds})" if success else NOT_RUN]
         )
-        sides = [select(rows, adaptation=name) for name in ("none", "describe", "finetune")]
-        none, described, tuned = map(estimate, sides)
-        closed = (described.mean - none.mean) / (tuned.mean - none.mean) if none and described and tuned else None
-        lines.append([suite, *map(cell, sides), "" if closed is None else f"{closed:.0%}"])
-    return Table(["suite", "none", "describe", "finetune", "of the gap"], lines).markdown()
-
-
-def verdict(difference: Estimate) -> str:
-    if difference.margin is None:
-        return f"{'ahead' if difference.mean > 0 else 'behind'}, on one seed"
-    if abs(difference.mean) <= difference.margin:
-        return "unsettled: the interval holds zero"
-    return "held" if difference.mean > 0 else "did not hold"
-
-
-def contests(suite: str) -> Iterator[tuple[str, str, Rows, Rows]]:
-    """Each claim, what DPDT is set against, and the rows of both sides."""
-    zero_shot, parts = select(rows_of("table1"), suite=suite), select(rows_of("table3"), suite=suite)
-    methods = {method: select(zero_shot, method=method, adaptation=how) for method, how in ZERO_SHOT.items()}
-    ours = methods.pop("dpdt")
-    yield "Pretraining helps", "dpdt_wp", ours, methods.pop("dpdt_wp")
-    whole = {"student.decompose": True, "student.distill": True}
-    for claim, switch in (("Decomposition helps", "student.decompose"), ("Distillation helps", "student.distill")):
-        sides = (select(parts, switches, adaptation="align") for switches in (whole, whole | {switch: False}))
-        yield claim, f"{switch}: false", next(sides), next(sides)
-    yield "TTA helps", "none", ours, select(zero_shot, method="dpdt", adaptation="none")
-    returns = {method: mean.mean for method, rows in methods.items() if (mean := estimate(rows))}
-    best = max(returns, key=returns.__getitem__, default="mt_bc")
-    yield "DPDT leads zero-shot", f"{best}, the best of {len(returns)} run", ours, methods[best]
-
-
-def claims() -> str:
-    found: dict[str, list[list[str]]] = {}
-    for suite in published.SUITES:
-        for claim, rival, ours, theirs in contests(suite):
-            lines = found.setdefault(claim, [])
-            if gap := paired_difference(ours, theirs):
-                lines.append([claim, suite, rival, f"{gap.text(sign='+')} (n={gap.seeds})", verdict(gap)])
-    body = [line for claim, lines in found.items() for line in lines or [[claim, "", "", "", NOT_RUN]]]
-    return Table(["claim", "suite", "against", "DPDT's lead", "at this scale"], body).markdown()
+    return Table(["suite", "preset", "data", "protocol", "success"], lines).markdown()
 
 
 def pages(pictures: Path) -> dict[str, str]:
@@ -176,7 +155,8 @@ def pages(pictures: Path) -> dict[str, str]:
     )
     results = template.render(
         headline=headline(),
-        claims=claims(),
+        claims=claims_table(*map(rows_of, ("table1", "table3", "claims"))).markdown(),
+        meta_world=meta_world(),
         qualities=qualities(),
         rivals=rivals(),
         people=people(),

@@ -27,25 +27,27 @@ class Verdict:
 
 
 def measure_of(rows: Sequence[Row]) -> str:
-    return "action_error" if rows[0]["return"] is None else "return"
+    """Success counts only where it is all there is, as with Meta-World's own protocols alone."""
+    return next(name for name in ("return", "action_error", "success") if any(row[name] is not None for row in rows))
 
 
 def best_rows(rows: Sequence[Row]) -> list[Row]:
     """Those of the best method and adaptation, on unseen tasks where there are any."""
-    measure, policies = measure_of(rows), [row for row in rows if row["adaptation"] not in YARDSTICK_ROWS]
+    measure = measure_of(rows)
+    policies = [row for row in rows if row["adaptation"] not in YARDSTICK_ROWS and row[measure] is not None]
     groups = grouped([row for row in policies if row["split"] == "unseen"] or policies, "method", "adaptation")
     means = {key: mean.mean for key, group in groups.items() if (mean := estimate(group, measure))}
-    return groups[(max if measure == "return" else min)(means, key=means.__getitem__)]
+    return groups[(min if measure == "action_error" else max)(means, key=means.__getitem__)]
 
 
 def served_scores(rows: Sequence[Row], method: str, adaptation: str) -> dict[tuple, float]:
     """By task and episode. A training task is served with its own prompt, and any other with the adaptation."""
-    own = [row for row in rows if row["method"] == method]
+    measure, own = measure_of(rows), [row for row in rows if row["method"] == method]
     prompted = {row["task"] for row in own if row["adaptation"] == OWN}
     # Recorded episodes are numbered anew when some are dropped. The error of repeating actions tells them apart.
     marks = {(r["task"], r["episode"]): r["action_error"] for r in own if r["adaptation"] == "repeat_last"}
     return {
-        (row["task"], row["seed"], marks.get((row["task"], row["episode"]), row["episode"])): row[measure_of(rows)]
+        (row["task"], row["seed"], marks.get((row["task"], row["episode"]), row["episode"])): row[measure]
         for row in own
         if row["adaptation"] == (OWN if row["task"] in prompted else adaptation)
     }
@@ -63,7 +65,7 @@ def judge(live: dict[tuple, float], candidate: dict[tuple, float], measure: str)
         return Verdict(False, f"it has no figure for {', '.join(lost[:5])}, which the live policy has")
     if not (shared := [key for key in live if key in candidate]):
         return Verdict(False, "it was measured on none of the live policy's episodes and seeds")
-    sign, size = 1 if measure == "return" else -1, fmean(abs(live[key]) for key in shared)
+    sign, size = -1 if measure == "action_error" else 1, fmean(abs(live[key]) for key in shared)
     tasks = {task: [key for key in shared if key[0] == task] for task, *_ in shared}
 
     def line(name: str, keys: list[tuple], tolerance: float, level: float, most: float) -> list[str]:

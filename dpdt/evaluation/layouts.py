@@ -81,7 +81,7 @@ def _by_suite(variants: Mapping[str, Rows], paper: Mapping[str, Mapping[str, flo
         ["", column.replace("_", " "), *(recorded(rows, column) for rows in variants.values())]
         for column in ("trained_parameters", "training_steps")
     ]
-    if any(name in published.TRAINED_PARAMETERS for name in variants):
+    if variants.keys() <= {*published.ZERO_SHOT, *published.FEW_SHOT}:
         lines.insert(1, ["", "trained in the paper", *(published.TRAINED_PARAMETERS.get(n, "") for n in variants)])
     for suite in published.SUITES:
         ours = {name: select(rows, suite=suite) for name, rows in variants.items()}

@@ -39,6 +39,7 @@ class _Learner(_Player):
     def __init__(self, policy: Policy, seed: int) -> None:
         super().__init__(policy, policy.conditioning(), policy.target_return, seed)
         self.policy = policy
+        self._planned: list[int] = []
 
     def _take(self, task: int | None) -> None:
         self.actor = self._actor_for(self.policy.conditioning(None if task is None else [task]))
@@ -52,7 +53,7 @@ class _Learner(_Player):
     def init(self) -> None:
         tasks = range(len(self.policy.tasks))
         self._search = Search(self.policy, tasks) if self.policy.conditioner.per_task and len(tasks) > 1 else None
-        self._planned: list[int] = []
+        self._planned = []
         self._next_episode()
 
     def adapt_action(self, observations: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:

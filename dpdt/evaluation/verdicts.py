@@ -20,7 +20,7 @@ def yardstick_texts(rows: Sequence[Row]) -> list[str]:
 
 
 def verdicts(rows: Sequence[Row], measure: str) -> list[str]:
-    sentences, sign = [], 1 if measure == "return" else -1
+    sentences, sign = [], -1 if measure == "action_error" else 1
     for (split,), of_split in sorted(grouped(rows, "split").items(), reverse=True):
         groups = grouped(of_split, "method", "adaptation")
         means = {key: mean for key, group in groups.items() if (mean := estimate(group, measure))}

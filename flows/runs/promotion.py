@@ -44,6 +44,8 @@ def contest(live: Path, candidate: Path) -> Verdict:
     if theirs != ours or any(earlier[task] != later[task] for task in earlier.keys() & later.keys()):
         return Verdict(False, "it was measured in another suite or simulator than the live policy")
     sides = [read_rows(folder / ROWS) for folder in (live, candidate)]
+    if measure_of(sides[0]) != measure_of(sides[1]):
+        return Verdict(False, "it was scored by another measure than the live policy")
     bests = [best_rows(rows)[0] for rows in sides]
     scores = [served_scores(rows, best["method"], best["adaptation"]) for rows, best in zip(sides, bests, strict=True)]
     return judge(scores[0], scores[1], measure_of(sides[0]))

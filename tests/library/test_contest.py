@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dpdt.evaluation.contest import best_rows, judge, served_scores
+from dpdt.evaluation.contest import best_rows, judge, measure_of, served_scores
 
 RANDOM = np.random.default_rng(0)
 LIVE = {(task, 0, episode): 100 + 30 * RANDOM.normal() for task in "abcdefghij" for episode in range(10)}
@@ -51,3 +51,14 @@ def test_the_best_adaptation_serves_only_tasks_with_no_prompt_and_episodes_pair_
     )
     assert best_rows(measured)[0]["adaptation"] == "finetune"
     assert served_scores(measured, "dpdt", "finetune") == {("a", 0, 0.55): 0.1, ("b", 0, 0.25): 0.4}
+
+
+def test_an_official_success_rate_decides_only_where_there_is_no_return():
+    blank = {"method": "dpdt", "seed": 0, "episode": 0, "return": None, "action_error": None}
+    official = blank | {"adaptation": "official-ml", "split": "unseen", "task": "b", "success": 0.7}
+    own = blank | {"adaptation": "own_prompt", "split": "seen", "task": "a", "return": 9.0, "success": 1}
+    assert best_rows([official, own]) == [own]
+    alone = [official, official | {"method": "mt_orl", "success": 0.2}]
+    assert measure_of(alone) == "success" and best_rows(alone) == [official]
+    worse, better = (served_scores(alone, method, "official-ml") for method in ("mt_orl", "dpdt"))
+    assert judge(worse, better, "success").passes and not judge(better, worse, "success").passes

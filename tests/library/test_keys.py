@@ -45,11 +45,12 @@ def test_each_stage_depends_on_the_code_that_it_runs(project):
         return {f"{part}-{method}" for part in parts}
 
     acting = stages_of("dpdt", "adapt", "evaluate") | stages_of("hdt", "adapt", "evaluate")
-    for file in ("__init__.py", "api.py", "adaptation/__init__.py", "adaptation/explore.py", "methods/soft_prompt.py"):
+    for file in ("__init__.py", "api.py", "adaptation/__init__.py", "adaptation/align.py", "methods/soft_prompt.py"):
         assert not users_of(f"dpdt/{file}")
     assert not users_of("data_prep/convert.py")
     assert users_of("data_prep/collect.py") == {"data"} and users_of("data_prep/experts/ppo.py") == {"expert"}
     assert users_of("dpdt/adaptation/finetune.py") == {"adapt-dpdt", "adapt-hdt"}
+    assert users_of("dpdt/adaptation/explore.py") == {"evaluate-dpdt", "evaluate-hdt"}  # for the official ML protocol
     assert users_of("dpdt/adaptation/demonstrate.py") == {"adapt-hdt"}
     assert users_of("dpdt/prompts/hypernetwork.py") == stages_of("hdt", "train", "adapt", "evaluate")
     assert users_of("dpdt/model/heads/mean_squared.py") == {"teachers-dpdt", "train-dpdt", "train-hdt"} | acting

@@ -1,9 +1,11 @@
+import json
 import re
 
 import pytest
 
 from dpdt.evaluation.statistics import Estimate
 from tools import results_page
+from tools.results_claims import claims_table, verdict
 
 ROOT = results_page.ROOT
 
@@ -23,11 +25,23 @@ def test_a_changed_row_changes_the_headline(monkeypatch):
 
 @pytest.mark.parametrize(
     ("mean", "margin", "word"),
-    [(5, 2, "held"), (-5, 2, "did not hold"), (1, 2, "unsettled"), (5, None, "ahead"), (-5, None, "behind")],
+    [(5, 2, "held"), (-5, 2, "did not hold"), (1, 2, "unsettled"), (5, None, "unsettled: one seed")],
 )
 def test_a_claim_holds_only_if_its_interval_lies_above_zero(mean, margin, word):
     difference = Estimate(mean=mean, margin=margin, seeds=1 if margin is None else 3)
-    assert results_page.verdict(difference).startswith(word)
+    assert verdict(difference).startswith(word)
+
+
+def test_each_deep_claim_is_set_against_its_own_rival_on_its_own_data():
+    def rows(method, adaptation, value, **overrides):
+        run = {"method": method, "adaptation": adaptation, "overrides": json.dumps({"data.episodes": 2} | overrides)}
+        return [run | {"curve": "", "task": "a", "seed": seed, "return": value} for seed in (0, 1)]
+
+    deep = [*rows("dpdt", "align", 10), *rows("dpdt", "none", 9), *rows("dpdt", "match", 13)]
+    deep += [*rows("dpdt_wp", "align", 8), *rows("dpdt", "align", 13, **{"student.distill": False})]
+    lines = claims_table([], [], deep).rows
+    assert [line[4].split()[0] for line in lines[:4]] == ["+2.0", "-3.0", "+1.0", "+4.0"]
+    assert lines[1][2:4] == ["not run"] * 2 and lines[1][5] == "At 12 blocks, scarce data, did not hold."
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
