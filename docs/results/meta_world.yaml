@@ -10,3 +10,4 @@ cells:
   - {suite: mt50, data.quality: mixed, adaptations: [], evaluate.official_goals: 50}
   - {suite: ml10, train.use_rewards: false, adaptations: [], evaluate.official_goals: 10}
   - {suite: ml45, train.use_rewards: false, adaptations: [], evaluate.official_goals: 10}
+  - {suite: mt10, train.use_rewards: false, adaptations: [], evaluate.official_goals: 50}

@@ -16,4 +16,4 @@ cells:
   - {suite: ant_dir, data.quality: expert, adaptations: [none, describe, finetune]}
   - {suite: ant_dir, data.quality: mixed}
   - {suite: mt10, data.quality: expert, adaptations: [], evaluate.official_goals: 50}
-  - {suite: mt10, data.quality: mixed, adaptations: [], evaluate.official_goals: 50}
+  - {suite: mt10, data.quality: mixed, adaptations: []}

@@ -81,8 +81,12 @@ class LearnedReward(Helper):
         for name, shape in {"moments": [3], "error": [], "spread": [], "task_returns": [tasks]}.items():
             self.register_buffer(name, torch.zeros(shape))
 
+    def features(self, states: Tensor, actions: Tensor, changes: Tensor) -> Tensor:
+        """All that any task's reward depends on."""
+        return self.read(torch.cat([states, changes, actions, actions.square()], dim=-1))
+
     def forward(self, states: Tensor, actions: Tensor, changes: Tensor, codes: Tensor) -> Tensor:
-        read = self.read(torch.cat([states, changes, actions, actions.square()], dim=-1))
+        read = self.features(states, actions, changes)
         joined = torch.cat([read[..., :-1], codes.expand(*read.shape[:-1], -1)], dim=-1)
         return self.mix(joined)[..., 0] + read[..., -1]
 

@@ -11,6 +11,7 @@ from dpdt.data.quality import late_rewards, near_best, return_scale
 from dpdt.data.windows import TaskWindows
 from dpdt.model.world import LearnedReward
 from dpdt.rewards.steps import Steps, scaled
+from dpdt.seeding import generator_for
 
 STEPS_AN_EPISODE = 20
 # Of the reward model, for all tasks together.
@@ -19,6 +20,8 @@ MOST_EVALUATIONS = 2_000_000
 STARTS_TO_TELL = 20
 # A quantile. A higher one would be the peak of each stride, which no policy can keep up.
 BEST_STEPS = 0.9
+# Of a task's recorded steps, against which the model's view of other tasks' episodes is checked.
+WITNESSES = 500
 
 
 def start_alike(model: LearnedReward, tasks: Sequence[TaskWindows]) -> np.ndarray:
@@ -45,10 +48,26 @@ class Views:
         self.alike = start_alike(model, tasks)
         inputs = scaled(model.units, drawn.to(model.codes.device))
         # (tasks, episodes, steps)
-        self.rewards = np.stack([self._rewards(inputs, task) for task in range(len(tasks))])
+        self.rewards = np.stack([self._checked(inputs, steps, task) for task in range(len(tasks))])
 
     def _rewards(self, inputs: Sequence[torch.Tensor], task: int) -> np.ndarray:
         return self.model.to_user_units(self.model.capped(self.model(*inputs, self.model.codes[task]))).cpu().numpy()
+
+    def _checked(self, inputs: Sequence[torch.Tensor], steps: Steps, task: int) -> np.ndarray:
+        """Far from a task's own steps the model guesses: if each task ran only its own way, it may reward any speed.
+
+        So an episode is above the task's mean only if the task's most similar recorded steps were too.
+        """
+        rewards, own = self._rewards(inputs, task), np.flatnonzero(steps.all["tasks"].numpy() == task)
+        witnesses = steps.at(generator_for("witnesses").permutation(own)[:WITNESSES])
+        recorded = witnesses["rewards"].numpy()
+        known = self.model.features(*scaled(self.model.units, witnesses.to(self.model.codes.device)))
+        for episode in np.flatnonzero((rewards.mean(1) > recorded.mean()) & (self.owners != task)):
+            features = self.model.features(*(each[episode] for each in inputs))
+            similar = recorded[torch.cdist(features, known).argmin(1).cpu().numpy()]
+            if similar.mean() < recorded.mean():
+                rewards[episode] = similar
+        return rewards
 
     @torch.no_grad()
     def _relabelled(self, episode: Episode, task: int) -> Episode:

@@ -7,17 +7,21 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 import dpdt
 from dpdt.api import Agent
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.quality import advantages, best_episodes
+from dpdt.data.scaling import Declared
+from dpdt.data.windows import TaskWindows
 from dpdt.errors import DpdtError
 from dpdt.evaluation.estimating import estimated_return, why_no_estimate
 from dpdt.evaluation.measures import Case
 from dpdt.model.hardware import Hardware
-from dpdt.model.world import ImaginingCoach
+from dpdt.model.world import ImaginingCoach, LearnedReward
 from dpdt.rewards.sharing import Views
+from dpdt.rewards.steps import Steps
 from dpdt.rewards.study import GOOD_ENOUGH
 from tests import toy
 from tests.second_device import GPU, SecondDevice
@@ -89,6 +93,22 @@ def test_a_task_with_no_good_episode_takes_another_tasks():
         true_rewards = -abs(lesson.steps(np.arange(len(lesson.actions)))["next_observations"][:, 0] - goal)
         assert true_rewards.mean() > max(episode.rewards.mean() for episode in contrary(goal)) + 1
         assert abs(lesson.data.rewards - true_rewards).mean() < 0.25
+
+
+def test_a_reward_model_that_pays_for_speed_either_way_is_not_believed():
+    def running(way):
+        played = toy.demonstrations(0, 20, control=lambda *_: [20.0 * way])
+        return TaskWindows(Trajectories.of([replace(e, rewards=way * e.actions[:, 0]) for e in played]))
+
+    tasks = [running(1), running(-1)]
+    model, steps = LearnedReward(2, 1, 2), Steps(tasks)
+    model.units.fit(tasks, Declared([-toy.LIMIT], [toy.LIMIT]), steps.all["changes"])
+    model.moments.copy_(torch.tensor([0, 1, 99]))
+    model.features = lambda states, actions, changes: actions
+    model.forward = lambda states, actions, changes, codes: 60 * actions[..., 0].abs()
+    views = Views(model, steps, tasks)
+    assert not views.better_than_own(0, tasks[0].data, 0.2)
+    assert views.rewards[0, views.owners == 1].mean() < tasks[0].data.rewards.mean()
 
 
 def test_tasks_that_start_apart_neither_share_nor_imagine():
