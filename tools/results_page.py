@@ -18,6 +18,7 @@ from dpdt.evaluation.statistics import (
     grouped,
     interval,
     normalised_score,
+    paired_difference,
     seed_means,
 )
 from dpdt.evaluation.tables import Table
@@ -50,7 +51,7 @@ PEOPLE = [
     ("detour, training tasks", "detour", {}),
 ]
 META_WORLD = [
-    *(("mt10", "quick", quality, OFFICIAL_MT, "official MT, 50 goals") for quality in ("expert", "mixed")),
+    *(("mt10", preset, "expert", OFFICIAL_MT, "official MT, 50 goals") for preset in ("quick", "light")),
     *(("mt50", "light", quality, OFFICIAL_MT, "official MT, 50 goals") for quality in ("expert", "mixed")),
     *((suite, "light", "expert", "finetune", "few-shot, fresh goals") for suite in ("ml10", "ml45")),
     *((suite, "light", "expert", OFFICIAL_ML, "official ML, 10 goals") for suite in ("ml10", "ml45")),
@@ -83,7 +84,8 @@ def headline() -> str:
 def qualities() -> str:
     lines = []
     for suite, data, evidence, overrides in QUALITIES:
-        rows = [row for row in rows_of("qualities") if _variation(row) == overrides and row["suite"] == suite]
+        of_suite = select(rows_of("qualities"), {"evaluate.official_goals": None}, suite=suite)
+        rows = [row for row in of_suite if _variation(row) == overrides]
         sides = [select(rows, adaptation=name) for name in ("own_prompt", "finetune")]
         cells = [[cell(side), yardstick_texts(side)[0]] if side else ["", ""] for side in sides]
         lines.append(
@@ -135,16 +137,22 @@ def sentences() -> str:
     return Table(["suite", *names, "of the gap"], lines).markdown()
 
 
+def sentence_gain(adaptation: str) -> str:
+    sides = [select(rows_of("meta_world"), suite="ml45", adaptation=name) for name in (adaptation, "none")]
+    return gain.text(sign="+") if (gain := paired_difference(*sides)) else NOT_RUN
+
+
+def _success(quality: str = "expert", **columns: str) -> str:
+    rows = select([*rows_of("meta_world"), *rows_of("qualities")], None, **columns)
+    success = estimate([row for row in rows if _variation(row).get("data.quality", "expert") == quality], "success")
+    return f"{success.percent()} (n={success.seeds})" if success else NOT_RUN
+
+
 def meta_world() -> str:
-    rows = [*rows_of("meta_world"), *select(rows_of("qualities"), suite="mt10")]
-    lines = []
-    for suite, preset, quality, adaptation, protocol in META_WORLD:
-        of_cell = select(rows, suite=suite, preset=preset, adaptation=adaptation)
-        chosen = [row for row in of_cell if _variation(row).get("data.quality", "expert") == quality]
-        success = estimate(chosen, "success")
-        lines.append(
-            [suite, preset, quality, protocol, f"{success.percent()} (n={success.seeds})" if success else NOT_RUN]
-        )
+    lines = [
+        [suite, preset, quality, protocol, _success(suite=suite, preset=preset, quality=quality, adaptation=name)]
+        for suite, preset, quality, name, protocol in META_WORLD
+    ]
     return Table(["suite", "preset", "data", "protocol", "success"], lines).markdown()
 
 
@@ -157,6 +165,8 @@ def pages(pictures: Path) -> dict[str, str]:
         headline=headline(),
         claims=claims_table(*map(rows_of, ("table1", "table3", "claims"))).markdown(),
         meta_world=meta_world(),
+        reach=lambda preset: _success(suite="mt10", preset=preset, adaptation=OFFICIAL_MT, task="reach-v3"),
+        sentence_gain=sentence_gain,
         qualities=qualities(),
         rivals=rivals(),
         people=people(),
