@@ -50,10 +50,11 @@ PEOPLE = [
     ("door", "door", {}),
     ("detour, training tasks", "detour", {}),
 ]
+MT, FEW_SHOT = "official MT, 50 goals", "few-shot"
 META_WORLD = [
-    *(("mt10", preset, "expert", OFFICIAL_MT, "official MT, 50 goals") for preset in ("quick", "light")),
-    *(("mt50", "light", quality, OFFICIAL_MT, "official MT, 50 goals") for quality in ("expert", "mixed")),
-    *((suite, "light", "expert", "finetune", "few-shot, fresh goals") for suite in ("ml10", "ml45")),
+    *(("mt10", preset, "expert", OFFICIAL_MT, MT) for preset in ("quick", "light")),
+    *(("mt50", "light", quality, OFFICIAL_MT, MT) for quality in ("expert", "mixed")),
+    *((suite, "light", "expert", "finetune", FEW_SHOT) for suite in ("ml10", "ml45")),
     *((suite, "light", "expert", OFFICIAL_ML, "official ML, 10 goals") for suite in ("ml10", "ml45")),
 ]
 # The references that the dataset's own file gives.
@@ -75,7 +76,7 @@ def adaptations_table(columns: dict[str, Rows], *, with_evidence: bool = False) 
     return Table(["adaptation", *["sees"] * with_evidence, *columns], lines).markdown()
 
 
-def headline() -> str:
+def adaptations() -> str:
     rows = select([*rows_of("table1"), *rows_of("finetune")], method="dpdt")
     suites = ("cheetah_vel", "ant_dir", "ml10")
     return adaptations_table({suite: select(rows, suite=suite) for suite in suites}, with_evidence=True)
@@ -84,8 +85,7 @@ def headline() -> str:
 def qualities() -> str:
     lines = []
     for suite, data, evidence, overrides in QUALITIES:
-        of_suite = select(rows_of("qualities"), {"evaluate.official_goals": None}, suite=suite)
-        rows = [row for row in of_suite if _variation(row) == overrides]
+        rows = _of_quality(suite, overrides)
         sides = [select(rows, adaptation=name) for name in ("own_prompt", "finetune")]
         cells = [[cell(side), yardstick_texts(side)[0]] if side else ["", ""] for side in sides]
         lines.append(
@@ -93,6 +93,11 @@ def qualities() -> str:
         )
     header = ["suite", "trained on", "adapted on", "seen", "their data", "unseen", "their data"]
     return Table(header, lines).markdown()
+
+
+def _of_quality(suite: str, overrides: dict[str, str]) -> Rows:
+    rows = select(rows_of("qualities"), {"evaluate.official_goals": None}, suite=suite)
+    return [row for row in rows if _variation(row) == overrides]
 
 
 def _variation(row: Row) -> dict[str, str]:
@@ -156,13 +161,30 @@ def meta_world() -> str:
     return Table(["suite", "preset", "data", "protocol", "success"], lines).markdown()
 
 
+def headline() -> str:
+    lines = []
+    for suite, quality in (("cheetah_vel", "mixed"), ("cheetah_vel", "medium"), ("ant_dir", "mixed")):
+        rows = select(_of_quality(suite, {"data.quality": quality}), adaptation="finetune")
+        figure = f"return {cell(rows)}; its data {yardstick_texts(rows)[0]}"
+        lines.append([suite, "quick", quality, FEW_SHOT, figure])
+    for suite, name, protocol in (
+        ("ml10", "finetune", FEW_SHOT),
+        ("ml45", "finetune", FEW_SHOT),
+        ("mt10", OFFICIAL_MT, MT),
+    ):
+        lines.append(
+            [suite, "light", "expert", protocol, f"success {_success(suite=suite, preset='light', adaptation=name)}"]
+        )
+    return Table(["suite", "preset", "data", "protocol", "result"], lines).markdown()
+
+
 def pages(pictures: Path) -> dict[str, str]:
     """The text of each page, by its path. LaTeX tables and pictures are written to `pictures`."""
     template = Environment(undefined=StrictUndefined, keep_trailing_newline=True).from_string(
         (ROOT / "tools/results.md.j2").read_text()
     )
     results = template.render(
-        headline=headline(),
+        adaptations=adaptations(),
         claims=claims_table(*map(rows_of, ("table1", "table3", "claims"))).markdown(),
         meta_world=meta_world(),
         reach=lambda preset: _success(suite="mt10", preset=preset, adaptation=OFFICIAL_MT, task="reach-v3"),
