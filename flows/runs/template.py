@@ -21,7 +21,12 @@ COPIED = (
     *WATCHED_FILES,
 )  # fmt: skip
 # Keys for which a new project holds another value than the default, because that must give the released results.
-AS_RELEASED = {"train.use_rewards": False, "data.evidence": "first", "guard.enabled": False}
+AS_RELEASED = {
+    "train.use_rewards": False,
+    "data.evidence": "first",
+    "guard.enabled": False,
+    "model.head": "mean_squared",
+}
 
 
 def template_path(name: str | Path) -> Path:
