@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 
 from scipy.special import stdtrit
 
-from dpdt.evaluation.rows import Row
+from dpdt.evaluation.rows import Row, sign_of
 from dpdt.evaluation.statistics import estimate, grouped
 from dpdt.evaluation.tables import Table
 from dpdt.evaluation.verdicts import YARDSTICK_ROWS
@@ -37,7 +37,7 @@ def best_rows(rows: Sequence[Row]) -> list[Row]:
     policies = [row for row in rows if row["adaptation"] not in YARDSTICK_ROWS and row[measure] is not None]
     groups = grouped([row for row in policies if row["split"] == "unseen"] or policies, "method", "adaptation")
     means = {key: mean.mean for key, group in groups.items() if (mean := estimate(group, measure))}
-    return groups[(min if measure == "action_error" else max)(means, key=means.__getitem__)]
+    return groups[max(means, key=lambda key: sign_of(measure) * means[key])]
 
 
 def served_scores(rows: Sequence[Row], method: str, adaptation: str) -> dict[tuple, float]:
@@ -65,7 +65,7 @@ def judge(live: dict[tuple, float], candidate: dict[tuple, float], measure: str)
         return Verdict(False, f"it has no figure for {', '.join(lost[:5])}, which the live policy has")
     if not (shared := [key for key in live if key in candidate]):
         return Verdict(False, "it was measured on none of the live policy's episodes and seeds")
-    sign, size = -1 if measure == "action_error" else 1, fmean(abs(live[key]) for key in shared)
+    sign, size = sign_of(measure), fmean(abs(live[key]) for key in shared)
     tasks = {task: [key for key in shared if key[0] == task] for task, *_ in shared}
 
     def line(name: str, keys: list[tuple], tolerance: float, level: float, most: float) -> list[str]:

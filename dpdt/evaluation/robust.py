@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
-from dpdt.evaluation.rows import Row
+from dpdt.evaluation.rows import Row, sign_of
 from dpdt.evaluation.statistics import grouped
 
 RESAMPLES = 2000
@@ -63,5 +63,5 @@ def interquartile_mean(rows: Sequence[Row], measure: str = "return") -> Bootstra
 
 def chance_of_improvement(rows: Sequence[Row], baseline: Sequence[Row], measure: str = "return") -> Bootstrapped | None:
     """That a run beats one of the baseline's, on a task drawn at random."""
-    sides = [baseline, rows] if measure == "action_error" else [rows, baseline]
-    return _bootstrapped(_share_of_wins, _scores(sides, measure))
+    scores = [sign_of(measure) * side for side in _scores([rows, baseline], measure)]
+    return _bootstrapped(_share_of_wins, scores)

@@ -25,6 +25,11 @@ COLUMNS = ("suite", "method", "adaptation", "split", "task", "seed", "episode", 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
+def sign_of(measure: str) -> int:
+    """1 where more is better, and -1 where less is."""
+    return -1 if measure == "action_error" else 1
+
+
 def _cell(value: Any) -> Any:
     if isinstance(value, float):
         return f"{value:.7g}"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from dpdt.evaluation.rows import YARDSTICKS, Row
+from dpdt.evaluation.rows import YARDSTICKS, Row, sign_of
 from dpdt.evaluation.statistics import estimate, grouped
 
 YARDSTICK_ROWS = ("repeat_last", "hold_pose", "nearest_task")
@@ -20,7 +20,7 @@ def yardstick_texts(rows: Sequence[Row]) -> list[str]:
 
 
 def verdicts(rows: Sequence[Row], measure: str) -> list[str]:
-    sentences, sign = [], -1 if measure == "action_error" else 1
+    sentences, sign = [], sign_of(measure)
     for (split,), of_split in sorted(grouped(rows, "split").items(), reverse=True):
         groups = grouped(of_split, "method", "adaptation")
         means = {key: mean for key, group in groups.items() if (mean := estimate(group, measure))}

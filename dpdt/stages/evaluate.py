@@ -20,7 +20,6 @@ from dpdt.data.split import Split
 from dpdt.evaluation.checks import check_task
 from dpdt.evaluation.estimating import estimated_return, why_no_estimate
 from dpdt.evaluation.measures import Case, action_error, held_chunks, play, predicted_chunks
-from dpdt.evaluation.official import meta_learning_success, multi_task_success
 from dpdt.evaluation.rows import OFFICIAL_ML, OFFICIAL_MT
 from dpdt.files import read_json, write_json
 from dpdt.model.hardware import divide_threads
@@ -127,6 +126,8 @@ def measure(
 @torch.no_grad()
 def official(split: Split, policy: Policy, goals: int, seed: int, task: str, _: object) -> dict[str, Any]:
     """One row a task, with no return: Meta-World gives rates, and ends an episode at its first success."""
+    from dpdt.evaluation.official import meta_learning_success, multi_task_success
+
     assert split.suite.horizon is not None
     name, score = (OFFICIAL_ML, meta_learning_success) if split.suite.hidden_dims else (OFFICIAL_MT, multi_task_success)
     success = score(policy, task, goals, split.suite.horizon, seed)

@@ -186,7 +186,8 @@ def _acting(params: Params, name: str, split: SplitPlan, entries: Entries) -> It
         **params.evaluate.model_dump(include={"episodes", "own_prompt", "official_goals"}),
         estimates=_estimates(params),
     )
-    yield Planned(f"evaluate-{name}", evaluating, ("dpdt.stages.evaluate",), entries, **needs)
+    official = ("dpdt.evaluation.official",) if evaluating.official_goals else ()
+    yield Planned(f"evaluate-{name}", evaluating, ("dpdt.stages.evaluate", *official), entries, **needs)
 
 
 def _report(params: Params) -> Planned:

@@ -50,12 +50,17 @@ def test_each_stage_depends_on_the_code_that_it_runs(project):
     assert not users_of("data_prep/convert.py")
     assert users_of("data_prep/collect.py") == {"data"} and users_of("data_prep/experts/ppo.py") == {"expert"}
     assert users_of("dpdt/adaptation/finetune.py") == {"adapt-dpdt", "adapt-hdt"}
-    assert users_of("dpdt/adaptation/explore.py") == {"evaluate-dpdt", "evaluate-hdt"}  # for the official ML protocol
+    assert not users_of("dpdt/adaptation/explore.py")
     assert users_of("dpdt/adaptation/demonstrate.py") == {"adapt-hdt"}
     assert users_of("dpdt/prompts/hypernetwork.py") == stages_of("hdt", "train", "adapt", "evaluate")
     assert users_of("dpdt/model/heads/mean_squared.py") == {"teachers-dpdt", "train-dpdt", "train-hdt"} | acting
     assert users_of("dpdt/evaluation/report.html.j2") == users_of("dpdt/evaluation/plots.py") == {"report"}
     assert not [file for file in code["train-dpdt"] if file.startswith("dpdt/adaptation/")]
+
+
+def test_an_official_evaluation_depends_on_the_search_that_it_adapts_by(project):
+    project.set({"suite": "ml10", "evaluate.official_goals": 1})
+    assert {"dpdt/evaluation/official.py", "dpdt/adaptation/explore.py"} <= keys()["evaluate-dpdt"].code.keys()
 
 
 def test_the_key_holds_what_auto_came_to_the_libraries_and_the_revision(project):
