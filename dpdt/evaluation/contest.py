@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 
 from scipy.special import stdtrit
 
-from dpdt.evaluation.rows import Row, sign_of
+from dpdt.evaluation.rows import Row, measure_of, sign_of
 from dpdt.evaluation.statistics import estimate, grouped
 from dpdt.evaluation.tables import Table
 from dpdt.evaluation.verdicts import YARDSTICK_ROWS
@@ -24,11 +24,6 @@ class Verdict:
     passes: bool
     reason: str
     table: Table = field(default_factory=lambda: Table(HEADER, []))
-
-
-def measure_of(rows: Sequence[Row]) -> str:
-    """Success counts only where it is all there is, as with Meta-World's own protocols alone."""
-    return next(name for name in ("return", "action_error", "success") if any(row[name] is not None for row in rows))
 
 
 def best_rows(rows: Sequence[Row]) -> list[Row]:

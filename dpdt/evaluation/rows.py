@@ -25,6 +25,12 @@ COLUMNS = ("suite", "method", "adaptation", "split", "task", "seed", "episode", 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
+def measure_of(rows: Sequence[Row]) -> str:
+    """Success counts only where it is all there is, as with Meta-World's own protocols alone."""
+    held = (name for name in ("return", "action_error", "success") if any(row.get(name) is not None for row in rows))
+    return next(held, "return")
+
+
 def sign_of(measure: str) -> int:
     """1 where more is better, and -1 where less is."""
     return -1 if measure == "action_error" else 1

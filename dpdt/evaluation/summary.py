@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dpdt.evaluation.checks_report import replay_verdicts
-from dpdt.evaluation.rows import MEASURES, OFFICIAL_ML, OFFICIAL_MT, YARDSTICKS, Row
+from dpdt.evaluation.rows import MEASURES, OFFICIAL_ML, OFFICIAL_MT, YARDSTICKS, Row, measure_of
 from dpdt.evaluation.statistics import estimate, grouped, interval, normalised_score
 from dpdt.evaluation.tables import Table
 from dpdt.evaluation.verdicts import verdicts, yardstick_texts
@@ -48,9 +48,9 @@ class RunResults:
     def rows(self, curve: str | None = None) -> list[Row]:
         return [row for row in self.all_rows if row.get("curve") == curve]
 
-    @property
+    @cached_property
     def measure(self) -> str:
-        return "action_error" if any("action_error" in row for row in self.all_rows) else "return"
+        return measure_of(self.rows())
 
     def adapted(self, method: str) -> list[Row]:
         cells = [(seed, cell) for (name, seed), cell in self.cells.items() if name == method]

@@ -6,8 +6,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from dpdt.errors import DpdtError, nearest_choice
-from dpdt.evaluation.contest import Verdict, best_rows, judge, measure_of, served_scores
-from dpdt.evaluation.rows import MEASURES, Row, read_rows, read_table, with_numbers, write_rows
+from dpdt.evaluation.contest import Verdict, best_rows, judge, served_scores
+from dpdt.evaluation.rows import MEASURES, Row, measure_of, read_rows, read_table, with_numbers, write_rows
 from dpdt.evaluation.statistics import estimate
 from dpdt.files import file_digest, json_digest
 from dpdt.hosting.card import LIVE, read_card

@@ -11,7 +11,7 @@ from dpdt.data.reading import Store
 from dpdt.data.summary import summarise
 from dpdt.evaluation.about import described_rows
 from dpdt.evaluation.comparison import comparison_table
-from dpdt.evaluation.contest import measure_of
+from dpdt.evaluation.rows import measure_of
 from dpdt.evaluation.tables import Table, markdown_text
 from dpdt.evaluation.verdicts import verdicts
 from dpdt.files import file_digest, write_bytes

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from dpdt.evaluation.contest import best_rows, judge, measure_of, served_scores
+from dpdt.evaluation.contest import best_rows, judge, served_scores
+from dpdt.evaluation.rows import measure_of
 
 RANDOM = np.random.default_rng(0)
 LIVE = {(task, 0, episode): 100 + 30 * RANDOM.normal() for task in "abcdefghij" for episode in range(10)}
