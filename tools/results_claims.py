@@ -1,70 +1,98 @@
 """The table that opens docs/results.md: each claim of the paper, its effect here, and the verdict."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dpdt.evaluation import published
 from dpdt.evaluation.layouts import NOT_RUN, ZERO_SHOT, Rows, select
 from dpdt.evaluation.statistics import Estimate, estimate, paired_difference
 from dpdt.evaluation.tables import Table
 
-Contests = dict[str, tuple[Rows, Rows]]
-PRETRAINING, DISTILLATION, ALIGNMENT, BY_TASK = (
-    "Pretraining helps", "Distillation helps", "Test-time alignment helps", "Ours: alignment by task helps",
-)  # fmt: skip
-DECOMPOSITION, LEAD = "Decomposition helps", "DPDT leads zero-shot"
-RIVALS = {
-    PRETRAINING: "dpdt_wp",
-    DISTILLATION: "no teachers",
-    ALIGNMENT: "align against none",
-    BY_TASK: "match against none",
-    DECOMPOSITION: "one prompt",
-    LEAD: "the best of five baselines",
-}
+SUITE = "cheetah_vel"
+BASELINES = [method for method, how in ZERO_SHOT.items() if how == "none"]
 
 
-def verdict(difference: Estimate) -> str:
-    if difference.margin is None:
-        return "unsettled: one seed"
-    if abs(difference.mean) <= difference.margin:
-        return "unsettled: the interval holds zero"
-    return "held" if difference.mean > 0 else "did not hold"
+@dataclass(frozen=True)
+class Arm:
+    """One side of a comparison. With several methods, the best of them."""
+
+    adaptation: str = "align"
+    methods: tuple[str, ...] = ("dpdt",)
+    decompose: bool = True
+    distill: bool = True
+
+    def among(self, rows: Rows) -> Rows:
+        for key, is_on in (("student.decompose", self.decompose), ("student.distill", self.distill)):
+            # A switch that a run does not override is on.
+            rows = [row for value in ((True, None) if is_on else (False,)) for row in select(rows, {key: value})]
+        each = [select(rows, suite=SUITE, method=method, adaptation=self.adaptation) for method in self.methods]
+        return max(each, key=lambda side: mean.mean if (mean := estimate(side)) else float("-inf"))
 
 
-def _of_methods(rows: Rows) -> Contests:
-    aligned, none, matched = (select(rows, method="dpdt", adaptation=name) for name in ("align", "none", "match"))
-    return {
-        PRETRAINING: (aligned, select(rows, method="dpdt_wp", adaptation="align")),
-        ALIGNMENT: (aligned, none),
-        BY_TASK: (matched, none),
-    }
+@dataclass(frozen=True)
+class Claim:
+    title: str
+    against: str
+    rival: Arm
+    # What the rival returns in the paper; None for a claim of our own.
+    published_rival: float | None = None
+    ours: Arm = Arm()
+
+    @property
+    def published_gain(self) -> float | None:
+        return None if self.published_rival is None else published.ZERO_SHOT["dpdt"][SUITE] - self.published_rival
+
+    def effect(self, rows: Rows) -> Estimate | None:
+        return paired_difference(self.ours.among(rows), self.rival.among(rows))
 
 
-def _shallow(table1: Rows, table3: Rows) -> Contests:
-    def with_parts(decompose: bool, distill: bool) -> Rows:
-        return select(table3, {"student.decompose": decompose, "student.distill": distill}, adaptation="align")
+_RANDOM, _MATCHED = ("dpdt_wp",), Arm("match")
+CLAIMS = [
+    Claim("Pretraining helps", "dpdt_wp", Arm(methods=_RANDOM), published.ZERO_SHOT["dpdt_wp"][SUITE]),
+    Claim("Distillation helps", "no teachers", Arm(distill=False), published.COMPONENTS[True, False, True][SUITE]),
+    Claim("Test-time alignment helps", "none", Arm("none"), published.COMPONENTS[True, True, False][SUITE]),
+    Claim("Decomposition helps", "one prompt", Arm(decompose=False), published.COMPONENTS[False, True, True][SUITE]),
+    Claim(
+        "DPDT leads zero-shot",
+        "the best of five baselines",
+        Arm("none", tuple(BASELINES)),
+        max(published.ZERO_SHOT[method][SUITE] for method in BASELINES),
+    ),
+    Claim("Ours: alignment by task (match) helps", "none", Arm("none"), ours=_MATCHED),
+    Claim("Ours: pretraining helps match", "dpdt_wp", Arm("match", _RANDOM), ours=_MATCHED),
+    Claim("Ours: distillation helps match", "no teachers", Arm("match", distill=False), ours=_MATCHED),
+]
 
-    rivals = [select(table1, method=name, adaptation=how) for name, how in ZERO_SHOT.items() if how == "none"]
-    best = max(rivals, key=lambda rows: mean.mean if (mean := estimate(rows)) else float("-inf"))
-    return _of_methods(table1) | {
-        DISTILLATION: (with_parts(True, True), with_parts(True, False)),
-        DECOMPOSITION: (with_parts(True, True), with_parts(False, True)),
-        LEAD: (select(table1, method="dpdt", adaptation="align"), best),
-    }
+
+def verdict(effect: Estimate, published_gain: float | None) -> str:
+    if effect.margin is None:
+        return "one seed"
+    if abs(effect.mean) > effect.margin:
+        return "held" if effect.mean > 0 else "it harms"
+    is_ruled_out = published_gain is not None and effect.mean + effect.margin < published_gain
+    return "no gain, and less than the paper's" if is_ruled_out else "no gain shown"
 
 
-def _deep(rows: Rows) -> Contests:
-    whole, undistilled = (select(rows, {"student.distill": switch}) for switch in (None, False))
-    sides = [select(side, method="dpdt", adaptation="align") for side in (whole, undistilled)]
-    return _of_methods(whole) | {DISTILLATION: (sides[0], sides[1])}
+def _verdicts(effects: dict[str, Estimate], published_gain: float | None) -> str:
+    """Settings are named only where they disagree. One seed says nothing beside an interval."""
+    settled = {name: effect for name, effect in effects.items() if effect.margin is not None} or effects
+    words = {name: verdict(effect, published_gain) for name, effect in settled.items()}
+    if len(set(words.values())) > 1:
+        return " ".join(f"At {name}: {word}." for name, word in words.items())
+    return next(iter(words.values()), NOT_RUN).capitalize() + "."
 
 
 def claims_table(table1: Rows, table3: Rows, deep: Rows) -> Table:
-    settings = {
-        "2 blocks, K = 2": _shallow(*(select(rows, suite="cheetah_vel") for rows in (table1, table3))),
-        "12 blocks, K = 20": _deep(select(deep, {"data.episodes": 20})),
-        "12 blocks, scarce data": _deep(select(deep, {"data.episodes": 2})),
+    settings: dict[str, Callable[[Claim], Estimate | None]] = {
+        # Both sides of a comparison come from one sweep, so that they share their code and data.
+        "2 blocks": lambda claim: claim.effect(table3) or claim.effect(table1),
+        "12 blocks": lambda claim: claim.effect(select(deep, {"data.episodes": 20})),
+        "12 blocks, scarce data": lambda claim: claim.effect(select(deep, {"data.episodes": 2})),
     }
     lines = []
-    for claim, rival in RIVALS.items():
-        gaps = {name: paired_difference(*contests.get(claim, ([], []))) for name, contests in settings.items()}
-        effects = [f"{gap.text(sign='+')} (n={gap.seeds})" if gap else NOT_RUN for gap in gaps.values()]
-        verdicts = [f"At {name}, {verdict(gap)}." for name, gap in gaps.items() if gap]
-        lines.append([claim, rival, *effects, " ".join(verdicts)])
-    return Table(["claim", "against", *settings, "verdict"], lines)
+    for claim in CLAIMS:
+        effects = {name: effect for name, measure in settings.items() if (effect := measure(claim))}
+        texts = [f"{e.text(sign='+')} (n={e.seeds})" if (e := effects.get(name)) else NOT_RUN for name in settings]
+        theirs = "" if claim.published_gain is None else f"{claim.published_gain:+.1f}"
+        lines.append([claim.title, claim.against, theirs, *texts, _verdicts(effects, claim.published_gain)])
+    return Table(["claim", "against", "the paper's", *settings, "verdict"], lines)

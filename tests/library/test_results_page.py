@@ -24,24 +24,40 @@ def test_a_changed_row_changes_the_headline(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("mean", "margin", "word"),
-    [(5, 2, "held"), (-5, 2, "did not hold"), (1, 2, "unsettled"), (5, None, "unsettled: one seed")],
+    ("mean", "margin", "published_gain", "words"),
+    [
+        (5, 2, 20, "held"),
+        (-5, 2, 20, "it harms"),
+        (1, 2, 20, "no gain, and less than the paper's"),
+        (1, 2, 2.5, "no gain shown"),
+        (1, 2, None, "no gain shown"),
+        (5, None, 20, "one seed"),
+    ],
 )
-def test_a_claim_holds_only_if_its_interval_lies_above_zero(mean, margin, word):
-    difference = Estimate(mean=mean, margin=margin, seeds=1 if margin is None else 3)
-    assert verdict(difference).startswith(word)
+def test_a_claim_holds_only_if_its_interval_lies_above_zero(mean, margin, published_gain, words):
+    assert verdict(Estimate(mean=mean, margin=margin, seeds=1 if margin is None else 3), published_gain) == words
 
 
-def test_each_deep_claim_is_set_against_its_own_rival_on_its_own_data():
-    def rows(method, adaptation, value, **overrides):
-        run = {"method": method, "adaptation": adaptation, "overrides": json.dumps({"data.episodes": 2} | overrides)}
-        return [run | {"curve": "", "task": "a", "seed": seed, "return": value} for seed in (0, 1)]
+def two_seeds(method, adaptation, value, episodes=2, **overrides):
+    run = {"method": method, "adaptation": adaptation, "overrides": json.dumps({"data.episodes": episodes} | overrides)}
+    return [run | {"suite": "cheetah_vel", "curve": "", "task": "a", "seed": seed, "return": value} for seed in (0, 1)]
 
-    deep = [*rows("dpdt", "align", 10), *rows("dpdt", "none", 9), *rows("dpdt", "match", 13)]
-    deep += [*rows("dpdt_wp", "align", 8), *rows("dpdt", "align", 13, **{"student.distill": False})]
+
+def test_each_claim_is_set_against_its_own_rival_on_its_own_data():
+    untaught = {"student.distill": False}
+    deep = [*two_seeds("dpdt", "align", 10), *two_seeds("dpdt", "none", 9), *two_seeds("dpdt", "match", 15)]
+    deep += [*two_seeds("dpdt_wp", "align", 8), *two_seeds("dpdt_wp", "match", 11)]
+    deep += [*two_seeds("dpdt", "align", 13, **untaught), *two_seeds("dpdt", "match", 8, **untaught)]
+    deep += [*two_seeds("mt_bc", "none", 1), *two_seeds("hdt", "none", 5)]
     lines = claims_table([], [], deep).rows
-    assert [line[4].split()[0] for line in lines[:4]] == ["+2.0", "-3.0", "+1.0", "+4.0"]
-    assert lines[1][2:4] == ["not run"] * 2 and lines[1][5] == "At 12 blocks, scarce data, did not hold."
+    assert [line[5].split()[0] for line in lines] == ["+2.0", "-3.0", "+1.0", "not", "+5.0", "+6.0", "+4.0", "+7.0"]
+    assert lines[1][2:] == ["+20.2", "not run", "not run", "-3.0 ± 0.0 (n=2)", "It harms."]
+
+
+def test_a_verdict_names_the_settings_that_disagree():
+    deep = [*two_seeds("dpdt", "align", 10), *two_seeds("dpdt_wp", "align", 8)]
+    deep += [*two_seeds("dpdt", "align", 10, episodes=20), *two_seeds("dpdt_wp", "align", 11, episodes=20)]
+    assert claims_table([], [], deep).rows[0][-1] == "At 12 blocks: it harms. At 12 blocks, scarce data: held."
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
