@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.evaluation.about import described_rows
-from dpdt.evaluation.layouts import LAYOUTS, Section
+from dpdt.evaluation.layouts import LAYOUTS, Section, place_in
 from dpdt.evaluation.robust import chance_of_improvement, interquartile_mean
 from dpdt.evaluation.rows import MEASURES, YARDSTICKS, Row
 from dpdt.evaluation.statistics import digits_for, estimate, grouped, paired_difference
@@ -16,6 +16,7 @@ from dpdt.files import atomic, write_text
 
 # These have columns of their own, or only choose which rows a run has.
 _NOT_SETTINGS = {"suite", "methods", "seeds", "adaptations", "evaluate.own_prompt", "train.snapshots"}
+UNLIKE_RUNS = "Some seeds ran with other code, params or data than the rest, so each kind of run has its own line."
 
 
 def with_settings(rows: Sequence[Row]) -> list[Row]:
@@ -116,13 +117,21 @@ def write_sections(name: str, sections: Sequence[Section], folder: Path, link: s
     return "\n".join(filter(None, markdown))
 
 
+def would_pool(layout: str, rows: Sequence[Row]) -> bool:
+    """Whether one of its cells would hold runs of unlike code, params or data."""
+    runs = {(place_in(layout, row), row["settings"], row["run"]) for row in with_runs(with_settings(rows))}
+    return len({place for place, *_ in runs}) < len(runs)
+
+
 def sweep_report(name: str, rows: list[Row], folder: Path) -> str:
     """A named grid takes the paper's layout; any other gets one line for each combination."""
-    if any(row["run"] for row in with_runs(with_settings(rows))):
-        note = "Some seeds ran with other code, params or data than the rest, so each `run` has its own line."
-        sections = [Section(name, note, comparison_table(rows))]
+    if name not in LAYOUTS:
+        is_mixed = any(row["run"] for row in with_runs(with_settings(rows)))
+        sections = [Section(name, UNLIKE_RUNS if is_mixed else "", comparison_table(rows))]
+    elif would_pool(name, rows):
+        sections = [Section(name, UNLIKE_RUNS, comparison_table(rows))]
     else:
-        sections = LAYOUTS[name](rows) if name in LAYOUTS else [Section(name, table=comparison_table(rows))]
+        sections = LAYOUTS[name](rows)
     markdown = write_sections(name, sections, folder)
     write_text(folder / f"{name}.md", markdown)
     return markdown

@@ -17,6 +17,15 @@ Rows = Sequence[Row]
 NOT_RUN = "not run"
 # The paper's zero-shot protocol aligns where the method can.
 ZERO_SHOT = {method: "align" if method.startswith("dpdt") else "none" for method in published.ZERO_SHOT}
+_SIZE = ("model.blocks", "model.heads", "model.width")
+# The keys that a layout's cells differ in, besides suite and method.
+_AXES = {
+    "table3": ("student.decompose", "student.distill"),
+    "table4": _SIZE,
+    "table5": ("data.finetune_quality",),
+    "table6": ("student.lr_factors", "student.lr_shared"),
+    "prompt_len": ("prompt_len",),
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,12 @@ def select(rows: Rows, overrides: Mapping[str, Any] | None = None, **columns: An
         if all(row[column] == value for column, value in wanted.items())
         and all(_overrides(row["overrides"]).get(key) == value for key, value in (overrides or {}).items())
     ]
+
+
+def place_in(layout: str, row: Row) -> tuple[str, ...]:
+    """Rows with the same place are averaged."""
+    overrides = _overrides(row["overrides"])
+    return row["suite"], row["method"], *(str(overrides.get(key)) for key in _AXES.get(layout, ()))
 
 
 def cell(rows: Rows) -> str:
@@ -137,9 +152,8 @@ def table3(rows: Rows) -> list[Section]:
 
 
 def table4(rows: Rows) -> list[Section]:
-    keys = ("model.blocks", "model.heads", "model.width")
     sizes = {", ".join(map(str, size)): size for size in published.SIZES}
-    variants = {name: select(rows, dict(zip(keys, s, strict=True)), adaptation="align") for name, s in sizes.items()}
+    variants = {name: select(rows, dict(zip(_SIZE, s, strict=True)), adaptation="align") for name, s in sizes.items()}
     table = _by_suite(variants, {name: published.SIZES[size] for name, size in sizes.items()}, "12, 12, 768")
     note = "By blocks, heads and width. Only the middle size has pretrained weights; the others are random and frozen."
     return [Section("Table 4: model size, zero-shot", note, table)]

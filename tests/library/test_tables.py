@@ -177,6 +177,17 @@ def test_seeds_of_other_code_or_params_are_kept_apart(column, tmp_path):
     assert "5.0 ±" not in sweep_report("table1", rows, tmp_path)
 
 
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_a_named_sweep_that_ran_again_with_an_override_is_not_averaged_with_itself(name, tmp_path):
+    def run(**overrides):
+        return [row | {"overrides": json.dumps({"prompt_len": 9} | overrides), "curve": ""} for row in OURS]
+
+    markdown = sweep_report(name, run() + [row | {"return": 0.0} for row in run(max_steps=5)], tmp_path)
+    assert "other code, params or data" in markdown
+    assert "| 3 | 5.0 ± 9.0 |" in markdown
+    assert re.search(r"max_steps=5 .*\| 3 \| 0.0 ± 0.0 \|", markdown)
+
+
 def test_compressed_rows_read_back(tmp_path):
     write_rows(tmp_path / "rows.csv.gz", OURS)
     assert gzip.decompress((tmp_path / "rows.csv.gz").read_bytes()).startswith(b"suite,method")
