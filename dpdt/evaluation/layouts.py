@@ -123,10 +123,7 @@ def table1(rows: Rows) -> list[Section]:
     ]
     for (suite,), along in grouped(select(rows, curve="steps"), "suite").items():
         picture = plots.curves(along, "return", "step", ("method",), suite, "training step")
-        note = (
-            "Snapshots with no adaptation, which never select a checkpoint. A method that reads a demonstration gets "
-            "the first training task's here, and a random one's in Table 1."
-        )
+        note = "Snapshots, which never select a checkpoint. Each acts as under `none`."
         sections.append(Section(f"Figure 2: return against training steps, {suite}", note, picture=picture))
     return sections
 

@@ -3,11 +3,13 @@
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
+from dpdt.adaptation.seam import AdaptationSettings, Occasion
 from dpdt.arguments import senses_of
 from dpdt.benchmarks.simulators import Simulators
 from dpdt.data.split import Split
 from dpdt.model.hardware import Hardware
 from dpdt.model.policy import Policy
+from dpdt.seeding import seed_for
 from dpdt.stages.runtime import Stage
 from dpdt.training.checkpoint import load_checkpoint
 
@@ -20,3 +22,10 @@ def open_simulators(split: Split, policy: Policy, workers: int) -> AbstractConte
     if not split.simulated:
         return nullcontext()
     return Simulators(split.suite, 1 if workers > 1 else None, senses_of(policy))
+
+
+def occasion_of(
+    policy: Policy, task: str, seed: int, settings: AdaptationSettings, *, keeps_own: bool = False
+) -> Occasion:
+    candidates = [index for index, trained in enumerate(policy.tasks) if keeps_own or trained != task]
+    return Occasion(settings, seed_for("adaptation", seed, task), candidates, policy.origin.focus_steps)

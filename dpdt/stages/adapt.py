@@ -12,7 +12,7 @@ from dpdt.adaptation.describe import DESCRIBE
 from dpdt.adaptation.evidence import Sentence
 from dpdt.adaptation.gathering import Practice, gather
 from dpdt.adaptation.running import clipping_notice, run_adaptation
-from dpdt.adaptation.seam import Adaptation, AdaptationSettings, Occasion
+from dpdt.adaptation.seam import Adaptation, AdaptationSettings
 from dpdt.benchmarks.sentences import sentence_of
 from dpdt.benchmarks.simulators import Simulators
 from dpdt.data.split import Split
@@ -21,8 +21,7 @@ from dpdt.files import atomic, write_json
 from dpdt.methods import required_adaptation
 from dpdt.model.hardware import divide_threads
 from dpdt.model.policy import Policy
-from dpdt.seeding import seed_for
-from dpdt.stages.acting import open_policy, open_simulators
+from dpdt.stages.acting import occasion_of, open_policy, open_simulators
 from dpdt.stages.inputs import open_evidence
 from dpdt.stages.layout import ADAPTED_INDEX, DATA, cell_output, checkpoint_of
 from dpdt.stages.plans.acting import AdaptedEntry, AdaptPlan
@@ -77,8 +76,7 @@ def adapt_one(
     sentence = sentence_of(run.plan.suite, task)
     # With its own prompt withheld, one of two tasks could only be given the other's.
     keeps_own = adaptation.only_chooses and len(policy.tasks) <= 2 and task in policy.tasks
-    candidates = [index for index, trained in enumerate(policy.tasks) if keeps_own or trained != task]
-    occasion = Occasion(settings, seed_for("adaptation", seed, task), candidates, policy.origin.focus_steps)
+    occasion = occasion_of(policy, task, seed, settings, keeps_own=keeps_own)
     start, is_described = policy, run.plan.start is not None and adaptation.counts_episodes
     if is_described:
         described = replace(occasion, settings=DESCRIBE.settings(**run.plan.start or {}))

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from dpdt.adaptation.changes import with_changes
 from dpdt.adaptation.evidence import Demonstrations
 from dpdt.adaptation.match import matched_conditioning
+from dpdt.adaptation.seam import AdaptationSettings
 from dpdt.benchmarks.simulators import Simulators
 from dpdt.data.episodes import Episode
 from dpdt.data.poses import pose_matrix
@@ -25,8 +26,9 @@ from dpdt.files import read_json, write_json
 from dpdt.model.hardware import divide_threads
 from dpdt.model.policy import Policy
 from dpdt.model.world import ImaginingCoach
+from dpdt.prompts.demonstrated import Demonstrated
 from dpdt.rollout import EPISODES_A_BATCH
-from dpdt.stages.acting import open_policy, open_simulators
+from dpdt.stages.acting import occasion_of, open_policy, open_simulators
 from dpdt.stages.inputs import open_split
 from dpdt.stages.layout import ADAPTED_INDEX, DATA, RECORD, SNAPSHOTS, cell_output, checkpoint_of
 from dpdt.stages.plans.acting import AdaptedEntry, EvaluatePlan
@@ -54,6 +56,16 @@ def own_prompt(policy: Policy, task: str) -> Case:
     return Case(task, policy, policy.conditioning([index]), policy.scaling.task_targets[index])
 
 
+def zero_shot(policy: Policy, task: str, seed: int) -> Case:
+    """As `none` sets it up, so that a curve along training ends at the checkpoint's own figure."""
+    conditioned = policy
+    if isinstance(policy.conditioner, Demonstrated):
+        from dpdt.adaptation.demonstrate import borrow
+
+        conditioned = borrow(policy, None, occasion_of(policy, task, seed, AdaptationSettings()))
+    return Case(task, policy, conditioned.conditioning(), policy.scaling.target_return)
+
+
 def nearest_task(policy: Policy, split: Split, task: str) -> Case:
     states = Demonstrations(split.evidence(task, NEAREST_TASK_EPISODES)).states(policy.spec)
     others = [index for index, trained in enumerate(policy.tasks) if trained != task]
@@ -72,8 +84,7 @@ def protocols(
         return Case(task, *with_changes(policy, load_file(path / TENSORS), read_manifest(path).aim))
 
     def snapshot(path: Path, task: str) -> Case:
-        earlier = load(path)
-        return Case(task, earlier, earlier.conditioning(), earlier.scaling.target_return)
+        return zero_shot(load(path), task, seed)
 
     if per_task and run.plan.own_prompt:
         yield Protocol({"adaptation": "own_prompt"}, policy.tasks, partial(own_prompt, policy))

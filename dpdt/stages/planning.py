@@ -186,8 +186,12 @@ def _acting(params: Params, name: str, split: SplitPlan, entries: Entries) -> It
         **params.evaluate.model_dump(include={"episodes", "own_prompt", "official_goals"}),
         estimates=_estimates(params),
     )
-    official = ("dpdt.evaluation.official",) if evaluating.official_goals else ()
-    yield Planned(f"evaluate-{name}", evaluating, ("dpdt.stages.evaluate", *official), entries, **needs)
+    late = {
+        "dpdt.evaluation.official": evaluating.official_goals,
+        "dpdt.adaptation.demonstrate": params.train.snapshots,
+    }
+    modules = ("dpdt.stages.evaluate", *(module for module, is_used in late.items() if is_used))
+    yield Planned(f"evaluate-{name}", evaluating, modules, entries, **needs)
 
 
 def _report(params: Params) -> Planned:

@@ -11,6 +11,8 @@ from dpdt.methods.fitting import describe_tasks, fit, ready_copy
 from dpdt.model.hardware import Hardware
 from dpdt.params.presets import PRESETS
 from dpdt.sizes import BatchSettings
+from dpdt.stages.acting import occasion_of
+from dpdt.stages.evaluate import zero_shot
 from dpdt.training.loop import Trainer
 from tests import toy
 
@@ -62,3 +64,11 @@ def test_a_snapshot_at_the_last_step_acts_as_the_checkpoint(name):
     describe_tasks(policy, setup, 0)
     early, last, final = (Agent(each).act([[1, 1], [-2, 1]]) for each in (snapshots[0], snapshots[-1], policy))
     assert np.array_equal(last, final) and not np.array_equal(early, final)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_snapshot_is_scored_as_the_method_acts_with_no_adaptation(name):
+    policy, unadapted = toy.trained(name), adaptation_of(name, "none")
+    for task in ("new", *policy.tasks):
+        expected = unadapted.run(policy, None, occasion_of(policy, task, 3, unadapted.settings())).conditioning()
+        assert toy.same_tensors(zero_shot(policy, task, 3).conditioning.tensors(), expected.tensors())
