@@ -77,7 +77,7 @@ def adaptations_table(columns: dict[str, Rows], *, with_evidence: bool = False) 
 
 
 def adaptations() -> str:
-    rows = select([*rows_of("table1"), *rows_of("finetune")], method="dpdt")
+    rows = select([*rows_of("table1"), *rows_of("table2")], method="dpdt")
     suites = ("cheetah_vel", "ant_dir", "ml10")
     return adaptations_table({suite: select(rows, suite=suite) for suite in suites}, with_evidence=True)
 

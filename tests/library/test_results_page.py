@@ -3,7 +3,9 @@ import re
 
 import pytest
 
-from dpdt.evaluation.statistics import Estimate
+from dpdt.evaluation.comparison import would_pool
+from dpdt.evaluation.layouts import LAYOUTS, select
+from dpdt.evaluation.statistics import Estimate, estimate, grouped
 from tools import results_page
 from tools.results_claims import claims_table, verdict
 
@@ -15,6 +17,21 @@ def test_the_pages_agree_with_the_published_rows(tmp_path):
         assert (ROOT / page).read_text() == text, f"{page} is stale: run python -m tools.results_page"
     for table in tmp_path.glob("*.tex"):
         assert (ROOT / "docs/results" / table.name).read_text() == table.read_text()
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_no_published_cell_pools_unlike_runs(name):
+    assert not would_pool(name, results_page.rows_of(name))
+
+
+def test_each_curve_of_figure_2_ends_at_its_methods_zero_shot_return():
+    rows = results_page.rows_of("table1")
+    curves = grouped(select(rows, curve="steps"), "suite", "method")
+    assert len(curves) == 7
+    for (suite, method), curve in curves.items():
+        last = select(curve, curve="steps", step=max((row["step"] for row in curve), key=int))
+        unadapted = select(rows, suite=suite, method=method, adaptation="none")
+        assert estimate(last).mean == pytest.approx(estimate(unadapted).mean, rel=0.01), method
 
 
 def test_a_changed_row_changes_the_headline(monkeypatch):
