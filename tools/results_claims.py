@@ -62,6 +62,7 @@ CLAIMS = [
     Claim("Ours: pretraining helps match", "dpdt_wp", Arm("match", _RANDOM), ours=_MATCHED),
     Claim("Ours: distillation helps match", "no teachers", Arm("match", distill=False), ours=_MATCHED),
 ]
+PLAIN_PROMPT = Claim("Decomposition helps", "one prompt with no teachers", Arm(decompose=False, distill=False))
 
 
 def verdict(effect: Estimate, published_gain: float | None) -> str:
@@ -76,10 +77,12 @@ def verdict(effect: Estimate, published_gain: float | None) -> str:
 def _verdicts(effects: dict[str, Estimate], published_gain: float | None) -> str:
     """Settings are named only where they disagree. One seed says nothing beside an interval."""
     settled = {name: effect for name, effect in effects.items() if effect.margin is not None} or effects
-    words = {name: verdict(effect, published_gain) for name, effect in settled.items()}
-    if len(set(words.values())) > 1:
-        return " ".join(f"At {name}: {word}." for name, word in words.items())
-    return next(iter(words.values()), NOT_RUN).capitalize() + "."
+    where: dict[str, list[str]] = {}
+    for name, effect in settled.items():
+        where.setdefault(verdict(effect, published_gain).capitalize(), []).append(name)
+    if len(where) > 1:
+        return " ".join(f"{words} ({'; '.join(names)})." for words, names in where.items())
+    return next(iter(where), NOT_RUN.capitalize()) + "."
 
 
 def claims_table(table1: Rows, table3: Rows, deep: Rows) -> Table:

@@ -24,7 +24,7 @@ from dpdt.evaluation.statistics import (
 from dpdt.evaluation.tables import Table
 from dpdt.evaluation.verdicts import yardstick_texts
 from dpdt.files import write_text
-from tools.results_claims import claims_table
+from tools.results_claims import PLAIN_PROMPT, claims_table
 
 ROOT = Path(__file__).resolve().parents[1]
 EVIDENCE = {
@@ -186,6 +186,7 @@ def pages(pictures: Path) -> dict[str, str]:
     results = template.render(
         adaptations=adaptations(),
         claims=claims_table(*map(rows_of, ("table1", "table3", "claims"))).markdown(),
+        gain_over_plain_prompt=gain.text(sign="+") if (gain := PLAIN_PROMPT.effect(rows_of("table3"))) else NOT_RUN,
         meta_world=meta_world(),
         reach=lambda preset: _success(suite="mt10", preset=preset, adaptation=OFFICIAL_MT, task="reach-v3"),
         sentence_gain=sentence_gain,

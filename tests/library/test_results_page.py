@@ -74,7 +74,7 @@ def test_each_claim_is_set_against_its_own_rival_on_its_own_data():
 def test_a_verdict_names_the_settings_that_disagree():
     deep = [*two_seeds("dpdt", "align", 10), *two_seeds("dpdt_wp", "align", 8)]
     deep += [*two_seeds("dpdt", "align", 10, episodes=20), *two_seeds("dpdt_wp", "align", 11, episodes=20)]
-    assert claims_table([], [], deep).rows[0][-1] == "At 12 blocks: it harms. At 12 blocks, scarce data: held."
+    assert claims_table([], [], deep).rows[0][-1] == "It harms (12 blocks). Held (12 blocks, scarce data)."
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
