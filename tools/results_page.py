@@ -14,6 +14,7 @@ from dpdt.evaluation.comparison import comparison_table, write_sections
 from dpdt.evaluation.layouts import LAYOUTS, NOT_RUN, Rows, cell, recorded, select
 from dpdt.evaluation.rows import OFFICIAL_ML, OFFICIAL_MT, Row, read_rows
 from dpdt.evaluation.statistics import (
+    Estimate,
     estimate,
     grouped,
     interval,
@@ -142,9 +143,13 @@ def sentences() -> str:
     return Table(["suite", *names, "of the gap"], lines).markdown()
 
 
+def gain_text(gain: Estimate | None) -> str:
+    return gain.text(sign="+") if gain else NOT_RUN
+
+
 def sentence_gain(adaptation: str) -> str:
     sides = [select(rows_of("meta_world"), suite="ml45", adaptation=name) for name in (adaptation, "none")]
-    return gain.text(sign="+") if (gain := paired_difference(*sides)) else NOT_RUN
+    return gain_text(paired_difference(*sides))
 
 
 def _success(quality: str = "expert", **columns: str) -> str:
@@ -186,7 +191,7 @@ def pages(pictures: Path) -> dict[str, str]:
     results = template.render(
         adaptations=adaptations(),
         claims=claims_table(*map(rows_of, ("table1", "table3", "claims"))).markdown(),
-        gain_over_plain_prompt=gain.text(sign="+") if (gain := PLAIN_PROMPT.effect(rows_of("table3"))) else NOT_RUN,
+        gain_over_plain_prompt=gain_text(PLAIN_PROMPT.effect(rows_of("table3"))),
         meta_world=meta_world(),
         reach=lambda preset: _success(suite="mt10", preset=preset, adaptation=OFFICIAL_MT, task="reach-v3"),
         sentence_gain=sentence_gain,
