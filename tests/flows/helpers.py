@@ -39,7 +39,8 @@ def free_port():
 
 def processes_in(folder):
     """Those whose working folder is, or was, under `folder`."""
-    return [each for each in psutil.process_iter(["cwd"]) if (each.info["cwd"] or "").startswith(str(folder))]
+    listed = psutil.process_iter(["cwd", "cmdline"])
+    return [each for each in listed if (each.info["cwd"] or "").startswith(str(folder))]
 
 
 def listening_hosts(processes):

@@ -88,7 +88,8 @@ def test_dask_workers_with_their_own_folders_match_the_serial_run_though_one_is_
             return next(running, None)
 
         def is_evaluating(process):
-            return "dpdt.stages.evaluate" in " ".join(process.as_dict(["cmdline"])["cmdline"] or ())
+            # As it was listed: by now it may have ended.
+            return "dpdt.stages.evaluate" in " ".join(process.info["cmdline"] or ())
 
         victim = wait_for(evaluating)
         os.kill(workers[victim].pid, signal.SIGKILL)
