@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from dpdt.evaluation.comparison import would_pool
+from dpdt.evaluation.comparison import with_runs, with_settings, would_pool
 from dpdt.evaluation.layouts import LAYOUTS, select
 from dpdt.evaluation.statistics import Estimate, estimate, grouped
 from tools import results_page
@@ -22,6 +22,12 @@ def test_the_pages_agree_with_the_published_rows(tmp_path):
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_no_published_cell_pools_unlike_runs(name):
     assert not would_pool(name, results_page.rows_of(name))
+
+
+@pytest.mark.parametrize("name", ["claims", "meta_world", "people", "qualities", "sentences"])
+def test_no_other_published_figure_pools_unlike_runs(name):
+    rows = results_page.rows_of(name)
+    assert rows and not any(row["run"] for row in with_runs(with_settings(rows)))
 
 
 def test_each_curve_of_figure_2_ends_at_its_methods_zero_shot_return():
