@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from dpdt.evaluation.comparison import with_runs, with_settings, would_pool
+from dpdt.evaluation.comparison import UNLIKE_RUNS, sweep_report, would_pool
 from dpdt.evaluation.layouts import LAYOUTS, select
 from dpdt.evaluation.statistics import Estimate, estimate, grouped
 from tools import results_page
@@ -25,9 +25,9 @@ def test_no_published_cell_pools_unlike_runs(name):
 
 
 @pytest.mark.parametrize("name", ["claims", "meta_world", "people", "qualities", "sentences"])
-def test_no_other_published_figure_pools_unlike_runs(name):
+def test_no_other_published_figure_pools_unlike_runs(name, tmp_path):
     rows = results_page.rows_of(name)
-    assert rows and not any(row["run"] for row in with_runs(with_settings(rows)))
+    assert rows and UNLIKE_RUNS not in sweep_report(name, rows, tmp_path)
 
 
 def test_each_curve_of_figure_2_ends_at_its_methods_zero_shot_return():
