@@ -32,6 +32,7 @@ data:
     task_key: null  # a column that names each row's task
     terminated_key: null  # a flag: the task ended the episode
     truncated_key: null  # a flag: the episode was cut short
+    success_key: null  # a flag: the episode did its task
     task: null  # put every episode in this one task
     skip_bad: false  # list and skip unreadable files
     sticky_terminals: false  # the terminal flag stays set once at the goal

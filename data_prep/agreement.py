@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from data_prep.formats.seam import Reading
+from data_prep.formats.base import Reading
 from data_prep.inputs import Input
-from dpdt.data.read_options import ReadOptions
+from dpdt.config.schema import ReadOptions
 from dpdt.data.store import Layout
 from dpdt.errors import DpdtError
 

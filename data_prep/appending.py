@@ -11,9 +11,9 @@ from data_prep.convert import convert, resumable_store
 from data_prep.formats.names import listed, natural_order
 from data_prep.source import Account, Source, content_digest, summary_of
 from data_prep.wording import counted, one_line
+from dpdt.config.schema import ReadOptions
 from dpdt.data.episodes import Episode
-from dpdt.data.holding_out import places_of
-from dpdt.data.read_options import ReadOptions
+from dpdt.data.held_out import places_of
 from dpdt.data.reading import Store
 from dpdt.errors import DpdtError
 

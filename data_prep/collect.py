@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from data_prep.experts.controllers import Controller, Expert
-from dpdt.benchmarks.rendering import picture_of
-from dpdt.benchmarks.simulators import Simulators
-from dpdt.benchmarks.suite import Suite
 from dpdt.data.episodes import Episode
 from dpdt.data.frames import Frames
+from dpdt.envs.rendering import picture_of
+from dpdt.envs.simulators import Simulators
+from dpdt.envs.suite import Suite
 from dpdt.rollout import Rollout, roll_out
 from dpdt.seeding import generator_for, seed_for
 

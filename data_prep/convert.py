@@ -8,10 +8,10 @@ from pathlib import Path
 
 from data_prep.formats.names import natural_order
 from data_prep.source import Source
+from dpdt.config.schema import ReadOptions
 from dpdt.data.episodes import Episode
-from dpdt.data.read_options import ReadOptions
+from dpdt.data.frame_archive import ArchiveWriter
 from dpdt.data.reading import Store
-from dpdt.data.reels import ReelWriter
 from dpdt.data.store import StoreWriter, create_store, is_store
 from dpdt.errors import DpdtError
 
@@ -26,7 +26,7 @@ def resumable_store(
     cache = resume or destination.with_name(f".{destination.name}.frames")
     try:
         with create_store(destination, overwrite=overwrite) as writer:
-            writer.reels = ReelWriter(cache, options.image_size)
+            writer.reels = ArchiveWriter(cache, options.image_size)
             yield writer
     except DpdtError:
         shutil.rmtree(cache, ignore_errors=True)

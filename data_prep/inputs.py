@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data_prep.formats import FORMATS
+from data_prep.formats.base import Reading, file_version
 from data_prep.formats.heads import head_of
-from data_prep.formats.seam import Reading, file_version
 from data_prep.wording import one_line
 from dpdt.data.episodes import Episode
 from dpdt.errors import DpdtError

@@ -13,12 +13,12 @@ from data_prep.agreement import Standard, sound_inputs
 from data_prep.checks.notices import Notices
 from data_prep.finding import entries_under, is_dataset_folder, looks_like_data, task_of
 from data_prep.formats import FORMATS
+from data_prep.formats.base import Reading
 from data_prep.formats.names import listed, natural_order, plain
-from data_prep.formats.seam import Reading
 from data_prep.inputs import Input
 from data_prep.wording import counted, one_line
+from dpdt.config.schema import ReadOptions
 from dpdt.data.episodes import Episode
-from dpdt.data.read_options import ReadOptions
 from dpdt.data.store import Layout
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.progress import progress

@@ -8,28 +8,28 @@ __version__ = "0.2.0"
 
 # Loaded on first use, so that `import dpdt` does not wait for torch.
 _HOMES = {
-    "load": "dpdt.api",
-    "Agent": "dpdt.api",
+    "load": "dpdt.api.agent",
+    "Agent": "dpdt.api.agent",
     "DpdtError": "dpdt.errors",
     "Episode": "dpdt.data.episodes",
     "write_store": "dpdt.data.store",
-    "Settings": "dpdt.settings",
+    "Settings": "dpdt.config.base",
     "Method": "dpdt.methods.recipe",
     "Setup": "dpdt.methods.recipe",
     "register_method": "dpdt.methods",
     "Phase": "dpdt.training.phase",
     "Objective": "dpdt.training.phase",
-    "Helper": "dpdt.model.parts",
-    "Head": "dpdt.model.heads.seam",
-    "register_head": "dpdt.model.heads",
+    "Helper": "dpdt.policy.parts",
+    "Head": "dpdt.policy.heads.base",
+    "register_head": "dpdt.policy.heads",
     "Column": "dpdt.data.columns",
     "register_column": "dpdt.data.columns",
-    "Policy": "dpdt.model.policy",
-    "Conditioner": "dpdt.prompts",
-    "Conditioning": "dpdt.model.conditioning",
-    "Adaptation": "dpdt.adaptation.seam",
-    "AdaptationSettings": "dpdt.adaptation.seam",
-    "Occasion": "dpdt.adaptation.seam",
+    "Policy": "dpdt.policy.policy",
+    "Conditioner": "dpdt.policy.conditioning",
+    "Conditioning": "dpdt.policy.conditioning",
+    "Adaptation": "dpdt.adaptation.base",
+    "AdaptationSettings": "dpdt.adaptation.base",
+    "Occasion": "dpdt.adaptation.base",
     "States": "dpdt.adaptation.evidence",
     "Demonstrations": "dpdt.adaptation.evidence",
     "Trials": "dpdt.adaptation.evidence",
@@ -49,4 +49,4 @@ if find_spec("gymnasium"):
     import gymnasium
 
     for _name in ("CheetahVel", "CheetahDir", "AntDir"):
-        gymnasium.register(f"dpdt/{_name}-v0", entry_point=f"dpdt.benchmarks.locomotion:{_name}", max_episode_steps=200)
+        gymnasium.register(f"dpdt/{_name}-v0", entry_point=f"dpdt.envs.locomotion:{_name}", max_episode_steps=200)

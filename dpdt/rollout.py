@@ -66,7 +66,14 @@ def roll_out(
     states, controls, gains = (np.stack(steps, axis=1) for steps in (seen, taken, earned))
     return [
         Rollout(
-            Episode(states[row, :n], controls[row, :n], gains[row, :n], bool(terminated[row]), observations[row]),
+            Episode(
+                states[row, :n],
+                controls[row, :n],
+                gains[row, :n],
+                terminated=bool(terminated[row]),
+                final_observation=observations[row],
+                success=successes[row],
+            ),
             float(gains[row, :n].sum()),
             successes[row],
         )

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from dpdt.params.presets import preset_values
-from dpdt.params.yaml_file import edit_yaml
+from dpdt.config.presets import preset_values
+from dpdt.config.yaml_file import edit_yaml
 from flows.runs.scaffold import init_project
 
 

@@ -16,7 +16,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import dpdt
-from dpdt.benchmarks.locomotion import CheetahVel, task_index
+from dpdt.envs.locomotion import CheetahVel, task_index
 from dpdt.evaluation.rows import read_rows
 from dpdt.evaluation.statistics import estimate, grouped
 from dpdt.files import file_digest, read_json
@@ -160,7 +160,7 @@ def test_the_policy_page_and_the_readme_example(project):
 
 
 def test_a_stage_refuses_code_that_changed_since_the_plan(project):
-    file = project / "dpdt/evaluation/plots.py"
+    file = project / "dpdt/report/plots.py"
     text = file.read_text()
     file.write_text(text + "\n")
     try:

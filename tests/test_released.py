@@ -7,12 +7,12 @@ import pytest
 
 import dpdt
 from data_prep.convert import convert
-from dpdt.data.read_options import ReadOptions
+from dpdt.config.schema import ReadOptions
+from dpdt.config.yaml_file import flatten, read_yaml
 from dpdt.data.reading import Store
 from dpdt.errors import DpdtError
 from dpdt.evaluation.rows import read_rows
 from dpdt.files import read_json
-from dpdt.params.yaml_file import flatten, read_yaml
 from flows.runs.git import git, identity
 from flows.runs.scaffold import init_project
 from flows.runs.template import missing_keys, template_text

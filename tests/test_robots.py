@@ -9,14 +9,14 @@ import dpdt
 from data_prep.collect import Collector
 from data_prep.convert import convert
 from data_prep.experts.demonstrator import Demonstrator
-from dpdt.benchmarks.registry import SuiteChoice, build_suite
-from dpdt.benchmarks.simulators import Simulators
-from dpdt.data.read_options import ReadOptions
+from dpdt.config.presets import preset_values
+from dpdt.config.schema import ReadOptions
 from dpdt.data.reading import Store
 from dpdt.data.split import Split
+from dpdt.envs.registry import SuiteChoice, build_suite
+from dpdt.envs.simulators import Simulators
 from dpdt.evaluation.rows import read_rows
 from dpdt.files import read_json
-from dpdt.params.presets import preset_values
 from dpdt.rollout import roll_out
 from dpdt.stages.reference import data_returns
 from tests.manual import blocks

@@ -7,20 +7,18 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
+from dpdt.config.schema import BatchSettings, ModelSettings, Params, RewardSettings
+from dpdt.config.yaml_file import read_yaml
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows
+from dpdt.experiment.params import method_settings
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import PhaseRunner, describe_tasks, fit
 from dpdt.methods.recipe import Setup
-from dpdt.model.hardware import Hardware
-from dpdt.model.origin import Origin
-from dpdt.params.loading import method_settings
-from dpdt.params.schema import Params
-from dpdt.params.yaml_file import read_yaml
-from dpdt.rewards.settings import RewardSettings
-from dpdt.rewards.study import Study
-from dpdt.sizes import BatchSettings, ModelSettings
+from dpdt.offline_rl.data_selection import DataSelection
+from dpdt.policy.hardware import Hardware
+from dpdt.policy.origin import Origin
 
 ROOT = Path(__file__).resolve().parents[1]
 PARAMS = Params(**read_yaml(ROOT / "params.yaml"))
@@ -119,7 +117,7 @@ trained = cache(train_method)
 def study(episodes_of, hardware=CPU, earlier=None, **settings):
     data = [TaskWindows(Trajectories.of(episodes_of(goal))) for goal in GOALS.values()]
     chosen = RewardSettings(**{"reward_steps": 400, "dynamics_steps": 200, "coach_steps": 60} | settings)
-    return Study(data, Declared([-LIMIT], [LIMIT]), chosen, 0, hardware, PhaseRunner(0), earlier).findings()
+    return DataSelection(data, Declared([-LIMIT], [LIMIT]), chosen, 0, hardware, PhaseRunner(0), earlier).findings()
 
 
 def train_with_rewards(episodes_of, steps=200, hardware=CPU, **settings):

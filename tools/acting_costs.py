@@ -11,11 +11,11 @@ from statistics import fmean
 
 import torch
 
-from dpdt.benchmarks.registry import SuiteChoice, build_suite
-from dpdt.benchmarks.simulators import Simulators
-from dpdt.model.actor import Actor
-from dpdt.model.hardware import Hardware, has_bf16
-from dpdt.model.policy import Policy
+from dpdt.envs.registry import SuiteChoice, build_suite
+from dpdt.envs.simulators import Simulators
+from dpdt.policy.actor import Actor
+from dpdt.policy.hardware import Hardware, has_bf16
+from dpdt.policy.policy import Policy
 from dpdt.rollout import roll_out
 from dpdt.seeding import seed_for
 from dpdt.training.checkpoint import load_checkpoint

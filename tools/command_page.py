@@ -8,8 +8,8 @@ from typing import Any
 
 from typer.main import get_command
 
-from dpdt.evaluation.tables import markdown_text
 from dpdt.files import write_text
+from dpdt.report.tables import markdown_text
 from flows.cli import app
 
 

@@ -13,12 +13,11 @@ from pathlib import Path
 import d3rlpy
 import numpy as np
 
-from dpdt.benchmarks.choice import SuiteChoice
-from dpdt.benchmarks.simulators import Simulators
+from dpdt.config.schema import Params, SuiteChoice
 from dpdt.data.reading import Store
 from dpdt.data.split import Split
+from dpdt.envs.simulators import Simulators
 from dpdt.evaluation.rows import COLUMNS, write_rows
-from dpdt.params.schema import Params
 from dpdt.rollout import roll_out
 from dpdt.seeding import seed_for
 

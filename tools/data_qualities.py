@@ -11,13 +11,13 @@ from statistics import fmean
 
 from data_prep.collect import Collector
 from data_prep.experts.controllers import ScriptedExpert, TrainedExpert
-from dpdt.benchmarks.locomotion import FAMILIES
-from dpdt.benchmarks.meta_world import with_goal_shown
-from dpdt.benchmarks.registry import SuiteChoice, build_suite
-from dpdt.benchmarks.simulators import Simulators
-from dpdt.evaluation.published import SUITES
-from dpdt.params.schema import Params
-from dpdt.params.yaml_file import read_yaml
+from dpdt.config.schema import Params
+from dpdt.config.yaml_file import read_yaml
+from dpdt.envs.locomotion import FAMILIES
+from dpdt.envs.meta_world import with_goal_shown
+from dpdt.envs.registry import SuiteChoice, build_suite
+from dpdt.envs.simulators import Simulators
+from dpdt.report.published import SUITES
 from dpdt.rollout import EPISODES_A_BATCH
 
 # At least this many episodes of each quality, spread evenly over the tasks.

@@ -27,7 +27,7 @@ from typing import Any
 import numpy as np
 
 from data_prep.convert import convert
-from dpdt.data.read_options import ReadOptions
+from dpdt.config.schema import ReadOptions
 from dpdt.data.reading import Store
 from dpdt.data.summary import summarise
 from dpdt.errors import DpdtError

@@ -12,13 +12,13 @@ import numpy as np
 
 from data_prep.collect import Collector, Job
 from data_prep.experts.demonstrator import Demonstrator
-from dpdt.benchmarks.detour import POST
-from dpdt.benchmarks.registry import SuiteChoice, build_suite
-from dpdt.benchmarks.simulators import Simulators
+from dpdt.config.presets import preset_values
+from dpdt.config.yaml_file import edit_yaml
 from dpdt.data.episodes import Episode
+from dpdt.envs.detour import POST
+from dpdt.envs.registry import SuiteChoice, build_suite
+from dpdt.envs.simulators import Simulators
 from dpdt.files import read_json
-from dpdt.params.presets import preset_values
-from dpdt.params.yaml_file import edit_yaml
 from dpdt.rollout import roll_out
 from flows.runs.scaffold import init_project
 from tests.flows.served import Served

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from dpdt.evaluation import published
-from dpdt.evaluation.layouts import NOT_RUN, ZERO_SHOT, Rows, select
 from dpdt.evaluation.statistics import Estimate, estimate, paired_difference
-from dpdt.evaluation.tables import Table
+from dpdt.report import published
+from dpdt.report.paper_tables import NOT_RUN, ZERO_SHOT, Rows, select
+from dpdt.report.tables import Table
 
 SUITE = "cheetah_vel"
 BASELINES = [method for method, how in ZERO_SHOT.items() if how == "none"]

@@ -10,8 +10,6 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from dpdt.evaluation.comparison import comparison_table, write_sections
-from dpdt.evaluation.layouts import LAYOUTS, NOT_RUN, Rows, cell, recorded, select
 from dpdt.evaluation.rows import OFFICIAL_ML, OFFICIAL_MT, Row, read_rows
 from dpdt.evaluation.statistics import (
     Estimate,
@@ -22,9 +20,11 @@ from dpdt.evaluation.statistics import (
     paired_difference,
     seed_means,
 )
-from dpdt.evaluation.tables import Table
-from dpdt.evaluation.verdicts import yardstick_texts
 from dpdt.files import write_text
+from dpdt.report.comparison import comparison_table, write_sections
+from dpdt.report.paper_tables import LAYOUTS, NOT_RUN, Rows, cell, recorded, select
+from dpdt.report.tables import Table
+from dpdt.report.verdicts import yardstick_texts
 from tools.results_claims import PLAIN_PROMPT, claims_table
 
 ROOT = Path(__file__).resolve().parents[1]

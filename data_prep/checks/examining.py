@@ -9,7 +9,7 @@ from data_prep.checks.clock import breaks, rate_of, usual_tick
 from data_prep.checks.echo import ECHO, echoes_state
 from data_prep.checks.idle import IDLE, idle_steps
 from data_prep.checks.jumps import JUMP, jumps
-from data_prep.formats.seam import Reading
+from data_prep.formats.base import Reading
 from dpdt.data.episodes import Episode
 
 

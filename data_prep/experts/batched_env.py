@@ -8,8 +8,8 @@ import numpy as np
 from mujoco.rollout import Rollout
 from stable_baselines3.common.vec_env import VecEnv
 
-from dpdt.benchmarks.locomotion import FRAME_SKIP, HORIZON, Cheetah, Locomotion
-from dpdt.benchmarks.simulators import usable_cores
+from dpdt.envs.locomotion import FRAME_SKIP, HORIZON, Cheetah, Locomotion
+from dpdt.envs.simulators import usable_cores
 
 REWARD_SCALE = 0.1
 FREE_PITCH = 0.5  # radians

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 from safetensors.numpy import load_file
 
-from dpdt.benchmarks.locomotion import FAMILIES, task_index
+from dpdt.envs.locomotion import FAMILIES, task_index
 
 # From one episode's observation to its action.
 Controller = Callable[[np.ndarray], np.ndarray]

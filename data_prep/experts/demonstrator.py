@@ -3,7 +3,7 @@
 import numpy as np
 
 from data_prep.experts.controllers import Controller
-from dpdt.benchmarks.detour import LAG, POST, goal_of
+from dpdt.envs.detour import LAG, POST, goal_of
 
 CLEARANCE, SPEEDS = (0.32, 0.42), (0.05, 0.075)
 PAUSE_CHANCE, LONGEST_PAUSE = 0.04, 6

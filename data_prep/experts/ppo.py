@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from data_prep.experts.batched_env import BatchedLocomotion
 from data_prep.experts.two_core_ppo import TwoCorePPO
-from dpdt.benchmarks.locomotion import FAMILIES, AntDir
+from dpdt.envs.locomotion import FAMILIES, AntDir
 from dpdt.resume import Saves
 from dpdt.seeding import generator_for, seed_for
 

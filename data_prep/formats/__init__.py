@@ -15,7 +15,7 @@ from data_prep.formats import (
     prompt_dt,
     robomimic,
 )
-from data_prep.formats.seam import Format
+from data_prep.formats.base import Format
 
 # The first that recognises a path reads it, so the narrower of two stands first.
 FORMATS: dict[str, Format] = {

@@ -10,9 +10,9 @@ import h5py
 import numpy as np
 
 from data_prep.formats.arrays import Allowance, read_arrays
+from data_prep.formats.base import Episodes, Format, Reading
 from data_prep.formats.fields import EPISODE, TERMINATED, TRUNCATED
 from data_prep.formats.hdf5 import dataset_names, is_hdf5, open_dataset
-from data_prep.formats.seam import Episodes, Format, Reading
 from dpdt.data.frames import decoded
 
 FILE_NAME = re.compile(r"episode_(\d{1,15})", re.IGNORECASE)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from data_prep.formats.base import Episodes, Reading
 from data_prep.formats.boundaries import Holding, split_episodes
 from data_prep.formats.cameras import WITHOUT, chosen_cameras, is_rgb
 from data_prep.formats.fields import Fields, choose_fields
 from data_prep.formats.rows import Block
-from data_prep.formats.seam import Episodes, Reading
 from dpdt.data.frames import Frames
 from dpdt.errors import DpdtError
 from dpdt.limits import ARRAY_BYTES, DIMENSIONS, EXPANSION, EXPANSION_FREE_BYTES, check_limit

@@ -9,10 +9,10 @@ import numpy as np
 
 from data_prep.checks.examining import examined
 from data_prep.checks.sticky import STICKY, sticky_episodes
+from data_prep.formats.base import Episodes, Reading
 from data_prep.formats.fields import Fields
 from data_prep.formats.names import listed
 from data_prep.formats.rows import Block, Rows, checked_rows, dimension_names
-from data_prep.formats.seam import Episodes, Reading
 from dpdt.data.episodes import Episode
 from dpdt.data.frames import Frames
 from dpdt.errors import DpdtError

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from data_prep.formats.base import Reading
 from data_prep.formats.names import listed, plain
-from data_prep.formats.seam import Reading
 from dpdt.errors import DpdtError
 
 WITHOUT = "or give --cameras none"

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from data_prep.formats.base import Reading
 from data_prep.formats.fields import choose_fields
-from data_prep.formats.seam import Reading
-from dpdt.data.read_options import ReadOptions
+from dpdt.config.schema import ReadOptions
 from dpdt.errors import DpdtError
 
 SEPARATORS = ",;\t"

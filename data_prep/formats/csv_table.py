@@ -11,11 +11,11 @@ import pyarrow.csv as arrow_csv
 
 from data_prep.checks.totals import TOTALS, is_totals
 from data_prep.formats.arrow_columns import block_of
+from data_prep.formats.base import Episodes, Format, Reading
 from data_prep.formats.boundaries import split_episodes
 from data_prep.formats.csv_header import SEPARATORS, Header, find_header
 from data_prep.formats.fields import Fields, choose_fields
 from data_prep.formats.rows import Block
-from data_prep.formats.seam import Episodes, Format, Reading
 from dpdt.errors import DpdtError
 
 

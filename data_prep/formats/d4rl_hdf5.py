@@ -5,8 +5,8 @@ from pathlib import Path
 import h5py
 
 from data_prep.formats.arrays import Allowance, read_arrays
+from data_prep.formats.base import Episodes, Format, Reading
 from data_prep.formats.hdf5 import dataset_names, is_hdf5, open_dataset
-from data_prep.formats.seam import Episodes, Format, Reading
 
 
 def read(path: Path, reading: Reading) -> Episodes:

@@ -11,8 +11,8 @@ import zarr
 from zarr.storage import LocalStore, ZipStore
 
 from data_prep.formats.arrays import Allowance, read_arrays
+from data_prep.formats.base import Episodes, Format, Reading, file_version
 from data_prep.formats.heads import head_of
-from data_prep.formats.seam import Episodes, Format, Reading, file_version
 from dpdt.errors import DpdtError
 
 ENDS = re.compile(r"(?!__MACOSX)(.*/)?meta/episode_ends/(\.zarray|zarr\.json)")

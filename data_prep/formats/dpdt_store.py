@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+from data_prep.formats.base import Episodes, Format, Reading
 from data_prep.formats.cameras import chosen_cameras
-from data_prep.formats.seam import Episodes, Format, Reading
 from dpdt.data.reading import Store
 from dpdt.data.store import is_store
 from dpdt.errors import DpdtError

@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from data_prep.formats.base import Reading
 from data_prep.formats.cameras import chosen_cameras
 from data_prep.formats.names import listed, natural_order, plain
-from data_prep.formats.seam import Reading
 from dpdt.data.columns import COLUMNS, CORE
 from dpdt.errors import DpdtError
 

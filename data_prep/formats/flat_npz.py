@@ -4,8 +4,8 @@ import zipfile
 from pathlib import Path
 
 from data_prep.formats.arrays import Allowance, flattened, read_arrays
+from data_prep.formats.base import Episodes, Format, Reading
 from data_prep.formats.npy import archive_arrays
-from data_prep.formats.seam import Episodes, Format, Reading
 
 
 def recognises(_path: Path, head: bytes) -> bool:

@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data_prep.formats import parquet_table
+from data_prep.formats.base import Episodes, Format, Reading
 from data_prep.formats.boundaries import Holding, split_episodes
 from data_prep.formats.fields import Fields, choose_fields
 from data_prep.formats.heads import head_of
 from data_prep.formats.lerobot_cameras import camera_frames, kept_cameras
 from data_prep.formats.names import label, natural_order
 from data_prep.formats.rows import Block
-from data_prep.formats.seam import Episodes, Format, Reading
 from dpdt.errors import DpdtError
 from dpdt.files import read_json
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
+from data_prep.formats.base import Reading, file_version
 from data_prep.formats.cameras import WITHOUT, chosen_cameras, is_rgb
-from data_prep.formats.seam import Reading, file_version
 from data_prep.formats.videos import NEEDS_EXTRA, Clip
 from dpdt.data.frames import Frames, decoded
 from dpdt.errors import DpdtError

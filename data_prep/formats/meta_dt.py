@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from data_prep.formats.arrays import Allowance, flattened, read_arrays
-from data_prep.formats.seam import Episodes, Format, Reading
+from data_prep.formats.base import Episodes, Format, Reading
 from data_prep.formats.unpickling import PICKLED_DICT, unpickle
 from dpdt.errors import DpdtError
 

@@ -10,9 +10,9 @@ from typing import Any
 import h5py
 
 from data_prep.formats.arrays import Allowance, flattened, read_arrays
+from data_prep.formats.base import Episodes, Format, Reading
 from data_prep.formats.hdf5 import dataset_names, open_dataset
 from data_prep.formats.heads import head_of
-from data_prep.formats.seam import Episodes, Format, Reading
 from dpdt.errors import DpdtError
 from dpdt.files import read_json
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from data_prep.formats import flat_npz
 from data_prep.formats.arrays import Allowance, flattened, read_arrays, read_episode_list
+from data_prep.formats.base import Episodes, Format, Reading
 from data_prep.formats.npy import NpyArray, archive_arrays
-from data_prep.formats.seam import Episodes, Format, Reading
 from dpdt.errors import DpdtError
 
 META_WORLD_TASK = re.compile(r"(.+-v\d)(_prompt)?")

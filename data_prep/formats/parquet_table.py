@@ -8,10 +8,10 @@ import pyarrow.parquet as pq
 
 from data_prep.formats.arrays import Allowance
 from data_prep.formats.arrow_columns import block_of, is_list
+from data_prep.formats.base import Episodes, Format, Reading
 from data_prep.formats.boundaries import split_episodes
 from data_prep.formats.fields import Fields, RowShapes, choose_fields
 from data_prep.formats.rows import Block
-from data_prep.formats.seam import Episodes, Format, Reading
 from dpdt.errors import DpdtError
 
 BATCH_ROWS = 16384

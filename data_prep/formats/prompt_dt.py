@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from data_prep.formats.arrays import Allowance, read_episode_list
-from data_prep.formats.seam import Episodes, Format, Reading
+from data_prep.formats.base import Episodes, Format, Reading
 from data_prep.formats.unpickling import PICKLE, PICKLED_DICT, unpickle
 from dpdt.errors import DpdtError
 

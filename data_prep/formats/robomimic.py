@@ -9,9 +9,9 @@ from typing import Any
 import h5py
 
 from data_prep.formats.arrays import Allowance, read_arrays
+from data_prep.formats.base import Episodes, Format, Reading
 from data_prep.formats.hdf5 import dataset_names, is_hdf5, open_dataset
 from data_prep.formats.names import label, natural_order
-from data_prep.formats.seam import Episodes, Format, Reading
 from dpdt.errors import DpdtError
 
 DEMONSTRATION = re.compile(r"demo_(\d{1,15})")

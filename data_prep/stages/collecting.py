@@ -8,19 +8,19 @@ import numpy as np
 from data_prep.collect import Collector, Job
 from data_prep.experts.controllers import Expert, ScriptedExpert, TrainedExpert
 from data_prep.experts.demonstrator import Demonstrator
-from dpdt.benchmarks.choice import SuiteChoice
-from dpdt.benchmarks.locomotion import FAMILIES
-from dpdt.benchmarks.meta_world import with_goal_shown
-from dpdt.benchmarks.registry import build_suite
-from dpdt.benchmarks.simulators import Simulators
+from dpdt.config.schema import SuiteChoice
 from dpdt.data.episodes import Trajectories
-from dpdt.data.reels import ReelWriter
+from dpdt.data.frame_archive import ArchiveWriter
 from dpdt.data.store import create_store
+from dpdt.envs.locomotion import FAMILIES
+from dpdt.envs.meta_world import with_goal_shown
+from dpdt.envs.registry import build_suite
+from dpdt.envs.simulators import Simulators
+from dpdt.experiment.plans import Collection
 from dpdt.files import atomic
 from dpdt.progress import progress
 from dpdt.rollout import EPISODES_A_BATCH
 from dpdt.stages.layout import EVIDENCE_STORE, EXPERT_WEIGHTS, TRAIN_STORE
-from dpdt.stages.plans.data import Collection
 from dpdt.stages.runtime import Stage
 
 
@@ -44,7 +44,7 @@ def collect_store(run: Stage, plan: Collection, collector: Collector, quality: s
     jobs = list(collector.jobs(quality, plan.episodes, medium_skill))
     successes: dict[str, list[float]] = {}
     with create_store(destination) as store, progress(f"{quality} data", len(jobs)) as report:
-        store.reels = ReelWriter(run.resume / "frames")
+        store.reels = ArchiveWriter(run.resume / "frames")
         for first in range(0, len(jobs), EPISODES_A_BATCH):
             batch = jobs[first : first + EPISODES_A_BATCH]
             played = play_once(collector, batch, run.resume / f"{quality}-{first}.npz")

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from data_prep.convert import convert
 from dpdt.errors import DpdtError
+from dpdt.experiment.plans import Conversion
 from dpdt.stages.layout import TRAIN_STORE
-from dpdt.stages.plans.data import Conversion
 from dpdt.stages.runtime import say
 
 

@@ -1,8 +1,8 @@
 """Converts `data.source`, or collects the qualities that the run uses."""
 
+from dpdt.experiment.plans import Conversion, DataPlan
 from dpdt.files import atomic
 from dpdt.stages.layout import DATA, EXPERT
-from dpdt.stages.plans.data import Conversion, DataPlan
 from dpdt.stages.runtime import stage
 
 

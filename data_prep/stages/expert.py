@@ -1,10 +1,10 @@
 """Trains the PPO expert, where the data needs one."""
 
+from dpdt.experiment.plans import ExpertPlan
 from dpdt.files import atomic, write_json
 from dpdt.progress import progress
 from dpdt.resume import Saves
 from dpdt.stages.layout import EXPERT, EXPERT_WEIGHTS
-from dpdt.stages.plans.data import ExpertPlan
 from dpdt.stages.runtime import say, stage
 
 

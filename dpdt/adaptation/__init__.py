@@ -1,13 +1,13 @@
 """Ways to fit a trained policy to a new task. A new one is a file, and a line here."""
 
 from dpdt.adaptation.align import ALIGN
+from dpdt.adaptation.base import Adaptation
 from dpdt.adaptation.demonstrate import BORROW, DEMONSTRATE, DEMONSTRATE_AND_TUNE
 from dpdt.adaptation.describe import DESCRIBE
 from dpdt.adaptation.explore import EXPLORE
 from dpdt.adaptation.finetune import FINETUNE, FINETUNE_EVERYTHING
 from dpdt.adaptation.match import MATCH
 from dpdt.adaptation.none import NONE
-from dpdt.adaptation.seam import Adaptation
 from dpdt.plugins import register
 
 ADAPTATIONS = {"none": NONE, "align": ALIGN, "match": MATCH, "explore": EXPLORE, "finetune": FINETUNE}

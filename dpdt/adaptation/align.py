@@ -2,10 +2,10 @@
 
 from typing import Annotated, Literal
 
+from dpdt.adaptation.base import Adaptation, AdaptationSettings, Occasion
 from dpdt.adaptation.evidence import States
-from dpdt.adaptation.seam import Adaptation, AdaptationSettings, Occasion
-from dpdt.model.policy import Policy
-from dpdt.settings import AnyCase, Count, Positive
+from dpdt.config.base import AnyCase, Count, Positive
+from dpdt.policy.policy import Policy
 from dpdt.training.batches import Batch
 from dpdt.training.features import feature_statistics, pooled, state_windows
 from dpdt.training.loop import train

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from dpdt.model.conditioning import Conditioning
-from dpdt.model.policy import Policy
+from dpdt.policy.conditioning import Conditioning
+from dpdt.policy.policy import Policy
 
 ADAPTED = "adapted.tensors."
 

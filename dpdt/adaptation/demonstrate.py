@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from dpdt.adaptation.base import Adaptation, Occasion
 from dpdt.adaptation.evidence import Demonstrations
 from dpdt.adaptation.finetune import FINETUNE, aimed, task_windows, tune
-from dpdt.adaptation.judging import judged
-from dpdt.adaptation.seam import Adaptation, Occasion
-from dpdt.model.policy import Policy
-from dpdt.prompts.demonstrated import Demonstrated
+from dpdt.adaptation.task_inference import judged
+from dpdt.policy.policy import Policy
+from dpdt.policy.prompts import Demonstrated
 from dpdt.seeding import generator_for
-from dpdt.training.choosing import best_fitting, telling_piece
+from dpdt.training.prompt_selection import best_fitting, telling_piece
 
 
 def borrow(policy: Policy, _: None, occasion: Occasion) -> Policy:

@@ -8,8 +8,8 @@ import numpy as np
 from dpdt.data.columns import in_demonstrations
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.errors import DpdtError
-from dpdt.model.conditioning import Conditioning
-from dpdt.model.spec import ModelSpec
+from dpdt.policy.conditioning import Conditioning
+from dpdt.policy.spec import ModelSpec
 
 
 @dataclass(frozen=True, eq=False)

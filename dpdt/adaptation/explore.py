@@ -10,10 +10,10 @@ import numpy as np
 import scipy
 import torch
 
+from dpdt.adaptation.base import Adaptation, AdaptationSettings, Occasion
 from dpdt.adaptation.evidence import Trials
-from dpdt.adaptation.seam import Adaptation, AdaptationSettings, Occasion
-from dpdt.model.policy import Policy
-from dpdt.settings import Count
+from dpdt.config.base import Count
+from dpdt.policy.policy import Policy
 from dpdt.training.features import signatures
 
 # As shares of the variance of the returns seen, and deviations of the posterior.

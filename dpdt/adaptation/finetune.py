@@ -7,19 +7,19 @@ from typing import Annotated, Literal
 import numpy as np
 from torch import nn
 
+from dpdt.adaptation.base import Adaptation, Occasion
 from dpdt.adaptation.evidence import Demonstrations
-from dpdt.adaptation.judging import blended, judged, noted
 from dpdt.adaptation.match import MatchSettings, matched_conditioning
-from dpdt.adaptation.seam import Adaptation, Occasion
+from dpdt.adaptation.task_inference import blended, judged, noted
+from dpdt.config.base import AnyCase, Count, NonNegative, Number, Positive
 from dpdt.data.windows import TaskWindows, draw_windows, returns_to_go
-from dpdt.model.conditioning import Conditioning
-from dpdt.model.policy import Policy
-from dpdt.rewards.recognising import Blend
-from dpdt.settings import AnyCase, Count, NonNegative, Number, Positive
+from dpdt.offline_rl.reward_matching import Blend
+from dpdt.policy.conditioning import Conditioning
+from dpdt.policy.policy import Policy
 from dpdt.training.batches import Batch
-from dpdt.training.choosing import best_fitting, cloning_error
 from dpdt.training.loop import train
 from dpdt.training.phase import Phase
+from dpdt.training.prompt_selection import best_fitting, cloning_error
 
 
 class FinetuneSettings(MatchSettings):

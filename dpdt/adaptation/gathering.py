@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 
+from dpdt.adaptation.base import Adaptation, AdaptationSettings
 from dpdt.adaptation.evidence import Demonstrations, Evidence, Sentence, States, Trials
-from dpdt.adaptation.seam import Adaptation, AdaptationSettings
-from dpdt.benchmarks.simulators import OneEnv
 from dpdt.data.episodes import Episode
-from dpdt.model.actor import Actor
-from dpdt.model.conditioning import Conditioning
-from dpdt.model.policy import Policy
+from dpdt.envs.simulators import OneEnv
+from dpdt.policy.actor import Actor
+from dpdt.policy.conditioning import Conditioning
+from dpdt.policy.policy import Policy
 from dpdt.rollout import Envs, Rollout, roll_out
 from dpdt.seeding import seed_for
 

@@ -6,11 +6,11 @@ import numpy as np
 import scipy
 import torch
 
+from dpdt.adaptation.base import Adaptation, AdaptationSettings, Occasion
 from dpdt.adaptation.evidence import States
-from dpdt.adaptation.seam import Adaptation, AdaptationSettings, Occasion
-from dpdt.model.conditioning import Conditioning
-from dpdt.model.policy import Policy
-from dpdt.settings import Count
+from dpdt.config.base import Count
+from dpdt.policy.conditioning import Conditioning
+from dpdt.policy.policy import Policy
 from dpdt.training.features import shared_statistics, signatures
 
 # The noise that every direction is taken to have, as a share of all that was measured.

@@ -1,7 +1,7 @@
 """No adaptation: the shared prompt."""
 
-from dpdt.adaptation.seam import Adaptation, Occasion
-from dpdt.model.policy import Policy
+from dpdt.adaptation.base import Adaptation, Occasion
+from dpdt.policy.policy import Policy
 
 
 def unadapted(policy: Policy, _: None, occasion: Occasion) -> Policy:

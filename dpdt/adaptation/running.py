@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from dpdt.adaptation.base import Adaptation, Occasion
 from dpdt.adaptation.evidence import Demonstrations, Evidence
 from dpdt.adaptation.gathering import in_words
-from dpdt.adaptation.seam import Adaptation, Occasion
 from dpdt.errors import DpdtError
-from dpdt.model.actor import Actor
-from dpdt.model.origin import Adapted
-from dpdt.model.policy import Policy
+from dpdt.policy.actor import Actor
+from dpdt.policy.origin import Adapted
+from dpdt.policy.policy import Policy
 
 
 def _check_acts(name: str, policy: Policy) -> None:

@@ -8,7 +8,7 @@ from transformers import GPT2Model
 from transformers.utils import logging
 
 from dpdt.data.windows import Windows
-from dpdt.model.policy import Policy
+from dpdt.policy.policy import Policy
 from dpdt.training.batches import Batch
 
 

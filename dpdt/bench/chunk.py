@@ -5,12 +5,12 @@ import time
 import numpy as np
 import torch
 
-from dpdt.api import Agent
-from dpdt.model.conditioning import Fixed
-from dpdt.model.guard import Guard
-from dpdt.model.policy import Policy
-from dpdt.model.spec import ModelSpec
-from dpdt.params.presets import preset_values
+from dpdt.api.agent import Agent
+from dpdt.config.presets import preset_values
+from dpdt.policy.conditioning import Fixed
+from dpdt.policy.guard import Guard
+from dpdt.policy.policy import Policy
+from dpdt.policy.spec import ModelSpec
 
 JOINTS, CHUNKS = 6, 200
 

@@ -11,17 +11,17 @@ import torch
 
 from dpdt.bench.baseline import UsualPolicy
 from dpdt.bench.chunk import chunk_milliseconds
+from dpdt.config.schema import BatchSettings, ModelSettings
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows, Windows
 from dpdt.errors import DpdtError
 from dpdt.methods.decomposed import TeacherSettings, build_teachers, teacher_phases
 from dpdt.methods.recipe import Setup
-from dpdt.model.actor import Actor
-from dpdt.model.dense import Dense
-from dpdt.model.hardware import Hardware, choose_hardware
-from dpdt.model.policy import Policy
-from dpdt.sizes import BatchSettings, ModelSettings
+from dpdt.policy.actor import Actor
+from dpdt.policy.hardware import Hardware, choose_hardware
+from dpdt.policy.packed_linear import PackedLinear
+from dpdt.policy.policy import Policy
 from dpdt.training.loop import Trainer
 
 STATE_DIM, ACTION_DIM, WIDTH = 20, 6, 768
@@ -135,7 +135,7 @@ def time_acting(ours: Mapping[str, Policy], usual: UsualPolicy, shape: Shape) ->
 def matmul_peak(hardware: Hardware) -> float:
     """FLOP/s of a large product through the kernel that the frozen layers use."""
     size = 2048 if hardware.device == "cpu" else 8192
-    layer = Dense(size, size).to(hardware.device).requires_grad_(False)
+    layer = PackedLinear(size, size).to(hardware.device).requires_grad_(False)
     layer.weight.normal_()
     layer.bias.zero_()
     inputs = torch.randn(size, size, device=hardware.device)

@@ -30,6 +30,8 @@ COLUMNS: dict[str, Column] = {
 CORE = tuple(COLUMNS)
 # What the controller meant to do, where noise was added to it. Training clones this in the action's place.
 COLUMNS["clean_actions"] = Column()
+# 1 at the steps where a person had taken over from a policy.
+COLUMNS["intervention"] = Column(vector=False)
 # A camera's column has one of these before its name: an encoder's features, or the shrunken picture.
 SIGHT, PIXELS = "sight_", "pixels_"
 _OF_CAMERAS = {SIGHT: Column(sensed=True, scaling="none"), PIXELS: Column(sensed=True, scaling="none")}

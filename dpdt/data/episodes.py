@@ -77,8 +77,14 @@ class Episode:
     number: int | None = None
     # By camera, a picture a step: an array of (steps, height, width, 3), which becomes `Frames`.
     images: Mapping[str, Any] = field(default_factory=dict)
+    # Whether it did its task; None where that is unknown.
+    success: bool | None = None
 
     def __post_init__(self) -> None:
+        if self.success is not None:
+            if np.ndim(self.success) or self.success not in (0, 1):
+                raise DpdtError(f"success must be True, False or None for the whole episode, not {self.success!r:.40}")
+            object.__setattr__(self, "success", bool(self.success))
         if core := set(CORE) & set(self.extras):
             raise DpdtError(f"{min(core)} is an argument of its own, and cannot be among the extras")
         columns = {name: _checked_column(name, values) for name, values in self.columns.items()}
@@ -120,6 +126,7 @@ class Episode:
             columns,
             self.number,
             {name: frames[start:stop] for name, frames in self.images.items()},
+            self.success,
         )
 
     def digest(self) -> bytes:
@@ -142,6 +149,12 @@ class Trajectories:
     episode_numbers: Int[np.ndarray, " episodes"]
     # By camera, each episode's pictures.
     images: Mapping[str, Sequence[Frames]] = field(default_factory=dict)
+    # 1, 0, or -1 where the outcome is unknown.
+    success: Int[np.ndarray, " episodes"] = field(default_factory=lambda: np.empty(0, np.int8))
+
+    def __post_init__(self) -> None:
+        if not len(self.success):
+            object.__setattr__(self, "success", np.full(len(self), -1, np.int8))
 
     @classmethod
     def of(cls, episodes: Iterable[Episode]) -> Trajectories:
@@ -157,6 +170,7 @@ class Trajectories:
             np.stack([unknown if e.final_observation is None else e.final_observation for e in listed]),
             np.array([-1 if episode.number is None else episode.number for episode in listed], dtype=np.int64),
             {n: [e.images[n] for e in listed] for n in listed[0].images if all(n in e.images for e in listed)},
+            np.array([-1 if episode.success is None else episode.success for episode in listed], dtype=np.int8),
         )
 
     @property
@@ -197,4 +211,5 @@ class Trajectories:
                 extras,
                 None if number < 0 else number,
                 {name: frames[index] for name, frames in self.images.items()},
+                None if self.success[index] < 0 else bool(self.success[index]),
             )

@@ -10,8 +10,8 @@ import numpy as np
 import zarr
 
 from dpdt.data.episodes import Trajectories
+from dpdt.data.frame_archive import FrameArchive
 from dpdt.data.frames import Frames
-from dpdt.data.reels import Reel
 from dpdt.data.store import BY_EPISODE, CHUNK_ROWS, FORMAT, FORMAT_VERSION, FRAMES, is_store
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.files import json_digest
@@ -74,10 +74,10 @@ class Store:
         """By task, the places of episodes that were dropped. No other takes them, so none changes sides."""
         return self.provenance.get("vacated", {})
 
-    def reels(self, task: str) -> dict[str, list[Reel]]:
+    def reels(self, task: str) -> dict[str, list[FrameArchive]]:
         """By camera, each episode's."""
         folder, digests = self.path / self._entries[task]["group"] / FRAMES, self._entries[task].get("frames", {})
-        return {camera: [Reel(folder / f"{digest}.zip") for digest in each] for camera, each in digests.items()}
+        return {camera: [FrameArchive(folder / f"{digest}.zip") for digest in each] for camera, each in digests.items()}
 
     def digest(self, task: str) -> str:
         """Of the task's episodes, whatever else the store holds."""

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from dpdt.benchmarks.recorded import RECORDED
-from dpdt.benchmarks.registry import SuiteChoice, build_suite
-from dpdt.benchmarks.suite import find_task
 from dpdt.data.episodes import Episode, Trajectories
-from dpdt.data.holding_out import divided
+from dpdt.data.held_out import divided
 from dpdt.data.pacing import paced
 from dpdt.data.reading import Store
+from dpdt.envs.recorded import RECORDED
+from dpdt.envs.registry import SuiteChoice, build_suite
+from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
 from dpdt.seeding import generator_for
 

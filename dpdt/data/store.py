@@ -19,7 +19,7 @@ from zarr.codecs import ZstdCodec
 
 from dpdt.data.columns import CORE
 from dpdt.data.episodes import Episode, Trajectories
-from dpdt.data.reels import ReelWriter
+from dpdt.data.frame_archive import ArchiveWriter
 from dpdt.errors import DpdtError
 from dpdt.files import atomic, json_digest
 from dpdt.limits import TASKS, check_limit
@@ -141,7 +141,7 @@ class StoreWriter:
         self.observation_names: Sequence[str] | None = None
         self.action_names: Sequence[str] | None = None
         self.provenance: dict[str, Any] = {}
-        self.reels = ReelWriter()
+        self.reels = ArchiveWriter()
         self._path = path
         self._cameras: dict[str, list[int]] = {}
         self._root = zarr.open_group(path, mode="w-", zarr_format=3)

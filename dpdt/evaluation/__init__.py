@@ -1,1 +1,1 @@
-"""Protocols, metrics, tables and the report."""
+"""Rollouts, offline measures, result rows and their statistics."""

@@ -9,8 +9,8 @@ import torch
 
 from dpdt.data.episodes import Episode
 from dpdt.evaluation.measures import Case, action_error, predicted_chunks, sampled_chunks, true_chunks
-from dpdt.evaluation.replaying import replayed_poses, share_of_motion
-from dpdt.training.stopping import energy_score
+from dpdt.policy.actor import Actor
+from dpdt.training.early_stopping import energy_score
 
 MOST_EPISODES, MOST_JOINTS, MOST_POINTS, CHUNKS_DRAWN = 8, 12, 400, 25
 
@@ -58,3 +58,28 @@ def check_task(
         ]
         found["lines"]["replayed"] = [_line(np.where(pose_matrix.any(0), replays[0], shown.actions[0]))]
     return found
+
+
+# The share of the way to the command that a step covers, and how much longer than the recording the policy is given.
+LAG, EXTRA_TIME = 0.3, 1.5
+
+
+@torch.no_grad()
+def replayed_poses(case: Case, episodes: Sequence[Episode], pose_matrix: np.ndarray, seed: int) -> list[np.ndarray]:
+    """From each episode's start: (steps, action). What the state holds besides the pose follows the recording."""
+    recorded = [case.policy.spec.side_by_side(episode.columns) for episode in episodes]
+    actor = Actor(case.policy, case.conditioning, case.target_return[None], len(episodes), seed=seed)
+    state_dims, action_dims = pose_matrix.nonzero()
+    poses = [np.stack([episode.observations[0] @ pose_matrix for episode in episodes])]
+    for step in range(round(EXTRA_TIME * max(map(len, episodes)))):
+        states = np.stack([each[min(step, len(each) - 1)] for each in recorded])
+        states[:, state_dims] = poses[-1][:, action_dims]
+        poses.append(poses[-1] + LAG * (actor.act(states) - poses[-1]) * pose_matrix.sum(0))
+    return [path[: round(EXTRA_TIME * len(e)) + 1] for path, e in zip(np.stack(poses, axis=1), episodes, strict=True)]
+
+
+def share_of_motion(replayed: np.ndarray, recorded: np.ndarray) -> float:
+    """How much of the joints' recorded ranges the replay passes through."""
+    overlap = np.minimum(replayed.max(0), recorded.max(0)) - np.maximum(replayed.min(0), recorded.min(0))
+    whole = np.ptp(recorded, axis=0).sum()
+    return float(overlap.clip(min=0).sum() / whole) if whole else 1.0

@@ -8,9 +8,9 @@ import torch
 
 from dpdt.data.episodes import Episode
 from dpdt.data.windows import Windows, window_rows
-from dpdt.model.actor import Actor
-from dpdt.model.conditioning import Conditioning
-from dpdt.model.policy import Policy
+from dpdt.policy.actor import Actor
+from dpdt.policy.conditioning import Conditioning
+from dpdt.policy.policy import Policy
 from dpdt.rollout import EPISODES_A_BATCH, Envs, Rollout, roll_out
 from dpdt.seeding import seed_for
 

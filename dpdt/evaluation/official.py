@@ -12,9 +12,9 @@ import numpy as np
 from torch import Tensor
 
 from dpdt.adaptation.explore import Search
-from dpdt.model.actor import Actor
-from dpdt.model.conditioning import Conditioning
-from dpdt.model.policy import Policy
+from dpdt.policy.actor import Actor
+from dpdt.policy.conditioning import Conditioning
+from dpdt.policy.policy import Policy
 
 ADAPTATION_EPISODES, EVALUATION_EPISODES = 10, 3
 

@@ -1,7 +1,7 @@
 """One short recipe a method. No code below this package knows a method's name."""
 
 from dpdt.adaptation import ADAPTATIONS, BUILT_IN
-from dpdt.adaptation.seam import Adaptation
+from dpdt.adaptation.base import Adaptation
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.methods.decomposed import DPDT, DPDT_F, DPDT_WP
 from dpdt.methods.hdt import HDT

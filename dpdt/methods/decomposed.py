@@ -7,14 +7,13 @@ from typing import Annotated, Literal
 import torch
 
 from dpdt.adaptation import BUILT_IN
+from dpdt.config.base import AnyCase, NonNegative, Positive, Settings
+from dpdt.config.schema import Size
 from dpdt.data.windows import Windows
 from dpdt.methods.recipe import Method, Setup
-from dpdt.model.conditioning import Conditioner, Conditioning, Fixed
-from dpdt.model.policy import Policy
-from dpdt.prompts.decomposed import DecomposedPrompt
-from dpdt.prompts.soft import TaskPrompts
-from dpdt.settings import AnyCase, NonNegative, Positive, Settings
-from dpdt.sizes import Size
+from dpdt.policy.conditioning import Conditioner, Conditioning, Fixed
+from dpdt.policy.policy import Policy
+from dpdt.policy.prompts import DecomposedPrompt, TaskPrompts
 from dpdt.training.batches import Batch
 from dpdt.training.loop import train
 from dpdt.training.losses import action_loss, distillation_loss

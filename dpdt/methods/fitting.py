@@ -8,20 +8,20 @@ import torch
 
 from dpdt.data.windows import TaskWindows
 from dpdt.methods.recipe import Method, Setup
-from dpdt.model.hardware import Hardware
-from dpdt.model.lanes import in_lanes
-from dpdt.model.policy import Policy
+from dpdt.policy.hardware import Hardware
+from dpdt.policy.policy import Policy
+from dpdt.policy.prompts import Demonstrated
+from dpdt.policy.thread_parallel import in_threads
 from dpdt.progress import progress
-from dpdt.prompts.demonstrated import Demonstrated
 from dpdt.resume import Saves
 from dpdt.seeding import seed_for
 from dpdt.training.batches import TaskBatches
-from dpdt.training.choosing import telling_piece
+from dpdt.training.early_stopping import held_out_stop
 from dpdt.training.features import episode_deviations, shared_statistics
 from dpdt.training.loop import train
 from dpdt.training.phase import Phase
-from dpdt.training.stopping import held_out_stop
-from dpdt.training.warm import take_over
+from dpdt.training.prompt_selection import telling_piece
+from dpdt.training.warm_start import take_over
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def describe_tasks(
     with progress("task statistics", len(setup.data)) as report:
         choose_examples(policy, setup, seed)
         while left := len(setup.data) - len(saved["features"]):
-            for features, deviations in in_lanes(described, min(left, policy.hardware.lanes), policy.hardware.lanes):
+            for features, deviations in in_threads(described, min(left, policy.hardware.lanes), policy.hardware.lanes):
                 saved["features"].append(features)
                 saved["deviations"] += deviations
             saves.save_when_due(lambda: saved)

@@ -1,12 +1,12 @@
 """HDT: a multi-task transformer, then frozen while a hypernetwork learns to make its adapters."""
 
+from dpdt.config.base import Positive
+from dpdt.config.schema import Size
 from dpdt.methods.multitask import transformer_phase
 from dpdt.methods.prompt_dt import PromptDtSettings, demonstration_sizes
 from dpdt.methods.recipe import Method, Setup
-from dpdt.model.policy import Policy
-from dpdt.prompts.hypernetwork import Hypernetwork
-from dpdt.settings import Positive
-from dpdt.sizes import Size
+from dpdt.policy.policy import Policy
+from dpdt.policy.prompts import Hypernetwork
 from dpdt.training.phase import Phase
 
 

@@ -1,8 +1,8 @@
 """MT-BC and MT-ORL: one transformer trained on every task, and told of none."""
 
+from dpdt.config.base import Positive, Settings
 from dpdt.methods.recipe import Method, Setup
-from dpdt.model.policy import Policy
-from dpdt.settings import Positive, Settings
+from dpdt.policy.policy import Policy
 from dpdt.training.phase import Phase
 
 

@@ -1,10 +1,10 @@
 """Prompt-DT: a trained transformer behind a few steps of the task."""
 
+from dpdt.config.schema import Size
 from dpdt.methods.multitask import TransformerSettings
 from dpdt.methods.recipe import Method, Setup
-from dpdt.model.policy import Policy
-from dpdt.prompts.trajectory import TrajectoryPrompt
-from dpdt.sizes import Size
+from dpdt.policy.policy import Policy
+from dpdt.policy.prompts import TrajectoryPrompt
 from dpdt.training.phase import Phase
 
 

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 
 from dpdt.adaptation import ADAPTATIONS, FORMS, Adaptation
+from dpdt.config.base import Settings
+from dpdt.config.schema import BatchSettings, ModelSettings
 from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows
-from dpdt.model.conditioning import Conditioner
-from dpdt.model.policy import Policy
-from dpdt.model.pretrained import word_embeddings
-from dpdt.model.spec import ModelSpec
-from dpdt.settings import Settings
-from dpdt.sizes import BatchSettings, ModelSettings
+from dpdt.policy.conditioning import Conditioner
+from dpdt.policy.policy import Policy
+from dpdt.policy.pretrained import word_embeddings
+from dpdt.policy.spec import ModelSpec
 from dpdt.training.batches import TaskBatches
 from dpdt.training.phase import Phase
 

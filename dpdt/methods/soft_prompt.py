@@ -1,9 +1,9 @@
 """Soft-Prompt: frozen GPT-2 behind one prompt for all tasks."""
 
+from dpdt.config.base import Positive, Settings
 from dpdt.methods.recipe import Method, Setup
-from dpdt.model.conditioning import Conditioning, Fixed
-from dpdt.model.policy import Policy
-from dpdt.settings import Positive, Settings
+from dpdt.policy.conditioning import Conditioning, Fixed
+from dpdt.policy.policy import Policy
 from dpdt.training.phase import Phase
 
 

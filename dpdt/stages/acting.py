@@ -3,13 +3,13 @@
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from dpdt.adaptation.seam import AdaptationSettings, Occasion
-from dpdt.arguments import senses_of
-from dpdt.benchmarks.simulators import Simulators
+from dpdt.adaptation.base import AdaptationSettings, Occasion
 from dpdt.data.split import Split
-from dpdt.model.hardware import Hardware
-from dpdt.model.policy import Policy
+from dpdt.envs.simulators import Simulators
+from dpdt.policy.hardware import Hardware
+from dpdt.policy.policy import Policy
 from dpdt.seeding import seed_for
+from dpdt.sensors import senses_of
 from dpdt.stages.runtime import Stage
 from dpdt.training.checkpoint import load_checkpoint
 

@@ -7,26 +7,26 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from dpdt.adaptation.base import Adaptation, AdaptationSettings
 from dpdt.adaptation.changes import changes, nearest_tasks
 from dpdt.adaptation.describe import DESCRIBE
 from dpdt.adaptation.evidence import Sentence
 from dpdt.adaptation.gathering import Practice, gather
 from dpdt.adaptation.running import clipping_notice, run_adaptation
-from dpdt.adaptation.seam import Adaptation, AdaptationSettings
-from dpdt.benchmarks.sentences import sentence_of
-from dpdt.benchmarks.simulators import Simulators
 from dpdt.data.split import Split
 from dpdt.data.store import group_key
+from dpdt.envs.sentences import sentence_of
+from dpdt.envs.simulators import Simulators
+from dpdt.experiment.plans import AdaptedEntry, AdaptPlan
+from dpdt.experiment.workers import side_by_side
 from dpdt.files import atomic, write_json
 from dpdt.methods import required_adaptation
-from dpdt.model.hardware import divide_threads
-from dpdt.model.policy import Policy
+from dpdt.policy.hardware import divide_threads
+from dpdt.policy.policy import Policy
 from dpdt.stages.acting import occasion_of, open_policy, open_simulators
 from dpdt.stages.inputs import open_evidence
 from dpdt.stages.layout import ADAPTED_INDEX, DATA, cell_output, checkpoint_of
-from dpdt.stages.plans.acting import AdaptedEntry, AdaptPlan
 from dpdt.stages.runtime import Stage, cell_arguments, say, stage
-from dpdt.stages.workers import side_by_side
 from dpdt.training.checkpoint import save_changes
 from dpdt.training.manifest import Base, read_manifest
 

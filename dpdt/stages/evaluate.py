@@ -10,30 +10,30 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
+from dpdt.adaptation.base import AdaptationSettings
 from dpdt.adaptation.changes import with_changes
 from dpdt.adaptation.evidence import Demonstrations
 from dpdt.adaptation.match import matched_conditioning
-from dpdt.adaptation.seam import AdaptationSettings
-from dpdt.benchmarks.simulators import Simulators
 from dpdt.data.episodes import Episode
 from dpdt.data.poses import pose_matrix
 from dpdt.data.split import Split
+from dpdt.envs.simulators import Simulators
 from dpdt.evaluation.checks import check_task
-from dpdt.evaluation.estimating import estimated_return, why_no_estimate
 from dpdt.evaluation.measures import Case, action_error, held_chunks, play, predicted_chunks
+from dpdt.evaluation.off_policy_evaluation import estimated_return, why_no_estimate
 from dpdt.evaluation.rows import OFFICIAL_ML, OFFICIAL_MT
+from dpdt.experiment.plans import AdaptedEntry, EvaluatePlan
+from dpdt.experiment.workers import side_by_side
 from dpdt.files import read_json, write_json
-from dpdt.model.hardware import divide_threads
-from dpdt.model.policy import Policy
-from dpdt.model.world import ImaginingCoach
-from dpdt.prompts.demonstrated import Demonstrated
+from dpdt.policy.hardware import divide_threads
+from dpdt.policy.policy import Policy
+from dpdt.policy.prompts import Demonstrated
+from dpdt.policy.world_models import ModelBasedPolicy
 from dpdt.rollout import EPISODES_A_BATCH
 from dpdt.stages.acting import occasion_of, open_policy, open_simulators
 from dpdt.stages.inputs import open_split
 from dpdt.stages.layout import ADAPTED_INDEX, DATA, RECORD, SNAPSHOTS, cell_output, checkpoint_of
-from dpdt.stages.plans.acting import AdaptedEntry, EvaluatePlan
 from dpdt.stages.runtime import Stage, cell_arguments, stage
-from dpdt.stages.workers import side_by_side
 from dpdt.training.checkpoint import TENSORS
 from dpdt.training.manifest import read_manifest
 
@@ -197,7 +197,7 @@ def main() -> None:
             "checks": measured[played:checked],
             "estimates": [each for each in measured[checked:] if each],
             "no_estimate": no_estimate,
-            "is_imagined": bool((coach := policy.helper(ImaginingCoach)) and coach.is_followed),
+            "is_imagined": bool((coach := policy.helper(ModelBasedPolicy)) and coach.is_followed),
             "adapted": read_json(adapted / ADAPTED_INDEX),
             "training": read_json(trained / RECORD),
         }

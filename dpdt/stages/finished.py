@@ -4,11 +4,11 @@ from functools import cache
 from pathlib import Path
 
 from dpdt.evaluation.rows import YARDSTICKS, Row, read_table
+from dpdt.experiment.plans import TrainingRecord
+from dpdt.experiment.report import ReportPlan
 from dpdt.files import json_digest, read_json
+from dpdt.stages.key import Key
 from dpdt.stages.layout import DATA, PLANS, REFERENCE, RESULTS, cell_output
-from dpdt.stages.plans.key import Key
-from dpdt.stages.plans.report import ReportPlan
-from dpdt.stages.plans.training import TrainingRecord
 
 METHOD_STAGES = ("teachers", "train", "adapt", "evaluate")
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from dpdt.data.frame_archive import FrameArchive
 from dpdt.data.reading import Store
-from dpdt.data.reels import Reel
 from dpdt.data.split import Split
+from dpdt.experiment.plans import SplitPlan
 from dpdt.files import read_json
 from dpdt.stages.layout import EVIDENCE_STORE, EYES, FEATURES, TRAIN_STORE
-from dpdt.stages.plans.split import SplitPlan
 
 
-def features_file(camera: str, reel: Reel) -> str:
+def features_file(camera: str, reel: FrameArchive) -> str:
     return f"{camera}-{reel.path.stem[:24]}.npy"
 
 

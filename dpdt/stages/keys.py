@@ -5,16 +5,15 @@ from pathlib import Path
 
 import gymnasium
 
+from dpdt.config.schema import Params
 from dpdt.files import file_digest
-from dpdt.model.pretrained import source_identity
-from dpdt.params.schema import Params
 from dpdt.plugins import ORIGINS, plugin_files
-from dpdt.stages.code import code_digests, home_of
+from dpdt.policy.pretrained import source_identity
+from dpdt.stages.code import code_digests, home_of, imports_of
+from dpdt.stages.key import Device, Key
 from dpdt.stages.planning import Planned
-from dpdt.stages.plans.key import Device, Key
-from dpdt.stages.user_code import imports_of
 
-REGISTRY_OF = {"method": "dpdt.methods", "adaptation": "dpdt.adaptation", "head": "dpdt.model.heads"}
+REGISTRY_OF = {"method": "dpdt.methods", "adaptation": "dpdt.adaptation", "head": "dpdt.policy.heads"}
 
 
 def _env_modules(env_id: str) -> list[str]:

@@ -6,16 +6,16 @@ A stage reads nothing else, so it cannot use a key without DVC knowing, and reru
 from collections.abc import Iterable
 from pathlib import Path
 
+from dpdt.config.schema import Params
+from dpdt.config.yaml_file import read_yaml
 from dpdt.errors import DpdtError, exit_on_error
+from dpdt.experiment.params import load_params
+from dpdt.experiment.plans import MANIFEST
 from dpdt.files import atomic, file_digest, json_digest, write_json, write_text
-from dpdt.params.loading import load_params
-from dpdt.params.schema import Params
-from dpdt.params.yaml_file import read_yaml
+from dpdt.stages.key import Key
 from dpdt.stages.keys import Keys
 from dpdt.stages.layout import ASKED_CURVES, ASKED_DEVICE, PARAMS, PLANNED_HERE, PLANS, WATCHED
 from dpdt.stages.planning import plans
-from dpdt.stages.plans.key import Key
-from dpdt.stages.plans.start import MANIFEST
 
 
 def watch(params: Params, keys: Iterable[Key]) -> None:

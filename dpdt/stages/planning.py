@@ -6,30 +6,35 @@ from pathlib import Path
 from typing import Any
 
 from dpdt.adaptation.describe import DescribeSettings
-from dpdt.benchmarks.locomotion import FAMILIES
-from dpdt.benchmarks.recorded import RECORDED
-from dpdt.benchmarks.registry import SUITES
+from dpdt.config.base import Settings
+from dpdt.config.presets import nearest_preset
+from dpdt.config.schema import LEARNED, Params
+from dpdt.config.yaml_file import flatten
 from dpdt.data.columns import COLUMNS
+from dpdt.envs.locomotion import FAMILIES
+from dpdt.envs.recorded import RECORDED
+from dpdt.envs.registry import SUITES
 from dpdt.errors import DpdtError
-from dpdt.evaluation import published
+from dpdt.experiment.params import adaptation_settings, method_settings
+from dpdt.experiment.plans import (
+    AdaptPlan,
+    Collection,
+    Conversion,
+    DataPlan,
+    EvaluatePlan,
+    ExpertPlan,
+    FeaturesPlan,
+    SplitPlan,
+    Start,
+    TrainingPlan,
+)
+from dpdt.experiment.report import ReportPlan
 from dpdt.methods import METHODS, adaptation_of
 from dpdt.methods.recipe import Method
-from dpdt.model.heads import HEADS
-from dpdt.model.pretrained import source_identity
-from dpdt.params.loading import adaptation_settings, method_settings
-from dpdt.params.presets import nearest_preset
-from dpdt.params.schema import Params
-from dpdt.params.yaml_file import flatten
-from dpdt.settings import Settings
-from dpdt.sizes import LEARNED
+from dpdt.policy.heads import HEADS
+from dpdt.policy.pretrained import source_identity
+from dpdt.report import published
 from dpdt.stages.layout import DEFAULT_SOURCE
-from dpdt.stages.plans.acting import AdaptPlan, EvaluatePlan
-from dpdt.stages.plans.data import Collection, Conversion, DataPlan, ExpertPlan
-from dpdt.stages.plans.features import FeaturesPlan
-from dpdt.stages.plans.report import ReportPlan
-from dpdt.stages.plans.split import SplitPlan
-from dpdt.stages.plans.start import Start
-from dpdt.stages.plans.training import TrainingPlan
 
 # Registry entries by (kind, name).
 Entries = dict[tuple[str, str], object]
@@ -122,7 +127,9 @@ def _features(params: Params, split: SplitPlan) -> Planned:
         return Planned("features", None, (entry,))
     weights = None if start or vision.encoder == LEARNED else source_identity(vision.encoder, None, "image encoder")
     plan = FeaturesPlan(**dict(split), vision=vision, weights=weights, start=start)
-    return Planned("features", plan, (entry, "dpdt.stages.looking"), {}, ("torch", "pillow"), True, runs_model=True)
+    return Planned(
+        "features", plan, (entry, "dpdt.experiment.encode_images"), {}, ("torch", "pillow"), True, runs_model=True
+    )
 
 
 def _training(params: Params, name: str, split: SplitPlan, entries: Entries) -> Iterator[Planned]:
@@ -155,7 +162,7 @@ def _training(params: Params, name: str, split: SplitPlan, entries: Entries) -> 
             with_dynamics=_estimates(params),
             own=method_settings(params, name, recipe).model_dump(mode="json"),
         )
-        modules = "dpdt.stages.train", "dpdt.stages.recipe_run"
+        modules = "dpdt.stages.train", "dpdt.experiment.training"
         return Planned(f"{part}-{name}", plan, modules, entries, ("torch",), opens_suite=True, runs_model=True)
 
     if teachers:

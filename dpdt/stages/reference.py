@@ -4,18 +4,18 @@ from functools import partial
 
 import numpy as np
 
-from dpdt.benchmarks.sentences import check_sentences
-from dpdt.benchmarks.simulators import Simulators
 from dpdt.data.split import Split
 from dpdt.data.summary import MOST_NAMES, summarise
+from dpdt.envs.sentences import check_sentences
+from dpdt.envs.simulators import Simulators
 from dpdt.errors import DpdtError
+from dpdt.experiment.plans import SplitPlan
 from dpdt.files import write_json
 from dpdt.progress import progress
 from dpdt.rollout import EPISODES_A_BATCH, roll_out
 from dpdt.seeding import generator_for, seed_for
 from dpdt.stages.inputs import about_eyes, open_split
 from dpdt.stages.layout import REFERENCE, TRAIN_STORE, TRAINING_DATA
-from dpdt.stages.plans.split import SplitPlan
 from dpdt.stages.runtime import Stage, say, stage
 
 RANDOM_EPISODES = 2

@@ -2,8 +2,8 @@
 
 from dpdt.errors import exit_on_error
 from dpdt.files import read_json, write_json
+from dpdt.stages.key import Device, Key
 from dpdt.stages.layout import ASKED_DEVICE, PLANS
-from dpdt.stages.plans.key import Device, Key
 
 
 def main() -> None:

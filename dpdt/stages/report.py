@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from dpdt.evaluation.about import write_about
-from dpdt.evaluation.checks_report import checks_table
-from dpdt.evaluation.report import render_report, task_pictures
 from dpdt.evaluation.rows import COLUMNS, write_rows
-from dpdt.evaluation.summary import RunResults
-from dpdt.evaluation.terminal import print_table
+from dpdt.experiment.report import ReportPlan
 from dpdt.files import atomic, read_json, write_json, write_text
+from dpdt.report.about import write_about
+from dpdt.report.checks import checks_table
+from dpdt.report.page import render_report, task_pictures
+from dpdt.report.summary import RunResults
+from dpdt.report.tables import print_table
 from dpdt.stages.finished import setup_digest
 from dpdt.stages.layout import REFERENCE, RESULTS, cell_output
-from dpdt.stages.plans.report import ReportPlan
 from dpdt.stages.runtime import stage
 from dpdt.stages.tracing import trace
 

@@ -16,8 +16,8 @@ from pydantic import BaseModel
 from dpdt.errors import DpdtError, exit_on_error
 from dpdt.files import file_digest, json_digest, read_json, write_json
 from dpdt.plugins import load_plugins
+from dpdt.stages.key import Device, Key
 from dpdt.stages.layout import ASKED_DEVICE, CODE_ROOT, PLANS, RESUME
-from dpdt.stages.plans.key import Device, Key
 
 P = TypeVar("P", bound=BaseModel)
 PLAN_AGAIN = "run `dvc repro --force --single-item plan`, and then `dvc repro` again"

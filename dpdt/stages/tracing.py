@@ -5,11 +5,11 @@ import subprocess
 from pathlib import Path
 
 import dpdt
+from dpdt.experiment.plans import TrainingRecord
+from dpdt.experiment.report import ReportPlan
 from dpdt.files import read_json
 from dpdt.stages.finished import data_digest, key_of
 from dpdt.stages.layout import cell_output
-from dpdt.stages.plans.report import ReportPlan
-from dpdt.stages.plans.training import TrainingRecord
 
 
 def _commit() -> str:

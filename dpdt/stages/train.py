@@ -2,9 +2,9 @@
 
 import sys
 
+from dpdt.experiment.plans import TrainingPlan, TrainingRecord
 from dpdt.files import atomic, write_json
 from dpdt.stages.layout import RECORD, TRAIN_STORE, cell_output
-from dpdt.stages.plans.training import TrainingPlan, TrainingRecord
 from dpdt.stages.runtime import cell_arguments, say, stage
 
 
@@ -14,7 +14,7 @@ def main() -> None:
     with stage(f"{part}-{name}", TrainingPlan, inputs, seed) as run, atomic(cell_output(part, name, seed)) as draft:
         if run.work:
             # Imported late, so that a method with no teachers returns at once.
-            from dpdt.stages.recipe_run import run_recipe
+            from dpdt.experiment.training import run_recipe
 
             record = run_recipe(run, part, name, seed, draft)
         else:

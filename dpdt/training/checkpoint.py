@@ -7,14 +7,15 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor, nn
 
-import dpdt.model.encoders.eyes
-import dpdt.model.world  # noqa: F401  (their helpers must be known by name)
+import dpdt.policy.encoders.vision
+import dpdt.policy.prompts
+import dpdt.policy.world_models  # noqa: F401  (their classes must be known by name)
 from dpdt.errors import DpdtError
 from dpdt.files import atomic, file_digest
-from dpdt.model.parts import Part
-from dpdt.model.policy import Policy
-from dpdt.model.pretrained import weights_digest
-from dpdt.prompts import Conditioner
+from dpdt.policy.conditioning import Conditioner
+from dpdt.policy.parts import Part
+from dpdt.policy.policy import Policy
+from dpdt.policy.pretrained import weights_digest
 from dpdt.training.manifest import MANIFEST, Base, Blueprint, Manifest, read_manifest
 
 TENSORS = "model.safetensors"

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from dpdt.data.windows import Windows, window_rows
-from dpdt.model.conditioning import Conditioning
-from dpdt.model.policy import Policy
-from dpdt.model.spec import ModelSpec
+from dpdt.policy.conditioning import Conditioning
+from dpdt.policy.policy import Policy
+from dpdt.policy.spec import ModelSpec
 
 # About this many steps of a task, evenly spread, stand for all of them.
 STEPS_FOR_STATISTICS = 600

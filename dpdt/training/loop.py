@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dpdt.errors import DpdtError
-from dpdt.model.policy import Policy
+from dpdt.policy.policy import Policy
 from dpdt.resume import Saves
 from dpdt.seeding import generator_for, seed_for
 from dpdt.training.batches import Batch

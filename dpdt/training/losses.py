@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from dpdt.model.conditioning import Conditioning
-from dpdt.model.heads.seam import Targets
-from dpdt.model.policy import Policy
-from dpdt.prompts.demonstrated import Demonstrated, demonstration_rows
+from dpdt.policy.conditioning import Conditioning
+from dpdt.policy.heads.base import Targets
+from dpdt.policy.policy import Policy
+from dpdt.policy.prompts import Demonstrated, demonstration_rows
 from dpdt.training.batches import Batch
 
 

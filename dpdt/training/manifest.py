@@ -7,12 +7,12 @@ from typing import Any
 
 from dpdt.errors import DpdtError
 from dpdt.files import json_digest, read_json, write_json
-from dpdt.model.origin import Adapted, Origin
-from dpdt.model.pretrained import Pretrained
-from dpdt.model.spec import ModelSpec
+from dpdt.policy.origin import Adapted, Origin
+from dpdt.policy.pretrained import Pretrained
+from dpdt.policy.spec import ModelSpec
 
 FORMAT = "dpdt-checkpoint"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "checkpoint.json"
 
 
@@ -66,6 +66,12 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
+    renamed = {"Eyes": "ImageEncoder", "ImaginingCoach": "ModelBasedPolicy"}
+    parts = {name: part | {"kind": renamed.get(part["kind"], part["kind"])} for name, part in old["parts"].items()}
+    return old | {"parts": parts}
+
+
 def _typed(fields: dict[str, Any]) -> Manifest:
     origin = dict(fields.get("origin", {}))
     origin |= {key: tuple(origin.get(key, ())) for key in ("observation_names", "action_names")}
@@ -93,6 +99,8 @@ def read_manifest(path: Path) -> Manifest:
             )
         if fields.pop("sha256") != json_digest(fields) or fields.pop("format") != FORMAT:
             raise ValueError
-        return _typed(_from_format_1(fields) if fields["format_version"] == 1 else fields)
+        for migrate in (_from_format_1, _from_format_2)[fields["format_version"] - 1 :]:
+            fields = migrate(fields)
+        return _typed(fields)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise DpdtError(f"{path / MANIFEST} is cut short or altered; restore the checkpoint") from error

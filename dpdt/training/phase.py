@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from torch import Tensor, nn
 
-from dpdt.model.policy import Policy
+from dpdt.policy.policy import Policy
 from dpdt.training.batches import Batch
+from dpdt.training.early_stopping import Stop
 from dpdt.training.losses import action_loss
 from dpdt.training.optimiser import AdamW, Optimiser
-from dpdt.training.stopping import Stop
 
 # (parameters, peak learning rate)
 Groups = Sequence[tuple[Iterable[nn.Parameter], float]]

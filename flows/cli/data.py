@@ -11,7 +11,7 @@ import typer
 from dpdt.errors import DpdtError
 
 if TYPE_CHECKING:
-    from dpdt.data.read_options import ReadOptions
+    from dpdt.config.schema import ReadOptions
 
 app = typer.Typer()
 MOST_RANGES = 40
@@ -59,7 +59,7 @@ def read_options(context: typer.Context) -> "ReadOptions":
     """The options from whichever reading flags the running command declares."""
     from pydantic import ValidationError
 
-    from dpdt.data.read_options import ReadOptions
+    from dpdt.config.schema import ReadOptions
 
     given = {key: context.params[key] for key in ReadOptions.model_fields if key in context.params}
     for key in ("state_keys", "action_keys"):

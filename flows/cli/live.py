@@ -33,8 +33,8 @@ def host(
 
     # One step is too small to share among threads, and their pool would not survive a fork.
     os.environ["OMP_NUM_THREADS"] = "1"
-    from dpdt.api import load
-    from dpdt.hosting.server import KEY_VARIABLE, Host, check_address
+    from dpdt.api.agent import load
+    from dpdt.deploy.server import KEY_VARIABLE, Host, check_address
 
     check_address(address, key := os.environ.get(KEY_VARIABLE))
     data.load_plugin_folder(plugins)

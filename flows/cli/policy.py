@@ -12,7 +12,7 @@ from dpdt.errors import DpdtError
 from flows.cli import data
 
 if TYPE_CHECKING:
-    from dpdt.api import Agent
+    from dpdt.api.agent import Agent
     from dpdt.data.reading import Store
 
 app = typer.Typer()
@@ -46,7 +46,7 @@ def _open(
     prompt: str | None = None,
     instruction: str | None = None,
 ) -> "Agent":
-    from dpdt.api import load
+    from dpdt.api.agent import load
 
     if prompt and instruction is not None:
         raise DpdtError("give only one of --prompt and --instruction")
@@ -62,7 +62,7 @@ def _recordings(
     context: typer.Context, source: Path | None, agent: "Agent", log: Any = None
 ) -> Iterator["Store | None"]:
     from data_prep.convert import converted
-    from dpdt.arguments import cameras_of
+    from dpdt.sensors import cameras_of
 
     if source is None:
         yield None
@@ -107,16 +107,16 @@ def adapt(
 ) -> None:
     """Fit a checkpoint to a new task, and print how it does before and after."""
     from data_prep.convert import only_task
-    from dpdt import trying
+    from dpdt.api import single_task
 
     if source is None and env is None:
         raise DpdtError("give --data, --env or both")
     _refuse_existing(destination, overwrite=False)
     before = _open(checkpoint, backbone, plugins)
-    simulator = None if env is None else trying.open_env(before.policy, env, _assignments(env_args))
+    simulator = None if env is None else single_task.open_env(before.policy, env, _assignments(env_args))
     with _recordings(context, source, before) as store:
         episodes = only_task(source, store) if source and store else []
-        after, lines = trying.adapt_and_compare(before, episodes, simulator, how, seed, _assignments(settings))
+        after, lines = single_task.adapt_and_compare(before, episodes, simulator, how, seed, _assignments(settings))
     after.save(destination)
     print(*lines, f"Wrote {destination}", sep="\n")
 
@@ -151,16 +151,18 @@ def evaluate(
     import json
 
     from data_prep.wording import one_line
-    from dpdt import trying
+    from dpdt.api import single_task
 
     if (source is None) == (env is None):
         raise DpdtError("give one of --data and --env")
     agent = _open(checkpoint, backbone, plugins, prompt, instruction)
     with _recordings(context, source, agent, sys.stderr) as store:
-        scores = {n: trying.recorded_scores(agent.policy, list(store.load(n))) for n in store.tasks} if store else {}
+        scores = (
+            {n: single_task.recorded_scores(agent.policy, list(store.load(n))) for n in store.tasks} if store else {}
+        )
     if env is not None:
-        with trying.open_env(agent.policy, env, _assignments(env_args)) as simulator:
-            scores[env] = trying.simulated_scores(agent.policy, simulator, episodes, seed)
+        with single_task.open_env(agent.policy, env, _assignments(env_args)) as simulator:
+            scores[env] = single_task.simulated_scores(agent.policy, simulator, episodes, seed)
     lines = (f"{one_line(n)}: " + ", ".join(f"{k} {v:.5g}" for k, v in each.items()) for n, each in scores.items())
     print(json.dumps(scores, indent=1) if as_json else "\n".join(lines))
 
@@ -178,7 +180,7 @@ def export(
     """Write a policy as ONNX, with its prompt, normaliser and action scaling inside."""
     import numpy as np
 
-    from dpdt.model.export import export_onnx
+    from dpdt.deploy.onnx_export import export_onnx
 
     _refuse_existing(destination, overwrite=overwrite)
     seconds = export_onnx(
@@ -202,14 +204,14 @@ def record(
     plugins: Plugins = None,
 ) -> None:
     """Film one episode, with no screen."""
-    from dpdt import trying
+    from dpdt.api import single_task
     from dpdt.evaluation.video import write_video
 
     if destination.suffix.lower() not in (".mp4", ".gif"):
         raise DpdtError(f"{destination} must end in .mp4 or .gif")
     _refuse_existing(destination, overwrite=overwrite)
     agent = _open(checkpoint, backbone, plugins, prompt, instruction)
-    with trying.open_env(agent.policy, env, _assignments(env_args), "rgb_array") as simulator:
-        frames, total = trying.film(agent, simulator, seed)
+    with single_task.open_env(agent.policy, env, _assignments(env_args), "rgb_array") as simulator:
+        frames, total = single_task.film(agent, simulator, seed)
         write_video(destination, frames, simulator.metadata.get("render_fps", 20), overwrite=overwrite)
     print(f"Wrote {destination}: {len(frames)} steps, return {total:.1f}")

@@ -22,8 +22,8 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folde
 @app.command()
 def preset(name: Annotated[str, typer.Argument(help="smoke, quick, gpt2, paper, robot or light")]) -> None:
     """Rewrite the sizes in params.yaml, keeping its comments."""
-    from dpdt.params.presets import switched_to
-    from dpdt.params.yaml_file import flatten, read_yaml
+    from dpdt.config.presets import switched_to
+    from dpdt.config.yaml_file import flatten, read_yaml
     from dpdt.stages.layout import PARAMS
     from flows.runs.template import edit_params
 

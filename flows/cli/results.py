@@ -20,8 +20,8 @@ def report(
     ] = False,
 ) -> None:
     """Print Markdown and LaTeX tables, with 95% t-intervals over seeds."""
-    from dpdt.evaluation.comparison import comparison_table, rows_of_files
-    from dpdt.settings import spelled_plainly
+    from dpdt.config.base import spelled_plainly
+    from dpdt.report.comparison import comparison_table, rows_of_files
 
     table = comparison_table(rows_of_files(files), spelled_plainly(baseline), robust=iqm)
     print(f"{table.markdown()}\n```latex\n{table.latex()}```")

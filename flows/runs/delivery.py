@@ -9,15 +9,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from dpdt.deploy.card import CARD, Card
+from dpdt.deploy.promotion_gate import OWN, Verdict, best_rows
 from dpdt.errors import DpdtError
-from dpdt.evaluation.about import ABOUT
-from dpdt.evaluation.contest import OWN, Verdict, best_rows
 from dpdt.evaluation.rows import read_rows
+from dpdt.experiment.plans import AdaptedEntry
 from dpdt.files import atomic, read_json, write_json
-from dpdt.hosting.card import CARD, Card
+from dpdt.report.about import ABOUT
 from dpdt.stages.finished import data_digest, report_plan
 from dpdt.stages.layout import ADAPTED_INDEX, PARAMS, REFERENCE, RESULTS, cell_output, checkpoint_of
-from dpdt.stages.plans.acting import AdaptedEntry
 from flows.runs.promotion import ROWS, Deliveries, delivery_digest, digest_of
 from flows.runs.stages import environment
 

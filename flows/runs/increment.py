@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data_prep.appending import append
-from dpdt.data.read_options import ReadOptions
+from dpdt.config.base import spelled_plainly, validated
+from dpdt.config.schema import ReadOptions
+from dpdt.deploy.card import read_card
 from dpdt.files import file_digest, json_digest
-from dpdt.hosting.card import read_card
 from dpdt.plugins import load_plugins, plugin_files
-from dpdt.settings import spelled_plainly, validated
 from flows.runs.overrides import Overrides, overridden
 from flows.runs.promotion import Deliveries
 from flows.runs.snapshot import Snapshot

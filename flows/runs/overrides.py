@@ -5,8 +5,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from dpdt.config.yaml_file import flatten, set_values
 from dpdt.errors import DpdtError, nearest_choice
-from dpdt.params.yaml_file import flatten, set_values
 
 Overrides = dict[str, Any]
 # The params that may name files of the user's.

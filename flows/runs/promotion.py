@@ -5,13 +5,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from dpdt.config.yaml_file import read_yaml
+from dpdt.deploy.card import LIVE, read_card
+from dpdt.deploy.promotion_gate import Verdict, best_rows, judge, served_scores
 from dpdt.errors import DpdtError, nearest_choice
-from dpdt.evaluation.contest import Verdict, best_rows, judge, served_scores
 from dpdt.evaluation.rows import MEASURES, Row, measure_of, read_rows, read_table, with_numbers, write_rows
 from dpdt.evaluation.statistics import estimate
 from dpdt.files import file_digest, json_digest
-from dpdt.hosting.card import LIVE, read_card
-from dpdt.params.yaml_file import read_yaml
 from dpdt.stages.layout import PARAMS
 from flows.runs.template import with_defaults
 

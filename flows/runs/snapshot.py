@@ -14,9 +14,9 @@ from typing import Any
 
 from filelock import FileLock
 
+from dpdt.config.yaml_file import read_yaml
 from dpdt.errors import DpdtError
 from dpdt.files import json_digest
-from dpdt.params.yaml_file import read_yaml
 from dpdt.stages.layout import PACKAGES, PARAMS, WATCHED
 from flows.runs.git import git, git_bytes, identity
 from flows.runs.overrides import named_paths

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from dpdt.params.yaml_file import edit_yaml, read_yaml, set_values
+from dpdt.config.yaml_file import edit_yaml, read_yaml, set_values
 from dpdt.stages.layout import CODE_ROOT, PACKAGES, PARAMS
 
 # A DVC remote, set for each machine, that names the folder of the installed packages. Through it the

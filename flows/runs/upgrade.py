@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+from dpdt.config.yaml_file import read_yaml, yaml_text
 from dpdt.errors import DpdtError
-from dpdt.evaluation.about import ABOUT
 from dpdt.files import write_text
-from dpdt.params.yaml_file import read_yaml, yaml_text
+from dpdt.report.about import ABOUT
 from dpdt.stages.layout import CURVES, FEATURES, PARAMS, RESULTS, TRAIN_STORE, TRAINING_DATA, WATCHED
 from flows.runs.template import (
     DVC_CONFIG,

@@ -9,12 +9,12 @@ from prefect.artifacts import create_image_artifact, create_markdown_artifact
 
 from dpdt.data.reading import Store
 from dpdt.data.summary import summarise
-from dpdt.evaluation.about import described_rows
-from dpdt.evaluation.comparison import comparison_table
 from dpdt.evaluation.rows import measure_of
-from dpdt.evaluation.tables import Table, markdown_text
-from dpdt.evaluation.verdicts import verdicts
 from dpdt.files import file_digest, write_bytes
+from dpdt.report.about import described_rows
+from dpdt.report.comparison import comparison_table
+from dpdt.report.tables import Table, markdown_text
+from dpdt.report.verdicts import verdicts
 from dpdt.stages.layout import RESULTS, TRAIN_STORE
 from flows.scheduled.server import PICTURES, PICTURES_VARIABLE
 

@@ -8,10 +8,10 @@ from prefect import flow
 from prefect.states import Completed, State
 from pydantic import NonNegativeInt, PositiveInt
 
+from dpdt.config.base import spelled_plainly
+from dpdt.config.presets import switched_to
+from dpdt.config.yaml_file import flatten
 from dpdt.errors import DpdtError, nearest_choice
-from dpdt.params.presets import switched_to
-from dpdt.params.yaml_file import flatten
-from dpdt.settings import spelled_plainly
 from dpdt.stages.layout import PARAMS
 from flows.runs.copies import Copy, copy_of_project
 from flows.runs.delivery import deliver, push_experiment

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from data_prep.convert import convert
-from dpdt.data.read_options import ReadOptions
+from dpdt.config.schema import ReadOptions
 from dpdt.data.reading import Store
 from dpdt.errors import DpdtError
 

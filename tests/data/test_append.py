@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 from data_prep.appending import append
 from dpdt import DpdtError, files
-from dpdt.benchmarks.choice import SuiteChoice
-from dpdt.data.read_options import ReadOptions
+from dpdt.config.schema import ReadOptions, SuiteChoice
 from dpdt.data.reading import Store
 from dpdt.data.split import Split
 from dpdt.data.summary import summarise

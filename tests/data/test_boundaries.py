@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_prep.formats import arrays as array_reading
-from data_prep.formats.seam import Reading
-from dpdt.data.read_options import ReadOptions
+from data_prep.formats.base import Reading
+from dpdt.config.schema import ReadOptions
 from dpdt.errors import DpdtError
 from tests.data.checks import assert_same_episodes
 from tests.data.samples import flat_arrays, make_episodes, save_hdf5

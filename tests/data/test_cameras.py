@@ -15,8 +15,8 @@ from data_prep.convert import convert
 from data_prep.formats.videos import Clip
 from data_prep.lerobot_export import export_lerobot, write_video
 from dpdt import DpdtError, Episode, write_store
+from dpdt.config.schema import ReadOptions
 from dpdt.data.frames import Frames
-from dpdt.data.read_options import ReadOptions
 from dpdt.data.reading import Store
 from dpdt.data.summary import summarise
 from tests.data import samples

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from dpdt import Episode, write_store
-from dpdt.data.read_options import ReadOptions
+from dpdt.config.schema import ReadOptions
 from dpdt.data.reading import Store
 from flows.cli import main
 from tests.data.test_store import FORMAT_1

@@ -7,7 +7,7 @@ import pytest
 from data_prep.convert import convert
 from data_prep.finding import task_of
 from dpdt import DpdtError, write_store
-from dpdt.data.read_options import ReadOptions
+from dpdt.config.schema import ReadOptions
 from dpdt.data.reading import Store
 from tests.data.checks import assert_same_episodes, contents
 from tests.data.samples import flat_arrays, make_episodes, save_csv, save_store

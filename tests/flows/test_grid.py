@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from dpdt.config.yaml_file import read_yaml
 from dpdt.errors import DpdtError
 from dpdt.evaluation.rows import read_rows
+from dpdt.experiment.params import checked_params
 from dpdt.files import write_json
-from dpdt.params.loading import checked_params
-from dpdt.params.yaml_file import read_yaml
 from flows.runs.overrides import overridden
 from flows.runs.sweeps.cells import plan_sweep
 from flows.runs.sweeps.gathering import Gathered

@@ -8,17 +8,17 @@ import torch
 
 import dpdt
 from dpdt.adaptation import ADAPTATIONS
+from dpdt.adaptation.base import Occasion
 from dpdt.adaptation.changes import changes, nearest_tasks, with_changes
 from dpdt.adaptation.evidence import Trials
 from dpdt.adaptation.gathering import Practice, gather
 from dpdt.adaptation.match import convex_weights, without_noise
-from dpdt.adaptation.seam import Occasion
-from dpdt.api import Agent
-from dpdt.benchmarks.simulators import OneEnv
+from dpdt.api.agent import Agent
+from dpdt.envs.simulators import OneEnv
 from dpdt.errors import DpdtError
 from dpdt.evaluation.measures import Case, play
+from dpdt.experiment.params import adaptation_settings
 from dpdt.methods import METHODS, adaptation_of
-from dpdt.params.loading import adaptation_settings
 from dpdt.training.features import episode_deviations, pooled, shared_statistics
 from dpdt.training.losses import alignment_loss
 from tests import toy

@@ -7,9 +7,9 @@ import pytest
 
 import dpdt
 from dpdt.adaptation import ADAPTATIONS
-from dpdt.api import Agent
+from dpdt.api.agent import Agent
+from dpdt.api.single_task import adapt_and_compare
 from dpdt.errors import DpdtError
-from dpdt.trying import adapt_and_compare
 from tests import toy
 
 

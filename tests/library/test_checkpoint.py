@@ -10,12 +10,12 @@ from safetensors.torch import load_file, save_file
 from transformers import GPT2Model
 
 import dpdt
-from dpdt.api import Agent
+from dpdt.api.agent import Agent
 from dpdt.errors import DpdtError
 from dpdt.methods import METHODS
-from dpdt.model.origin import Adapted, Origin
-from dpdt.model.pretrained import Pretrained
-from dpdt.model.spec import ModelSpec
+from dpdt.policy.origin import Adapted, Origin
+from dpdt.policy.pretrained import Pretrained
+from dpdt.policy.spec import ModelSpec
 from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
 from dpdt.training.manifest import Blueprint, Manifest
 from tests import toy
@@ -70,8 +70,8 @@ def test_damage_is_refused_in_one_line(file, damage, tmp_path):
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
-    (tmp_path / "checkpoint.json").write_text(json.dumps({"format_version": 3}))
-    with pytest.raises(DpdtError, match="checkpoint format 3"):
+    (tmp_path / "checkpoint.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(DpdtError, match="checkpoint format 99"):
         dpdt.load(tmp_path)
 
 
@@ -124,4 +124,4 @@ def test_a_module_that_is_no_helper_keeps_its_tensors(tmp_path):
 def test_a_class_cannot_take_the_name_of_a_built_in_one():
     program = "import dpdt\nclass DecomposedPrompt(dpdt.Conditioner): pass"
     refusal = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
-    assert "DpdtError: dpdt.prompts.decomposed already has a class named DecomposedPrompt" in refusal
+    assert "DpdtError: dpdt.policy.prompts already has a class named DecomposedPrompt" in refusal

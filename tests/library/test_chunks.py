@@ -14,22 +14,22 @@ from hypothesis import strategies as st
 
 import dpdt
 from dpdt.adaptation import ADAPTATIONS
-from dpdt.api import Agent
+from dpdt.api.agent import Agent
+from dpdt.config.schema import BatchSettings
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.poses import pose_matrix
 from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows, Windows, draw_windows
+from dpdt.deploy.onnx_export import export_onnx
 from dpdt.evaluation.checks import check_task
 from dpdt.evaluation.measures import Case, action_error, held_chunks, predicted_chunks
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import fit
-from dpdt.model.export import export_onnx
-from dpdt.model.guard import Guard
-from dpdt.model.hardware import Hardware
+from dpdt.policy.guard import Guard
+from dpdt.policy.hardware import Hardware
 from dpdt.resume import Saves
-from dpdt.sizes import BatchSettings
+from dpdt.training.early_stopping import Stop, energy_score
 from dpdt.training.loop import Trainer, train
-from dpdt.training.stopping import Stop, energy_score
 from tests import toy
 from tests.second_device import GPU, SecondDevice
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dpdt.evaluation.contest import best_rows, judge, served_scores
+from dpdt.deploy.promotion_gate import best_rows, judge, served_scores
 from dpdt.evaluation.rows import measure_of
 
 RANDOM = np.random.default_rng(0)

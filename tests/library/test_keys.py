@@ -7,17 +7,17 @@ from importlib.metadata import version
 import pytest
 import torch
 
+from dpdt.config.yaml_file import edit_yaml
 from dpdt.errors import DpdtError
+from dpdt.experiment.params import load_params
+from dpdt.experiment.plans import TrainingPlan
 from dpdt.files import read_json, write_json
-from dpdt.params.loading import load_params
-from dpdt.params.yaml_file import edit_yaml
 from dpdt.stages import plan, replan
+from dpdt.stages.code import imports_of
 from dpdt.stages.keys import Keys
 from dpdt.stages.layout import PARAMS, PLANS
 from dpdt.stages.planning import plans
-from dpdt.stages.plans.training import TrainingPlan
 from dpdt.stages.runtime import stage
-from dpdt.stages.user_code import imports_of
 from tests.projects import smoke_project
 from tests.toy import ROOT
 
@@ -45,16 +45,22 @@ def test_each_stage_depends_on_the_code_that_it_runs(project):
         return {f"{part}-{method}" for part in parts}
 
     acting = stages_of("dpdt", "adapt", "evaluate") | stages_of("hdt", "adapt", "evaluate")
-    for file in ("__init__.py", "api.py", "adaptation/__init__.py", "adaptation/align.py", "methods/soft_prompt.py"):
+    for file in (
+        "__init__.py",
+        "api/agent.py",
+        "adaptation/__init__.py",
+        "adaptation/align.py",
+        "methods/soft_prompt.py",
+    ):
         assert not users_of(f"dpdt/{file}")
     assert not users_of("data_prep/convert.py")
     assert users_of("data_prep/collect.py") == {"data"} and users_of("data_prep/experts/ppo.py") == {"expert"}
     assert users_of("dpdt/adaptation/finetune.py") == {"adapt-dpdt", "adapt-hdt"}
     assert not users_of("dpdt/adaptation/explore.py")
     assert users_of("dpdt/adaptation/demonstrate.py") == {"adapt-hdt"}
-    assert users_of("dpdt/prompts/hypernetwork.py") == stages_of("hdt", "train", "adapt", "evaluate")
-    assert users_of("dpdt/model/heads/mean_squared.py") == {"teachers-dpdt", "train-dpdt", "train-hdt"} | acting
-    assert users_of("dpdt/evaluation/report.html.j2") == users_of("dpdt/evaluation/plots.py") == {"report"}
+    assert users_of("dpdt/methods/hdt.py") == stages_of("hdt", "train", "adapt", "evaluate")
+    assert users_of("dpdt/policy/heads/regression.py") == {"teachers-dpdt", "train-dpdt", "train-hdt"} | acting
+    assert users_of("dpdt/report/page.html.j2") == users_of("dpdt/report/plots.py") == {"report"}
     assert not [file for file in code["train-dpdt"] if file.startswith("dpdt/adaptation/")]
 
 

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import torch
 
-from dpdt.api import Agent
+from dpdt.api.agent import Agent
+from dpdt.config.presets import PRESETS
+from dpdt.config.schema import BatchSettings
 from dpdt.methods import METHODS, adaptation_of
 from dpdt.methods.fitting import describe_tasks, fit, ready_copy
-from dpdt.model.hardware import Hardware
-from dpdt.params.presets import PRESETS
-from dpdt.sizes import BatchSettings
+from dpdt.policy.hardware import Hardware
 from dpdt.stages.acting import occasion_of
 from dpdt.stages.evaluate import zero_shot
 from dpdt.training.loop import Trainer

@@ -9,12 +9,12 @@ from transformers import GPT2Model
 
 from dpdt.data.windows import Windows
 from dpdt.errors import DpdtError
-from dpdt.model.actor import Actor
-from dpdt.model.backbone import Backbone
-from dpdt.model.conditioning import Conditioning
-from dpdt.model.dense import Dense
-from dpdt.model.hardware import Hardware, choose_hardware, has_bf16
-from dpdt.model.pretrained import load_pretrained, weights_digest
+from dpdt.policy.actor import Actor
+from dpdt.policy.backbone import Backbone
+from dpdt.policy.conditioning import Conditioning
+from dpdt.policy.hardware import Hardware, choose_hardware, has_bf16
+from dpdt.policy.packed_linear import PackedLinear
+from dpdt.policy.pretrained import load_pretrained, weights_digest
 from tests import toy
 
 GPT2 = "openai-community/gpt2"
@@ -86,7 +86,7 @@ def test_the_actor_agrees_with_the_training_forward_pass(cached, past_actions):
 
 
 def test_a_frozen_layer_notices_new_weights():
-    layer, inputs = Dense(4, 3).requires_grad_(False), torch.randn(2, 4)
+    layer, inputs = PackedLinear(4, 3).requires_grad_(False), torch.randn(2, 4)
     for _ in range(2):
         layer.load_state_dict({"weight": torch.randn(3, 4), "bias": torch.randn(3)})
         torch.testing.assert_close(layer(inputs), inputs @ layer.weight.T + layer.bias)

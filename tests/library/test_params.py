@@ -3,11 +3,11 @@ import shutil
 
 import pytest
 
+from dpdt.config.presets import PRESETS, nearest_preset, preset_values, switched_to
+from dpdt.config.schema import Params
+from dpdt.config.yaml_file import edit_yaml, flatten, read_yaml, yaml_text
 from dpdt.errors import DpdtError
-from dpdt.params.loading import load_params
-from dpdt.params.presets import PRESETS, nearest_preset, preset_values, switched_to
-from dpdt.params.schema import Params
-from dpdt.params.yaml_file import edit_yaml, flatten, read_yaml, yaml_text
+from dpdt.experiment.params import load_params
 from dpdt.stages.planning import plans
 from flows.runs.template import default_params, edit_params
 from tests.toy import ROOT

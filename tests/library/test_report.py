@@ -5,10 +5,10 @@ import warnings
 import pytest
 from typer.testing import CliRunner
 
-from dpdt.evaluation import plots
-from dpdt.evaluation.about import write_about
 from dpdt.evaluation.rows import write_rows
-from dpdt.evaluation.verdicts import verdicts
+from dpdt.report import plots
+from dpdt.report.about import write_about
+from dpdt.report.verdicts import verdicts
 from flows.cli import app
 from tests.library.test_tables import OURS, THEIRS, rows_of
 

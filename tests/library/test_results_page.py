@@ -3,9 +3,9 @@ import re
 
 import pytest
 
-from dpdt.evaluation.comparison import UNLIKE_RUNS, sweep_report, would_pool
-from dpdt.evaluation.layouts import LAYOUTS, select
 from dpdt.evaluation.statistics import Estimate, estimate, grouped
+from dpdt.report.comparison import UNLIKE_RUNS, sweep_report, would_pool
+from dpdt.report.paper_tables import LAYOUTS, select
 from tools import results_page
 from tools.results_claims import claims_table, verdict
 

@@ -10,19 +10,19 @@ import pytest
 import torch
 
 import dpdt
-from dpdt.api import Agent
+from dpdt.api.agent import Agent
 from dpdt.data.episodes import Episode, Trajectories
-from dpdt.data.quality import advantages, best_episodes
 from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows
 from dpdt.errors import DpdtError
-from dpdt.evaluation.estimating import estimated_return, why_no_estimate
 from dpdt.evaluation.measures import Case
-from dpdt.model.hardware import Hardware
-from dpdt.model.world import ImaginingCoach, LearnedReward
-from dpdt.rewards.sharing import Views
-from dpdt.rewards.steps import Steps
-from dpdt.rewards.study import GOOD_ENOUGH
+from dpdt.evaluation.off_policy_evaluation import estimated_return, why_no_estimate
+from dpdt.offline_rl.data_selection import GOOD_ENOUGH
+from dpdt.offline_rl.ranking import advantages, best_episodes
+from dpdt.offline_rl.relabel import Views
+from dpdt.offline_rl.transitions import Steps
+from dpdt.policy.hardware import Hardware
+from dpdt.policy.world_models import LearnedReward, ModelBasedPolicy
 from tests import toy
 from tests.second_device import GPU, SecondDevice
 
@@ -63,7 +63,7 @@ def own_return(policy):
 
 def test_mixed_data_teaches_as_much_as_its_best_part():
     policy, found = learned(mixed)
-    assert own_return(policy) > -6 and not policy.helper(ImaginingCoach)
+    assert own_return(policy) > -6 and not policy.helper(ModelBasedPolicy)
     assert "the rest are not cloned" in found.notices[-1]
 
 

@@ -6,11 +6,11 @@ import torch
 
 from dpdt.adaptation import ADAPTATIONS
 from dpdt.adaptation.changes import changes, nearest_tasks, with_changes
-from dpdt.api import Agent
-from dpdt.benchmarks.simulators import OneEnv
+from dpdt.api.agent import Agent
+from dpdt.envs.simulators import OneEnv
 from dpdt.evaluation.measures import Case, play, predicted_chunks
 from dpdt.methods import METHODS, adaptation_of
-from dpdt.model.hardware import Hardware
+from dpdt.policy.hardware import Hardware
 from dpdt.training.checkpoint import load_checkpoint
 from tests import toy
 from tests.second_device import GPU, SecondDevice

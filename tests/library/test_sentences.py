@@ -5,11 +5,10 @@ import pytest
 
 import dpdt
 from dpdt.adaptation import ADAPTATIONS
-from dpdt.adaptation.describe import _between
-from dpdt.adaptation.wording import Wording, offsets
-from dpdt.benchmarks.registry import SUITES, SuiteChoice, build_suite
-from dpdt.benchmarks.sentences import check_sentences, sentence_of
+from dpdt.adaptation.describe import Wording, _between, offsets
 from dpdt.data.pacing import paced
+from dpdt.envs.registry import SUITES, SuiteChoice, build_suite
+from dpdt.envs.sentences import check_sentences, sentence_of
 from dpdt.errors import DpdtError
 from dpdt.methods import adaptation_of
 from tests import toy

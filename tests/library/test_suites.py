@@ -15,14 +15,14 @@ from data_prep.experts.batched_env import REWARD_SCALE, BatchedLocomotion
 from data_prep.experts.controllers import ScriptedExpert
 from data_prep.experts.ppo import STEPS_A_ROUND, train_expert
 from dpdt import Episode, write_store
-from dpdt.benchmarks.locomotion import CheetahVel, load_model, task_index
-from dpdt.benchmarks.meta_world import with_goal_shown
-from dpdt.benchmarks.registry import SUITES, SuiteChoice, build_suite
-from dpdt.benchmarks.simulators import Simulators
-from dpdt.benchmarks.suite import find_task
-from dpdt.data.read_options import ReadOptions
+from dpdt.config.schema import ReadOptions
 from dpdt.data.reading import Store
 from dpdt.data.split import Split
+from dpdt.envs.locomotion import CheetahVel, load_model, task_index
+from dpdt.envs.meta_world import with_goal_shown
+from dpdt.envs.registry import SUITES, SuiteChoice, build_suite
+from dpdt.envs.simulators import Simulators
+from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
 from dpdt.resume import Saves
 from dpdt.rollout import roll_out

@@ -12,14 +12,14 @@ from typer.testing import CliRunner
 
 from dpdt.data.episodes import Episode
 from dpdt.errors import DpdtError
-from dpdt.evaluation.comparison import comparison_table, sweep_report
-from dpdt.evaluation.layouts import LAYOUTS
+from dpdt.evaluation.iqm import chance_of_improvement, interquartile_mean
 from dpdt.evaluation.measures import Case, action_error, held_chunks, predicted_chunks
-from dpdt.evaluation.robust import chance_of_improvement, interquartile_mean
 from dpdt.evaluation.rows import COLUMNS, read_rows, write_rows
 from dpdt.evaluation.statistics import estimate, normalised_score, paired_difference
-from dpdt.evaluation.tables import Table
-from dpdt.model.actor import Actor
+from dpdt.policy.actor import Actor
+from dpdt.report.comparison import comparison_table, sweep_report
+from dpdt.report.paper_tables import LAYOUTS
+from dpdt.report.tables import Table
 from flows.cli import app
 from tests import toy
 

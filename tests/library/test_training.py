@@ -10,8 +10,8 @@ from dpdt.data.windows import Windows
 from dpdt.errors import DpdtError
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import fit
-from dpdt.model.hardware import Hardware
-from dpdt.prompts import DecomposedPrompt
+from dpdt.policy.hardware import Hardware
+from dpdt.policy.prompts import DecomposedPrompt
 from dpdt.resume import Saves
 from dpdt.training.batches import Batch
 from dpdt.training.checkpoint import load_checkpoint, save_checkpoint

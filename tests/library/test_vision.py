@@ -11,20 +11,20 @@ import pytest
 import torch
 
 import dpdt
-from dpdt.arguments import one_env
-from dpdt.benchmarks.registry import SuiteChoice, build_suite
-from dpdt.benchmarks.rendering import picture_of
+from dpdt.api.single_task import mean_return
+from dpdt.api.validation import one_env
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.reading import Store
 from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows
+from dpdt.deploy.onnx_export import export_onnx
+from dpdt.envs.registry import SuiteChoice, build_suite
+from dpdt.envs.rendering import picture_of
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import describe_tasks, fit
-from dpdt.model.encoders.eyes import Eyes
-from dpdt.model.encoders.resnet import read_resnet
-from dpdt.model.export import export_onnx
-from dpdt.model.origin import Origin
-from dpdt.trying import mean_return
+from dpdt.policy.encoders.resnet import read_resnet
+from dpdt.policy.encoders.vision import ImageEncoder
+from dpdt.policy.origin import Origin
 from tests import needs, toy
 from tests.second_device import GPU, SecondDevice
 
@@ -64,7 +64,7 @@ def recordings(count):
 @cache
 def seeing(encoder):
     network, tensors = (None, {}) if encoder == "learned" else read_resnet(encoder, 1)
-    eyes, episodes = Eyes({"top": SHAPE}, 24, 4, network), recordings(30)
+    eyes, episodes = ImageEncoder({"top": SHAPE}, 24, 4, network), recordings(30)
     if network:
         eyes.network.load_state_dict(tensors)
     eyes.fit("top", [episode.images["top"] for episode in episodes])
@@ -137,7 +137,7 @@ def test_the_resnet_is_the_published_one():
     from safetensors.torch import load_file
     from torch.nn import functional
 
-    from dpdt.model.pretrained import locate
+    from dpdt.policy.pretrained import locate
 
     theirs, network = load_file(locate(RESNET, None, "model.safetensors")), seeing(RESNET).policy.eyes.network
 

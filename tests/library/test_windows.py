@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dpdt.data.episodes import Episode, Trajectories
-from dpdt.data.holding_out import divided
+from dpdt.data.held_out import divided
 from dpdt.data.scaling import Declared, Scaling
 from dpdt.data.windows import TaskWindows, Windows, draw_windows
-from dpdt.model.spec import ModelSpec
+from dpdt.policy.spec import ModelSpec
 from dpdt.training.features import state_windows
 
 LENGTHS = st.lists(st.integers(1, 9), min_size=1, max_size=5)

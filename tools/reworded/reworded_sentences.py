@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from dpdt.adaptation import register_adaptation
+from dpdt.adaptation.base import Occasion
 from dpdt.adaptation.describe import DESCRIBE, describe
 from dpdt.adaptation.evidence import Sentence
-from dpdt.adaptation.seam import Occasion
-from dpdt.benchmarks.sentences import META_WORLD
-from dpdt.model.policy import Policy
+from dpdt.envs.sentences import META_WORLD
+from dpdt.policy.policy import Policy
 
 REWORDED = {
     META_WORLD["bin-picking-v3"]: "grab the cube and transfer it into the second container",

@@ -77,7 +77,7 @@ class Gathered:
                 write_rows(self.path, (with_numbers(row) for key in order for row in runs[key]), SWEEP_COLUMNS)
 
     def report(self) -> str:
-        from dpdt.evaluation.comparison import sweep_report
+        from dpdt.report.comparison import sweep_report
 
         return sweep_report(self.sweep.name, read_rows(self.path), self.folder) if self.held() else ""
 

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 from ruamel.yaml import YAML, YAMLError
 
+from dpdt.config.base import Settings, spelled_plainly, validated
+from dpdt.config.yaml_file import flatten, read_yaml
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.files import json_digest
 from dpdt.limits import SWEEP_CELLS, check_limit
-from dpdt.params.yaml_file import flatten, read_yaml
-from dpdt.settings import Settings, spelled_plainly, validated
 from flows.runs.overrides import Overrides, checked, overridden, value_at
 
 GRIDS = Path(__file__).parent / "grids"

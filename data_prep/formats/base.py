@@ -1,0 +1,56 @@
+"""What a format provides, and the record that its reader keeps."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from data_prep.checks.notices import Fault
+from dpdt.config.schema import ReadOptions
+from dpdt.data.episodes import Episode
+from dpdt.files import json_digest
+
+# The task is None where the data names none; the file's path then decides.
+Episodes = Iterator[tuple[str | None, Episode]]
+
+
+@dataclass
+class Reading:
+    """One file or dataset folder being read: the user's options, and what the reader decided."""
+
+    options: ReadOptions
+    # The names of the cameras to keep; None keeps all.
+    cameras: Sequence[str] | None = None
+    # Changes whenever the source may have.
+    version: str | None = None
+    observation_names: list[str] | None = None
+    action_names: list[str] | None = None
+    # What the data states of itself, for the store's provenance: `rate`, `reference_returns`.
+    stated: dict[str, object] = field(default_factory=dict)
+    rows: int = 0
+    # For progress, where it is known early.
+    expected_rows: int = 0
+    tail_rows: int = 0
+    trimmed: int = 0
+    faults: dict[Fault, list[str]] = field(default_factory=dict)
+    endings: Counter[str] = field(default_factory=Counter)
+    notes: dict[str, None] = field(default_factory=dict)
+
+    def note(self, line: str) -> None:
+        self.notes[line] = None
+
+    def found(self, fault: Fault, place: str) -> None:
+        self.faults.setdefault(fault, []).append(place)
+
+
+def file_version(*files: Path) -> str:
+    return json_digest([(str(file.resolve()), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files])
+
+
+@dataclass(frozen=True)
+class Format:
+    """`recognises` is given the path and a file's first bytes (none for a folder)."""
+
+    recognises: Callable[[Path, bytes], bool]
+    read: Callable[[Path, Reading], Episodes]
+    is_folder: bool = False

@@ -1,0 +1,181 @@
+"""The policy as users take it away. It needs neither DVC nor Prefect."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from warnings import warn
+
+import gymnasium
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from dpdt.adaptation.base import Occasion
+from dpdt.adaptation.describe import DESCRIBE
+from dpdt.adaptation.evidence import Demonstrations, Evidence, Sentence, States
+from dpdt.adaptation.gathering import Practice, gather
+from dpdt.adaptation.running import clipping_notice, run_adaptation
+from dpdt.api.validation import checked_episodes, checked_states, one_env, opened_env, rows_to_reset
+from dpdt.config.base import spelled_plainly, validated
+from dpdt.data.episodes import Episode, finite_rows
+from dpdt.envs.suite import find_task
+from dpdt.errors import DpdtError
+from dpdt.methods import required_adaptation
+from dpdt.policy.actor import Actor
+from dpdt.policy.guard import Guard
+from dpdt.policy.hardware import choose_hardware
+from dpdt.policy.origin import Adapted
+from dpdt.policy.policy import Policy
+from dpdt.seeding import seed_for
+from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
+
+# A state, or by name the state, each camera's picture and every further column that the policy senses.
+Seen = ArrayLike | Mapping[str, Any]
+FAR = "a state is far from the training data (distance %.1f, where 1 is the limit); check its units and its order"
+
+
+def load(
+    path: str | PathLike[str], *, device: str = "auto", precision: str = "auto", backbone: str | None = None
+) -> Agent:
+    """Open a checkpoint. `backbone` names GPT-2's folder, if it is not where it was in training."""
+    return Agent(load_checkpoint(Path(path), backbone).run_on(choose_hardware(device, precision)))
+
+
+def _announced(adapted: Policy) -> Agent:
+    if (record := adapted.origin.adaptation) and record.clipped:
+        warn(clipping_notice(record.clipped), stacklevel=3)
+    if record and record.notice:
+        logging.getLogger("dpdt").warning("%s: %s", record.name, record.notice)
+    return Agent(adapted)
+
+
+class Agent:
+    """A trained policy, with the history of the episodes that it is acting in. `dpdt.load` makes one.
+
+    That history is why each thread needs an agent of its own.
+    """
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self._actor: Actor | None = None
+        # A head that samples gets new noise after each reset, and the same noise in every run.
+        self._resets = 0
+        # Of the states that it last acted in, from the training data; above 1 is far. None if it has no guard.
+        self.distance: np.ndarray | None = None
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        """The tasks that it was trained on."""
+        return self.policy.tasks
+
+    def for_task(self, task: str) -> Agent:
+        """An agent with a training task's own prompt and target return."""
+        index = self.tasks.index(name := find_task(task, self.tasks))
+        policy = self.policy.fork(self.policy.conditioning([index]))
+        policy.aim_at(float(policy.scaling.task_targets[index]))
+        policy.origin = replace(policy.origin, adaptation=Adapted("own_prompt", task=name, blend={name: 1}))
+        return Agent(policy)
+
+    def for_instruction(self, text: str, *, settings: dict[str, Any] | None = None) -> Agent:
+        """An agent for a task that is given as a sentence. `settings` takes the keys of `adapt.describe`."""
+        if not isinstance(text, str) or not text.strip():
+            raise DpdtError("an instruction is a sentence, such as 'open the drawer'")
+        if not self.policy.conditioner.per_task:
+            raise DpdtError(f"the method {self.policy.origin.method} has no prompt for each task to choose among")
+        occasion = Occasion(validated(DESCRIBE.settings, settings or {}, "describe."), 0, range(len(self.tasks)))
+        return _announced(run_adaptation("describe", DESCRIBE, self.policy, Sentence(text), occasion))
+
+    def reset(self, envs: Sequence[int] | Sequence[bool] | np.ndarray | None = None) -> None:
+        """Begin new episodes: in every environment, or in some rows of a batch, listed or marked true."""
+        if envs is None:
+            self._resets += self._actor is not None
+            self._actor = None
+        elif self._actor:
+            self._actor.restart(rows_to_reset(envs, self._actor.rows))
+
+    def act(self, observation: Seen, reward: ArrayLike | None = None) -> np.ndarray:
+        """The action, in your units, for one state or for a row of states an environment.
+
+        `reward` is what the previous action earned. Without it, the episode is taken to be on target.
+        """
+        policy = self.policy
+        states, is_single = checked_states(policy, observation)
+        actor = self._actor or Actor(
+            policy, policy.conditioning(), policy.target_return[None], len(states), seed=seed_for("act", self._resets)
+        )
+        if len(states) != actor.rows:
+            raise DpdtError(f"these are {len(states)} states for {actor.rows} running episodes; call reset()")
+        rewards = None if reward is None else finite_rows("reward", np.reshape(reward, -1))
+        if rewards is not None and len(rewards) != len(states):
+            raise DpdtError(f"there are {len(rewards)} rewards for {len(states)} states; give one each")
+        actions = actor.act(states, rewards)
+        self._signal(states, is_single=is_single)
+        self._actor = actor
+        return actions[0] if is_single else actions
+
+    def _signal(self, states: np.ndarray, *, is_single: bool) -> None:
+        if (guard := self.policy.helper(Guard)) is None:
+            return
+        was_far = self._actor is not None and self.distance is not None and (self.distance > 1).any()
+        scaled = self.policy.scaling.observations(torch.tensor(states, device=self.policy.device))
+        distance = guard.distance(scaled).cpu().numpy()
+        self.distance = distance[0] if is_single else distance
+        if (distance > 1).any() and not was_far:
+            logging.getLogger("dpdt").warning(FAR, distance.max())
+
+    def adapt(
+        self,
+        *,
+        episodes: Iterable[Episode] | Episode | None = None,
+        states: Iterable[Seen] | None = None,
+        env: gymnasium.Env | str | None = None,
+        how: str | None = None,
+        seed: int = 0,
+        settings: dict[str, Any] | None = None,
+    ) -> Agent:
+        """A new agent for a new task, from one kind of evidence. This one is unchanged.
+
+        By default `episodes` are used to `finetune`, `states` (one array an episode) to `match`, and `env` to
+        `explore`. `settings` takes the keys of `adapt.<how>` in params.yaml.
+        """
+        given = [default for default, value in
+                 (("finetune", episodes), ("match", states), ("explore", env)) if value is not None]  # fmt: skip
+        if len(given) != 1:
+            raise DpdtError("give exactly one of episodes, states and env")
+        name, policy = spelled_plainly(how) or given[0], self.policy
+        adaptation = required_adaptation(policy.origin.method, name)
+        if adaptation.evidence is Sentence:
+            raise DpdtError(
+                f"{name} needs a sentence; use for_instruction, or the --instruction of export, record and evaluate"
+            )
+        labelled = [] if episodes is None else checked_episodes(policy, episodes)
+        seen = [] if states is None else [checked_states(policy, each, steps=True)[0] for each in states]
+        count = len(labelled) or len(seen)
+        implied = adaptation.playing_settings() if env is not None else {"episodes": count} if count else {}
+        chosen = validated(adaptation.settings, implied | (settings or {}), f"{name}.")
+        if adaptation.plays(chosen):
+            if env is None:
+                raise DpdtError(f"{name} tries the task out, so it needs an environment")
+        elif adaptation.evidence is Demonstrations and not labelled:
+            raise DpdtError(f"{name} needs episodes with actions")
+        elif adaptation.evidence is States and not count:
+            raise DpdtError(f"{name} needs states")
+
+        occasion = Occasion(chosen, seed, range(len(self.tasks)), policy.origin.focus_steps)
+        with opened_env(policy, env) as simulator:
+            practice = None if simulator is None else Practice(one_env(policy, simulator), "", seed)
+            evidence: Evidence
+            if seen and adaptation.evidence is States:
+                evidence = States.of(seen[: chosen.episodes])
+            else:
+                evidence = gather(adaptation, chosen, policy, labelled, practice)
+            adapted = run_adaptation(name, adaptation, policy, evidence, occasion)
+        return _announced(adapted)
+
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+        save_checkpoint(self.policy, Path(path), overwrite=overwrite)

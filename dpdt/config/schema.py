@@ -1,0 +1,242 @@
+"""The settings of params.yaml, with their only defaults. Methods and adaptations bring classes of their own."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+
+from dpdt.config.base import AnyCase, Count, Index, NonNegative, Number, Positive, Quality, Settings
+from dpdt.limits import SIZE, WIDTH
+
+META_WORLD = ("ml10", "ml45", "mt10", "mt50")
+# That the benchmark fixes for each task.
+META_WORLD_GOALS = 50
+
+
+class ReadOptions(Settings):
+    """How a user's files are read: the flags of `dpdt convert`, and `data.read`."""
+
+    format: Annotated[str, AnyCase] = "auto"
+    horizon: Count | None = None
+    state_keys: tuple[str, ...] = ()
+    action_keys: tuple[str, ...] = ()
+    reward_key: str | None = None
+    episode_key: str | None = None
+    task_key: str | None = None
+    terminated_key: str | None = None
+    truncated_key: str | None = None
+    success_key: str | None = None
+    task: str | None = None
+    skip_bad: bool = False
+    sticky_terminals: bool = False
+    trim_idle: bool = False
+    image_size: Count | None = None
+
+
+class SuiteChoice(Settings):
+    """All that decides which tasks exist and how they are simulated."""
+
+    name: str
+    max_steps: Count | None = None
+    unseen: tuple[str, ...] | None = None
+    tuning_tasks: tuple[str, ...] = ()
+    env_id: str | None = None
+    env_args: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    # Recordings are played this many times as fast.
+    pace: Count = 1
+    # By task, what to do in words.
+    sentences: dict[str, str] = Field(default_factory=dict)
+
+
+Size = Annotated[Count, Field(le=SIZE)]
+LEARNED = "learned"
+
+
+class ModelSettings(Settings):
+    backbone: str = "openai-community/gpt2"
+    revision: str | None = None
+    pretrained: bool = True
+    blocks: Size = 2
+    heads: Size = 12
+    width: Annotated[Count, Field(le=WIDTH)] = 768
+    context: Size = 2
+    io_hidden: Annotated[Index, Field(le=WIDTH)] = 256
+    past_actions: bool = False
+    head: Annotated[str, AnyCase] = "mean_squared"
+    chunk: Size = 1
+    execute: Size = 1
+    blend: bool = False
+    relative_actions: bool = False
+    fourier_features: Annotated[Index, Field(le=SIZE)] = 0
+
+
+class VisionSettings(Settings):
+    cameras: tuple[Annotated[str, AnyCase, Field(pattern=r"^[a-z][a-z0-9_]*$")], ...] = ()
+    encoder: Annotated[str, Field(min_length=1)] = "timm/resnet18.a1_in1k"
+    stages: Annotated[Count, Field(le=4)] = 1
+    size: Annotated[Count, Field(ge=16, le=512)] | None = None
+    features: Annotated[Count, Field(le=1024)] = 32
+
+    @property
+    def side(self) -> int:
+        return self.size or (48 if self.encoder == LEARNED else 96)
+
+
+class BatchSettings(Settings):
+    tasks: Count = 6
+    windows: Count = 16
+    accumulation: Count = 1
+    state_noise: NonNegative = 0
+
+
+class GuardSettings(Settings):
+    enabled: bool = False
+    max_change: Annotated[Literal["data"], AnyCase] | Positive | tuple[Positive, ...] | None = None
+
+
+Choice = Annotated[bool | Literal["auto"], AnyCase]
+
+
+class RewardSettings(Settings):
+    tolerance: NonNegative = 0.2
+    share: bool = True
+    imagine: Choice = "auto"
+    pessimism: NonNegative = 10.0
+    reward_steps: Count = 1500
+    dynamics_steps: Count = 5000
+    coach_steps: Count = 700
+
+
+Name = Annotated[str, AnyCase]
+Text = Annotated[str, Field(min_length=1)]
+Group = Annotated[dict[str, Any], BeforeValidator(lambda group: group or {})]
+
+
+class DataParams(Settings):
+    source: Text = "data/source"
+    quality: Quality = "expert"
+    finetune_quality: Quality | None = None
+    episodes: Count = 20
+    expert_steps: Count = 3_000_000
+    seed: Annotated[Index, Field(lt=2**31)] = 0
+    held_out: Annotated[Number, Field(gt=0, lt=1)] = 0.25
+    evidence: Annotated[Literal["first", "drawn"], AnyCase] = "first"
+    read: ReadOptions = ReadOptions()
+
+
+class TrainParams(Settings):
+    teacher_steps: Count = 550
+    student_steps: Count = 300
+    snapshots: Index = 0
+    use_rewards: bool = False
+    patience: Index = 0
+    most_passes: Positive | None = None
+    simplify_one_task: bool = False
+    start: Text | None = None
+    start_share: Annotated[Positive, Field(le=1)] = 0.1
+    curves: tuple[Annotated[Literal["dvclive", "tensorboard", "mlflow"], AnyCase], ...] = ("dvclive",)
+
+
+class EvaluateParams(Settings):
+    episodes: Count = 10
+    actor: Annotated[Literal["exact", "cached"], AnyCase] = "exact"
+    own_prompt: bool = True
+    estimate: Choice = "auto"
+    official_goals: Annotated[Index, Field(le=META_WORLD_GOALS)] = 0
+
+
+class SuiteParams(Settings):
+    unseen: tuple[str, ...] | None = None
+    env_id: Text | None = None
+    env_args: dict[str, Group] = Field(default_factory=dict)
+    action_low: tuple[Number, ...] | None = None
+    action_high: tuple[Number, ...] | None = None
+    target_return: Number | None = None
+    return_scale: Positive | None = None
+    ignored_dims: tuple[Index, ...] = ()
+    angle_dims: tuple[Index, ...] = ()
+    object_pose: tuple[Index, Index, Index] | None = None
+    focus_steps: Count | None = None
+    step_scale: Positive = 1
+    expert_scale: Positive = 1
+    action_noise: NonNegative = 0
+    store_clean_actions: bool = False
+    evidence_curve: tuple[Count, ...] = ()
+    pace: Count = 1
+    sentences: dict[str, Text] = Field(default_factory=dict)
+
+
+def _built_in_suites() -> dict[str, SuiteParams]:
+    cheetah: dict[str, Any] = {"ignored_dims": [17], "store_clean_actions": True}
+    arm: dict[str, Any] = {"return_scale": 10000, "action_noise": 0.15, "store_clean_actions": True, "focus_steps": 150}
+    ant = SuiteParams(return_scale=500, action_noise=0.08, store_clean_actions=True, expert_scale=0.67, step_scale=2)
+    return {
+        "cheetah_dir": SuiteParams(**cheetah, return_scale=1000, action_noise=0.05),
+        "cheetah_vel": SuiteParams(
+            **cheetah, return_scale=500, action_noise=0.08, focus_steps=30, expert_scale=0.5, evidence_curve=(1, 5)
+        ),
+        "ant_dir": ant,
+        **{name: SuiteParams(**arm, step_scale=2) for name in ("ml10", "mt10")},
+        **{name: SuiteParams(**arm, step_scale=6) for name in ("ml45", "mt50")},
+        "detour": SuiteParams(action_noise=0.01, store_clean_actions=True, step_scale=0.25),
+        "pusht": SuiteParams(angle_dims=(4,), object_pose=(2, 3, 4), step_scale=0.5),
+        "door": SuiteParams(step_scale=0.1, pace=2),
+        "custom": SuiteParams(unseen=()),
+    }
+
+
+class Params(Settings):
+    """Every key has a default. That of a key which a released params.yaml lacks must give the released result."""
+
+    suite: Name = "cheetah_vel"
+    methods: Annotated[tuple[str, ...], Field(min_length=1)] = ("dpdt",)
+    seeds: Annotated[tuple[Index, ...], Field(min_length=1)] = (0,)
+    adaptations: tuple[Name, ...] = ("none", "align", "match", "explore", "finetune")
+    prompt_len: Size = 30
+    device: Name = "auto"
+    precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
+    plugins: Text = "plugins"
+    max_steps: Count | None = None
+    tuning_tasks: tuple[str, ...] = ()
+    data: DataParams = DataParams()
+    model: ModelSettings = ModelSettings()
+    vision: VisionSettings = VisionSettings()
+    train: TrainParams = TrainParams()
+    rewards: RewardSettings = RewardSettings()
+    batch: BatchSettings = BatchSettings()
+    guard: GuardSettings = GuardSettings()
+    teachers: Group = Field(default_factory=dict)
+    student: Group = Field(default_factory=dict)
+    method_settings: dict[str, Group] = Field(default_factory=dict)
+    adapt: dict[str, Group] = Field(default_factory=dict)
+    evaluate: EvaluateParams = EvaluateParams()
+    suites: dict[Name, SuiteParams] = Field(default_factory=dict)
+
+    @field_validator("model")
+    @classmethod
+    def _with_a_head(cls, model: ModelSettings, known: ValidationInfo) -> ModelSettings:
+        if model.head != "auto":
+            return model
+        head = "mean_absolute" if known.data.get("suite") in META_WORLD else "mean_squared"
+        return model.model_copy(update={"head": head})
+
+    @property
+    def sections(self) -> dict[str, dict[str, Any]]:
+        """The top-level groups that a recipe may name as its `section`."""
+        return {"teachers": self.teachers, "student": self.student}
+
+    @property
+    def every_suite(self) -> dict[str, SuiteParams]:
+        return _built_in_suites() | self.suites
+
+    @property
+    def suite_params(self) -> SuiteParams:
+        return self.every_suite[self.suite]
+
+    @property
+    def is_meta_world(self) -> bool:
+        return self.suite in META_WORLD
+
+    @property
+    def suite_choice(self) -> SuiteChoice:
+        declared = self.suite_params.model_dump(include={"unseen", "env_id", "env_args", "pace", "sentences"})
+        return SuiteChoice(name=self.suite, max_steps=self.max_steps, tuning_tasks=self.tuning_tasks, **declared)

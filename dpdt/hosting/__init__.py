@@ -1,1 +1,0 @@
-"""A policy server that speaks openpi's websocket protocol."""

@@ -1,0 +1,172 @@
+"""Before a method trains: learn what the rewards can teach, and choose the episodes that it will clone."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from statistics import median
+from typing import TypeVar
+
+import torch
+
+from dpdt.config.schema import RewardSettings
+from dpdt.data.episodes import Trajectories
+from dpdt.data.scaling import Declared
+from dpdt.data.windows import TaskWindows
+from dpdt.offline_rl.model_based import ROWS, Imagination
+from dpdt.offline_rl.models import (
+    dynamics_doubt,
+    dynamics_phase,
+    measure_dynamics,
+    measure_reward,
+    reward_doubt,
+    reward_phase,
+)
+from dpdt.offline_rl.ranking import best_episodes, why_unusable
+from dpdt.offline_rl.relabel import Views, start_alike
+from dpdt.offline_rl.transitions import Steps
+from dpdt.policy.conditioning import Conditioner
+from dpdt.policy.hardware import Hardware
+from dpdt.policy.parts import Helper
+from dpdt.policy.policy import Policy
+from dpdt.policy.spec import ModelSpec
+from dpdt.policy.world_models import LearnedDynamics, LearnedReward, ModelBasedPolicy
+from dpdt.seeding import seed_for
+from dpdt.training.phase import Phase
+
+H = TypeVar("H", bound=Helper)
+# Below these, cloning alone is not enough: the goodness of the best episodes, and the episodes of a usual task.
+GOOD_ENOUGH, ENOUGH_EPISODES = 0.6, 10
+FORCED, SCARCE, POOR = "rewards.imagine is true", "there are few episodes a task", "no episode is good"
+# In rewards' spreads a step.
+SLACK = 0.2
+# Of tasks must start alike; among hundreds of pairs, a few differ by chance.
+MOST_PAIRS = 0.9
+
+
+@dataclass
+class Findings:
+    # The real episodes worth cloning, and what the method is to train on, which may be imagined.
+    best: Sequence[TaskWindows]
+    lessons: Sequence[TaskWindows]
+    helpers: dict[str, Helper] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+
+
+@dataclass
+class DataSelection:
+    data: Sequence[TaskWindows]
+    declared: Declared
+    settings: RewardSettings
+    seed: int
+    hardware: Hardware
+    # Runs a phase through the one loop.
+    run: Callable[[Policy, Phase], object]
+    # The policy of an earlier stage, whose helpers are taken as they are.
+    earlier: Policy | None = None
+
+    def __post_init__(self) -> None:
+        self.sizes = self.data[0].observations.shape[1], self.data[0].actions.shape[1]
+        self.found = Findings(self.data, self.data)
+        # The method's own policy cannot be built until its data is chosen, so the smallest one stands in.
+        spec = ModelSpec(*self.sizes, blocks=1, heads=1, width=1, io_hidden=0)
+        self.host = Policy(spec, [], Conditioner()).run_on(self.hardware)
+
+    def _helper(self, name: str, make: Callable[[], H], kind: type[H], learn: Callable[[H], None]) -> H:
+        inherited = self.host.helper(kind) or (self.earlier.helper(kind) if self.earlier else None)
+        torch.manual_seed(seed_for(name, self.seed))
+        helper = self.found.helpers[name] = (inherited or make()).to(self.hardware.device)
+        setattr(self.host, name, helper)
+        if inherited is None:
+            learn(helper)
+        return helper
+
+    def _reward(self, steps: Steps) -> LearnedReward:
+        def learn(model: LearnedReward) -> None:
+            model.units.fit(self.data, self.declared, steps.all["changes"])
+            rewards = steps.all["rewards"].double()
+            deviation = rewards.std().nan_to_num().clamp(min=1e-9)
+            model.moments.copy_(torch.stack([rewards.mean(), deviation, (rewards.max() - rewards.mean()) / deviation]))
+            self.run(self.host, reward_phase(model, steps, self.settings.reward_steps))
+            measure_reward(model, steps)
+
+        return self._helper("reward_model", lambda: LearnedReward(*self.sizes, len(self.data)), LearnedReward, learn)
+
+    def _dynamics(self, reward: LearnedReward, steps: Steps) -> LearnedDynamics:
+        def learn(dynamics: LearnedDynamics) -> None:
+            self.run(self.host, dynamics_phase(dynamics, reward, steps, self.settings.dynamics_steps))
+            measure_dynamics(dynamics, reward, steps)
+
+        return self._helper("dynamics", lambda: LearnedDynamics(*self.sizes), LearnedDynamics, learn)
+
+    def _choose(self, views: Views | None) -> list[Trajectories]:
+        chosen, borrowing, tolerance = [], 0, self.settings.tolerance
+        for index, task in enumerate(self.data):
+            others = views.better_than_own(index, task.data, tolerance) if views and self.settings.share else []
+            chosen.append(Trajectories.of(others) if others else best_episodes(task.data, tolerance))
+            borrowing += bool(others)
+        kept, given = sum(map(len, chosen)), sum(len(task.data) for task in self.data)
+        if borrowing:
+            self.found.notices.append(f"{borrowing} of {len(chosen)} tasks learn from better episodes of other tasks")
+        if kept < given:
+            self.found.notices.append(
+                f"{kept:,} of {given:,} episodes are near their task's best; the rest are not cloned"
+            )
+        return chosen
+
+    def _why_imagine(self, views: Views | None, chosen: Sequence[Trajectories]) -> str | None:
+        if self.settings.imagine != "auto":
+            return FORCED if self.settings.imagine else None
+        if median(len(task.data) for task in self.data) < ENOUGH_EPISODES:
+            return SCARCE
+        return POOR if views and views.goodness(chosen) < GOOD_ENOUGH else None
+
+    def _imagine(self, reward: LearnedReward, steps: Steps, reason: str) -> str | None:
+        """Puts the coach's lessons in the place of the data, or else says why not."""
+        if len(self.data[0].sensed) > 1:
+            return "further sensed columns cannot be imagined"
+        if reason != FORCED and start_alike(reward, self.data).mean() < MOST_PAIRS:
+            return "the tasks start in unlike states and may not share a world"
+        if reason != FORCED and (doubt := reward_doubt(reward) or dynamics_doubt(self._dynamics(reward, steps))):
+            return doubt
+        dynamics, best = self._dynamics(reward, steps), Steps(self.found.best)
+
+        def learn(coach: ModelBasedPolicy) -> None:
+            imagination = Imagination(reward, dynamics, coach, self.hardware)
+            for phase in imagination.phases(best, self.settings.coach_steps, self.settings.pessimism):
+                self.run(self.host, phase)
+            gain, sure_gain = imagination.gain(best, self.settings.pessimism)
+            # Against scarcity it need only keep up with the data, which a clone of so little would not.
+            coach.is_followed.fill_({FORCED: True, SCARCE: gain > -SLACK, POOR: sure_gain > 0}[reason])
+
+        coach = self._helper(
+            "coach", lambda: ModelBasedPolicy(*self.sizes, len(self.data), ROWS), ModelBasedPolicy, learn
+        )
+        if not coach.is_followed:
+            return "a policy that was improved in learned dynamics fell short of the data there"
+        imagination = Imagination(reward, dynamics, coach, self.hardware)
+        self.found.lessons = [TaskWindows(imagination.lessons(best, task, self.seed)) for task in range(len(self.data))]
+        return None
+
+    def findings(self, *, with_dynamics: bool = False) -> Findings:
+        """`with_dynamics` learns them in any case, for estimates of return."""
+        found = self.found
+        if cause := why_unusable([task.data for task in self.data]):
+            found.notices.append(f"{cause}, so every episode is cloned")
+            return found
+        steps = Steps(self.data)
+        reward = self._reward(steps)
+        doubt = reward_doubt(reward)
+        views = None if doubt else Views(reward, steps, self.data)
+        chosen = self._choose(views)
+        reward.task_returns.copy_(torch.tensor([each.columns["rewards"].sum() / len(each) for each in chosen]))
+        found.best = found.lessons = [TaskWindows(each, self.data[0].focus_steps) for each in chosen]
+
+        if with_dynamics and not doubt:
+            self._dynamics(reward, steps)
+        if reason := self._why_imagine(views, chosen):
+            obstacle = self._imagine(reward, steps, reason)
+            found.notices.append(
+                f"{reason}, but {obstacle}, so recorded actions are cloned"
+                if obstacle
+                else f"{reason}, so it clones a policy that was improved in learned dynamics, not the data"
+            )
+        return found

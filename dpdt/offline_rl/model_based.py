@@ -1,0 +1,149 @@
+"""Improving on the data inside the learned dynamics, where disagreement among the members costs reward."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dpdt.data.episodes import Episode, Trajectories
+from dpdt.offline_rl.transitions import Steps
+from dpdt.policy.hardware import Hardware
+from dpdt.policy.policy import Policy
+from dpdt.policy.world_models import MEMBERS, LearnedDynamics, LearnedReward, ModelBasedPolicy
+from dpdt.seeding import generator_for, seed_for
+from dpdt.training.batches import Batch
+from dpdt.training.phase import Phase
+
+# Episodes side by side, and the steps of each that one gradient passes through. With fewer, it learns to dive.
+ROWS, HORIZON = 96, 20
+# The chance that an imagined episode goes on for another horizon; and the deviations past which it never does.
+GOES_ON, FARTHEST = 0.8, 6.0
+ACTION_NOISE, STATE_NOISE = 0.07, 0.05
+# The weight of cloning the recorded actions, beside reward in units of its spread.
+ANCHOR = 1.25
+# What the transformer is shown for each task.
+LESSONS, LESSON_STEPS, LESSON_NOISE = 96, 60, 1.5
+
+
+class Imagined(NamedTuple):
+    """One step of every row. States are in the user's units."""
+
+    states: Tensor
+    intended: Tensor
+    executed: Tensor
+    rewards: Tensor
+    doubt: Tensor
+    # The chance that the episode has lasted to this step.
+    alive: Tensor
+    following: Tensor
+
+
+@dataclass(frozen=True)
+class Imagination:
+    reward: LearnedReward
+    dynamics: LearnedDynamics
+    coach: ModelBasedPolicy
+    hardware: Hardware
+
+    def play(
+        self, states: Tensor, tasks: Tensor, steps: int, generator: torch.Generator, noise: float = 1
+    ) -> Iterator[Imagined]:
+        """Each row keeps to one member."""
+        units, device, rows = self.reward.units, states.device, torch.arange(len(states), device=states.device)
+        gain = units.scaling.observation_gain
+        jolts = torch.randn(steps, *states.shape, generator=generator).to(device) * (noise * STATE_NOISE)
+        jolts = jolts * torch.where(gain > 0, 1 / gain, 0) * (units.change_spread > 0)
+        slips = torch.randn(steps, len(states), len(units.scaling.action_low), generator=generator).to(device)
+        own_codes, reward_codes = functional.embedding(tasks, self.coach.codes), self.reward.codes[tasks]
+        alive = states.new_ones(len(states))
+        for jolt, slip in zip(jolts, slips * (noise * ACTION_NOISE), strict=True):
+            seen = units.states(states)
+            intended = self.coach(seen, own_codes)
+            executed = (intended + slip).clamp(-1, 1)
+            with self.hardware.autocast():
+                each, endings = self.dynamics(seen, executed)
+            changes = each[rows % MEMBERS, rows]
+            doubt = ((each - each.mean(0)).square().mean((0, 2)) + 1e-8).sqrt()
+            rewards = self.reward.capped(self.reward(seen, intended, changes, reward_codes))
+            following = units.moved(states, changes) + jolt
+            yield Imagined(states, intended, executed, rewards, doubt, alive, following)
+            states, alive = following, alive * (-endings.mean(0)).sigmoid()
+
+    def _cloning(self, _: Policy, batch: Batch) -> Tensor:
+        drawn, units = batch.windows, self.reward.units
+        acted = self.coach(units.states(drawn.observations), functional.embedding(drawn["tasks"], self.coach.codes))
+        return ANCHOR * (acted - units.scaling.actions(drawn["labels"])).square().mean()
+
+    def _starts(self, steps: Steps, random: np.random.Generator, count: int) -> np.ndarray:
+        """Any task may begin at any recorded state, so that it learns to leave the gait of another."""
+        firsts = steps.early[steps.all["times"].numpy()[steps.early] == 0]
+        return np.where(
+            random.random(count) < 0.25, random.choice(firsts, count), random.integers(len(steps), size=count)
+        )
+
+    def phases(self, steps: Steps, count: int, pessimism: float) -> list[Phase]:
+        coach, reward = self.coach, self.reward
+
+        def batches(random: np.random.Generator) -> Batch:
+            rows = np.concatenate([self._starts(steps, random, ROWS), random.integers(len(steps), size=2 * ROWS)])
+            return Batch(steps.at(rows[None]), torch.from_numpy(random.integers(len(coach.codes), size=ROWS)))
+
+        def regret(_: Policy, batch: Batch) -> Tensor:
+            assert batch.tasks is not None
+            ends = torch.rand(ROWS, generator=batch.generator).to(batch.tasks.device) > GOES_ON
+            ends |= ~(reward.units.states(coach.places).abs().amax(-1) < FARTHEST)
+            states = torch.where(ends[:, None], batch.windows.observations[0, :ROWS], coach.places)
+            tasks = torch.where(ends, batch.tasks, coach.place_tasks)
+            played = list(self.play(states, tasks, HORIZON, batch.generator))
+            coach.places.copy_(played[-1].following.detach())
+            coach.place_tasks.copy_(tasks)
+            rewards, doubt, alive = (torch.stack(values) for values in list(zip(*played, strict=True))[3:6])
+            # With its mean put back: whether it pays to last depends on the reward's sign.
+            earned = (rewards + reward.moments[0] / reward.moments[1]) / reward.spread
+            return (pessimism * doubt - earned * alive).mean()
+
+        return [
+            Phase("coach_cloning", count, [(coach.parameters(), 0.005)], batches, {"action": self._cloning}),
+            Phase("coach", count, [(coach.parameters(), 0.002)], batches, {"regret": regret, "action": self._cloning}),
+        ]
+
+    @torch.no_grad()
+    def gain(self, steps: Steps, pessimism: float) -> tuple[float, float]:
+        """Over the recorded episodes, from their starts to their full length: with no cost of doubt, and with it.
+
+        Both are in rewards' spreads a step. The coach looks only one horizon ahead, which some tasks punish.
+        """
+        reward, times = self.reward, steps.all["times"].numpy()
+        firsts = np.flatnonzero(times == 0)
+        drawn = steps.at(firsts[:: -(-len(firsts) // (2 * ROWS))]).to(self.coach.codes.device)
+        length, offset = int(times.max()) + 1, reward.moments[0] / reward.moments[1]
+        played = list(self.play(drawn.observations, drawn["tasks"], length, torch.Generator().manual_seed(0), 0))
+        lost = reward.scaled(steps.all["rewards"].min().to(offset.device))
+        earned = [(step.rewards.nan_to_num(float(lost)).clamp(min=lost) + offset) * step.alive for step in played]
+        recorded = steps.all["rewards"].sum() / len(firsts) / length / reward.moments[1].cpu()
+        gain = float((torch.stack(earned).mean().cpu() - recorded) / reward.spread.cpu())
+        return gain, gain - pessimism * float(torch.stack([step.doubt for step in played]).nanmedian())
+
+    @torch.no_grad()
+    def lessons(self, steps: Steps, task: int, seed: int) -> Trajectories:
+        """Short episodes of the coach, with no rewards: a return-to-go would be the model's and not the world's."""
+        device, scaling = self.coach.codes.device, self.reward.units.scaling
+        states = steps.at(self._starts(steps, generator_for("lessons", seed, task), LESSONS)).to(device).observations
+        generator = torch.Generator().manual_seed(seed_for("lessons", seed, task))
+        played = list(
+            self.play(states, torch.full([LESSONS], task, device=device), LESSON_STEPS, generator, LESSON_NOISE)
+        )
+        seen, intended, executed, _, _, alive, _ = (torch.stack(values, 1) for values in zip(*played, strict=True))
+        is_sound = (self.reward.units.states(seen).abs().amax(-1) < FARTHEST) & (alive > 0.5)
+        lengths = is_sound.cumprod(1).sum(1).clamp(min=1).tolist()
+        columns = (
+            each.cpu().numpy() for each in (seen, scaling.to_user_units(executed), scaling.to_user_units(intended))
+        )
+        return Trajectories.of(
+            Episode(states[:length], actions[:length], extras={"clean_actions": labels[:length]})
+            for length, states, actions, labels in zip(lengths, *columns, strict=True)
+        )

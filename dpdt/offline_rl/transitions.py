@@ -1,0 +1,50 @@
+"""Recorded steps one by one, as the models of the world read them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dpdt.data.windows import TaskWindows, Windows
+from dpdt.policy.world_models import Units
+
+# Every task's episodes begin alike, so these steps show a task's reward in states that are not its own.
+EARLY_STEPS, EARLY_SHARE = 20, 0.25
+
+
+class Steps:
+    """Of some tasks, end to end. A last step is left out unless its outcome is known."""
+
+    def __init__(self, tasks: Sequence[TaskWindows]) -> None:
+        parts, earlier = [], 0
+        for index, task in enumerate(tasks):
+            rows = np.arange(len(task.actions))
+            step, episodes = task.steps(rows), np.searchsorted(task.ends, rows, side="right")
+            part = {name: step[name] for name in ("observations", "actions", "rewards", "has_next", "terminations")}
+            part |= {
+                "labels": step.get("clean_actions", step["actions"]),
+                "changes": step["next_observations"] - step["observations"],
+                "tasks": np.full(len(rows), index),
+                "episodes": earlier + episodes,
+                "times": rows - task.starts[episodes],
+            }
+            parts.append({name: values[step["has_next"] | step["terminations"]] for name, values in part.items()})
+            earlier += len(task.ends)
+        self.all = Windows(**{name: torch.from_numpy(np.concatenate([p[name] for p in parts])) for name in parts[0]})
+        self.early = np.flatnonzero(self.all["times"].numpy() < EARLY_STEPS)
+
+    def __len__(self) -> int:
+        return len(self.all["times"])
+
+    def at(self, rows: np.ndarray) -> Windows:
+        return self.all.map(lambda values: torch.from_numpy(values.numpy()[rows]))
+
+    def draw(self, random: np.random.Generator, count: int) -> np.ndarray:
+        early = round(EARLY_SHARE * count)
+        return np.concatenate([random.choice(self.early, early), random.integers(len(self), size=count - early)])
+
+
+def scaled(units: Units, steps: Windows) -> tuple[Tensor, Tensor, Tensor]:
+    """States, actions and changes."""
+    return units.states(steps.observations), units.scaling.actions(steps["actions"]), units.changes(steps["changes"])

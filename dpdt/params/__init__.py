@@ -1,1 +1,0 @@
-"""The schema of params.yaml, and its presets."""

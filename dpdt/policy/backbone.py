@@ -1,0 +1,132 @@
+"""GPT-2's blocks, arranged so that a task's prefix is computed once for all of its windows.
+
+Tokens have shape (tasks, windows, tokens, width); keys and values (tasks, heads, windows, tokens, head).
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dpdt.policy.conditioning import Conditioning
+from dpdt.policy.packed_linear import PackedLinear
+
+KeysValues = tuple[Tensor, Tensor]
+EVERY_TOKEN = slice(None)
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What new tokens attend to besides themselves, block by block."""
+
+    prefix: list[KeysValues] | None = None
+    adapters: Tensor | None = None
+    # Each window's earlier tokens.
+    past: list[KeysValues] | None = None
+
+    @property
+    def length(self) -> int:
+        return sum(part[0][0].shape[3] for part in (self.prefix, self.past) if part)
+
+
+def attend(queries: Tensor, own: KeysValues, prefix: KeysValues | None, hidden: Tensor) -> Tensor:
+    """`hidden` marks the window's own keys that lie in each query's future."""
+    keys, values = own
+    if prefix is None:
+        mixed = functional.scaled_dot_product_attention(
+            queries.flatten(0, 1), keys.flatten(0, 1), values.flatten(0, 1), attn_mask=~hidden
+        )
+        return mixed.unflatten(0, queries.shape[:2])
+    # A fused kernel would need the prefix copied for every window, which costs more than it saves.
+    prefix_keys, prefix_values = (part.squeeze(2) for part in prefix)
+    queries = queries * queries.shape[-1] ** -0.5
+    by_window = queries.shape[2:4]
+    to_prefix = (queries.flatten(2, 3) @ prefix_keys.mT).unflatten(2, by_window)
+    to_own = (queries @ keys.mT).masked_fill(hidden, -math.inf)
+    shares = torch.cat([to_prefix, to_own], dim=-1).softmax(dim=-1)
+    on_prefix, on_own = shares.split([to_prefix.shape[-1], to_own.shape[-1]], dim=-1)
+    return (on_prefix.flatten(2, 3) @ prefix_values).unflatten(2, by_window) + on_own @ values
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.attention_norm = nn.LayerNorm(width)
+        self.query = PackedLinear(width, width)
+        self.key_value = PackedLinear(width, 2 * width)
+        self.attention_out = PackedLinear(width, width)
+        self.mlp_norm = nn.LayerNorm(width)
+        self.mlp_in = PackedLinear(width, 4 * width)
+        self.mlp_out = PackedLinear(4 * width, width)
+
+    def _by_head(self, tokens: Tensor) -> Tensor:
+        return tokens.unflatten(-1, (self.heads, -1)).permute(0, 3, 1, 2, 4)
+
+    def keys_values(self, normed: Tensor) -> KeysValues:
+        keys, values = self.key_value(normed).chunk(2, dim=-1)
+        return self._by_head(keys).contiguous(), self._by_head(values).contiguous()
+
+    def forward(self, tokens: Tensor, memory: Memory, index: int, read: slice) -> tuple[Tensor, KeysValues]:
+        """The outputs at `read`, and the keys and values of the window so far."""
+        normed = self.attention_norm(tokens)
+        own = self.keys_values(normed)
+        if memory.past:
+            keys, values = (torch.cat(pair, dim=3) for pair in zip(memory.past[index], own, strict=True))
+            own = keys, values
+        places = torch.arange(own[0].shape[3], device=tokens.device)
+        hidden = places > places[-tokens.shape[2] :][read, None]
+        queries = self._by_head(self.query(normed[:, :, read]))
+        mixed = attend(queries, own, memory.prefix[index] if memory.prefix else None, hidden)
+        tokens = tokens[:, :, read] + self.attention_out(mixed.permute(0, 2, 3, 1, 4).flatten(3))
+        update = self.mlp_out(functional.gelu(self.mlp_in(self.mlp_norm(tokens)), approximate="tanh"))
+        if memory.adapters is not None:
+            down, up = memory.adapters[:, index].unbind(1)
+            adapted = functional.gelu(update.flatten(1, 2) @ down.mT) @ up
+            update = update + adapted.view_as(update)
+        return tokens + update, own
+
+
+class Backbone(nn.Module):
+    def __init__(self, blocks: int, heads: int, width: int, positions: int) -> None:
+        super().__init__()
+        self.positions = nn.Parameter(torch.empty(positions, width))
+        self.blocks = nn.ModuleList(Block(width, heads) for _ in range(blocks))
+        self.final_norm = nn.LayerNorm(width)
+
+    @torch.no_grad()
+    def randomise(self) -> None:
+        """GPT-2's initialisation, with the same gain at any width: a narrow frozen block must pass its prompt on."""
+        spread = 0.02 * math.sqrt(768 / self.positions.shape[1])
+        self.positions.normal_(std=0.02)
+        for name, layer in self.named_modules():
+            if isinstance(layer, PackedLinear):
+                layer.weight.normal_(std=spread / math.sqrt(2 * len(self.blocks) if name.endswith("_out") else 1))
+                layer.bias.zero_()
+
+    def remember(self, conditioning: Conditioning) -> Memory:
+        memory = Memory(adapters=conditioning.adapters)
+        if conditioning.prefix is None:
+            return memory
+        tokens = (conditioning.prefix + self.positions[: conditioning.prefix.shape[1]])[:, None]
+        *earlier, last = self.blocks
+        prefix = []
+        for index, block in enumerate(earlier):
+            tokens, keys_values = block(tokens, memory, index, EVERY_TOKEN)
+            prefix.append(keys_values)
+        # Nobody reads the last block's outputs at the prefix.
+        assert isinstance(last, Block)
+        return replace(memory, prefix=[*prefix, last.keys_values(last.attention_norm(tokens))])
+
+    def forward(self, tokens: Tensor, memory: Memory, read: slice = EVERY_TOKEN) -> tuple[list[Tensor], Memory]:
+        """Each block's outputs at `read`, and the memory with these tokens added."""
+        tokens = tokens + self.positions[memory.length : memory.length + tokens.shape[2]]
+        outputs, past = [], []
+        for index, block in enumerate(self.blocks):
+            is_last = index == len(self.blocks) - 1
+            tokens, keys_values = block(tokens, memory, index, read if is_last else EVERY_TOKEN)
+            outputs.append(tokens if is_last else tokens[:, :, read])
+            past.append(keys_values)
+        return outputs, replace(memory, past=past)

@@ -1,0 +1,112 @@
+"""From each camera's pictures to a column that a policy senses. Nothing here is trained by gradient."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dpdt.data.columns import PIXELS, SIGHT
+from dpdt.data.frames import checked_picture
+from dpdt.policy.encoders.resnet import ResNet
+from dpdt.policy.parts import Helper
+
+PICTURES_A_PASS, PICTURES_A_BACKGROUND = 16, 128
+# Of the strongest direction's spread. A weaker one is not blown up to count like the others.
+LEAST_SPREAD = 0.01
+
+
+def _shrinking(given: int, size: int, like: Tensor) -> Tensor:
+    """(size, given): each new pixel is the mean of the area that it covers. As a matrix, it is the same in ONNX."""
+    edges, pixels = np.linspace(0, given, size + 1)[:, None], np.arange(given)
+    shares = (np.minimum(edges[1:], pixels + 1) - np.maximum(edges[:-1], pixels)).clip(0)
+    return torch.from_numpy((shares * size / given).astype(np.float32)).to(like.device)
+
+
+def centres(masses: Tensor) -> Tensor:
+    """Of each channel of (pictures, channels, side, side), from -1 to 1: (pictures, 2 * channels)."""
+    places = (2 * torch.arange(masses.shape[-1], device=masses.device) + 1) / masses.shape[-1] - 1
+    rows, columns = masses.sum(3), masses.sum(2)
+    return torch.cat([rows @ places, columns @ places], 1) / (rows.sum(2).repeat(1, 2) + 1e-6)
+
+
+class _View(nn.Module):
+    """Where each channel differs from one camera's usual scene, in the directions in which that varies most."""
+
+    mean: Tensor
+    axes: Tensor
+
+    def __init__(self, levels: Sequence[Tensor], features: int) -> None:
+        super().__init__()
+        for number, maps in enumerate(levels):
+            self.register_buffer(f"background_{number}", torch.zeros_like(maps[0]))
+        self.register_buffer("mean", torch.zeros(2 * sum(maps.shape[1] for maps in levels)))
+        self.register_buffer("axes", torch.zeros(len(self.mean), features))
+
+    def places(self, levels: Sequence[Tensor]) -> Tensor:
+        return torch.cat(
+            [centres((maps - self.get_buffer(f"background_{n}")).abs()) for n, maps in enumerate(levels)], 1
+        )
+
+    def forward(self, levels: Sequence[Tensor]) -> Tensor:
+        return (self.places(levels) - self.mean) @ self.axes
+
+
+class ImageEncoder(Helper):
+    """`cameras` gives each one's height and width. With no `network`, a column is the shrunken picture itself."""
+
+    def __init__(
+        self, cameras: Mapping[str, Sequence[int]], size: int, features: int, network: dict[str, Any] | None
+    ) -> None:
+        super().__init__(cameras=dict(cameras), size=size, features=features, network=network)
+        self.cameras, self.size = dict(cameras), size
+        self.network = ResNet(**network).requires_grad_(False) if network else None
+        self.register_buffer("white", torch.tensor(255.0))
+        levels = self.network(torch.zeros(1, 3, size, size)) if self.network else []
+        self.views = nn.ModuleList(_View(levels, features) for _ in cameras if levels)
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """By column, its camera."""
+        return {(SIGHT if self.network else PIXELS) + camera: camera for camera in self.cameras}
+
+    def shrunk(self, pictures: Tensor) -> Tensor:
+        """From (pictures, height, width, 3) bytes to (pictures, 3, size, size), from 0 to 1."""
+        values = pictures.permute(0, 3, 1, 2) / self.get_buffer("white")
+        if tuple(values.shape[2:]) == (self.size, self.size):
+            return values
+        rows, columns = (_shrinking(int(given), self.size, values) for given in values.shape[2:])
+        return rows @ values @ columns.T
+
+    def forward(self, camera: str, pictures: Tensor) -> Tensor:
+        if self.network is None:
+            return self.shrunk(pictures).flatten(1)
+        return self.views[list(self.cameras).index(camera)](self.network(self.shrunk(pictures)))
+
+    def _passes(self, camera: str, pictures: Iterable[Any]) -> Iterable[Tensor]:
+        checked = (checked_picture(f"the camera {camera}", picture) for picture in pictures)
+        while some := list(islice(checked, PICTURES_A_PASS)):
+            yield torch.from_numpy(np.stack(some)).to(self.get_buffer("white").device)
+
+    @torch.no_grad()
+    def look(self, camera: str, pictures: Iterable[Any]) -> np.ndarray:
+        """A row for each picture."""
+        return torch.cat([self(camera, some) for some in self._passes(camera, pictures)]).cpu().numpy()
+
+    @torch.no_grad()
+    def fit(self, camera: str, episodes: Iterable[Iterable[np.ndarray]]) -> None:
+        """On some pictures of each of some training episodes."""
+        if self.network is None:
+            return
+        view = self.views[list(self.cameras).index(camera)]
+        assert isinstance(view, _View)
+        shown = torch.cat([self.shrunk(some) for pictures in episodes for some in self._passes(camera, pictures)])
+        for number, maps in enumerate(self.network(shown[:: -(-len(shown) // PICTURES_A_BACKGROUND)])):
+            view.get_buffer(f"background_{number}").copy_(maps.median(0).values)
+        places = torch.cat([view.places(self.network(some)) for some in shown.split(PICTURES_A_PASS)]).cpu().double()
+        _, spreads, axes = torch.linalg.svd((places - places.mean(0)) / len(places) ** 0.5, full_matrices=False)
+        kept = (axes.T / spreads.clamp(min=max(LEAST_SPREAD * float(spreads[0]), 1e-4)))[:, : view.axes.shape[1]]
+        view.mean.copy_(places.mean(0))
+        view.axes[:, : kept.shape[1]].copy_(kept)

@@ -1,0 +1,68 @@
+"""Where a policy runs, and in which precision."""
+
+import platform
+import re
+import sys
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import torch
+
+from dpdt.errors import DpdtError
+
+# A step has few tasks, and a worker holds its own environments. More cores than this are left to OpenMP.
+MOST_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str = "cpu"
+    precision: str = "fp32"
+    # How many threads a batch is divided among. With more than one, torch itself should have one.
+    lanes: int = 1
+
+    def autocast(self) -> AbstractContextManager:
+        kind = torch.device(self.device).type
+        return torch.autocast(kind, dtype=torch.bfloat16, enabled=self.precision == "bf16")
+
+
+def has_bf16(device: str) -> bool:
+    """Natively: emulated bf16 is many times slower than fp32."""
+    if device.startswith("cuda"):
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+        raise DpdtError(f"device cannot be {device!r}: choose from auto, cpu, cuda, cuda:N")
+    if precision not in ("auto", "fp32", "bf16"):
+        raise DpdtError(f"precision cannot be {precision!r}: choose from auto, fp32, bf16")
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    if device.startswith("cuda") and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
+        raise DpdtError(f"device is {device}, but torch finds {torch.cuda.device_count()} GPUs; use auto or cpu")
+    if precision == "auto":
+        precision = "bf16" if has_bf16(device) else "fp32"
+    if precision == "bf16" and not has_bf16(device):
+        raise DpdtError(f"precision is bf16, which this {device} device lacks; use auto or fp32")
+    return Hardware(device, precision)
+
+
+def divide_threads(device: str) -> int:
+    """Leaves torch one thread, and returns how many lanes or workers may take the place of the others.
+
+    Call it before torch computes anything: workers are forked, which OpenMP's threads do not survive.
+    """
+    threads = torch.get_num_threads()
+    if device != "cpu" or sys.platform != "linux" or threads > MOST_THREADS:
+        return 1
+    torch.set_num_threads(1)
+    return threads
+
+
+def processor_name(device: str) -> str:
+    if device.startswith("cuda"):
+        return torch.cuda.get_device_name(device)
+    return str(torch.cpu.get_capabilities().get("cpu_name") or platform.machine())

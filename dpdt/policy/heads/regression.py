@@ -1,0 +1,28 @@
+"""Heads that give one prediction for a state."""
+
+import torch
+from torch import Tensor
+
+from dpdt.policy.heads.base import Head, Targets
+from dpdt.policy.layers import small_network
+from dpdt.policy.spec import ModelSpec
+
+
+class MeanSquared(Head):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        self.layers = small_network(spec.width, spec.io_hidden, spec.output_dim)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.layers(features)
+
+    def loss(self, features: Tensor, targets: Targets) -> Tensor:
+        return (self(features) - targets.actions).square().mean(-1)
+
+    def predict(self, features: Tensor, generator: torch.Generator | None) -> Tensor:
+        return self(features)
+
+
+class MeanAbsolute(MeanSquared):
+    def loss(self, features: Tensor, targets: Targets) -> Tensor:
+        return (self(features) - targets.actions).abs().mean(-1)

@@ -1,0 +1,41 @@
+"""How a policy came about, as its checkpoint records it. Every field has a default."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Adapted:
+    name: str = "none"
+    # Its evidence, in words.
+    saw: str = "nothing"
+    # The training task whose own prompt it took.
+    task: str | None = None
+    # How many values of the evidence's actions lay past the policy's bounds.
+    clipped: int = 0
+    # The training tasks, with weights, whose rewards are like the new task's.
+    blend: Mapping[str, float] = field(default_factory=dict)
+    # What it decided that its user should know.
+    notice: str = ""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Origin:
+    method: str = ""
+    seed: int = 0
+    observation_names: tuple[str, ...] = ()
+    action_names: tuple[str, ...] = ()
+    # Steps a second, where the data or the suite says.
+    rate: float | None = None
+    # The fields of a `SuiteChoice`, which a bare GPU host cannot import.
+    suite: Mapping[str, Any] = field(default_factory=lambda: {"name": "custom"})
+    held_out: float = 0.25
+    focus_steps: int | None = None
+    adaptation: Adapted | None = None
+    # By adaptation, the settings that the run was scored with. `Agent.adapt` starts from them.
+    adapt_settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # The resolved settings of each training stage, for people to read. No code depends on them.
+    params: Mapping[str, Any] = field(default_factory=dict)
+    teacher_params: Mapping[str, Any] | None = None

@@ -1,0 +1,182 @@
+"""The Decision Transformer: input and output layers around the backbone, and a task's conditioning."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from dpdt.data.scaling import Scaling
+from dpdt.data.windows import Windows
+from dpdt.policy.backbone import Backbone, Memory
+from dpdt.policy.chunking import Chunking
+from dpdt.policy.conditioning import Conditioner, Conditioning, Fixed
+from dpdt.policy.guard import Guard
+from dpdt.policy.hardware import Hardware
+from dpdt.policy.heads import head_named
+from dpdt.policy.layers import small_network
+from dpdt.policy.origin import Origin
+from dpdt.policy.parts import Helper
+from dpdt.policy.pretrained import Pretrained, load_pretrained, weights_digest
+from dpdt.policy.spec import ModelSpec
+from dpdt.policy.state_encoder import StateEncoder
+from dpdt.policy.thread_parallel import across_threads
+
+NOISE_DIRECTIONS = 32
+H = TypeVar("H", bound=Helper)
+
+
+class Policy(nn.Module):
+    """Frozen, except for the parameters of the phase that is training it."""
+
+    # The mean and variance of each block's features on each training task: (tasks, blocks, 2, width).
+    task_features: Tensor
+    # The main ways in which those differ between episodes of one task: orthogonal rows, each as long as its spread.
+    episode_noise: Tensor
+
+    def __init__(self, spec: ModelSpec, tasks: Sequence[str], conditioner: Conditioner) -> None:
+        super().__init__()
+        self.spec = spec
+        self.tasks = tuple(tasks)
+        self.hardware = Hardware()
+        # The weights that the backbone started from.
+        self.pretrained: Pretrained | None = None
+        self.origin = Origin()
+        # Its own target return, once `aim_at` has given it one.
+        self.aim: float | None = None
+        self.backbone = Backbone(spec.blocks, spec.heads, spec.width, spec.positions)
+        self.lifting, self.chunking = StateEncoder(spec), Chunking(spec)
+        sizes = {
+            "to_go": (1, 0),
+            "state": (self.lifting.output_dim, spec.io_hidden),
+            "action": (spec.action_dim, 0),
+        }
+        self.embed = nn.ModuleDict({token: small_network(*sizes[token], spec.width) for token in spec.layout})
+        self.head = head_named(spec.head)(spec)
+        self.scaling = Scaling(spec.sensed, spec.action_dim, len(self.tasks))
+        self.conditioner = conditioner
+        self.adapted: Fixed | None = None
+        self.register_buffer("task_features", torch.zeros(len(self.tasks), spec.blocks, 2, spec.width))
+        self.register_buffer("episode_noise", torch.zeros(NOISE_DIRECTIONS, spec.blocks * 2 * spec.width))
+        self.requires_grad_(False)
+
+    def start_from(self, name: str, revision: str | None = None) -> None:
+        load_pretrained(self.backbone, name, revision)
+        self.pretrained = Pretrained(name, weights_digest(self.backbone), revision)
+
+    def run_on(self, hardware: Hardware) -> Policy:
+        self.hardware = hardware
+        return self.to(hardware.device)
+
+    @property
+    def device(self) -> torch.device:
+        return self.task_features.device
+
+    @property
+    def target_return(self) -> Tensor:
+        """Its own, or else the mean over the training tasks."""
+        return self.scaling.target_return if self.aim is None else self.scaling.task_targets.new_tensor(self.aim)
+
+    def aim_at(self, target_return: float) -> Policy:
+        """Give a fork its own target, which may lie beyond every return of training."""
+        self.aim = float(target_return)
+        self.scaling.admit_returns(self.aim, self.aim)
+        return self
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """A copy of `origin` as plain data."""
+        return {key: value for key, value in asdict(self.origin).items() if value is not None}
+
+    def helper(self, kind: type[H]) -> H | None:
+        return next((child for child in self.children() if isinstance(child, kind)), None)
+
+    def io_parameters(self) -> list[nn.Parameter]:
+        return [*self.embed.parameters(), *self.head.parameters(), *self.lifting.parameters()]
+
+    def adapted_parameters(self) -> list[nn.Parameter]:
+        """Those of a fork's own conditioning."""
+        return [] if self.adapted is None else list(self.adapted.parameters())
+
+    def conditioning(self, tasks: Sequence[int] | None = None) -> Conditioning:
+        """That of the given training tasks; with none, the adapted one, or else the shared one."""
+        if tasks is not None:
+            return self.conditioner(torch.tensor(list(tasks), device=self.device))
+        return (self.conditioner if self.adapted is None else self.adapted).shared()
+
+    def fork(self, conditioning: Conditioning | None = None) -> Policy:
+        """An independent policy whose `adapted` parameters start at `conditioning` (or the current one).
+
+        The backbone's memory is shared until a phase trains it.
+        """
+        shared = {id(value): nn.Parameter(value, requires_grad=False) for value in self.backbone.parameters()}
+        fork = copy.deepcopy(self, shared)
+        fork.adapted = Fixed.of(conditioning or self.conditioning()).requires_grad_(False)
+        return fork
+
+    def remember(self, conditioning: Conditioning) -> Memory:
+        with self.hardware.autocast():
+            return self.backbone.remember(conditioning)
+
+    def tokens(self, windows: Windows) -> Tensor:
+        """(tasks, windows, tokens, width), ending at the last state: no prediction reads the last action."""
+        inputs = self.scaling.inputs(windows)
+        inputs["state"] = self.lifting(inputs["state"], self.chunking.from_object(windows.observations))
+        # These layers stay in fp32: they are small, and bf16 would round states and actions to 3 digits.
+        tokens = torch.stack([layer(inputs[token]) for token, layer in self.embed.items()], dim=3).flatten(2, 3)
+        return tokens[:, :, :-1] if self.spec.past_actions else tokens
+
+    def transform(self, tokens: Tensor, memory: Memory, read: slice | None = None) -> tuple[list[Tensor], Memory]:
+        """Each block's outputs at `read`, by default at every state token."""
+        layout = self.spec.layout
+        with self.hardware.autocast():
+            return self.backbone(tokens, memory, read or slice(layout.index("state"), None, len(layout)))
+
+    def read_features(self, outputs: list[Tensor]) -> Tensor:
+        return self.backbone.final_norm(outputs[-1].float())
+
+    def read_actions(self, outputs: list[Tensor], generator: torch.Generator | None = None) -> Tensor:
+        return self.head.predict(self.read_features(outputs), generator)
+
+    def targets(self, windows: Windows) -> Tensor:
+        """What the head is to predict at each step."""
+        return self.chunking.targets(windows, self.scaling)
+
+    def chunks(self, outputs: Tensor, observations: Tensor) -> Tensor:
+        """The head's outputs at these states, in the user's units: (..., chunk, action)."""
+        return self.chunking.to_user_units(outputs, observations, self.scaling)
+
+    def guarded(self, actions: Tensor, previous: Tensor, is_first: Tensor, observations: Tensor) -> Tensor:
+        """An episode's first action starts from the pose, where it commands one. The bounds come before all else."""
+        if (guard := self.helper(Guard)) is None:
+            return actions
+        start = torch.where(self.chunking.follows, self.chunking.pose(observations), actions)
+        limited = guard.limited(actions, torch.where(is_first, start, previous))
+        return limited.clamp(self.scaling.action_low, self.scaling.action_high)
+
+    def features(self, windows: Windows, conditioning: Conditioning) -> Tensor:
+        """What the head reads at each step: (tasks, windows, steps, width)."""
+        tokens, given, lanes = self.tokens(windows), conditioning.tensors(), self.hardware.lanes
+        if lanes == 1 or not torch.is_grad_enabled():
+            return self.read_features(self.transform(tokens, self.remember(conditioning))[0])
+
+        def run(part: Tensor, *values: Tensor) -> Tensor:
+            memory = self.remember(Conditioning(**dict(zip(given, values, strict=True))))
+            return self.read_features(self.transform(part, memory)[0])
+
+        # With too few tasks to go round, each stands several times, with a part of its windows.
+        copies = math.gcd(tokens.shape[1], lanes // math.gcd(lanes, len(tokens)))
+        parts = tokens.unflatten(1, (copies, -1)).flatten(0, 1)
+        values = [value.expand(len(tokens), *value.shape[1:]).repeat_interleave(copies, 0) for value in given.values()]
+        trained = [parameter for parameter in self.backbone.parameters() if parameter.requires_grad]
+        features = across_threads(run, min(lanes, len(parts)), [parts, *values], trained)
+        return features.unflatten(0, (-1, copies)).flatten(1, 2)
+
+    def forward(self, windows: Windows, conditioning: Conditioning, generator: torch.Generator | None = None) -> Tensor:
+        """The head's prediction at each step: (tasks, windows, steps, spec.output_dim)."""
+        return self.head.predict(self.features(windows, conditioning), generator)

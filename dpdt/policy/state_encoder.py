@@ -1,0 +1,74 @@
+"""What the state encoder reads besides the scaled state. A small network is slow to learn fine detail without it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dpdt.data.columns import PIXELS
+from dpdt.data.scaling import Scaling
+from dpdt.data.windows import TaskWindows
+from dpdt.policy.chunking import Chunking
+from dpdt.policy.encoders.keypoints import Keypoints
+from dpdt.policy.spec import ModelSpec
+
+# The deviation of a random feature's phase over the training data, in radians.
+PHASE_SPREAD = 1.5
+# In a dimension's own deviations. A sensor that hardly changes is not blown up.
+LEAST_CHANGE = 0.01
+
+
+class StateEncoder(nn.Module):
+    """The state with its angles as cosine and sine, its change since the step before, and random Fourier features.
+
+    Pictures take no part in those; their keypoints are put beside them.
+    """
+
+    frequencies: Tensor
+    change_gain: Tensor
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec, count = spec, spec.fourier_features
+        self.keypoints = nn.ModuleDict({name: Keypoints() for name in spec.sensors if name.startswith(PIXELS)})
+        numbers = spec.state_dim - sum(spec.sensors[name][0] for name in self.keypoints)
+        self.plain_dims = [dim for dim in range(numbers) if dim not in spec.angle_dims]
+        size = numbers + len(spec.angle_dims) + 2 * bool(spec.object_pose)
+        self.output_dim = (2 * (size + count) if count else size) + Keypoints.output_dim * len(self.keypoints)
+        if count:
+            self.register_buffer("frequencies", torch.randn(size, count) * (PHASE_SPREAD / size**0.5))
+            self.register_buffer("change_gain", torch.ones(size))
+
+    def fit(self, tasks: Sequence[TaskWindows], scaling: Scaling, chunking: Chunking) -> None:
+        if not self.spec.fourier_features:
+            return
+        changes = []
+        for task in tasks:
+            scaled = scaling.observations(torch.from_numpy(self.spec.side_by_side(task.sensed)))
+            states = self._unwrapped(scaled, chunking.from_object(torch.from_numpy(task.observations)))
+            changes.append(np.delete(np.diff(states.numpy(), axis=0), task.ends[:-1] - 1, axis=0))
+        squares = np.square(np.concatenate(changes))
+        self.change_gain.copy_(1 / torch.from_numpy(squares.sum(0) / max(1, len(squares))).sqrt().clamp(LEAST_CHANGE))
+
+    def _unwrapped(self, states: Tensor, from_object: Tensor | None) -> Tensor:
+        if self.keypoints:
+            parts = [part for name, part in self.spec.apart(states).items() if name not in self.keypoints]
+            states = torch.cat([part.reshape(*states.shape[:-1], -1) for part in parts], -1)
+        if self.spec.angle_dims:
+            angles = states[..., list(self.spec.angle_dims)]
+            states = torch.cat([states[..., self.plain_dims], 2**0.5 * angles.cos(), 2**0.5 * angles.sin()], -1)
+        return states if from_object is None else torch.cat([states, from_object], -1)
+
+    def forward(self, states: Tensor, from_object: Tensor | None = None) -> Tensor:
+        """(..., steps, state)"""
+        points = [network(self.spec.apart(states)[name]) for name, network in self.keypoints.items()]
+        lifted = self._lifted(self._unwrapped(states, from_object))
+        return torch.cat([lifted, *points], -1) if points else lifted
+
+    def _lifted(self, states: Tensor) -> Tensor:
+        """A window's first step has no change."""
+        if not self.spec.fourier_features:
+            return states
+        earlier, phases = torch.cat([states[..., :1, :], states[..., :-1, :]], -2), states @ self.frequencies
+        return torch.cat([states, (states - earlier) * self.change_gain, phases.sin(), phases.cos()], -1)

@@ -1,0 +1,1 @@
+"""Tables, plots, verdicts and the page."""

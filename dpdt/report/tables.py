@@ -1,0 +1,55 @@
+"""Tables of text, for the terminal and as Markdown and LaTeX. Cells stay text in each."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+
+_LATEX = {
+    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$",
+    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}",
+    **{sign: "\\" + sign for sign in "&%$#_{}"},
+}  # fmt: skip
+
+
+def markdown_text(text: str) -> str:
+    # An underscore within a word means nothing to Markdown, and names are easier to read without the escape.
+    return re.sub(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+
+
+def latex_text(text: str) -> str:
+    return "".join(_LATEX.get(sign, sign) for sign in " ".join(text.split()))
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def without_empty_columns(self) -> "Table":
+        kept = [index for index in range(len(self.header)) if any(row[index] for row in self.rows)]
+        return Table([self.header[index] for index in kept], [[row[index] for index in kept] for row in self.rows])
+
+    def markdown(self) -> str:
+        lines = [[markdown_text(cell) for cell in line] for line in (self.header, *self.rows)]
+        lines.insert(1, ["---"] * len(self.header))
+        return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+    def latex(self) -> str:
+        """Needs the booktabs package."""
+        header, *body = (" & ".join(map(latex_text, line)) + r" \\" for line in (self.header, *self.rows))
+        begin = rf"\begin{{tabular}}{{{'l' * len(self.header)}}}"
+        return "\n".join([begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def print_table(table: Table) -> None:
+    shown = RichTable(*table.header, box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in table.rows:
+        shown.add_row(*row)
+    console = Console(markup=False, highlight=False, emoji=False)
+    # A log has no width to fit, and a cut figure would be a wrong one.
+    console.width = max(console.width if console.is_terminal else 200, 80)
+    console.print(shown)

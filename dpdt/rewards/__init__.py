@@ -1,1 +1,0 @@
-"""Learning from rewards: models of the world, the choice of episodes, and improvement in imagination."""

@@ -1,0 +1,40 @@
+"""Choosing among conditionings by how well each explains some episodes' actions."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from dpdt.data.windows import TaskWindows, draw_windows
+from dpdt.policy.conditioning import Conditioning
+from dpdt.policy.heads.base import Targets
+from dpdt.policy.policy import Policy
+from dpdt.policy.prompts import Demonstrated, demonstration_rows
+from dpdt.seeding import generator_for
+
+WINDOWS_TO_COMPARE = 128
+PIECES_TO_TRY = 4
+
+
+@torch.no_grad()
+def cloning_error(policy: Policy, conditioning: Conditioning, data: TaskWindows, seed: int) -> float:
+    """For one seed, every policy meets the same windows and the same noise."""
+    random, spec = generator_for("compare", seed), policy.spec
+    windows = draw_windows([data], random, WINDOWS_TO_COMPARE, spec.context, spec.chunk).to(policy.device)
+    targets = Targets(policy.targets(windows), windows, torch.Generator().manual_seed(seed))
+    return float((policy.head.loss(policy.features(windows, conditioning), targets) * windows["weights"]).mean())
+
+
+def best_fitting(policy: Policy, options: Sequence[Conditioning], data: TaskWindows, seed: int) -> int:
+    return min(range(len(options)), key=lambda index: cloning_error(policy, options[index], data, seed))
+
+
+@torch.no_grad()
+def telling_piece(policy: Policy, conditioner: Demonstrated, data: TaskWindows, seed: int) -> Tensor:
+    """Of a few pieces of the episodes, the one that best explains the rest: (1, steps, fields).
+
+    A piece drawn blindly may show only standing still, which would make a straw man of the method.
+    """
+    windows = draw_windows([data], generator_for("pieces", seed), PIECES_TO_TRY, conditioner.steps)
+    pieces = demonstration_rows(policy.scaling, windows.to(policy.device)).split(1)
+    return pieces[best_fitting(policy, [conditioner.encode(piece) for piece in pieces], data, seed)]
