@@ -1,6 +1,6 @@
 """What a run's episodes.csv has no columns for. It lies beside that file, and names it by its digest."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,14 @@ from dpdt.files import file_digest, read_json, write_json
 ABOUT = "about.json"
 
 
-def write_about(episodes: Path, setups: Mapping[str, str], tasks: Mapping[str, Mapping[str, Any]]) -> None:
+def write_about(
+    episodes: Path, setups: Mapping[str, str], tasks: Mapping[str, Mapping[str, Any]], verdict: Sequence[str] = ()
+) -> None:
     yardsticks = {task: {column: known[column] for column in YARDSTICKS} for task, known in tasks.items()}
-    write_json(episodes.with_name(ABOUT), {"rows": file_digest(episodes), "setups": setups, "tasks": yardsticks})
+    write_json(
+        episodes.with_name(ABOUT),
+        {"rows": file_digest(episodes), "setups": setups, "tasks": yardsticks, "verdict": verdict},
+    )
 
 
 def described_rows(episodes: Path) -> list[Row]:

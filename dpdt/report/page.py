@@ -91,7 +91,7 @@ def paper_table(suite: str, methods: list[str]) -> Table:
     return Table(header, [line for line in lines if any(line[1:])])
 
 
-def render_report(results: RunResults, run: Mapping[str, Any], trace: Mapping[str, str], pictures: list[bytes]) -> str:
+def render_report(results: RunResults, run: Mapping[str, Any], trace: Mapping[str, str]) -> str:
     """`run` holds the resolved `params`, the nearest `preset` the `changes` from it, and `is_papers_protocol`."""
     environment = Environment(autoescape=True, undefined=StrictUndefined)
     environment.filters["base64"] = lambda image: b64encode(image).decode()
@@ -102,7 +102,7 @@ def render_report(results: RunResults, run: Mapping[str, Any], trace: Mapping[st
         measure=results.measure,
         data=results.reference["data"],
         summary=results.table(),
-        pictures=[*pictures, *curve_pictures(results)],
+        pictures=[*task_pictures(results), *curve_pictures(results)],
         tasks=task_table(results),
         nearest=nearest_table(results, methods),
         sizes=method_table(results, methods, beside_paper=run["is_papers_protocol"]),

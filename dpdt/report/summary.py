@@ -79,6 +79,8 @@ class RunResults:
         return [{"method": method, **check} for (method, _), cell in self.cells.items() for check in cell["checks"]]
 
     def verdicts(self) -> list[str]:
+        if not self.rows():
+            return ["Do not run this: nothing could be measured, with no simulator and no episode to hold out."]
         return [*verdicts(self.rows(), self.measure), *replay_verdicts(self.checks())]
 
     def _estimated(self) -> dict[tuple, list[Row]]:
