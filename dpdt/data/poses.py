@@ -10,11 +10,12 @@ from dpdt.data.episodes import Trajectories
 NEAR = 0.7
 
 
-def pose_matrix(tasks: Sequence[Trajectories]) -> np.ndarray:
+def pose_matrix(tasks: Sequence[Trajectories], ignored_dims: Sequence[int] = ()) -> np.ndarray:
     """(state, action): `states @ matrix` is the pose as an action would command it. A column of zeros follows none."""
     states = np.concatenate([task.observations for task in tasks], dtype=np.float64)
     actions = np.concatenate([task.actions for task in tasks], dtype=np.float64)
     squares = np.square(states).mean(0)[:, None] + np.square(actions).mean(0) - 2 * states.T @ actions / len(states)
+    squares[list(ignored_dims)] = np.inf
     matrix = np.zeros(squares.shape, np.float32)
     follows = (squares.min(0) < NEAR**2 * actions.var(0)) & (np.ptp(actions, axis=0) > 0)
     # A few among many are chance.

@@ -32,8 +32,11 @@ class Actor:
         *,
         cached: bool = False,
         seed: int = 0,
+        stops: bool = False,
     ) -> None:
         spec = policy.spec
+        # With `stops`, a refused row gets NaN actions from then on, and this says why.
+        self.stops, self.stopped = stops, dict[int, str]()
         # The cache must see every step, and steps within a chunk never reach the transformer.
         self.policy, self.cached = policy, cached and spec.execute == 1
         self._generator = torch.Generator().manual_seed(seed)
@@ -72,7 +75,11 @@ class Actor:
         actions = self.policy.guarded(agenda.action, self._previous, is_first[..., None], seen)
         self._history["actions"][:, :, -1] = actions
         chosen = actions.flatten(0, 1).cpu().numpy()
-        if not np.isfinite(chosen).all():
+        if self.stops:
+            refused = np.flatnonzero(~np.isfinite(chosen).all(1)).tolist()
+            self.stopped = dict.fromkeys(refused, "the policy has no finite action") | self.stopped
+            chosen = np.where(np.isin(range(self.rows), list(self.stopped))[:, None], np.nan, chosen)
+        elif not np.isfinite(chosen).all():
             self._history, self._lengths, self._window_memory = before
             raise DpdtError(
                 f"the policy has no finite action for a state whose largest value is {np.abs(states).max():.3g}; "
