@@ -1,0 +1,58 @@
+"""Keeps `data.source` out of git.
+
+`dvc exp run` commits each dependency of a stage that lies in the project, unless DVC tracks it or git ignores it.
+So `plan`, which comes before the stage that depends on the data, names it in .gitignore. dvc.yaml lists that file
+under `plan`, so that a plan from the cache cannot stand in while the line is missing.
+"""
+
+import os
+import re
+from pathlib import Path
+
+from dpdt.errors import DpdtError
+from dpdt.files import write_bytes
+from dpdt.stages.layout import DEFAULT_SOURCE
+
+GITIGNORE = Path(".gitignore")
+
+
+def ignore_patterns(root: Path, source: Path) -> list[str]:
+    path = Path(os.path.relpath(root / source, root.resolve() if source.is_absolute() else root))
+    if path.parts[:1] in ((), ("..",)):
+        return []
+    name = "/" + re.sub(r"[][*?\\]| $", r"\\\g<0>", path.as_posix()).replace("\n", "?")
+    if path == DEFAULT_SOURCE:
+        return [f"{name}/**", f"!{name}/**/", f"!{name}/**/*.dvc", f"!{name}/README.md"]
+    # DVC does not read a pointer that git ignores.
+    if any((root / path).rglob("*.dvc")):
+        return [f"{name}/**", f"!{name}/**/", f"!{name}/**/*.dvc"]
+    return [name]
+
+
+def add_to_gitignore(folder: Path, patterns: list[str]) -> None:
+    file = folder / GITIGNORE
+    content = file.read_bytes() if file.exists() else b""
+    lines = list(map(os.fsencode, patterns))
+    if not set(lines) <= set(content.splitlines()):
+        ending = b"\n" if content and not content.endswith(b"\n") else b""
+        write_bytes(file, content + ending + b"".join(line + b"\n" for line in lines))
+
+
+def _check_copy(root: Path, source: Path) -> None:
+    """A queued or --temp experiment runs in a copy of what git and DVC track, and must not take a part for the whole."""
+    if source.is_absolute() or (source.exists() and (root / source).exists() and source.samefile(root / source)):
+        return
+    for file in (root / source, *(root / source).rglob("[!.]*")):
+        here = file.relative_to(root)
+        # What `dvc add` tracks is as it was when the experiment was queued.
+        if file.is_file() and not here.exists() and not any(Path(f"{p}.dvc").is_file() for p in (here, *here.parents)):
+            raise DpdtError(
+                f"{here} is missing from this experiment's copy of the project, since git holds no data; "
+                f"give data.source as an absolute path, or run `dvc add {source}` first"
+            )
+
+
+def keep_out_of_git(source: Path) -> None:
+    root = Path(os.environ.get("DVC_ROOT", ".")).absolute()
+    _check_copy(root, source)
+    add_to_gitignore(Path(), ignore_patterns(root, source))
