@@ -36,7 +36,7 @@ class Standard:
             if known and found and known != found:
                 ours, theirs = next(pair for pair in zip(found, known, strict=True) if pair[0] != pair[1])
                 raise source.fault(
-                    f"it has the dimension {ours!r} where earlier files have {theirs!r}; "
+                    f"it has the dimension {ours!r} where {self.origin} has {theirs!r}; "
                     "name them alike, or convert them apart"
                 )
             setattr(self, field, known or found)

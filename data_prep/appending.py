@@ -52,7 +52,7 @@ def _append(
     source: Path, destination: Path, options: ReadOptions, cameras: Sequence[str] | None, prune: bool
 ) -> list[str]:
     old, offered = Store(destination), Keys()
-    opened = Source(source, destination, options, list(old.cameras) if cameras is None else cameras)
+    opened = Source([source], destination, options, list(old.cameras) if cameras is None else cameras)
     account = opened.read(lambda task, episode: offered.update([(task, content_digest(episode))]))
     _check_fits(source, old, account)
     stored = Keys((task, content_digest(episode)) for task in old.tasks for episode in old.load(task))
@@ -65,7 +65,7 @@ def _append(
         f"Appended {counted(added.total(), 'episode')}{f' and dropped {dropped.total():,}' if dropped else ''}; "
         f"the store holds {(stored + added - dropped).total():,}"
     )
-    with resumable_store(source, destination, options, overwrite=True) as writer:
+    with resumable_store([source], destination, options, overwrite=True) as writer:
         vacated: dict[str, list[int]] = {task: list(places) for task, places in old.vacated.items()}
         staying, reels, writer.reels = stored - dropped, writer.reels, replace(writer.reels, longest_side=None)
         for task in old.tasks:

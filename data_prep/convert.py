@@ -18,10 +18,10 @@ from dpdt.errors import DpdtError
 
 @contextmanager
 def resumable_store(
-    source: Path, destination: Path, options: ReadOptions, *, overwrite: bool, resume: Path | None = None
+    sources: Sequence[Path], destination: Path, options: ReadOptions, *, overwrite: bool, resume: Path | None = None
 ) -> Iterator[StoreWriter]:
     """Finished pictures outlast a kill or a full disk, in `resume` or else beside the store."""
-    if destination.resolve() in source.resolve().parents:
+    if any(destination.resolve() in source.resolve().parents for source in sources):
         raise DpdtError(f"{destination} holds the source, so it cannot be the store; choose another path")
     cache = resume or destination.with_name(f".{destination.name}.frames")
     try:
@@ -35,7 +35,7 @@ def resumable_store(
 
 
 def convert(
-    source: Path,
+    source: Path | Sequence[Path],
     destination: Path,
     options: ReadOptions,
     *,
@@ -44,13 +44,16 @@ def convert(
     resume: Path | None = None,
 ) -> list[str]:
     """Write the store, and return the lines that say what was read and decided."""
-    with resumable_store(source, destination, options, overwrite=overwrite, resume=resume) as writer:
-        opened = Source(source, destination, options, cameras)
+    sources = [source] if isinstance(source, Path) else list(source)
+    if not sources:
+        raise DpdtError("there is nothing to read; give a file or a folder")
+    with resumable_store(sources, destination, options, overwrite=overwrite, resume=resume) as writer:
+        opened = Source(sources, destination, options, cameras)
         account = opened.read(writer.add)
         writer.observation_names = account.standard.observation_names
         writer.action_names = account.standard.action_names
-        if is_store(source):
-            writer.provenance = Store(source).provenance
+        if len(sources) == 1 and is_store(sources[0]):
+            writer.provenance = Store(sources[0]).provenance
         else:
             writer.provenance = opened.provenance(account)
             writer.sort_tasks(natural_order)

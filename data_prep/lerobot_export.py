@@ -120,7 +120,7 @@ def export_lerobot(store: Store, destination: Path, rate: float | None = None, *
     rate = int(rate) if rate == int(rate) else rate
     episodes = [(task, episode) for task in store.tasks for episode in store.load(task)]
     seen: dict[str, list[np.ndarray]] = {}
-    entries, rows = [], 0
+    entries, rows, outcomes = [], 0, {episode.success for _, episode in episodes}
     with (
         atomic(destination, overwrite=overwrite, check=_only_a_dataset) as draft,
         progress("Exporting", len(episodes)) as report,
@@ -128,6 +128,10 @@ def export_lerobot(store: Store, destination: Path, rate: float | None = None, *
         for index, (task, episode) in enumerate(episodes):
             place = {"chunk_index": index // FILES_A_CHUNK, "file_index": index % FILES_A_CHUNK}
             columns = _columns(episode, index, rows, store.tasks.index(task), rate)
+            if outcomes - {None}:
+                # A flag has no way to say "unknown", so a store with some such episodes gets numbers, and -1 for them.
+                last = -1 if episode.success is None else columns["next.done"] & episode.success
+                columns["next.success"] = np.full(len(episode), last, np.int64 if None in outcomes else bool)
             table = pa.table({key: _cells(values) for key, values in columns.items()})
             pq.write_table(table, _made(draft / DATA_PATH.format(**place)))
             entry: dict[str, Any] = {"episode_index": index, "tasks": [task], "length": len(episode)}

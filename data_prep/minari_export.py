@@ -39,7 +39,9 @@ def export_minari(store: Store, dataset_id: str, *, overwrite: bool = False) -> 
         for task in store.tasks:
             data = store.load(task)
             low, high = np.minimum(low, data.actions.min(0)), np.maximum(high, data.actions.max(0))
-            tasks += [{"task": task, REPEATS_LAST_STATE: bool(np.isnan(row[0]))} for row in data.final_observations]
+            for final, success in zip(data.final_observations, data.success, strict=True):
+                known = {"success": bool(success)} if success >= 0 else {}
+                tasks.append({"task": task, REPEATS_LAST_STATE: bool(np.isnan(final[0])), **known})
         draft.mkdir()
         storage = MinariStorage.new(
             draft / "data",
@@ -79,4 +81,6 @@ def _buffers(store: Store) -> Iterator["EpisodeBuffer"]:
             "terminations": last & episode.terminated,
             "truncations": last & (not episode.terminated),
         }
-        yield EpisodeBuffer(id=index, infos={}, **arrays)
+        # An info's first row is the reset's.
+        infos = {name: np.insert(values, 0, 0) for name, values in episode.extras.items() if name == "intervention"}
+        yield EpisodeBuffer(id=index, infos=infos, **arrays)

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +25,9 @@ from dpdt.progress import progress
 
 
 def content_digest(episode: Episode) -> bytes:
-    """Of its numbers. Pictures are left out, since they take long to read."""
-    return hashlib.sha256(b"".join(values.tobytes() for values in episode.columns.values())).digest()
+    """Of its numbers. Images are left out, since they take long to read, and so are labels, which may come later."""
+    numbers = (values.tobytes() for name, values in episode.columns.items() if name != "intervention")
+    return hashlib.sha256(b"".join(numbers)).digest()
 
 
 def summary_of(digests: Sequence[bytes]) -> str:
@@ -63,6 +64,7 @@ class Account:
     standard: Standard = field(default_factory=Standard)
     readings: list[Reading] = field(default_factory=list)
     steps: Counter[str] = field(default_factory=Counter)
+    outcomes: Counter[bool | None] = field(default_factory=Counter)
     # By file, those of its episodes.
     digests: dict[str, list[bytes]] = field(default_factory=dict)
     notices: Notices = field(default_factory=Notices)
@@ -71,11 +73,22 @@ class Account:
 class Source:
     """`cameras` names those to keep; None keeps all. `destination` is passed over if it lies within."""
 
-    def __init__(self, path: Path, destination: Path, options: ReadOptions, cameras: Sequence[str] | None) -> None:
+    def __init__(
+        self, paths: Sequence[Path], destination: Path, options: ReadOptions, cameras: Sequence[str] | None
+    ) -> None:
         if options.format not in ("auto", *FORMATS):
             raise DpdtError(f"unknown format {options.format!r}; {nearest_choice(options.format, FORMATS)}")
         self.options, self.cameras, self.skipped = options, cameras, list[str]()
-        self.inputs, self.not_data = _find_inputs(path, destination)
+        self.inputs: list[Input] = []
+        self.not_data: list[str] = []
+        for place, path in enumerate(paths, start=1):
+            inputs, not_data = _find_inputs(path, destination)
+            prefix = f"{place}/" if len(paths) > 1 else ""
+            self.inputs += [replace(each, name=prefix + each.name) for each in inputs]
+            self.not_data += not_data
+        for file, times in Counter(each.path.resolve() for each in self.inputs).items():
+            if times > 1 and len(paths) > 1:
+                raise DpdtError(one_line(f"{file} is among the sources {times} times; give it once"))
         if options.skip_bad:
             self.inputs, self.skipped = sound_inputs(self.inputs, options, cameras)
 
@@ -100,6 +113,7 @@ class Source:
                     report = report or stack.enter_context(progress("Converting", rows or len(self.inputs)))
                     with source.faults():
                         take(task, episode)
+                    account.outcomes[episode.success] += 1
                     account.steps[task] += len(episode)
                     account.digests.setdefault(source.name, []).append(content_digest(episode))
                     report(account.steps.total() if rows else done)
@@ -117,12 +131,15 @@ class Source:
             if reading.tail_rows
         ]
         rows, trimmed = sum(reading.rows for reading in readings), sum(reading.trimmed for reading in readings)
+        words = {True: "succeeded", False: "failed", None: "unknown"}
+        outcomes = ", ".join(f"{count:,} {word}" for key, word in words.items() if (count := account.outcomes[key]))
         lines = [
             f"Read {counted(rows, 'row')} from {counted(len(self.inputs), 'source')} ({formats})",
             f"Stored {counted(steps.total(), 'step')} in {counted(endings.total(), 'episode')}, "
             f"with {account.standard.layout}",
             f"{counted(len(steps), 'task')}: {listed(sorted(steps, key=natural_order))}",
             "Episodes end: " + "; ".join(f"{count:,} {cause}" for cause, count in endings.most_common()),
+            *([f"Outcomes: {outcomes}"] if account.outcomes.keys() - {None} else []),
             *([f"Kept an unfinished tail as a truncated episode: {listed(tails)}"] if tails else []),
             *([f"Trimmed {counted(trimmed, 'still step')} from the starts of episodes"] if trimmed else []),
             *{note: None for reading in readings for note in reading.notes},

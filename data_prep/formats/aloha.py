@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from data_prep.formats.arrays import Allowance, read_arrays
 from data_prep.formats.base import Episodes, Format, Reading
 from data_prep.formats.fields import EPISODE, TERMINATED, TRUNCATED
-from data_prep.formats.hdf5 import dataset_names, is_hdf5, open_dataset
+from data_prep.formats.hdf5 import datasets, is_hdf5
 from dpdt.data.frames import decoded
 
 FILE_NAME = re.compile(r"episode_(\d{1,15})", re.IGNORECASE)
@@ -43,7 +42,7 @@ class _Compressed:
 def read(path: Path, reading: Reading) -> Episodes:
     named = FILE_NAME.fullmatch(path.stem)
     with h5py.File(path, "r") as file:
-        arrays: dict[str, Any] = {key: open_dataset(file, key) for key in dataset_names(file) if key != "compress_len"}
+        arrays = {key: values for key, values in datasets(file, reading).items() if key != "compress_len"}
         for key, values in arrays.items():
             if key.startswith("observations/images/") and values.ndim == 2 and values.dtype == np.uint8:
                 arrays[key] = _Compressed(values)

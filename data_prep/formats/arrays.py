@@ -11,6 +11,7 @@ from data_prep.formats.base import Episodes, Reading
 from data_prep.formats.boundaries import Holding, split_episodes
 from data_prep.formats.cameras import WITHOUT, chosen_cameras, is_rgb
 from data_prep.formats.fields import Fields, choose_fields
+from data_prep.formats.outcomes import UNKNOWN, marks
 from data_prep.formats.rows import Block
 from dpdt.data.frames import Frames
 from dpdt.errors import DpdtError
@@ -92,6 +93,15 @@ def read_arrays(
         fields = replace(fields, next_state=())
     if fields.task and not reading.options.task_key and shapes[fields.task][:1] not in ((), shapes[first][:1]):
         fields = replace(fields, task=None)  # one goal vector for all the rows, not a name
+    if fields.intervention and shapes[fields.intervention][:1] != shapes[first][:1]:
+        reading.note(f"{fields.intervention} was not read: it does not have one row a step")
+        fields = replace(fields, intervention=None)
+    success = None
+    if (key := fields.success) and shapes[key][:1] != shapes[first][:1]:
+        allowance.spend(key, 8 * math.prod(shapes[key]))
+        success = marks(_array(key, arrays[key][0 : shapes[key][0]]) if shapes[key] else _single_name(arrays[key]))
+        success = success.max(keepdims=True, initial=UNKNOWN) if one_episode or not len(success) else success
+        fields = replace(fields, success=None)
     for key in fields.keys:
         if shapes[key] == () and key not in fields.labels:
             raise DpdtError(f"{key} is a single value; it must have one row a step")
@@ -112,7 +122,7 @@ def read_arrays(
                 f"give it one a step, {WITHOUT}"
             )
     reading.expected_rows = reading.expected_rows or (0 if name else shapes[first][0])
-    holding = Holding(one_episode, name, frames=frames)
+    holding = Holding(one_episode, name, frames=frames, success=success)
     yield from split_episodes(_blocks(arrays, shapes, fields), fields, reading, holding)
 
 

@@ -1,5 +1,7 @@
 """Arrow columns as NumPy arrays. Text is parsed strictly: a cell that could mean two things is refused."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,6 +25,9 @@ def block_of(table: pa.Table, fields: Fields, rows_before: int) -> Block:
     block = {}
     for key in fields.keys:
         column = _Column(key, table.num_rows, rows_before)
+        if key in fields.marks and key not in replace(fields, success=None, intervention=None).keys:
+            block[key] = _marks(table[key].combine_chunks())
+            continue
         if key == fields.time or (key in fields.next_state and not fields.jumps_cut):
             block[key] = column.where_known(table[key].combine_chunks())
             continue
@@ -30,6 +35,13 @@ def block_of(table: pa.Table, fields: Fields, rows_before: int) -> Block:
         if key == fields.step and block[key].dtype == object:
             block[key] = _step_numbers(block[key])
     return block
+
+
+def _marks(cells: pa.Array) -> np.ndarray:
+    """As they were written, since an empty cell is no fault here."""
+    if is_list(cells.type):
+        return np.array([cell[0] if cell and len(cell) == 1 else str(cell) for cell in cells.to_pylist()], object)
+    return cells.to_numpy(zero_copy_only=False)
 
 
 def _step_numbers(cells: np.ndarray) -> np.ndarray:

@@ -8,10 +8,12 @@ from itertools import chain, pairwise
 import numpy as np
 
 from data_prep.checks.examining import examined
+from data_prep.checks.notices import Fault
 from data_prep.checks.sticky import STICKY, sticky_episodes
 from data_prep.formats.base import Episodes, Reading
 from data_prep.formats.fields import Fields
 from data_prep.formats.names import listed
+from data_prep.formats.outcomes import UNREADABLE
 from data_prep.formats.rows import Block, Rows, checked_rows, dimension_names
 from dpdt.data.episodes import Episode
 from dpdt.data.frames import Frames
@@ -24,6 +26,9 @@ DISCRETE_SPAN = 64
 SHUFFLED_SHARE, SHUFFLED_JUMPS = 0.9, 10
 ASK_FOR_MARKS = (
     "give --horizon N (one longer than the file makes it a single episode), --episode-key or --terminated-key"
+)
+NOT_AN_OUTCOME = Fault(
+    "success is neither true nor false", "the outcome is left unknown; write true or false, or give --success-key"
 )
 
 
@@ -38,6 +43,8 @@ class Holding:
     tasks_alternate: bool = False
     # By camera, a picture for each row.
     frames: Mapping[str, Frames] = field(default_factory=dict)
+    # Where success is not given by row: a mark for each episode, or one for all.
+    success: np.ndarray | None = None
 
 
 def split_episodes(
@@ -137,6 +144,11 @@ class _Cutter:
         self.rows_before += len(rows)
 
     def finish(self) -> None:
+        if (success := self.holding.success) is not None and len(success) not in (1, len(self.lengths)):
+            raise DpdtError(
+                f"success has {len(success):,} values for {len(self.lengths):,} episodes and {self.rows_before:,} "
+                "rows; give one an episode or one a row, or give --success-key none"
+            )
         for number in sticky_episodes(self.lengths, self.terminated) if self.flags_cut else ():
             self.reading.found(STICKY, f"episode {number}")
         if self.jumps > max(SHUFFLED_JUMPS, SHUFFLED_SHARE * (self.rows_before - self.flags)):
@@ -229,8 +241,13 @@ class _Cutter:
         )
         times = [each.times[part] for each, part in pieces if each.times is not None]
         called = self.holding.name or f"episode {name or self.reading.endings.total() - 1}"
+        success = np.concatenate([each.success[part] for each, part in pieces])
+        if self.holding.success is not None:
+            success[:] = self.holding.success.take(len(self.lengths), mode="clip")
+        if (success == UNREADABLE).any():
+            self.reading.found(NOT_AN_OUTCOME, called)
         self.lengths.append(len(episode))
         self.terminated.append(episode.terminated)
         yield from examined(
-            episode, np.concatenate(times) if len(times) == len(pieces) else None, called, start, self.reading
+            episode, np.concatenate(times) if len(times) == len(pieces) else None, success, called, start, self.reading
         )

@@ -6,14 +6,13 @@ import h5py
 
 from data_prep.formats.arrays import Allowance, read_arrays
 from data_prep.formats.base import Episodes, Format, Reading
-from data_prep.formats.hdf5 import dataset_names, is_hdf5, open_dataset
+from data_prep.formats.hdf5 import datasets, is_hdf5
 
 
 def read(path: Path, reading: Reading) -> Episodes:
     with h5py.File(path, "r") as file:
         # `metadata/` holds the behaviour policy's weights, not steps.
-        names = [name for name in dataset_names(file) if not name.startswith("metadata/")]
-        arrays = {name: open_dataset(file, name) for name in names}
+        arrays = {name: values for name, values in datasets(file, reading).items() if not name.startswith("metadata/")}
         yield from read_arrays(arrays, reading, Allowance(path.stat().st_size))
 
 

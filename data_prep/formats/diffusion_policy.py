@@ -12,6 +12,7 @@ from zarr.storage import LocalStore, ZipStore
 
 from data_prep.formats.arrays import Allowance, read_arrays
 from data_prep.formats.base import Episodes, Format, Reading, file_version
+from data_prep.formats.fields import success_among
 from data_prep.formats.heads import head_of
 from dpdt.errors import DpdtError
 
@@ -79,6 +80,8 @@ def _episodes(group: zarr.Group, root: Path | zipfile.Path, size: int, reading: 
     lengths, rows = np.diff(ends, prepend=0), {array.shape[0] for array in arrays.values() if array.shape}
     if not len(ends) or (lengths <= 0).any() or ends[-1] not in rows:
         raise DpdtError("meta/episode_ends must rise to the number of rows under data/; write the store again")
+    for key, name in success_among({entry.name: entry.name for entry in (root / "meta").iterdir()}, reading).items():
+        arrays.setdefault(key, _Checked(group, root, f"meta/{name}"))
     allowance = Allowance(size)
     allowance.spend("meta/episode_ends", 8 * int(ends[-1]))
     yield from read_arrays({**arrays, "episode_index": np.repeat(np.arange(len(ends)), lengths)}, reading, allowance)

@@ -9,6 +9,8 @@ from dpdt.data.reading import Store
 from dpdt.data.store import is_store
 from dpdt.errors import DpdtError
 
+STATED = ("rate", "reference_returns", "action_bounds")
+
 
 def recognises(path: Path, _head: bytes) -> bool:
     return is_store(path)
@@ -20,7 +22,11 @@ def read(path: Path, reading: Reading) -> Episodes:
         flag = "--" + next(iter(given)).replace("_", "-")
         raise DpdtError(f"{flag} does not apply to a store, whose episodes are settled; leave it out")
     store = Store(path)
-    reading.observation_names, reading.action_names = store.observation_names, store.action_names
+    for field in ("observation", "action"):
+        # A store numbers the dimensions that had no names, and those agree with any.
+        if (names := getattr(store, f"{field}_names")) != [f"{field}_{index}" for index in range(len(names))]:
+            setattr(reading, f"{field}_names", names)
+    reading.stated = {key: store.provenance[key] for key in STATED if key in store.provenance}
     cameras = chosen_cameras(store.cameras, reading)
     for task in store.tasks:
         for episode in store.load(task):

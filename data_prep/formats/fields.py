@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from data_prep.formats.base import Reading
 from data_prep.formats.cameras import chosen_cameras
@@ -20,6 +21,8 @@ EPISODE = ("episode_index", "episode_id", "episode_ids", "episode", "trajectory_
 STEP = ("frame_index", "step_index", "timestep", "step")
 TIME = ("timestamp", "timestamps", "time")
 NEXT_STATE = ("next_observations", "next_observation", "next_obs", "next_states", "next_state")
+SUCCESS = ("success", "is_success", "successes", "succeeded", "successful", "episode_success")
+INTERVENTION = ("intervention", "is_intervention", "interventions", "intervened")
 CAMERA_WORDS = {"image", "images", "img", "pixels", "rgb", "video", "videos"}
 LARGEST_MATRIX = 1023
 
@@ -38,6 +41,8 @@ class Fields:
     step: str | None
     time: str | None
     task: str | None
+    success: str | None
+    intervention: str | None
     # Where the state after each step is given, and whether a jump in it is all that marks an episode's end.
     next_state: tuple[str, ...]
     jumps_cut: bool
@@ -60,10 +65,16 @@ class Fields:
         return [key for key in (self.terminated, self.truncated) if key is not None]
 
     @property
+    def marks(self) -> list[str]:
+        return [key for key in (self.success, self.intervention) if key is not None]
+
+    @property
     def keys(self) -> list[str]:
         numbers = [key for key in (self.reward, self.step, self.time, *self.next_state) if key is not None]
         extras = [key for keys in self.extras.values() for key in keys]
-        return list(dict.fromkeys([*self.action, *self.state, *extras, *numbers, *self.flags, *self.labels]))
+        return list(
+            dict.fromkeys([*self.action, *self.state, *extras, *numbers, *self.flags, *self.marks, *self.labels])
+        )
 
 
 def _words(name: str) -> set[str]:
@@ -137,8 +148,22 @@ class _Chooser:
             raise self.missing(f"there is no field {given!r}", flag)
         return name
 
+    def nested(self, usual: Sequence[str]) -> str | None:
+        """At any depth, as in `next.success` and `infos/success`. The shallowest is taken."""
+        for key in usual:
+            spelling = re.compile(rf"(.*[./]|infos?_|next_)?{key}")
+            if found := sorted(filter(spelling.fullmatch, self.spellings), key=len):
+                return self.exactly(found[0])
+        return None
+
     def missing(self, problem: str, flag: str) -> DpdtError:
         return DpdtError(f"{problem}; give {flag} from the fields found: {listed(self.shapes, 30) or 'none'}")
+
+
+def success_among(metadata: Mapping[str, Any], reading: Reading) -> dict[str, Any]:
+    """The entry of an episode's or a file's metadata that could be its outcome, to be read as one more field."""
+    names = (*SUCCESS, plain(reading.options.success_key or "success"))
+    return {key: metadata[key] for key in metadata if isinstance(key, str) and plain(key) in names}
 
 
 def choose_fields(
@@ -159,6 +184,10 @@ def choose_fields(
     task = chooser.single(options.task_key, [task_key] if task_key else [], "--task-key")
     if task is not None and options.task_key is None and math.prod(shapes[task]) > 1:
         task = None  # a goal vector, not a name
+    success = chooser.nested(SUCCESS)
+    if options.success_key:
+        is_off = options.success_key.lower() == "none"
+        success = None if is_off else chooser.single(options.success_key, (), "--success-key")
     marked = episode is not None or truncated is not None or options.horizon is not None
     next_state = chooser.following(state)
     fields = Fields(
@@ -171,13 +200,15 @@ def choose_fields(
         step=chooser.single(None, STEP) if episode is not None else None,
         time=next((name for key in TIME for name in chooser.spellings.get(key, ()) if shapes[name] == ()), None),
         task=task,
+        success=success,
+        intervention=chooser.nested(INTERVENTION),
         cameras=chosen_cameras((), reading) if cameras is None else cameras,
         next_state=next_state,
         jumps_cut=len(next_state) == 1 and plain(state[0]) in STATE and not marked,
         extras={
             name: keys
             for name, column in COLUMNS.items()
-            if name not in CORE and (keys := chooser.first_family((name, *column.fields)))
+            if name not in (*CORE, "intervention") and (keys := chooser.first_family((name, *column.fields)))
         },
     )
     # A clock that the user reads as something else is that alone.
@@ -185,6 +216,10 @@ def choose_fields(
         fields = replace(fields, time=None)
     reward = f"reward: {fields.reward}" if fields.reward else "no rewards"
     reading.note(f"State: {listed(state)}; action: {listed(action)}; {reward}")
+    if fields.success:
+        reading.note(f"Success: {fields.success}")
+    if fields.intervention:
+        reading.note(f"Column intervention: {fields.intervention}")
     for name, keys in fields.extras.items():
         reading.note(f"Column {name}: {listed(keys)}")
     for name, key in fields.cameras.items():

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,11 @@ import pyarrow.parquet as pq
 from data_prep.formats import parquet_table
 from data_prep.formats.base import Episodes, Format, Reading
 from data_prep.formats.boundaries import Holding, split_episodes
-from data_prep.formats.fields import Fields, choose_fields
+from data_prep.formats.fields import Fields, choose_fields, success_among
 from data_prep.formats.heads import head_of
 from data_prep.formats.lerobot_cameras import camera_frames, kept_cameras
 from data_prep.formats.names import label, natural_order
+from data_prep.formats.outcomes import marks, outcome
 from data_prep.formats.rows import Block
 from dpdt.errors import DpdtError
 from dpdt.files import read_json
@@ -40,12 +42,21 @@ def read(path: Path, reading: Reading) -> Episodes:
     shapes = {key: shape for key, shape in columns.items() if key.rpartition(".")[0] not in cameras}
     shapes |= dict.fromkeys(cameras, parquet_table.PICTURE)
     fields = choose_fields(shapes, reading, task_key="task_index", cameras=kept_cameras(path, features, reading))
-    holding = Holding(tasks_alternate=True, frames=camera_frames(path, info, files, dict(fields.cameras)))
+    described = _described_episodes(path)
+    holding = Holding(tasks_alternate=True, frames=camera_frames(path, info, described, files, dict(fields.cameras)))
+    only_task = list(_task_sentences(path).values()) if fields.task is None else []
     reading.expected_rows = max(map(len, holding.frames.values()), default=0)
     sentences = _task_sentences(path) if fields.task == "task_index" and not reading.options.task else None
     for task, episode in split_episodes(_blocks(path, files, fields, reading), fields, reading, holding):
+        about = described.get(episode.number, {})
+        if fields.success is None and reading.options.success_key is None:
+            for key, value in success_among(about, reading).items():
+                reading.note(f"Success: {key} in meta/episodes")
+                episode = replace(episode, success=outcome(marks(value)))
         if sentences is not None and task not in sentences:
             raise DpdtError(f"task_index {task} is not among the tasks under meta/; restore them or give --task")
+        if task is None and len(listed := about.get("tasks") or only_task) == 1:
+            task = label(listed[0])
         yield task if sentences is None else sentences[str(task)], episode
         widths = episode.observations.shape[1], episode.actions.shape[1]
     reading.observation_names = _names(features, fields.state, widths[0]) or reading.observation_names
@@ -65,20 +76,32 @@ def _blocks(path: Path, files: list[Path], fields: Fields, reading: Reading) -> 
             raise ValueError(f"{file.relative_to(path).as_posix()}: {error}") from error
 
 
+def _described_episodes(path: Path) -> dict[Any, dict[str, Any]]:
+    """By number, each episode's row of the metadata, without its statistics."""
+    rows = []
+    for table in sorted((path / "meta/episodes").rglob("[!.]*.parquet")):
+        with pq.ParquetFile(table) as file:
+            columns = [name for name in file.schema_arrow.names if not name.startswith("stats/")]
+            rows += file.read(columns, use_threads=False).to_pylist()
+    return {row.get("episode_index"): row for row in rows or _json_lines(path / "meta/episodes.jsonl")}
+
+
+def _json_lines(file: Path) -> list[dict[str, Any]]:
+    rows = [json.loads(line) for line in file.read_bytes().splitlines() if line.strip()] if file.exists() else []
+    return [row for row in rows if isinstance(row, dict)]
+
+
 def _task_sentences(path: Path) -> dict[str, str]:
     if (table := path / "meta" / "tasks.parquet").exists():
         head_of(table, "meta/tasks.parquet")
         rows = pq.ParquetFile(table).read(use_threads=False).to_pylist()
-    elif (lines := path / "meta" / "tasks.jsonl").exists():
-        rows = [json.loads(line) for line in lines.read_bytes().splitlines() if line.strip()]
     else:
-        rows = []
+        rows = _json_lines(path / "meta/tasks.jsonl")
     # v3 keeps the sentence as the index of a pandas table.
     return {
         (index := label(row.get("task_index"))): label(row.get("task") or row.get("__index_level_0__") or "")
         or f"task_{index}"
         for row in rows
-        if isinstance(row, dict)
     }
 
 

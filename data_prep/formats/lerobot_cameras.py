@@ -42,17 +42,18 @@ def _locate(starts: np.ndarray, rows: range) -> Iterator[tuple[int, range]]:
         yield part, range(max(rows.start - starts[part], 0), min(rows.stop, starts[part + 1]) - starts[part])
 
 
-def _clips(path: Path, info: dict[str, Any], camera: str, key: str, lengths: dict[int, int]) -> Iterator[Clip]:
+def _clips(
+    path: Path, info: dict[str, Any], described: dict[int, Any], camera: str, key: str, lengths: dict[int, int]
+) -> Iterator[Clip]:
     wanted = [f"videos/{key}/{name}" for name in ("chunk_index", "file_index", "from_timestamp", "to_timestamp")]
-    tables = sorted((path / "meta/episodes").rglob("[!.]*.parquet"))
-    rows = [row for file in tables for row in pq.ParquetFile(file).read(["episode_index", *wanted]).to_pylist()]
-    places = {row["episode_index"]: [row.get(column) for column in wanted] for row in rows}
     template = info.get("video_path") or V2_PATH
     for episode, steps in lengths.items():
-        chunk, file, start, end = places.get(episode, [None] * 4)
+        chunk, file, start, end = map(described.get(episode, {}).get, wanted)
         if "file_index" in template and file is None:
             raise DpdtError(f"episode {episode}, camera {camera}: meta/episodes names no video; restore it, {WITHOUT}")
-        numbers = {"episode_chunk": episode // info.get("chunks_size", 1000), "chunk_index": chunk, "file_index": file}
+        # Some v2 datasets call an episode's chunk by v3's name.
+        own = episode // info.get("chunks_size", 1000)
+        numbers = {"episode_chunk": own, "chunk_index": own if chunk is None else chunk, "file_index": file}
         name = template.format(video_key=key, episode_index=episode, **numbers)
         yield Clip(path / name, f"episode {episode}, camera {camera}: {name}", steps, info["fps"], start or 0, end)
 
@@ -86,7 +87,9 @@ def _embedded(files: list[Path], episodes: np.ndarray, camera: str, key: str, ro
                     row += 1
 
 
-def camera_frames(path: Path, info: dict[str, Any], files: list[Path], cameras: dict[str, str]) -> dict[str, Frames]:
+def camera_frames(
+    path: Path, info: dict[str, Any], described: dict[int, Any], files: list[Path], cameras: dict[str, str]
+) -> dict[str, Frames]:
     """Each over all the dataset's rows."""
     if not cameras:
         return {}
@@ -99,7 +102,7 @@ def camera_frames(path: Path, info: dict[str, Any], files: list[Path], cameras: 
             read = partial(_embedded, files, episodes, camera, key)
             frames[camera] = Frames(read, range(len(episodes)), partial("{} {} {}".format, version, key))
             continue
-        clips = list(_clips(path, info, camera, key, lengths))
+        clips = list(_clips(path, info, described, camera, key, lengths))
         for clip in clips:
             clip.check()
         frames[camera] = _filmed(clips)

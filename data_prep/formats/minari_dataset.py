@@ -11,6 +11,7 @@ import h5py
 
 from data_prep.formats.arrays import Allowance, flattened, read_arrays
 from data_prep.formats.base import Episodes, Format, Reading
+from data_prep.formats.fields import INTERVENTION, SUCCESS, success_among
 from data_prep.formats.hdf5 import dataset_names, open_dataset
 from data_prep.formats.heads import head_of
 from dpdt.errors import DpdtError
@@ -67,7 +68,7 @@ def read(path: Path, reading: Reading) -> Episodes:
     allowance = Allowance(sum(file.stat().st_size for file in folder.rglob("*")))
     indices = range(storage.total_episodes)
     for record, about in zip(_records(storage, indices), storage.get_episode_metadata(indices), strict=True):
-        arrays = _arrays(record)
+        arrays = success_among(about, reading) | _arrays(record, (reading.options.success_key or "").rpartition("/")[2])
         if not exported.get("has_rewards", True):
             del arrays["rewards"]
         if about.get(REPEATS_LAST_STATE, bool(exported)):
@@ -111,7 +112,7 @@ def _records(storage: Any, indices: range) -> Iterator[dict[str, Any]]:
         ) from error
 
 
-def _arrays(record: dict[str, Any]) -> dict[str, Any]:
+def _arrays(record: dict[str, Any], success_key: str) -> dict[str, Any]:
     parts = {key: dict(enumerate(part)) if isinstance(part, tuple) else part for key, part in record.items()}
     del parts["id"]
     steps = len(record["rewards"])
@@ -120,7 +121,9 @@ def _arrays(record: dict[str, Any]) -> dict[str, Any]:
     for key in [key for key in arrays if key.startswith(("observations", "infos")) and len(arrays[key]) == steps + 1]:
         if key.startswith("observations"):
             arrays[f"next_{key}"] = arrays[key][1:]
-        arrays[key] = arrays[key][:-1]
+        # These tell of the step that led to their row; the first row is the reset's.
+        is_about_step = key.startswith("infos") and key.rpartition("/")[2] in (*SUCCESS, *INTERVENTION, success_key)
+        arrays[key] = arrays[key][1:] if is_about_step else arrays[key][:-1]
     return arrays
 
 

@@ -10,7 +10,7 @@ import h5py
 
 from data_prep.formats.arrays import Allowance, read_arrays
 from data_prep.formats.base import Episodes, Format, Reading
-from data_prep.formats.hdf5 import dataset_names, is_hdf5, open_dataset
+from data_prep.formats.hdf5 import datasets, is_hdf5
 from data_prep.formats.names import label, natural_order
 from dpdt.errors import DpdtError
 
@@ -52,9 +52,8 @@ def read(path: Path, reading: Reading) -> Episodes:
             reading.stated["rate"] = rate
         reading.expected_rows = sum(int(data[name].attrs.get("num_samples", 0)) for name in names)
         for name in names:
-            keys = dataset_names(data[name])
-            state = next((usual for usual in USUAL_STATES if set(usual) <= set(keys)), ())
-            arrays = {key: open_dataset(data[name], key) for key in keys}
+            arrays = datasets(data[name], reading)
+            state = next((usual for usual in USUAL_STATES if set(usual) <= set(arrays)), ())
             try:
                 for task, episode in read_arrays(arrays, reading, allowance, one_episode=True, name=name, state=state):
                     yield task or sentence or None, replace(episode, number=int(name.removeprefix("demo_")))

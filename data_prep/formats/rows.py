@@ -7,6 +7,7 @@ import numpy as np
 
 from data_prep.formats.fields import Fields
 from data_prep.formats.names import label, plain
+from data_prep.formats.outcomes import UNKNOWN, YES, marks
 from dpdt.data.columns import COLUMNS
 from dpdt.errors import DpdtError
 from dpdt.limits import DIMENSIONS, check_limit
@@ -24,6 +25,7 @@ class Rows:
     times: np.ndarray | None
     terminated: np.ndarray
     truncated: np.ndarray
+    success: np.ndarray
     episodes: np.ndarray
     tasks: np.ndarray
 
@@ -64,11 +66,15 @@ def checked_rows(block: Block, fields: Fields, rows_before: int) -> Rows:
 
     following = [_floats(key, block[key]) for key in fields.next_state]
     times, truncated = None if fields.time is None else block[fields.time], flags(fields.truncated)
+    columns = {
+        name: vectors(keys) if COLUMNS[name].vector else _one_a_row(keys[0], vectors(keys))
+        for name, keys in fields.columns.items()
+    }
+    if fields.intervention:
+        columns["intervention"] = (marks(block[fields.intervention]) == YES).astype(np.float32)
     return Rows(
-        columns={
-            name: vectors(keys) if COLUMNS[name].vector else _one_a_row(keys[0], vectors(keys))
-            for name, keys in fields.columns.items()
-        },
+        columns=columns,
+        success=np.full(count, UNKNOWN, np.int8) if fields.success is None else marks(block[fields.success]),
         next_observations=np.hstack(following) if following else None,
         steps=None if fields.step is None else _one_a_row(fields.step, block[fields.step]),
         times=times.astype(np.float64) if times is not None and times.ndim == 1 and times.dtype.kind in "iuf" else None,

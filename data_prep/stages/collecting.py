@@ -11,7 +11,7 @@ from data_prep.experts.demonstrator import Demonstrator
 from dpdt.config.schema import SuiteChoice
 from dpdt.data.episodes import Trajectories
 from dpdt.data.frame_archive import ArchiveWriter
-from dpdt.data.store import create_store
+from dpdt.data.store import BY_EPISODE, create_store
 from dpdt.envs.locomotion import FAMILIES
 from dpdt.envs.meta_world import with_goal_shown
 from dpdt.envs.registry import build_suite
@@ -24,33 +24,31 @@ from dpdt.stages.layout import EVIDENCE_STORE, EXPERT_WEIGHTS, TRAIN_STORE
 from dpdt.stages.runtime import Stage
 
 
-def play_once(collector: Collector, jobs: list[Job], path: Path) -> tuple[Trajectories, np.ndarray]:
-    """A batch's episodes and their successes, from an interrupted run if that got so far."""
+def play_once(collector: Collector, jobs: list[Job], path: Path) -> Trajectories:
+    """A batch's episodes, from an interrupted run if that got so far."""
     if not path.exists():
-        rollouts = collector.play(jobs)
-        arrays = vars(Trajectories.of(rollout.episode for rollout in rollouts))
+        arrays = vars(Trajectories.of(rollout.episode for rollout in collector.play(jobs)))
         columns, _ = arrays.pop("columns"), arrays.pop("images")
         with atomic(path) as draft:
-            np.savez(draft, successes=np.array([r.success for r in rollouts], dtype=float), **arrays, **columns)
+            np.savez(draft, **arrays, **columns)
     with np.load(path) as saved:
         arrays = dict(saved)
-    successes = arrays.pop("successes")
-    by_episode = [arrays.pop(name) for name in ("episode_ends", "terminated", "final_observations", "episode_numbers")]
-    return Trajectories(arrays, *by_episode), successes
+    by_episode = {name: arrays.pop(name) for name in (*BY_EPISODE, "terminated")}
+    return Trajectories(arrays, **by_episode)
 
 
 def collect_store(run: Stage, plan: Collection, collector: Collector, quality: str, destination: Path) -> None:
     medium_skill = run.once("medium", collector.medium_skill) if quality in ("medium", "mixed") else None
     jobs = list(collector.jobs(quality, plan.episodes, medium_skill))
-    successes: dict[str, list[float]] = {}
+    successes: dict[str, list[bool]] = {}
     with create_store(destination) as store, progress(f"{quality} data", len(jobs)) as report:
         store.reels = ArchiveWriter(run.resume / "frames")
         for first in range(0, len(jobs), EPISODES_A_BATCH):
             batch = jobs[first : first + EPISODES_A_BATCH]
             played = play_once(collector, batch, run.resume / f"{quality}-{first}.npz")
-            for job, episode, success in zip(batch, *played, strict=True):
+            for job, episode in zip(batch, played, strict=True):
                 store.add(job.task, collector.filmed(job, episode, plan.camera) if plan.camera else episode)
-                successes.setdefault(job.task, []).append(success)
+                successes.setdefault(job.task, []).append(bool(episode.success))
             report(first + len(batch))
         is_meta_world = isinstance(collector.expert, ScriptedExpert)
         store.provenance = {

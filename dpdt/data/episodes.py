@@ -88,6 +88,10 @@ class Episode:
         if core := set(CORE) & set(self.extras):
             raise DpdtError(f"{min(core)} is an argument of its own, and cannot be among the extras")
         columns = {name: _checked_column(name, values) for name, values in self.columns.items()}
+        if "success" in columns:
+            # Given a step at a time. The steps are kept only for a plugin that declares the column.
+            marks = columns["success"] if "success" in COLUMNS else columns.pop("success")
+            object.__setattr__(self, "success", bool(marks.max() >= 0.5) if self.success is None else self.success)
         for name in ("observations", "actions"):
             if name not in columns:
                 raise DpdtError(f"an episode needs {name}")
@@ -132,10 +136,6 @@ class Episode:
     def digest(self) -> bytes:
         return hashlib.sha256(self.observations.tobytes() + self.actions.tobytes()).digest()
 
-    def is_held_out(self, fraction: float) -> bool:
-        """A draw that its content decides, for a split of your own."""
-        return int.from_bytes(self.digest()[:8]) / 2**64 < fraction
-
 
 @dataclass(frozen=True, eq=False)
 class Trajectories:
@@ -158,9 +158,12 @@ class Trajectories:
 
     @classmethod
     def of(cls, episodes: Iterable[Episode]) -> Trajectories:
-        """With the columns that all the episodes have."""
+        """With the columns that all the episodes have. One that marks no intervention had none."""
         listed = list(episodes)
         each = [episode.columns for episode in listed]
+        if any("intervention" in columns for columns in each):
+            for columns in each:
+                columns.setdefault("intervention", np.zeros(len(columns["actions"]), np.float32))
         shared = [name for name in each[0] if all(name in columns for columns in each)]
         unknown = np.full_like(listed[0].observations[0], np.nan)
         return cls(

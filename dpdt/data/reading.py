@@ -3,21 +3,29 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
 
-from dpdt.data.episodes import Trajectories
+from dpdt.data.columns import COLUMNS
+from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.frame_archive import FrameArchive
 from dpdt.data.frames import Frames
-from dpdt.data.store import BY_EPISODE, CHUNK_ROWS, FORMAT, FORMAT_VERSION, FRAMES, is_store
+from dpdt.data.store import BY_EPISODE, CHUNK_ROWS, FORMAT_VERSION, FRAMES, is_store
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.files import json_digest
 from dpdt.limits import ARRAY_BYTES, check_limit
 
-DTYPES = {"terminations": "bool", "truncations": "bool", "episode_ends": "int64", "episode_numbers": "int64"}
+DTYPES = {
+    "terminations": "bool",
+    "truncations": "bool",
+    "episode_ends": "int64",
+    "episode_numbers": "int64",
+    "success": "int8",
+}
 
 
 class Store:
@@ -28,8 +36,6 @@ class Store:
         with self._damage_in("zarr.json"):
             self._root = zarr.open_group(path, mode="r", zarr_format=3)
             manifest: dict[str, Any] = dict(self._root.attrs)
-            if manifest.get("format") != FORMAT:
-                raise DpdtError(f"{path} is a Zarr group but not a dpdt store; write one with `dpdt.write_store`")
             if manifest["format_version"] > FORMAT_VERSION:
                 raise DpdtError(
                     f"{path} has store format {manifest['format_version']}, "
@@ -43,7 +49,9 @@ class Store:
             # The shape of one row of each column. Format 1 lists none: it has only these.
             core = {"observations": [len(self.observation_names)], "actions": [len(self.action_names)]}
             core |= {"rewards": []} if self.has_rewards else {}
-            self.columns: dict[str, list[int]] = manifest.get("columns") or core
+            self._stored: dict[str, list[int]] = manifest.get("columns") or core
+            # Format 2 could hold success only a step at a time. It is the outcome, as in `Episode`.
+            self.columns = {name: row for name, row in self._stored.items() if name != "success" or name in COLUMNS}
             # The height and width of each one's first picture.
             self.cameras: dict[str, list[int]] = manifest.get("cameras", {})
             self.provenance: dict[str, Any] = manifest["provenance"]
@@ -57,6 +65,9 @@ class Store:
         fields = {field: self._read(entry, field) for field in entry["sha256"]}
         ends = fields["episode_ends"]
         lengths = np.diff(ends, prepend=0)
+        success = fields.get("success", np.full(len(ends), -1, np.int8))
+        if "success" in self._stored:
+            success = np.array([steps.max() >= 0.5 for steps in np.split(success, ends[:-1])], np.int8)
         return Trajectories(
             {name: fields[name] for name in self.columns},
             ends,
@@ -67,6 +78,7 @@ class Store:
                 camera: [Frames(reel, range(steps)) for reel, steps in zip(reels, lengths, strict=True)]
                 for camera, reels in self.reels(task).items()
             },
+            success,
         )
 
     @property
@@ -85,14 +97,15 @@ class Store:
 
     def _read(self, entry: dict[str, Any], field: str) -> np.ndarray:
         key = f"{entry['group']}/{field}"
-        row = self.columns.get("observations" if field == "final_observations" else field, [])
-        shape = (entry["episodes" if field in BY_EPISODE else "steps"], *row)
+        row = self._stored.get("observations" if field == "final_observations" else field, [])
+        is_column = field in self._stored
+        shape = (entry["episodes" if field in BY_EPISODE and not is_column else "steps"], *row)
         with self._damage_in(key):
             array = self._root[key]
             if not isinstance(array, zarr.Array) or array.shape != shape or array.chunks != (CHUNK_ROWS, *row):
                 raise ValueError("its shape is not the recorded one")
             # The digest covers bytes only, and the same bytes are other numbers under another type.
-            if array.dtype != DTYPES.get(field, "float32"):
+            if array.dtype != ("float32" if is_column else DTYPES.get(field, "float32")):
                 raise ValueError("its type is not the recorded one")
             check_limit(f"{self.path}: the size in bytes of {key}", array.nbytes, ARRAY_BYTES)
             if sum(file.is_file() for file in (self.path / key / "c").rglob("*")) < array.nchunks:
@@ -111,3 +124,9 @@ class Store:
         except Exception as error:  # Zarr and its codecs share no error type
             cause = " ".join(str(error).split())[:200] or type(error).__name__
             raise DpdtError(f"{self.path} is damaged in {part} ({cause}); restore it or make it again") from error
+
+
+def read_store(path: str | PathLike[str]) -> dict[str, list[Episode]]:
+    """Each task's episodes, as `write_store` takes them. Images are read from the store only when asked for."""
+    store = Store(Path(path))
+    return {task: list(store.load(task)) for task in store.tasks}

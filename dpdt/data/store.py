@@ -25,12 +25,13 @@ from dpdt.files import atomic, json_digest
 from dpdt.limits import TASKS, check_limit
 
 FORMAT = "dpdt-store"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # The arrays with one row an episode; all others have one a step.
-BY_EPISODE = ("episode_ends", "final_observations", "episode_numbers")
+BY_EPISODE = ("episode_ends", "final_observations", "episode_numbers", "success")
 # The sub-group of a task that holds its reels.
 FRAMES = "frames"
 CHUNK_ROWS = 8192
+MANIFEST_BYTES = 2**26
 # Each append rewrites metadata and the last chunk, so episodes are gathered first.
 BUFFER_BYTES = 32 * 2**20
 
@@ -43,19 +44,24 @@ def group_key(task: str) -> str:
 
 
 def is_store(path: Path) -> bool:
-    return (path / "zarr.json").is_file()
+    """Other programs write Zarr groups too. A manifest that was cut short still begins with the format's name."""
+    if not (path / "zarr.json").is_file():
+        return False
+    with (path / "zarr.json").open("rb") as file:
+        return re.search(rb'"format":\s*"%s"' % FORMAT.encode(), file.read(MANIFEST_BYTES)) is not None
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The shape of one row of each column, which all episodes of a store share."""
+    """The shape of one row of each column, which all episodes of a store share. Any may lack `intervention`."""
 
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
     cameras: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, episode: Episode) -> "Layout":
-        return cls(tuple((name, values.shape[1:]) for name, values in episode.columns.items()), tuple(episode.images))
+        shapes = ((name, values.shape[1:]) for name, values in episode.columns.items() if name != "intervention")
+        return cls(tuple(shapes), tuple(episode.images))
 
     def __str__(self) -> str:
         shapes = dict(self.shapes)
@@ -94,22 +100,36 @@ class _TaskWriter:
         terminations, truncations = np.zeros((2, len(flat.actions)), dtype=bool)
         terminations[flat.episode_ends - 1] = flat.terminated
         truncations[flat.episode_ends - 1] = ~flat.terminated
+        if "intervention" in flat.columns:
+            self._fill_interventions()
         for name, values in {**flat.columns, "terminations": terminations, "truncations": truncations}.items():
             self._append(name, values)
         self.by_episode["episode_ends"].append(flat.episode_ends + self.steps)
         self.by_episode["final_observations"].append(flat.final_observations)
         self.by_episode["episode_numbers"].append(flat.episode_numbers)
+        self.by_episode["success"].append(flat.success)
         self.steps += len(flat.actions)
 
-    def finish(self) -> dict[str, Any]:
+    def _fill_interventions(self) -> None:
+        """With zeros, for the episodes so far that mark none."""
+        written = self.arrays["intervention"].shape[0] if "intervention" in self.arrays else 0
+        if written < self.steps:
+            self._append("intervention", np.zeros(self.steps - written, np.float32))
+
+    def finish(self, has_interventions: bool) -> dict[str, Any]:
         """The task's entry in the manifest."""
         self.flush()
-        ends, finals, numbers = (np.concatenate(self.by_episode[name]) for name in BY_EPISODE)
+        if has_interventions:
+            self._fill_interventions()
+        ends, finals, numbers, success = (np.concatenate(self.by_episode[name]) for name in BY_EPISODE)
         self._append("episode_ends", ends)
         if not np.isnan(finals).all():
             self._append("final_observations", finals)
         if (numbers >= 0).any():
             self._append("episode_numbers", numbers)
+        # A plugin may have declared it a column, which is then written already.
+        if (success >= 0).any() and "success" not in self.arrays:
+            self._append("success", success)
         digests = {name: digest.hexdigest() for name, digest in self.digests.items()}
         counts = {"episodes": len(ends), "steps": self.steps}
         return {"name": self.task, "group": self.group.basename, **counts, "sha256": digests} | (
@@ -148,6 +168,7 @@ class StoreWriter:
         self._tasks: dict[str, _TaskWriter] = {}
         self._buffered_bytes = 0
         self._layout: Layout | None = None
+        self._has_interventions = False
 
     def add(self, task: str, episode: Episode) -> None:
         if not isinstance(task, str) or not task:
@@ -161,6 +182,7 @@ class StoreWriter:
                 f"task {task!r} has {layout}, but earlier episodes have {self._layout}; "
                 "one store holds one layout, so convert them apart"
             )
+        self._has_interventions |= "intervention" in episode.extras
         if task not in self._tasks:
             check_limit("the number of tasks", len(self._tasks) + 1, TASKS)
             self._tasks[task] = _TaskWriter(self._root, task)
@@ -185,7 +207,7 @@ class StoreWriter:
     def finish(self) -> None:
         if self._layout is None:
             raise DpdtError("there are no episodes to store")
-        shapes = dict(self._layout.shapes)
+        shapes = dict(self._layout.shapes) | ({"intervention": ()} if self._has_interventions else {})
         manifest: dict[str, Any] = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
@@ -195,7 +217,7 @@ class StoreWriter:
             "columns": {name: list(shape) for name, shape in shapes.items()},
             **({"cameras": self._cameras} if self._cameras else {}),
             "provenance": _as_json(self.provenance),
-            "tasks": [task.finish() for task in self._tasks.values()],
+            "tasks": [task.finish(self._has_interventions) for task in self._tasks.values()],
         }
         self._root.update_attributes({**manifest, "sha256": json_digest(manifest)})
 

@@ -21,6 +21,7 @@ def summarise(store: Store) -> dict[str, Any]:
         data = store.load(task)
         task_returns = data.returns
         by_task.append({"task": task, "episodes": len(data), "steps": len(data.actions)})
+        by_task[-1] |= _outcomes(int((data.success == 1).sum()), int((data.success == 0).sum()))
         for name in ("mean", "std", "min", "max"):
             value = None if task_returns is None else float(getattr(task_returns, name)())
             by_task[-1][f"{name}_return"] = value
@@ -38,7 +39,9 @@ def summarise(store: Store) -> dict[str, Any]:
             content = data.observations[start:end].tobytes() + data.actions[start:end].tobytes()
             fingerprints.add((task, hashlib.sha256(content).digest()))
 
-    episodes, steps = (sum(row[count] for row in by_task) for count in ("episodes", "steps"))
+    episodes, steps, successes, failures = (
+        sum(row[count] for row in by_task) for count in ("episodes", "steps", "successes", "failures")
+    )
     warnings = [
         *store.provenance.get("notices", ()),
         *_constant("observation", store.observation_names, observation_ends),
@@ -50,6 +53,8 @@ def summarise(store: Store) -> dict[str, Any]:
             f"{np.min(action_ends):.4g} to {np.max(action_ends):.4g}; they are stored as recorded, "
             "and training clips them only to bounds that the suite declares"
         )
+    if failures and not successes:
+        warnings.append("no episode is marked as a success; check that the field was filled in")
     if whole_actions:
         warnings.append("every action is a whole number; dpdt treats actions as continuous, not as choices")
     if returns and episodes > 1 and np.ptp(np.concatenate(returns)) == 0:
@@ -63,6 +68,7 @@ def summarise(store: Store) -> dict[str, Any]:
         "observation_dim": len(store.observation_names),
         "action_dim": len(store.action_names),
         "mean_return": float(np.concatenate(returns).mean()) if returns else None,
+        **_outcomes(successes, failures),
         "episode_lengths": {"min": min(lengths), "median": float(np.median(lengths)), "max": max(lengths)},
         "rate": store.provenance.get("rate"),
         "cameras": store.cameras,
@@ -71,6 +77,12 @@ def summarise(store: Store) -> dict[str, Any]:
         "by_task": by_task,
         "warnings": warnings,
     }
+
+
+def _outcomes(successes: int, failures: int) -> dict[str, Any]:
+    """The rate is among the episodes whose outcome is known, and None if there are none."""
+    rate = successes / (successes + failures) if successes + failures else None
+    return {"successes": successes, "failures": failures, "success_rate": rate}
 
 
 def _ranges(names: list[str], ends: list[np.ndarray]) -> list[dict[str, Any]]:

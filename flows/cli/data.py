@@ -34,6 +34,7 @@ EpisodeKey = Annotated[str | None, _reading("--episode-key", "FIELD", "Names eac
 TaskKey = Annotated[str | None, _reading("--task-key", "FIELD", "Names each row's task.")]
 TerminatedKey = Annotated[str | None, _reading("--terminated-key", "FIELD", "Set where the task ended.")]
 TruncatedKey = Annotated[str | None, _reading("--truncated-key", "FIELD", "Set where time ran out.")]
+SuccessKey = Annotated[str | None, _reading("--success-key", "FIELD", "Set where the task succeeded; or none.")]
 Task = Annotated[str | None, _reading("--task", "NAME", "Put every episode in this one task.")]
 SkipBad = Annotated[bool, _reading("--skip-bad", None, "Pass over bad files, and list them.")]
 StickyTerminals = Annotated[bool, _reading("--sticky-terminals", None, "The terminal flag stays set once at the goal.")]
@@ -90,6 +91,7 @@ def convert(
     task_key: TaskKey = None,
     terminated_key: TerminatedKey = None,
     truncated_key: TruncatedKey = None,
+    success_key: SuccessKey = None,
     task: Task = None,
     skip_bad: SkipBad = False,
     sticky_terminals: StickyTerminals = False,
@@ -164,11 +166,13 @@ def _show(summary: dict[str, Any]) -> None:
     measures = [] if summary["mean_return"] is None else ["mean", "std", "min", "max"]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     table.add_column("task", overflow="fold")
-    for heading in ("episodes", "steps", *["mean return", *measures[1:]][: len(measures)]):
+    outcomes = [] if summary["success_rate"] is None else ["success"]
+    for heading in ("episodes", "steps", *outcomes, *["mean return", *measures[1:]][: len(measures)]):
         table.add_column(heading, justify="right", no_wrap=True)
     for row in summary["by_task"]:
         returns = [f"{row[f'{measure}_return']:,.2f}" for measure in measures]
-        table.add_row(one_line(row["task"]), f"{row['episodes']:,}", f"{row['steps']:,}", *returns)
+        success = ["" if row["success_rate"] is None else f"{row['success_rate']:.0%}" for _ in outcomes]
+        table.add_row(one_line(row["task"]), f"{row['episodes']:,}", f"{row['steps']:,}", *success, *returns)
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(table)
     ranges = Table("dimension", "of the", "min", "max", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
@@ -180,6 +184,12 @@ def _show(summary: dict[str, Any]) -> None:
     rewards = f"mean return {summary['mean_return']:,.2f}" if measures else "no rewards"
     dimensions = f"{summary['observation_dim']} observation and {summary['action_dim']} action dimensions"
     print(f"\n{totals}; {dimensions}; {rewards}")
+    if outcomes:
+        known = summary["successes"] + summary["failures"]
+        unknown = f"; unknown for {summary['episodes'] - known:,}" if known < summary["episodes"] else ""
+        print(
+            f"Success: {summary['successes']:,} of {counted(known, 'episode')} ({summary['success_rate']:.0%}){unknown}"
+        )
     rate = f", at {summary['rate']:g} a second" if summary["rate"] else ""
     print("Episodes have {min:,} to {max:,} steps (median {median:,g})".format(**summary["episode_lengths"]) + rate)
     for camera, (height, width) in summary["cameras"].items():

@@ -33,7 +33,10 @@ def test_inspect_json(dpdt):
     totals = {"tasks": 2, "episodes": 3, "steps": 4, "observation_dim": 2, "action_dim": 1, "mean_return": 1}
     assert summary.items() >= totals.items() and summary["warnings"] == []
     spread = {"mean_return": 1.5, "std_return": 1.5, "min_return": 0, "max_return": 3}
-    assert lift == {"task": "lift", "episodes": 2, "steps": 3} | spread
+    assert (
+        lift
+        == {"task": "lift", "episodes": 2, "steps": 3, "successes": 0, "failures": 0, "success_rate": None} | spread
+    )
     assert [(each["min"], each["max"]) for each in summary["action_ranges"]] == [(-0.5, 20)]
     assert summary["episode_lengths"] == {"min": 1, "median": 1, "max": 2}
 
@@ -68,6 +71,7 @@ def test_every_read_option_is_a_flag(dpdt, tmp_path):
         "state_keys": ["v", "x|y"],
         "action_keys": ["u"],
         "reward_key": "r",
+        "success_key": "fell",
         "episode_key": "e",
         "task_key": "g",
         "terminated_key": "fell",

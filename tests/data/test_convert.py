@@ -77,7 +77,7 @@ def test_files_must_agree_in_dimensions_and_their_names(tmp_path, converter):
     log(tmp_path / "b.csv", make_episodes(states=4))
     assert "b.csv: it has 4 state and 2 action dimensions with rewards, but a.csv" in converter.refusal(tmp_path)
     (tmp_path / "b.csv").write_text((tmp_path / "a.csv").read_text().replace("actions_1", "actions_grip"))
-    assert "'actions_grip' where earlier files have 'actions_1'" in converter.refusal(tmp_path)
+    assert "'actions_grip' where a.csv has 'actions_1'" in converter.refusal(tmp_path)
 
 
 def test_bad_files_are_skipped_whole_and_listed(tmp_path, converter):
@@ -118,3 +118,14 @@ def test_nothing_is_overwritten_unasked(tmp_path):
 def test_an_unknown_format_gets_the_nearest(tmp_path):
     with pytest.raises(DpdtError, match="did you mean 'parquet'"):
         convert(log(tmp_path / "a.csv"), tmp_path / "out", ReadOptions(format="parket"))
+
+
+def test_several_sources_make_one_store_if_they_agree(tmp_path, converter):
+    first, second = log(tmp_path / "monday/lift.csv", EPISODES[:1]), log(tmp_path / "tuesday/lift.csv", EPISODES[1:])
+    store = converter.store([first, second.parent, save_store(tmp_path / "store", EPISODES)])
+    assert store.tasks == ["arm", "lift"]
+    assert_same_episodes(list(store.load("lift")), EPISODES)
+    with pytest.raises(DpdtError, match=r"wide.csv: it has 4 state .* but 1/lift.csv begins with 3 state"):
+        converter.store([first, log(tmp_path / "wide.csv", make_episodes(states=4))])
+    with pytest.raises(DpdtError, match="among the sources 2 times"):
+        converter.store([first, first.parent])

@@ -88,3 +88,8 @@ def test_minaris_own_bug_is_named(tmp_path, converter):
     assert_same_episodes(converter.episodes(samples.save_minari(tmp_path / "a", EPISODES, "arrow")), EPISODES)
     broken = samples.save_minari(tmp_path / "b", EPISODES[:1], "arrow", infos={"height": np.arange(6.0)})
     assert "Minari's Arrow storage writes but cannot read back" in converter.refusal(broken)
+
+
+def test_a_v2_dataset_with_v3s_name_for_a_chunk_and_no_task_index(converter):
+    store = converter.store(FAULTS / "v2_chunk_index_template_no_task_index")
+    assert (store.tasks, store.cameras) == (["lift the cube"], {"top": [32, 32]})

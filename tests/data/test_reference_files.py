@@ -45,7 +45,7 @@ def test_minari(summary_of):
 
 
 def test_lerobot(summary_of, converter, reference_data):
-    assert summary_of("lerobot", 1, 4, 1492, 6, 6)["mean_return"] is None
+    assert summary_of("lerobot/so101_pick_cube", 1, 4, 1492, 6, 6)["mean_return"] is None
     assert "camera fields: observation.images.front, observation.images.top" in converter.said
     store = converter.store(reference_data / "lerobot/so101_pick_cube")
     actions = store.load("Pick the orange cube and place it in the box").actions

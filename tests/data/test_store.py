@@ -149,7 +149,7 @@ def test_a_store_that_declares_a_huge_array_is_refused(steps, cause, path):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"format_version": 3}, "store format 3.*upgrade"), ({"action_names": ["x"]}, "damaged in zarr.json")],
+    [({"format_version": 4}, "store format 4.*upgrade"), ({"action_names": ["x"]}, "damaged in zarr.json")],
 )
 def test_a_newer_or_altered_manifest_is_refused(change, cause, path):
     edit(path / "zarr.json", lambda metadata: metadata["attributes"].update(change))
