@@ -67,6 +67,8 @@ class Agent:
         self._resets = 0
         # Of the states that it last acted in, from the training data; above 1 is far. None if it has no guard.
         self.distance: np.ndarray | None = None
+        # The report as an HTML page, on an agent that `dpdt.train` returned.
+        self.report: str | None = None
 
     @property
     def tasks(self) -> tuple[str, ...]:

@@ -100,6 +100,10 @@ class Scaling(nn.Module):
         """What a policy aims at on a task that it has not trained on."""
         return self.task_targets.mean()
 
+    @property
+    def ignored_dims(self) -> list[int]:
+        return np.flatnonzero(self.observation_gain.cpu().numpy() == 0).tolist()
+
     def states(self, windows: Windows) -> Tensor:
         values = torch.cat([windows[n] if shape else windows[n][..., None] for n, shape in self.sensed.items()], -1)
         return self.observations(values)

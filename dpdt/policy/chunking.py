@@ -40,7 +40,7 @@ class Chunking(nn.Module):
         if self.is_plain:
             return
         if self.spec.relative_actions:
-            self.pose_matrix.copy_(torch.from_numpy(pose_matrix([task.data for task in tasks])))
+            self.pose_matrix.copy_(torch.from_numpy(pose_matrix([task.data for task in tasks], scaling.ignored_dims)))
         windows = draw_windows(tasks, np.random.default_rng(0), STEPS_TO_FIT // len(tasks) + 2, 1, self.spec.chunk)
         if (away := self.from_object(windows.observations)) is not None:
             if self.follows[:2].sum() < 2:

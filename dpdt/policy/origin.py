@@ -32,6 +32,8 @@ class Origin:
     # The fields of a `SuiteChoice`, which a bare GPU host cannot import.
     suite: Mapping[str, Any] = field(default_factory=lambda: {"name": "custom"})
     held_out: float = 0.25
+    # Where some episodes were held out, short digests of the others. A warm start is never measured on them.
+    trained_on: tuple[str, ...] | None = None
     focus_steps: int | None = None
     adaptation: Adapted | None = None
     # By adaptation, the settings that the run was scored with. `Agent.adapt` starts from them.

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from dpdt.data.scaling import Scaling
-from dpdt.data.windows import Windows
+from dpdt.data.scaling import Declared, Scaling
+from dpdt.data.windows import TaskWindows, Windows
 from dpdt.policy.backbone import Backbone, Memory
 from dpdt.policy.chunking import Chunking
 from dpdt.policy.conditioning import Conditioner, Conditioning, Fixed
@@ -64,6 +64,12 @@ class Policy(nn.Module):
         self.register_buffer("task_features", torch.zeros(len(self.tasks), spec.blocks, 2, spec.width))
         self.register_buffer("episode_noise", torch.zeros(NOISE_DIRECTIONS, spec.blocks * 2 * spec.width))
         self.requires_grad_(False)
+
+    def fit_scaling(self, data: Sequence[TaskWindows], declared: Declared) -> None:
+        """Of the network's inputs and outputs."""
+        self.scaling.fit(data, declared)
+        self.chunking.fit(data, self.scaling)
+        self.lifting.fit(data, self.scaling, self.chunking)
 
     def start_from(self, name: str, revision: str | None = None) -> None:
         load_pretrained(self.backbone, name, revision)

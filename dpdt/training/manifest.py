@@ -75,6 +75,8 @@ def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
 def _typed(fields: dict[str, Any]) -> Manifest:
     origin = dict(fields.get("origin", {}))
     origin |= {key: tuple(origin.get(key, ())) for key in ("observation_names", "action_names")}
+    if origin.get("trained_on") is not None:
+        origin["trained_on"] = tuple(origin["trained_on"])
     origin["adaptation"] = Adapted(**adapted) if (adapted := origin.get("adaptation")) else None
     nested: dict[str, Any] = {
         "spec": ModelSpec(**fields.get("spec", {})),
