@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,3 +28,19 @@ settings.load_profile("seeded")
 def reference_data():
     remedy = "set DPDT_REFERENCE_DATA to the folder of third-party dataset files"
     return Path(need(os.environ.get("DPDT_REFERENCE_DATA"), remedy)).resolve()
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs `dpdt` in this process, and gives what it printed."""
+    from flows.cli import main
+
+    def command(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["dpdt", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        shown = capsys.readouterr()
+        assert stopped.value.code == status, shown
+        return shown.err if status else shown.out
+
+    return command

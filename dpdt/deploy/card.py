@@ -1,35 +1,47 @@
 """What a delivery says of itself, and where the live one is. docs/nightly.md gives the layout."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
-from dpdt.files import read_json
+from dpdt.errors import DpdtError
 
 CARD, LIVE = "card.json", "live"
 
 
-class Card(BaseModel):
-    """Every field has a default, since a delivery of release 0.1 has no card."""
+def _inside(path: str) -> str:
+    if not Path(path).parts or Path(path).is_absolute() or ".." in Path(path).parts:
+        raise ValueError("it must lie in the delivery's folder")
+    return path
 
+
+Inside = Annotated[str, AfterValidator(_inside)]
+
+
+class Card(BaseModel):
     experiment: str = ""
     commit: str = ""
-    # Of the data, the code and the params, whatever training began from.
+    # A digest of the stages' keys and the data, whatever training began from.
     inputs: str = ""
     started_from: str | None = None
     data: dict[str, Any] = Field(default_factory=dict)
-    method: str = ""
+    method: str
     # The adaptation that tasks with no prompt of their own are served with.
     adaptation: str = "none"
-    # From the delivery's folder: the trained checkpoint, and by task the adapted ones.
-    checkpoint: str = ""
-    adapted: dict[str, str] = Field(default_factory=dict)
+    # The trained checkpoint that is served, and by task the adapted ones.
+    checkpoint: Inside
+    adapted: dict[str, Inside] = Field(default_factory=dict)
     figures: dict[str, Any] = Field(default_factory=dict)
 
 
 def read_card(folder: Path) -> Card:
-    if (folder / CARD).is_file():
-        return Card(**read_json(folder / CARD))
-    first = min(folder.glob("checkpoints/*"), default=Path("checkpoints/dpdt-0")).name
-    return Card(method=first.rpartition("-")[0], checkpoint=f"checkpoints/{first}")
+    path = folder / CARD
+    if not path.is_file():
+        raise DpdtError(f"{folder} is no whole delivery: it has no {CARD}")
+    try:
+        return Card.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = ": ".join([*map(str, first["loc"][:1]), first["msg"]])
+        raise DpdtError(f"{path} is cut short or altered ({cause}); restore it") from error

@@ -1,80 +1,177 @@
-"""Whether a candidate is no worse than the live policy, on the episodes that both were measured on."""
+"""Whether a candidate policy may go live: paired tests against earlier policies, and yardsticks for what is new."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
 from scipy.special import stdtrit
 
-from dpdt.evaluation.rows import Row, measure_of, sign_of
-from dpdt.evaluation.statistics import estimate, grouped
+from dpdt.evaluation.rows import Row, sign_of
+from dpdt.evaluation.statistics import grouped, seed_means
 from dpdt.report.tables import Table
-from dpdt.report.verdicts import YARDSTICK_ROWS
 
 OWN = "own_prompt"
-# Shares of the live policy's mean size. A smaller loss never counts, and one past the last counts even if it is noisy.
+NOT_POLICIES = ("repeat_last", "hold_pose", "nearest_task")
+# The first that tells two policies apart decides. With a cost a step, an early crash has the better return.
+RANKED_MEASURES = ("success", "return", "action_error")
+# Shares of the other side's mean size, or of all episodes for success.
+# A smaller loss never counts, and one past the last counts even if it is noisy.
 OVERALL_TOLERANCE, TASK_TOLERANCE, MOST_LOSS = 0.005, 0.1, 0.1
 # The chance of a false alarm: overall, and shared among the tasks.
 LEVEL = 0.05
-HEADER = ("task", "episodes", "live", "candidate", "is worse")
+ALL = "(all)"
+HEADER = ("task", "episodes", "measure", "candidate", "set against", "its figure", "is worse")
+
+# What a delivery serves, by task and episode.
+Scores = dict[tuple[str, object], Row]
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Decision:
     passes: bool
     reason: str
     table: Table = field(default_factory=lambda: Table(HEADER, []))
 
 
+@dataclass(frozen=True)
+class Comparison:
+    # None for all tasks together.
+    task: str | None
+    measure: str
+    rival: str
+    # The candidate's figure and the rival's, for each episode.
+    pairs: list[tuple[float, float]]
+    is_worse: bool
+
+    def cells(self) -> list[str]:
+        ours, theirs = (f"{fmean(side):.4g}" for side in zip(*self.pairs, strict=True))
+        count, measure = str(len(self.pairs)), self.measure.replace("_", " ")
+        return [self.task or ALL, count, measure, ours, self.rival, theirs, "yes" if self.is_worse else "no"]
+
+    def __str__(self) -> str:
+        _, count, measure, ours, rival, theirs, _ = self.cells()
+        return f"{measure} {ours} against {theirs} for {rival}, over {count} episode{'' if count == '1' else 's'}"
+
+
 def best_rows(rows: Sequence[Row]) -> list[Row]:
     """Those of the best method and adaptation, on unseen tasks where there are any."""
-    measure = measure_of(rows)
-    policies = [row for row in rows if row["adaptation"] not in YARDSTICK_ROWS and row[measure] is not None]
+    policies = [row for row in rows if row["adaptation"] not in NOT_POLICIES]
+    # Meta-World's own protocols give a rate and no return, and name nothing that can be served.
+    policies = [row for row in policies if row["return"] is not None] or policies
     groups = grouped([row for row in policies if row["split"] == "unseen"] or policies, "method", "adaptation")
-    means = {key: mean.mean for key, group in groups.items() if (mean := estimate(group, measure))}
-    return groups[max(means, key=lambda key: sign_of(measure) * means[key])]
+
+    def rank(group: list[Row]) -> list[float]:
+        means = {measure: seed_means(group, measure).values() for measure in RANKED_MEASURES}
+        return [sign_of(measure) * fmean(each) if each else 0 for measure, each in means.items()]
+
+    return max(groups.values(), key=rank)
 
 
-def served_scores(rows: Sequence[Row], method: str, adaptation: str) -> dict[tuple, float]:
-    """By task and episode. A training task is served with its own prompt, and any other with the adaptation."""
-    measure, own = measure_of(rows), [row for row in rows if row["method"] == method]
+def served_scores(rows: Sequence[Row], method: str, adaptation: str, seed: int) -> Scores:
+    """A training task is served with its own prompt, and any other with the adaptation."""
+    own = [row for row in rows if (row["method"], row["seed"]) == (method, seed)]
     prompted = {row["task"] for row in own if row["adaptation"] == OWN}
-    # Recorded episodes are numbered anew when some are dropped. The error of repeating actions tells them apart.
-    marks = {(r["task"], r["episode"]): r["action_error"] for r in own if r["adaptation"] == "repeat_last"}
-    return {
-        (row["task"], row["seed"], marks.get((row["task"], row["episode"]), row["episode"])): row[measure]
-        for row in own
-        if row["adaptation"] == (OWN if row["task"] in prompted else adaptation)
-    }
+    errors = {(row["adaptation"], row["task"], row["episode"]): row["action_error"] for row in own}
+    scores: Scores = {}
+    for row in own:
+        task, episode = row["task"], row["episode"]
+        if row["adaptation"] == (OWN if task in prompted else adaptation):
+            # Recorded episodes are numbered anew when some are dropped. The error of repeating actions names them.
+            name = errors.get(("repeat_last", task, episode), episode)
+            scores[task, name] = row | {"hold_pose": errors.get(("hold_pose", task, episode))}
+    return scores
 
 
-def _is_worse(losses: Sequence[float], allowed: float, level: float) -> bool:
-    """A one-sided paired t-test. A single pair has no spread, and is taken as it is."""
-    count = len(losses)
-    margin = stdtrit(count - 1, 1 - level) * stdev(losses) / count**0.5 if count > 1 else 0
-    return fmean(losses) > max(allowed, margin)
+def _pairs(rows: Iterable[tuple[Row, Row]], measure: str) -> list[tuple[float, float]]:
+    return [(a[measure], b[measure]) for a, b in rows if a.get(measure) is not None and b.get(measure) is not None]
 
 
-def judge(live: dict[tuple, float], candidate: dict[tuple, float], measure: str) -> Verdict:
-    if lost := sorted({key[0] for key in live} - {key[0] for key in candidate}):
-        return Verdict(False, f"it has no figure for {', '.join(lost[:5])}, which the live policy has")
-    if not (shared := [key for key in live if key in candidate]):
-        return Verdict(False, "it was measured on none of the live policy's episodes and seeds")
-    sign, size = sign_of(measure), fmean(abs(live[key]) for key in shared)
-    tasks = {task: [key for key in shared if key[0] == task] for task, *_ in shared}
+def _losses(pairs: Sequence[tuple[float, float]], measure: str) -> list[float]:
+    return [sign_of(measure) * (theirs - ours) for ours, theirs in pairs]
 
-    def line(name: str, keys: list[tuple], tolerance: float, level: float, most: float) -> list[str]:
-        losses = [sign * (live[key] - candidate[key]) for key in keys]
-        is_worse = _is_worse(losses, tolerance * size, level) or fmean(losses) > most * size
-        means = (f"{fmean(side[key] for key in keys):.4g}" for side in (live, candidate))
-        return [name, str(len(keys)), *means, "yes" if is_worse else "no"]
 
-    overall = line("(all)", shared, OVERALL_TOLERANCE, LEVEL, MOST_LOSS)
-    lines = [line(task, keys, TASK_TOLERANCE, LEVEL / len(tasks), float("inf")) for task, keys in tasks.items()]
-    worse = next((each for each in (overall, *lines) if each[-1] == "yes"), None)
-    name, count, before, after, _ = worse or overall
-    where = "overall" if worse is overall else f"on {name}" if worse else "overall or on any task"
-    figures = f"{measure.replace('_', ' ')} {after} against the live policy's {before}, over {count} paired episodes"
-    return Verdict(
-        not worse, f"it is {'' if worse else 'no '}worse {where}: {figures}", Table(HEADER, [overall, *lines])
-    )
+def _exceeds(values: Sequence[float], allowed: float, level: float) -> bool:
+    """A one-sided t-test. A single value has no spread, and is taken as it is."""
+    count = len(values)
+    margin = stdtrit(count - 1, 1 - level) * stdev(values) / count**0.5 if count > 1 else 0
+    return bool(fmean(values) > max(allowed, margin))
+
+
+def _size(pairs: Sequence[tuple[float, float]], measure: str) -> float:
+    return 1 if measure == "success" else fmean(abs(theirs) for _, theirs in pairs)
+
+
+def best_so_far(earlier: Sequence[Scores]) -> Scores:
+    """Oldest first. One policy's figures replace another's whole, since the best of each episode would be luck."""
+    best: Scores = {}
+    for scores in earlier:
+        rows = [(scores[key], best[key]) for key in scores if key in best]
+        losses = [sum(_losses(_pairs(rows, measure), measure)) for measure in RANKED_MEASURES]
+        best = best | scores if losses <= [0] * len(losses) else scores | best
+    return best
+
+
+def _against_policy(candidate: Scores, other: Scores, rival: str) -> Iterator[Comparison]:
+    shared = [(candidate[key], other[key]) for key in candidate if key in other]
+    tasks: dict[str | None, list[tuple[Row, Row]]] = {None: shared}
+    for pair in shared:
+        tasks.setdefault(pair[0]["task"], []).append(pair)
+    sizes = {measure: _size(pairs, measure) for measure in RANKED_MEASURES if (pairs := _pairs(shared, measure))}
+    for task, rows in tasks.items():
+        tolerance, level = (OVERALL_TOLERANCE, LEVEL) if task is None else (TASK_TOLERANCE, LEVEL / (len(tasks) - 1))
+        for measure, size in sizes.items():
+            if not (pairs := _pairs(rows, measure)):
+                continue
+            losses = _losses(pairs, measure)
+            is_far = task is None and fmean(losses) > MOST_LOSS * size
+            yield Comparison(task, measure, rival, pairs, is_far or _exceeds(losses, tolerance * size, level))
+            if measure == "success":
+                if _exceeds([-loss for loss in losses], 0, LEVEL):
+                    break
+                # Returns compare only between episodes that ended alike.
+                rows = [(ours, theirs) for ours, theirs in rows if ours.get(measure) == theirs.get(measure)]
+
+
+def _bar(row: Row, measure: str) -> float | None:
+    """Half the way from a random policy to the data, or the random policy where the data is no better."""
+    random, data = row.get(f"random_{measure}"), row.get(f"data_{measure}")
+    return random if random is None or data is None else max(random, (random + data) / 2)
+
+
+def _against_yardsticks(task: str | None, rows: Sequence[Row], level: float) -> Iterator[Comparison]:
+    if pairs := [(row["action_error"], row["hold_pose"]) for row in rows if row["hold_pose"] is not None]:
+        yield Comparison(task, "action_error", "holding the pose", pairs, fmean(_losses(pairs, "action_error")) >= 0)
+    for measure in ("success", "return"):
+        if pairs := _pairs([(row, {measure: _bar(row, measure)}) for row in rows], measure):
+            is_worse = _exceeds(_losses(pairs, measure), TASK_TOLERANCE * _size(pairs, measure), level)
+            yield Comparison(task, measure, "the midpoint of a random policy and the data", pairs, is_worse)
+        if sum((row.get("success") or 0) - (row.get("random_success") or 0) for row in rows) > 0:
+            break
+
+
+def _decision(comparisons: Sequence[Comparison], passed: str) -> Decision:
+    table = Table(HEADER, [each.cells() for each in comparisons])
+    if worse := next((each for each in comparisons if each.is_worse), None):
+        return Decision(False, f"it is worse {'overall' if worse.task is None else f'on {worse.task}'}: {worse}", table)
+    return Decision(True, passed, table)
+
+
+def judge_first(candidate: Scores) -> Decision:
+    """As a whole, since a policy that does most of its tasks is worth more than none."""
+    return _decision(list(_against_yardsticks(None, list(candidate.values()), LEVEL)), "there was no live policy")
+
+
+def judge(candidate: Scores, earlier: Sequence[Scores]) -> Decision:
+    """`earlier` are the policies that have been live, ending with the one that is."""
+    live, best = earlier[-1], best_so_far(earlier)
+    if lost := sorted({task for task, _ in live} - {task for task, _ in candidate}):
+        return Decision(False, f"it has no figure for {', '.join(lost[:5])}, which the live policy has")
+    if not (comparisons := list(_against_policy(candidate, live, "the live policy"))):
+        return Decision(False, "it was measured on none of the live policy's episodes, or by another measure")
+    if any(best[key] is not live.get(key) for key in candidate if key in best):
+        comparisons += _against_policy(candidate, best, "the best so far")
+    paired = {task for task, episode in candidate if (task, episode) in live}
+    new = grouped((row for row in candidate.values() if row["task"] not in paired), "task")
+    for (task,), rows in new.items():
+        comparisons += _against_yardsticks(task, rows, LEVEL / len(new))
+    return _decision(comparisons, f"it is no worse overall or on any task: {comparisons[0]}")

@@ -39,7 +39,7 @@ def add_to_gitignore(folder: Path, patterns: list[str]) -> None:
 
 
 def _check_copy(root: Path, source: Path) -> None:
-    """A queued or --temp experiment runs in a copy of what git and DVC track, and must not take a part for the whole."""
+    """A queued or --temp experiment has only what git and DVC track, and must not take a part for the whole."""
     if source.is_absolute() or (source.exists() and (root / source).exists() and source.samefile(root / source)):
         return
     for file in (root / source, *(root / source).rglob("[!.]*")):

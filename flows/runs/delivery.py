@@ -9,17 +9,20 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from dpdt.config.yaml_file import read_yaml
 from dpdt.deploy.card import CARD, Card
-from dpdt.deploy.promotion_gate import OWN, Verdict, best_rows
+from dpdt.deploy.promotion_gate import OWN, Decision, best_rows
 from dpdt.errors import DpdtError
 from dpdt.evaluation.rows import read_rows
 from dpdt.experiment.plans import AdaptedEntry
 from dpdt.files import atomic, read_json, write_json
+from dpdt.plugins import load_plugins, plugin_files
 from dpdt.report.about import ABOUT
 from dpdt.stages.finished import data_digest, report_plan
 from dpdt.stages.layout import ADAPTED_INDEX, PARAMS, REFERENCE, RESULTS, cell_output, checkpoint_of
 from flows.runs.promotion import ROWS, Deliveries, delivery_digest, digest_of
 from flows.runs.stages import environment
+from flows.runs.template import with_defaults
 
 
 def _copy_adapted(source: Path, draft: Path, card: Card, prompted: set[str]) -> dict[str, str]:
@@ -58,15 +61,17 @@ def _write_delivery(run: Path, draft: Path, checkpoints: dict[str, Path], about:
     write_json(draft / CARD, card.model_dump())
 
 
-def deliver(run: Path, deliveries: Deliveries, experiment: str, **about: Any) -> tuple[Path, Verdict] | None:
+def deliver(run: Path, deliveries: Deliveries, experiment: str, **about: Any) -> tuple[Path, Decision] | None:
     """The new folder and the decision on it, unless the last delivery holds the same checkpoints and rows."""
     plan = report_plan(run)
     checkpoints = {f"{m}-{seed}": run / checkpoint_of(m, seed) for m in plan.methods for seed in plan.seeds}
     digest = delivery_digest([checkpoints[name] for name in sorted(checkpoints)], run / RESULTS / ROWS)
+    # Checkpoints may hold their classes.
+    load_plugins(plugin_files(Path(with_defaults(read_yaml(run / PARAMS))["plugins"])))
     with deliveries.lock:
         deliveries.catch_up()
         for last in deliveries.folders()[-1:]:
-            if digest_of(last) == digest:
+            if (last / ROWS).is_file() and digest_of(last) == digest and not deliveries.damage(last):
                 is_decided = last == deliveries.live or deliveries.has_decision(last)
                 return None if is_decided else (last, deliveries.consider(last))
         folder = deliveries.root / f"{datetime.now(UTC):%Y-%m-%d-%H%M%S}-{experiment}"

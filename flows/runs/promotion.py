@@ -1,5 +1,7 @@
-"""Which delivery is live. The link `live` is the truth, and moves in one step; the two tables follow it."""
+"""Which delivery is live. The link `live` moves in one step, and `catch_up` finishes what a killed run began."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -7,11 +9,12 @@ from filelock import FileLock
 
 from dpdt.config.yaml_file import read_yaml
 from dpdt.deploy.card import LIVE, read_card
-from dpdt.deploy.promotion_gate import Verdict, best_rows, judge, served_scores
+from dpdt.deploy.promotion_gate import Decision, Scores, best_rows, judge, judge_first, served_scores
 from dpdt.errors import DpdtError, nearest_choice
-from dpdt.evaluation.rows import MEASURES, Row, measure_of, read_rows, read_table, with_numbers, write_rows
+from dpdt.evaluation.rows import MEASURES, Row, read_rows, read_table, with_numbers, write_rows
 from dpdt.evaluation.statistics import estimate
 from dpdt.files import file_digest, json_digest
+from dpdt.report.about import described_rows
 from dpdt.stages.layout import PARAMS
 from flows.runs.template import with_defaults
 
@@ -20,6 +23,9 @@ COLUMNS = {
     HISTORY: ("time", "folder", "experiment", "method", "split", "adaptation", *MEASURES, "digest"),
     DECISIONS: ("time", "folder", "decision", "reason"),
 }
+HELD_BACK, BY_HAND = "held back", "by hand"
+# The link that is about to become `live`.
+NEXT = f".{LIVE}"
 
 
 def delivery_digest(checkpoints: list[Path], rows: Path) -> str:
@@ -32,30 +38,35 @@ def digest_of(folder: Path) -> str:
     return delivery_digest(sorted(folder.glob("checkpoints/*")), folder / ROWS)
 
 
+def _scores(folder: Path) -> Scores:
+    card = read_card(folder)
+    try:
+        seed = int(card.checkpoint.rpartition("-")[2])
+        scores = served_scores(described_rows(folder / ROWS), card.method, card.adaptation, seed)
+    except (OSError, ValueError, KeyError) as error:
+        raise DpdtError(f"the figures in {folder} cannot be read ({error}); restore them") from error
+    if not scores:
+        raise DpdtError(f"{folder / ROWS} has no figure for {card.checkpoint}; restore it")
+    return scores
+
+
 def _simulator(folder: Path) -> tuple[list, dict]:
-    """What all tasks share, and each task's own arguments. Two returns compare only where both are the same."""
+    """What all tasks share, and each task's own arguments."""
     params = with_defaults(read_yaml(folder / PARAMS))
     suite = params["suites"].get(params["suite"]) or {}
     return [params["suite"], params["max_steps"], suite.get("env_id")], suite.get("env_args") or {}
 
 
-def contest(live: Path, candidate: Path) -> Verdict:
-    (theirs, earlier), (ours, later) = _simulator(live), _simulator(candidate)
-    if theirs != ours or any(earlier[task] != later[task] for task in earlier.keys() & later.keys()):
-        return Verdict(False, "it was measured in another suite or simulator than the live policy")
-    sides = [read_rows(folder / ROWS) for folder in (live, candidate)]
-    if measure_of(sides[0]) != measure_of(sides[1]):
-        return Verdict(False, "it was scored by another measure than the live policy")
-    bests = [best_rows(rows)[0] for rows in sides]
-    scores = [served_scores(rows, best["method"], best["adaptation"]) for rows, best in zip(sides, bests, strict=True)]
-    return judge(scores[0], scores[1], measure_of(sides[0]))
+def _same_simulator(first: Path, second: Path) -> bool:
+    (theirs, earlier), (ours, later) = _simulator(first), _simulator(second)
+    return theirs == ours and all(earlier[task] == later[task] for task in earlier.keys() & later.keys())
 
 
 class Deliveries:
-    """Hold `lock` while changing them."""
+    """Hold `lock` while changing them. `backbone` is where the pretrained weights are, if not as in training."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, backbone: str | None = None) -> None:
+        self.root, self.backbone = root, backbone
         self.lock = FileLock(root / ".lock")
         for name in COLUMNS:
             self.table(name)
@@ -77,50 +88,7 @@ class Deliveries:
 
     def folders(self) -> list[Path]:
         """Oldest first, since each name begins with its time."""
-        return sorted(rows.parent for rows in self.root.glob(f"[0-9]*/{ROWS}"))
-
-    def has_decision(self, folder: Path) -> bool:
-        return any(row["folder"] == folder.name for row in self.table(DECISIONS))
-
-    @property
-    def live(self) -> Path | None:
-        if (self.root / LIVE).is_symlink():
-            return self.root / (self.root / LIVE).readlink()
-        # Release 0.1 made no link.
-        return next((self.root / row["folder"] for row in reversed(self.table(HISTORY))), None)
-
-    def _link(self, folder: Path) -> None:
-        draft = self.root / f".{LIVE}"
-        draft.unlink(missing_ok=True)
-        draft.symlink_to(folder.name)
-        draft.replace(self.root / LIVE)
-
-    def catch_up(self) -> None:
-        """After a kill between the link and its row, or on a folder of release 0.1."""
-        if (live := self.live) is None or not live.is_dir():
-            return
-        self._link(live)
-        if [row["folder"] for row in self.table(HISTORY)[-1:]] != [live.name]:
-            best = best_rows(read_rows(live / ROWS))
-            means = {measure: mean.mean for measure in MEASURES if (mean := estimate(best, measure))}
-            named = {key: best[0][key] for key in ("method", "split", "adaptation")}
-            experiment = read_card(live).experiment or live.name.split("-", 4)[-1]
-            self._add(HISTORY, folder=live.name, experiment=experiment, digest=digest_of(live), **named, **means)
-
-    def _make_live(self, folder: Path, decision: str, reason: str) -> None:
-        self.catch_up()
-        self._link(folder)
-        self.catch_up()
-        self._add(DECISIONS, folder=folder.name, decision=decision, reason=reason)
-
-    def consider(self, folder: Path) -> Verdict:
-        live = self.live
-        verdict = contest(live, folder) if live and live.is_dir() else Verdict(True, "there was no live policy")
-        if verdict.passes:
-            self._make_live(folder, "promoted", verdict.reason)
-        else:
-            self._add(DECISIONS, folder=folder.name, decision="held back", reason=verdict.reason)
-        return verdict
+        return sorted(self.root.glob("[0-9][0-9][0-9][0-9]-??-??-??????-*/"))
 
     def named(self, name: str | None) -> Path:
         """By its folder or its experiment; with no name, the newest."""
@@ -131,14 +99,96 @@ class Deliveries:
             raise DpdtError(f"there is no delivery {name!r}; {nearest_choice(name, [each.name for each in folders])}")
         return found[-1]
 
+    def has_decision(self, folder: Path) -> bool:
+        return any(row["folder"] == folder.name for row in self.table(DECISIONS))
+
+    @property
+    def live(self) -> Path | None:
+        return self.root / (self.root / LIVE).readlink() if (self.root / LIVE).is_symlink() else None
+
+    def damage(self, folder: Path) -> str | None:
+        """Why it cannot be served and compared, if any of it fails to load."""
+        from dpdt.api.agent import load
+
+        try:
+            card = read_card(folder)
+            _scores(folder), _simulator(folder)
+            named = [folder / path for path in (card.checkpoint, *card.adapted.values())]
+            for checkpoint in dict.fromkeys([*named, *sorted(folder.glob("checkpoints/*/"))]):
+                load(checkpoint, device="cpu", backbone=self.backbone)
+        except (DpdtError, OSError) as error:
+            return str(error)
+        return None
+
+    def catch_up(self) -> None:
+        """A promotion links `NEXT`, adds its decision, renames the link, and adds to the history, in that order."""
+        if (pending := self.root / NEXT).is_symlink():
+            last = self.table(DECISIONS)[-1:]
+            if any(row["folder"] == pending.readlink().name and row["decision"] != HELD_BACK for row in last):
+                pending.replace(self.root / LIVE)
+            else:
+                pending.unlink()
+        if (live := self.live) and [row["folder"] for row in self.table(HISTORY)[-1:]] != [live.name]:
+            # A damaged live policy must not stand in the way of the next.
+            with suppress(DpdtError, OSError):
+                best = best_rows(read_rows(live / ROWS))
+                means = {measure: mean.mean for measure in MEASURES if (mean := estimate(best, measure))}
+                named = {key: best[0][key] for key in ("method", "split", "adaptation")}
+                experiment = read_card(live).experiment
+                self._add(HISTORY, folder=live.name, experiment=experiment, digest=digest_of(live), **named, **means)
+
+    def _make_live(self, folder: Path, decision: str, reason: str) -> None:
+        self.catch_up()
+        (self.root / NEXT).symlink_to(folder.name)
+        self._add(DECISIONS, folder=folder.name, decision=decision, reason=reason)
+        self.catch_up()
+
+    def _earlier(self) -> Iterator[Path]:
+        """Newest first, those that were live since the last choice by hand, which sets a new standard."""
+        if live := self.live:
+            yield live
+            for row in reversed(self.table(DECISIONS)):
+                if row["decision"] != HELD_BACK:
+                    yield self.root / row["folder"]
+                    if row["reason"].startswith(BY_HAND):
+                        return
+
+    def _decide(self, folder: Path) -> Decision:
+        if damage := self.damage(folder):
+            return Decision(False, f"it does not load: {damage}")
+        earlier: list[Scores] = []
+        for rival in dict.fromkeys(self._earlier()):
+            # One that was deleted, or whose figures are lost, sets no standard.
+            with suppress(DpdtError, OSError):
+                if _same_simulator(rival, folder):
+                    earlier.insert(0, _scores(rival))
+                elif rival == self.live:
+                    return Decision(False, "it was measured in another suite or simulator than the live policy")
+        return judge(_scores(folder), earlier) if earlier else judge_first(_scores(folder))
+
+    def consider(self, folder: Path) -> Decision:
+        self.catch_up()
+        decision = self._decide(folder)
+        if decision.passes:
+            self._make_live(folder, "promoted", decision.reason)
+        else:
+            self._add(DECISIONS, folder=folder.name, decision=HELD_BACK, reason=decision.reason)
+        return decision
+
+    def _by_hand(self, folder: Path, decision: str, reason: str) -> None:
+        if damage := self.damage(folder):
+            raise DpdtError(f"{folder.name} does not load, so the live policy stays as it is: {damage}")
+        self._make_live(folder, decision, f"{BY_HAND}, {reason}")
+
     def force(self, folder: Path) -> None:
-        self._make_live(folder, "promoted", "by hand, with no test")
+        self._by_hand(folder, "promoted", "with no test")
 
     def roll_back(self) -> Path:
         """To the last live one that is older than the present, so that each call goes further back."""
+        self.catch_up()
         live = self.live
         names = [row["folder"] for row in self.table(HISTORY) if live and row["folder"] < live.name]
-        if not (kept := [self.root / name for name in names if (self.root / name / ROWS).is_file()]):
+        if not (kept := [self.root / name for name in names if (self.root / name).is_dir()]):
             raise DpdtError(f"{self.root} holds no earlier delivery that was live")
-        self._make_live(kept[-1], "rolled back to", f"by hand, from {live and live.name}")
+        self._by_hand(kept[-1], "rolled back to", f"from {live and live.name}")
         return kept[-1]
