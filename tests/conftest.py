@@ -14,6 +14,8 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
     HF_HUB_DISABLE_TELEMETRY="1",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    # The report is dated, and tests compare its bytes.
+    SOURCE_DATE_EPOCH="1700000000",
 )
 # Tests run side by side, and torch's threads spin when they share a core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -17,7 +17,7 @@ GITIGNORE = Path(".gitignore")
 
 
 def ignore_patterns(root: Path, source: Path) -> list[str]:
-    path = Path(os.path.relpath(root / source, root.resolve() if source.is_absolute() else root))
+    path = Path(os.path.relpath(root / source, root))
     if path.parts[:1] in ((), ("..",)):
         return []
     name = "/" + re.sub(r"[][*?\\]| $", r"\\\g<0>", path.as_posix()).replace("\n", "?")
@@ -53,6 +53,6 @@ def _check_copy(root: Path, source: Path) -> None:
 
 
 def keep_out_of_git(source: Path) -> None:
-    root = Path(os.environ.get("DVC_ROOT", ".")).absolute()
+    root = Path(os.environ.get("DVC_ROOT", ".")).resolve()
     _check_copy(root, source)
     add_to_gitignore(Path(), ignore_patterns(root, source))

@@ -13,6 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from dpdt.errors import DpdtError
+from dpdt.stages.gitignore import GITIGNORE, add_to_gitignore, ignore_patterns
 from dpdt.stages.layout import CODE_ROOT, PARAMS
 from flows.runs.dvc_internals import project_dvc_config
 from flows.runs.git import git
@@ -34,7 +35,7 @@ class Copy:
         pointers = [self.folder / name for name in tracked if name.endswith(".dvc")]
         # One that lies behind a link is the user's file, not the copy's.
         own = [str(path.relative_to(self.folder)) for path in pointers if path.resolve() == path]
-        return updated_tree(self.root, self.tree, self.folder, [str(PARAMS), "dvc.lock", *own])
+        return updated_tree(self.root, self.tree, self.folder, [str(PARAMS), str(GITIGNORE), "dvc.lock", *own])
 
 
 def _remove(lock: Path) -> None:
@@ -102,4 +103,6 @@ def copy_of_project(snapshot: Snapshot, overrides: Overrides) -> Iterator[Copy]:
             # Plugins that git can see are part of the snapshot, like any code.
             if key != "plugins" or not (copy.folder / path).exists():
                 _link(copy, path)
+        # As `plan` would leave it, or that stage would never be found in the cache.
+        add_to_gitignore(copy.folder, ignore_patterns(root, paths["data.source"]))
         yield copy

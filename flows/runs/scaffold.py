@@ -4,17 +4,36 @@ import compileall
 import os
 from pathlib import Path
 
+from dpdt.config.yaml_file import read_yaml, yaml_text
 from dpdt.errors import DpdtError
 from dpdt.files import write_text
-from dpdt.stages.layout import CODE_ROOT, PACKAGES
+from dpdt.stages.gitignore import ignore_patterns
+from dpdt.stages.layout import CODE_ROOT, DEFAULT_SOURCE, PACKAGES
 from flows.runs.dvc_internals import set_local_remote
 from flows.runs.git import git, identity
-from flows.runs.template import COPIED, INSTALLED, template_text
+from flows.runs.template import COPIED, INSTALLED, default_params, template_path, template_text
 
 IGNORED = {
-    ".gitignore": ("__pycache__/", "/.venv/", "/.dpdt/", "/artifacts/", "/results/", "/dvc_plots/"),
+    ".gitignore": (
+        *("__pycache__/", "/.venv/", "/.dpdt/", "/artifacts/", "/results/", "/dvc_plots/"),
+        *ignore_patterns(Path(), DEFAULT_SOURCE),
+    ),
     ".dvcignore": ("__pycache__", "/.dpdt"),
 }
+LOCK = "dvc.lock"
+
+
+def _first_lock() -> str:
+    """`dvc exp run` warns of each output that dvc.lock does not name, but passes over one that its cache lacks."""
+    method, seed, stages = default_params()["methods"][0], default_params()["seeds"][0], {}
+    for name, stage in read_yaml(template_path("dvc.yaml"))["stages"].items():
+        paths = (
+            path.replace("${item.method}", method).replace("${item.seed}", str(seed))
+            for path in (*stage["outs"], *stage.get("metrics", ()))
+        )
+        outs = [{"path": path, "hash": "md5", "md5": "f" * 32} for path in paths]
+        stages[f"{name}@{method}-{seed}" if "matrix" in stage else name] = {"cmd": "not run yet", "outs": outs}
+    return yaml_text({"schema": "2.0", "stages": stages})
 
 
 def _is_project(folder: Path) -> bool:
@@ -34,18 +53,18 @@ def init_project(folder: Path) -> bool:
     if _is_project(folder):
         _link_installation(folder)
         return False
-    if taken := [name for name in (*COPIED, *IGNORED) if os.path.lexists(folder / name)]:
+    files = {name: template_text(name) for name in COPIED} | {LOCK: _first_lock()}
+    files |= {name: "\n".join(patterns) + "\n" for name, patterns in IGNORED.items()}
+    if taken := [name for name in files if os.path.lexists(folder / name)]:
         raise DpdtError(f"{folder} already has {', '.join(taken)}; choose a new folder, or move those away")
-    for name in COPIED:
+    for name in files:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
     if not (folder / ".git").exists():
         git(folder, "init")
-    for name in COPIED:
-        write_text(folder / name, template_text(name))
-    for name, patterns in IGNORED.items():
-        write_text(folder / name, "\n".join(patterns) + "\n")
+    for name, text in files.items():
+        write_text(folder / name, text)
     _link_installation(folder)
     # Experiments need a commit to start from. The user's own files, staged or not, stay out of it.
-    git(folder, "add", "--force", "--", *COPIED, *IGNORED)
-    git(folder, "commit", "--message", "Start a dpdt project", "--", *COPIED, *IGNORED, env=identity(folder))
+    git(folder, "add", "--force", "--", *files)
+    git(folder, "commit", "--message", "Start a dpdt project", "--", *files, env=identity(folder))
     return True
