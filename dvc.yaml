@@ -6,6 +6,8 @@ stages:
     cmd: python -m dpdt.stages.plan
     deps:
       - watched
+      - .gitignore
+      - data/source
       - params.yaml
       - ${plugins}
       - dpdt
@@ -32,7 +34,7 @@ stages:
       - artifacts/data
 
   features:
-    desc: Encode the pictures of vision.cameras, if there are any
+    desc: Encode the images of vision.cameras, if there are any
     cmd: python -m dpdt.stages.features
     deps:
       - artifacts/plan/features.json
@@ -72,7 +74,19 @@ stages:
       - artifacts/training_data.json
       - artifacts/teachers/${item.method}-${item.seed}
     outs:
-      - artifacts/train/${item.method}-${item.seed}
+      - artifacts/train/${item.method}-${item.seed}/fitted
+
+  package:
+    desc: Make the checkpoint, with its guard and its settings for acting and adapting
+    matrix: *cells
+    cmd: python -m dpdt.stages.package "${item.method}" "${item.seed}"
+    deps:
+      - artifacts/plan/package-${item.method}.json
+      - artifacts/training_data.json
+      - artifacts/train/${item.method}-${item.seed}/fitted
+    outs:
+      - artifacts/train/${item.method}-${item.seed}/checkpoint
+      - artifacts/train/${item.method}-${item.seed}/training.json
 
   adapt:
     desc: Fit the checkpoint to each new task, once for each adaptation
@@ -81,7 +95,7 @@ stages:
     deps:
       - artifacts/plan/adapt-${item.method}.json
       - artifacts/data
-      - artifacts/train/${item.method}-${item.seed}
+      - artifacts/train/${item.method}-${item.seed}/checkpoint
     outs:
       - artifacts/adapt/${item.method}-${item.seed}
 

@@ -1,32 +1,38 @@
 # Every result follows from this file. Edit it, or override a key for one experiment:
 #   dvc exp run -S prompt_len=10
-# `dpdt preset smoke|quick|gpt2|paper|robot|light` rewrites the sizes.
+# Each value here is also the key's default. `dpdt preset smoke|quick|gpt2|paper|robot|light` rewrites the sizes.
 
-suite: cheetah_vel  # a name under `suites`, below
-methods: [dpdt]  # mt_bc mt_orl soft_prompt hdt prompt_dt dpdt_wp dpdt dpdt_f, or a plugin's
+suite: cheetah_vel  # a name under `suites`, at the end; custom is for your own data
+# any of mt_bc mt_orl soft_prompt hdt prompt_dt dpdt_wp dpdt dpdt_f, or a plugin's
+methods: [dpdt]
 seeds: [0]
-adaptations: [none, align, match, explore, finetune]  # also describe; a method skips those it has no form of
+# also describe; a method skips those it has no form of
+adaptations: [none, align, match, explore, finetune]
 prompt_len: 30  # tokens in a prompt
+# training tasks to treat as unseen while choosing settings; the real ones are left out
+tuning_tasks: []
 device: auto  # auto, cpu, cuda or cuda:N
-precision: auto  # auto (bf16 where the hardware has it), fp32 or bf16
 plugins: plugins  # a folder of your own methods, adaptations and environments
-max_steps: null  # cuts simulated episodes short; null keeps the suite's length
-tuning_tasks: []  # training tasks to treat as unseen while choosing settings; the real ones are left out
 
 data:
   source: data/source  # your files, or a store; while this default folder is empty, data is collected
+  held_out: 0.25  # with no simulator, the share of episodes kept for measuring action error
   quality: expert  # of collected training data: expert, medium, random or mixed
-  finetune_quality: null  # of the episodes that adaptations see; null means the same
   episodes: 20  # collected for each task
+
+  # Most runs need nothing below this line but their suite's entry.
+
+  finetune_quality: null  # of the episodes that adaptations see; null means the same
   expert_steps: 3000000  # of PPO, for the locomotion suites
   seed: 0  # of the expert and of collection; all `seeds` share the data
-  held_out: 0.25  # with no simulator, the share of episodes kept for measuring action error
   evidence: drawn  # which of a task's episodes an adaptation sees: drawn (by the seed) or first
   read:  # how `source` is read; the same as the flags of `dpdt convert`
     format: auto  # recognised from content
     horizon: null  # episode length, for files that mark no episode's end
-    state_keys: []  # fields or columns to join into the state
-    action_keys: []  # fields or columns to join into the action
+    # fields or columns to join into the state
+    state_keys: []
+    # fields or columns to join into the action
+    action_keys: []
     reward_key: null  # the field or column of rewards
     episode_key: null  # a column whose value changes between episodes
     task_key: null  # a column that names each row's task
@@ -38,6 +44,9 @@ data:
     sticky_terminals: false  # the terminal flag stays set once at the goal
     trim_idle: false  # drop the still steps that open an episode
     image_size: null  # shrink pictures to this many pixels a side as they are stored
+
+precision: auto  # auto (bf16 where the hardware has it), fp32 or bf16
+max_steps: null  # cuts simulated episodes short; null keeps the suite's length
 
 model:
   backbone: openai-community/gpt2  # a Hugging Face name, or a folder that holds one
@@ -57,7 +66,8 @@ model:
   past_actions: false  # feed earlier actions; a model can learn merely to copy them
 
 vision:
-  cameras: []  # those of the data that the policy sees through; a built-in suite draws one, under any name
+  # those of the data that the policy sees through; a built-in suite draws one, under any name
+  cameras: []
   encoder: timm/resnet18.a1_in1k  # a frozen ResNet, by name or folder; or learned, a small one that trains with the policy
   stages: 1  # of the ResNet; later ones lose where things are
   size: null  # pixels a side; null takes 96, or 48 for learned
@@ -67,18 +77,19 @@ train:
   teacher_steps: 550  # a method with no teachers trains for the sum of these two
   student_steps: 300  # of decomposition and distillation
   snapshots: 0  # evaluate this many times along training, for a curve; never selects a checkpoint
-  use_rewards: true  # false gives the paper's plain cloning, in training and in finetune
+  use_rewards: true  # outcomes and rewards choose what is cloned; false is the paper's: every episode, behind a return token
   patience: 0  # end early once held-out episodes are clearly worse at this many checks in a row; 0 never does
   most_passes: null  # over the training data; little data then gets fewer steps
-  simplify_one_task: false  # with one training task, skip teachers, distillation and adaptation to that task
-  start: null  # a checkpoint to begin from, with no teachers; it keeps its scaling
+  simplify_one_task: true  # with one training task, skip teachers, distillation and adaptation to that task
+  start: null  # a checkpoint to begin from, with no teachers; one that does not fit the run is passed over
   start_share: 0.1  # of the steps, which such a run takes
-  curves: [dvclive]  # where losses go while it trains: dvclive, tensorboard, mlflow
+  # where losses go while it trains: dvclive, tensorboard, mlflow
+  curves: [dvclive]
 
 rewards:  # how training uses them
   tolerance: 0.2  # clone the episodes within this share of a task's range of returns from its best
   share: true  # a task takes other tasks' episodes where they beat its own
-  imagine: auto  # improve on the data in learned dynamics: true, false, or auto (where it is poor or scarce)
+  imagine: auto  # improve on the data in learned dynamics: true, false, or auto (poor or scarce data, with a simulator)
   pessimism: 10.0  # the cost of going where those dynamics are unsure
   reward_steps: 1500  # of the reward model
   dynamics_steps: 5000  # of the dynamics
@@ -91,8 +102,8 @@ batch:
   state_noise: 0.0  # on training states, in their deviations; it teaches the way back to the recorded path
 
 guard:  # on what leaves the policy, besides its bounds
-  enabled: true  # signal states that are far from the training data
-  max_change: null  # of an action in a step: null, data (1.5 times the most recorded), a number, or one a dimension
+  enabled: true  # check states and images against the training data, and limit the change of actions
+  max_change: null  # of an action in a step: null (positions, by the data), data (every action), a number, or one a dimension
 
 teachers:
   lr: 0.01  # of the teacher prompts
@@ -137,11 +148,11 @@ adapt:
     windows: 32  # in one step
     lr: 0.01  # of the prompt or adapters
     lr_io: 0  # of the input and output layers, which a new skill needs; 0 leaves them as trained
-    target_return: null  # what the adapted policy aims at; null takes the best that it is shown
+    target_return: null  # what a policy with a return token aims at; null takes the best that it is shown
     lr_weights: 0.0001  # of all else, for mt_orl and dpdt_f
 
 evaluate:
-  episodes: 10  # for each task and adaptation
+  episodes: auto  # for each task and adaptation; auto is 10, or with few tasks enough to make 100
   actor: exact  # as dpdt.load and ONNX act; cached is faster with a long context, and acts a little differently
   own_prompt: true  # also evaluate each training task with its own prompt
   estimate: auto  # also estimate returns in learned dynamics: true, false, or auto (where there is no simulator)
@@ -160,15 +171,18 @@ suites:
   pusht: {angle_dims: [4], object_pose: [2, 3, 4], ignored_dims: [], step_scale: 0.5}
   door: {step_scale: 0.1, pace: 2}
   custom:  # your own tasks, read from data.source; copy it under any name
-    unseen: []  # tasks kept out of training
+    # tasks kept out of training
+    unseen: []
     env_id: null  # a Gymnasium id; with none, action error is reported in place of return
     env_args: {}  # for each task, the arguments of gymnasium.make
     action_low: null  # one bound a dimension; null takes the environment's, or else the training data's
     action_high: null  # likewise
-    target_return: null  # null takes the best episode of each training task
+    target_return: null  # a number gives the policy a return token, which starts there
     return_scale: null  # null takes the largest return-to-go in the training data
-    ignored_dims: []  # state dimensions to hide from the policy
-    angle_dims: []  # state dimensions that are angles in radians, and wrap around
+    # state dimensions to hide from the policy
+    ignored_dims: []
+    # state dimensions that are angles in radians, and wrap around
+    angle_dims: []
     object_pose: null  # where the state holds x, y and angle of a pushed object, whose frame relative actions then use
     pace: 1  # play the recordings this many times as fast
     sentences: {}  # for each task, what to do in words; without one, its name

@@ -4,14 +4,16 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Loaded on first use, so that `import dpdt` does not wait for torch.
 _HOMES = {
+    "train": "dpdt.api.training",
     "load": "dpdt.api.agent",
     "Agent": "dpdt.api.agent",
     "DpdtError": "dpdt.errors",
     "Episode": "dpdt.data.episodes",
+    "read_store": "dpdt.data.reading",
     "write_store": "dpdt.data.store",
     "Settings": "dpdt.config.base",
     "Method": "dpdt.methods.recipe",

@@ -12,6 +12,10 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 SECONDS_BETWEEN_LINES = 10
 
 
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yield a function to call with the amount done so far."""
@@ -32,8 +36,8 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
         first = first or (done, now)
         if now - last_line >= SECONDS_BETWEEN_LINES and first[0] < done < total:
             left = timedelta(seconds=round((total - done) * (now - first[1]) / (done - first[0])))
-            print(f"{label}: {done:,}/{total:,}, {left} left", file=sys.stderr, flush=True)
+            say(f"{label}: {done:,}/{total:,}, {left} left")
             last_line = now
 
     yield report
-    print(f"{label}: done in {time.monotonic() - began:.0f} s", file=sys.stderr, flush=True)
+    say(f"{label}: done in {time.monotonic() - began:.0f} s")

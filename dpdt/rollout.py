@@ -20,8 +20,8 @@ class Envs(Protocol):
     def step(self, actions: Sequence[np.ndarray | None]) -> list: ...
 
 
-# From a batch of observations, and the rewards of the step before (None at first), to actions.
-Act = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+# From a batch of observations to actions. It is told no reward, since a robot has none. NaN is a guard's refusal.
+Act = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Rollout:
     episode: Episode
     total_reward: float
     success: bool | None
+    # Whether the guard refused a step. The robot is limp from then on, so that stopping early cannot spare it a cost.
+    stopped: bool = False
 
 
 def roll_out(
@@ -41,13 +43,14 @@ def roll_out(
     """
     observations = np.array(envs.reset(starts), dtype=np.float32)
     count = len(starts)
-    running, terminated = np.ones(count, dtype=bool), np.zeros(count, dtype=bool)
+    running, (terminated, stopped) = np.ones(count, dtype=bool), np.zeros((2, count), dtype=bool)
     lengths = np.zeros(count, dtype=int)
     successes: list[bool | None] = [None] * count
     seen, taken, earned = [], [], []
-    rewards: np.ndarray | None = None
     for step in range(envs.horizon):
-        actions = act(observations, rewards)
+        actions = act(observations)
+        stopped |= running & np.isnan(actions).any(axis=1)
+        actions = np.nan_to_num(actions)
         seen.append(observations)
         taken.append(actions)
         outcomes = envs.step([action if live else None for action, live in zip(actions, running, strict=True)])
@@ -55,7 +58,7 @@ def roll_out(
         for row in np.flatnonzero(running):
             observations[row], rewards[row], terminated[row], truncated, success = outcomes[row]
             if success is not None:
-                successes[row] = successes[row] or success
+                successes[row] = successes[row] or (success and not stopped[row])
             running[row] = not (terminated[row] or truncated)
             lengths[row] += 1
         earned.append(rewards)
@@ -76,6 +79,7 @@ def roll_out(
             ),
             float(gains[row, :n].sum()),
             successes[row],
+            bool(stopped[row]),
         )
         for row, n in enumerate(lengths)
     ]

@@ -27,7 +27,7 @@ from tests.projects import Project, stages_run
 from tests.toy import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("pipeline")]
-TRAINING_ON = ["teachers@dpdt-0", "train@dpdt-0", "adapt@dpdt-0", "evaluate@dpdt-0", "report"]
+TRAINING_ON = ["teachers@dpdt-0", "train@dpdt-0", "package@dpdt-0", "adapt@dpdt-0", "evaluate@dpdt-0", "report"]
 
 
 def checkout(folder):
@@ -182,7 +182,7 @@ def test_the_report_scores_the_policy_that_users_load(project):
     agent, env = dpdt.load(project / "artifacts/train/dpdt-0/checkpoint"), CheetahVel(task_index(row["task"]))
     state, rewards = env.reset(seed=seed_for("evaluation", 0, row["task"], 0))[0], [None]
     for _ in range(12):
-        state, reward, *_ = env.step(agent.act(state, rewards[-1]))
+        state, reward, *_ = env.step(agent.act(state))
         rewards.append(reward)
     assert sum(rewards[1:]) == pytest.approx(row["return"], abs=1e-3)
 

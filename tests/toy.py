@@ -90,7 +90,7 @@ def make_setup(recipe=None, name="dpdt", steps=150, **model):
         list(GOALS),
         [TaskWindows(Trajectories.of(demonstrations(goal, 20))) for goal in GOALS.values()],
         Declared([-LIMIT], [LIMIT], return_scale=1000),
-        ModelSettings(**PARAMS.model.model_dump() | sizes | model),
+        ModelSettings(**PARAMS.model.model_dump() | {"head": PARAMS.head} | sizes | model),
         BatchSettings(tasks=5, windows=8, accumulation=1),
         4,
         steps,
@@ -114,18 +114,19 @@ def train_method(name, steps=150, hardware=CPU, **model):
 trained = cache(train_method)
 
 
-def study(episodes_of, hardware=CPU, earlier=None, **settings):
+def study(episodes_of, hardware=CPU, earlier=None, has_simulator=True, **settings):
     data = [TaskWindows(Trajectories.of(episodes_of(goal))) for goal in GOALS.values()]
     chosen = RewardSettings(**{"reward_steps": 400, "dynamics_steps": 200, "coach_steps": 60} | settings)
-    return DataSelection(data, Declared([-LIMIT], [LIMIT]), chosen, 0, hardware, PhaseRunner(0), earlier).findings()
+    selection = DataSelection(data, Declared([-LIMIT], [LIMIT]), chosen, 0, hardware, PhaseRunner(0), earlier)
+    return selection.select(has_simulator=has_simulator)
 
 
 def train_with_rewards(episodes_of, steps=200, hardware=CPU, **settings):
     """A policy with a prompt for each task, and what the study found."""
     found, recipe = study(episodes_of, hardware, **settings), METHODS["dpdt"].teachers
-    setup = replace(make_setup(recipe, steps=steps), data=found.lessons)
+    setup = replace(make_setup(recipe, steps=steps), data=found.cloned)
     policy = fit(recipe, setup, 0, hardware).policy
-    describe_tasks(policy, setup, 0, recorded=found.best)
+    describe_tasks(policy, setup, 0, recorded=found.recorded)
     policy.origin = Origin("dpdt")
     for name, helper in found.helpers.items():
         setattr(policy, name, helper)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from dpdt.adaptation.base import Adaptation, Occasion
 from dpdt.adaptation.evidence import Demonstrations
 from dpdt.adaptation.finetune import FINETUNE, aimed, task_windows, tune
-from dpdt.adaptation.task_inference import judged
+from dpdt.adaptation.task_inference import infer_task
 from dpdt.policy.policy import Policy
 from dpdt.policy.prompts import Demonstrated
 from dpdt.seeding import generator_for
@@ -21,11 +21,11 @@ def borrow(policy: Policy, _: None, occasion: Occasion) -> Policy:
 
 def _demonstrated(*, then_tune: bool) -> Callable[[Policy, Demonstrations, Occasion], Policy]:
     def run(policy: Policy, demonstrations: Demonstrations, occasion: Occasion) -> Policy:
-        verdict = judged(policy, demonstrations, occasion)
-        if verdict.policy:
-            return verdict.policy
-        data, earlier = task_windows(policy, verdict.best, occasion), policy.adapted
-        policy = verdict.noted(aimed(policy.fork(), verdict.best, occasion))
+        inferred = infer_task(policy, demonstrations, occasion)
+        if inferred.policy:
+            return inferred.policy
+        data, earlier = task_windows(policy, inferred.best, occasion), policy.adapted
+        policy = inferred.noted(aimed(policy.fork(), inferred.best, occasion))
         assert isinstance(policy.conditioner, Demonstrated)
         shown = policy.conditioner.encode(telling_piece(policy, policy.conditioner, data, occasion.seed))
         options = [shown, earlier.shared()] if earlier else [shown]

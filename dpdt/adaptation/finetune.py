@@ -10,7 +10,7 @@ from torch import nn
 from dpdt.adaptation.base import Adaptation, Occasion
 from dpdt.adaptation.evidence import Demonstrations
 from dpdt.adaptation.match import MatchSettings, matched_conditioning
-from dpdt.adaptation.task_inference import blended, judged, noted
+from dpdt.adaptation.task_inference import blended, infer_task, noted
 from dpdt.config.base import AnyCase, Count, NonNegative, Number, Positive
 from dpdt.data.windows import TaskWindows, draw_windows, returns_to_go
 from dpdt.offline_rl.reward_matching import Blend
@@ -83,12 +83,12 @@ def _starts(policy: Policy, demonstrations: Demonstrations, occasion: Occasion, 
 
 def _finetune(*, weights: bool) -> Callable[[Policy, Demonstrations, Occasion], Policy]:
     def run(policy: Policy, demonstrations: Demonstrations, occasion: Occasion) -> Policy:
-        verdict = judged(policy, demonstrations, occasion)
-        if verdict.policy:
-            return verdict.policy
-        data = task_windows(policy, verdict.best, occasion)
-        starts = _starts(policy, verdict.best, occasion, verdict.blend)
-        policy = verdict.noted(aimed(policy.fork(), verdict.best, occasion))
+        inferred = infer_task(policy, demonstrations, occasion)
+        if inferred.policy:
+            return inferred.policy
+        data = task_windows(policy, inferred.best, occasion)
+        starts = _starts(policy, inferred.best, occasion, inferred.blend)
+        policy = inferred.noted(aimed(policy.fork(), inferred.best, occasion))
         adapted = policy.fork(starts[best_fitting(policy, starts, data, occasion.seed) if len(starts) > 1 else 0])
         settings = occasion.settings
         others = settings.lr_weights if weights else 0

@@ -31,7 +31,13 @@ class Practice:
             return [self.play(policy, *single)[0] for single in singles]
         starts = [(self.task, seed_for("practice", self.seed, self.task, episode)) for episode in episodes]
         actor = Actor(
-            policy, rows, policy.target_return.expand(len(episodes)), 1, cached=self.cached, seed=starts[0][1]
+            policy,
+            rows,
+            policy.target_return.expand(len(episodes)),
+            1,
+            cached=self.cached,
+            stops=True,
+            seed=starts[0][1],
         )
         return roll_out(self.envs, starts, actor.act)
 

@@ -1,4 +1,4 @@
-"""What the rewards of a new task's episodes say: which task it is, and whether their actions are worth cloning."""
+"""What a new task's outcomes and rewards say: which task it is, and whether their actions are worth cloning."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -7,7 +7,8 @@ import torch
 
 from dpdt.adaptation.base import Occasion
 from dpdt.adaptation.evidence import Demonstrations
-from dpdt.offline_rl.ranking import best_episodes, return_scale, why_unusable
+from dpdt.data.episodes import Trajectories
+from dpdt.offline_rl.ranking import in_words, rank, return_scale, why_no_model, worth_cloning
 from dpdt.offline_rl.reward_matching import Blend, RewardMatcher
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.origin import Adapted
@@ -32,7 +33,7 @@ def blended(policy: Policy, blend: Blend) -> Conditioning:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Inference:
     # The episodes to clone.
     best: Demonstrations
     blend: Blend = field(default_factory=dict)
@@ -48,38 +49,46 @@ def _mean(values: torch.Tensor, blend: Blend) -> float:
     return sum(weight * float(values[task]) for task, weight in blend.items())
 
 
+def _why_not_clone(
+    policy: Policy, model: LearnedReward, best: Trajectories, blend: Blend, tolerance: float
+) -> str | None:
+    # Step for step, since the episodes may be of another length than training's.
+    steps, assumed = len(best.actions) / len(best), float(model.units.scaling.episode_steps)
+    expected = _mean(model.task_returns, blend) * steps / assumed
+    if best.columns["rewards"].sum() / len(best) < expected - tolerance * return_scale(best) / 2:
+        return "the episodes earn less than training tasks like theirs do"
+    if (planner := policy.helper(ModelBasedPolicy)) and planner.is_followed:
+        return "the policy was improved in learned dynamics, and a few episodes of another gait would disturb it"
+    return None
+
+
 @torch.no_grad()
-def judged(policy: Policy, demonstrations: Demonstrations, occasion: Occasion) -> Verdict:
+def infer_task(policy: Policy, demonstrations: Demonstrations, occasion: Occasion) -> Inference:
     settings, data, model = occasion.settings, demonstrations.flat(), policy.helper(LearnedReward)
     if not settings.use_rewards:
-        return Verdict(demonstrations)
-    if cause := why_unusable([data]):
-        # A policy that never saw a reward has no use for one.
-        return Verdict(demonstrations, notice=f"{cause}, so every episode is cloned" if model else "")
-    best = best_episodes(data, settings.tolerance)
-    verdict = Verdict(Demonstrations(list(best)))
-    if model is None or not policy.conditioner.per_task or settings.start == "shared":
-        return verdict
-    recogniser = RewardMatcher(model, data)
-    if (blend := recogniser.best(occasion.candidates)) is None:
-        return replace(verdict, notice="its rewards are like no training task's, so its best episodes are cloned")
-
-    assert best.returns is not None
-    # Step for step, since the episodes may be cut shorter than training's.
-    share = min(1.0, len(best.actions) / len(best) / float(model.units.scaling.episode_steps))
-    expected = _mean(model.task_returns, blend) * (1 if best.terminated.any() else share)
-    is_poor = best.returns.mean() < expected - settings.tolerance * return_scale(best) / 2
-    # A policy from imagination has its own gait, which a few episodes of another would only disturb.
-    if not is_poor and not ((coach := policy.helper(ModelBasedPolicy)) and coach.is_followed):
-        return replace(verdict, blend=blend)
-
+        return Inference(demonstrations)
+    ranking = rank(data, settings.tolerance)
+    best = worth_cloning(data, ranking)
+    # A policy that never saw a reward has no use for one.
+    is_plain = model is None and ranking.by == "nothing" and not ranking.outcomes_unknown
+    chosen = Inference(Demonstrations(list(best)), notice="" if is_plain else "; ".join(in_words([data], [ranking])))
+    if model is None or why_no_model([data]) or not policy.conditioner.per_task or settings.start == "shared":
+        return chosen
+    matcher = RewardMatcher(model, data)
+    if (blend := matcher.best(occasion.candidates)) is None:
+        return replace(chosen, notice="its rewards are like no training task's, so its best episodes are cloned")
+    # Actions that are known to succeed are always cloned.
+    cause = _why_not_clone(policy, model, best, blend, settings.tolerance) if ranking.by == "return" else None
+    if cause is None:
+        return replace(chosen, blend=blend)
     earlier = policy.origin.adaptation.blend if policy.origin.adaptation else {}
     held = {policy.tasks.index(task): weight for task, weight in earlier.items()}
-    if held and recogniser.error(held) <= recogniser.error(blend) + CLEARLY_BETTER:
+    if held and matcher.error(held) <= matcher.error(blend) + CLEARLY_BETTER:
         blend, adapted = held, policy.fork()
     else:
         adapted = policy.fork(blended(policy, blend)).aim_at(_mean(policy.scaling.task_targets, blend))
     if settings.target_return is not None:
         adapted.aim_at(settings.target_return)
-    verdict = replace(verdict, blend=blend)
-    return replace(verdict, policy=verdict.noted(adapted))
+    notice = f"{cause}, so its actions are not cloned: it takes the prompts of the training tasks with like rewards"
+    chosen = replace(chosen, blend=blend, notice=notice)
+    return replace(chosen, policy=chosen.noted(adapted))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from dpdt.errors import DpdtError, nearest_choice
 
@@ -15,6 +15,12 @@ class Settings(BaseModel):
     """Frozen, and strict about unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_group(cls, values: Any) -> Any:
+        """A group whose lines have all been deleted reads as null."""
+        return {} if values is None else values
 
 
 def _not_a_switch(value: Any) -> Any:
@@ -53,7 +59,10 @@ def validated(schema: type[S], values: Any, prefix: str = "") -> S:
         # A misspelt key is also reported as a missing one; the misspelling is the cause.
         for problem in sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")[:5]:
             location, given = problem["loc"], problem["input"]
-            key = prefix + ".".join(map(str, location))
+            # A union adds the name of each type that it tried.
+            key = prefix + ".".join(
+                str(part) for part in location if not re.match(r"(function-|literal\[|bool$)", str(part))
+            )
             if problem["type"] == "extra_forbidden":
                 problems.append(
                     f"unknown key {key}: {nearest_choice(location[-1], _known_keys(schema, location[:-1]))}"

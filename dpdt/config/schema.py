@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field
 
 from dpdt.config.base import AnyCase, Count, Index, NonNegative, Number, Positive, Quality, Settings
 from dpdt.limits import SIZE, WIDTH
@@ -61,7 +61,7 @@ class ModelSettings(Settings):
     context: Size = 2
     io_hidden: Annotated[Index, Field(le=WIDTH)] = 256
     past_actions: bool = False
-    head: Annotated[str, AnyCase] = "mean_squared"
+    head: Annotated[str, AnyCase] = "auto"
     chunk: Size = 1
     execute: Size = 1
     blend: bool = False
@@ -89,7 +89,7 @@ class BatchSettings(Settings):
 
 
 class GuardSettings(Settings):
-    enabled: bool = False
+    enabled: bool = True
     max_change: Annotated[Literal["data"], AnyCase] | Positive | tuple[Positive, ...] | None = None
 
 
@@ -108,7 +108,8 @@ class RewardSettings(Settings):
 
 Name = Annotated[str, AnyCase]
 Text = Annotated[str, Field(min_length=1)]
-Group = Annotated[dict[str, Any], BeforeValidator(lambda group: group or {})]
+OrEmpty = BeforeValidator(lambda group: group or {})
+Group = Annotated[dict[str, Any], OrEmpty]
 
 
 class DataParams(Settings):
@@ -119,7 +120,7 @@ class DataParams(Settings):
     expert_steps: Count = 3_000_000
     seed: Annotated[Index, Field(lt=2**31)] = 0
     held_out: Annotated[Number, Field(gt=0, lt=1)] = 0.25
-    evidence: Annotated[Literal["first", "drawn"], AnyCase] = "first"
+    evidence: Annotated[Literal["first", "drawn"], AnyCase] = "drawn"
     read: ReadOptions = ReadOptions()
 
 
@@ -127,17 +128,17 @@ class TrainParams(Settings):
     teacher_steps: Count = 550
     student_steps: Count = 300
     snapshots: Index = 0
-    use_rewards: bool = False
+    use_rewards: bool = True
     patience: Index = 0
     most_passes: Positive | None = None
-    simplify_one_task: bool = False
+    simplify_one_task: bool = True
     start: Text | None = None
     start_share: Annotated[Positive, Field(le=1)] = 0.1
     curves: tuple[Annotated[Literal["dvclive", "tensorboard", "mlflow"], AnyCase], ...] = ("dvclive",)
 
 
 class EvaluateParams(Settings):
-    episodes: Count = 10
+    episodes: Annotated[Count | Literal["auto"], AnyCase] = "auto"
     actor: Annotated[Literal["exact", "cached"], AnyCase] = "exact"
     own_prompt: bool = True
     estimate: Choice = "auto"
@@ -185,7 +186,7 @@ def _built_in_suites() -> dict[str, SuiteParams]:
 
 
 class Params(Settings):
-    """Every key has a default. That of a key which a released params.yaml lacks must give the released result."""
+    """A test holds params.yaml to these defaults, so deleting one of its lines changes nothing."""
 
     suite: Name = "cheetah_vel"
     methods: Annotated[tuple[str, ...], Field(min_length=1)] = ("dpdt",)
@@ -206,18 +207,17 @@ class Params(Settings):
     guard: GuardSettings = GuardSettings()
     teachers: Group = Field(default_factory=dict)
     student: Group = Field(default_factory=dict)
-    method_settings: dict[str, Group] = Field(default_factory=dict)
-    adapt: dict[str, Group] = Field(default_factory=dict)
+    method_settings: Annotated[dict[str, Group], OrEmpty] = Field(default_factory=dict)
+    adapt: Annotated[dict[str, Group], OrEmpty] = Field(default_factory=dict)
     evaluate: EvaluateParams = EvaluateParams()
-    suites: dict[Name, SuiteParams] = Field(default_factory=dict)
+    suites: Annotated[dict[Name, SuiteParams], OrEmpty] = Field(default_factory=dict)
 
-    @field_validator("model")
-    @classmethod
-    def _with_a_head(cls, model: ModelSettings, known: ValidationInfo) -> ModelSettings:
-        if model.head != "auto":
-            return model
-        head = "mean_absolute" if known.data.get("suite") in META_WORLD else "mean_squared"
-        return model.model_copy(update={"head": head})
+    @property
+    def head(self) -> str:
+        """With `auto` resolved. Squared error leaves the small actions of Meta-World's scripts coarse."""
+        if self.model.head != "auto":
+            return self.model.head
+        return "mean_absolute" if self.is_meta_world else "mean_squared"
 
     @property
     def sections(self) -> dict[str, dict[str, Any]]:
@@ -226,7 +226,10 @@ class Params(Settings):
 
     @property
     def every_suite(self) -> dict[str, SuiteParams]:
-        return _built_in_suites() | self.suites
+        """A built-in suite keeps the keys that are not given."""
+        known = _built_in_suites()
+        given = {name: {key: getattr(own, key) for key in own.model_fields_set} for name, own in self.suites.items()}
+        return known | {name: known.get(name, SuiteParams()).model_copy(update=keys) for name, keys in given.items()}
 
     @property
     def suite_params(self) -> SuiteParams:

@@ -1,11 +1,36 @@
-"""Which of a task's episodes are kept back for measuring."""
+"""Which of a task's episodes are kept back for measuring. An episode's side follows from its content."""
 
-import math
+import hashlib
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from itertools import count
 
 from dpdt.data.episodes import Episode
+
+
+def short_digest(episode: Episode) -> str:
+    return episode.digest().hex()[:12]
+
+
+def _draw(episode: Episode, purpose: str) -> float:
+    return int.from_bytes(hashlib.sha256(episode.digest() + purpose.encode()).digest()[:8]) / 2**64
+
+
+def divided(episodes: Iterable[Episode], share: float, purpose: str = "") -> tuple[list[Episode], list[Episode]]:
+    """Those that may be used, and those held out, each numbered as its source numbers it.
+
+    Chance would leave a few episodes with none on one side, so at least one is held out, and at most half or `share`.
+    """
+    listed = list(episodes)
+    numbers = {episode.number for episode in listed}
+    # Files that each count from 0 leave only the order to go by.
+    if None in numbers or len(numbers) < len(listed):
+        listed = [replace(episode, number=place) for place, episode in enumerate(listed)]
+    draws = [_draw(episode, purpose) for episode in listed]
+    ordered = sorted(set(draws))
+    limit = min(max(1, sum(draw < share for draw in ordered)), int(max(0.5, share) * len(ordered)))
+    sides = [[e for e, draw in zip(listed, draws, strict=True) if (draw < ordered[limit]) == held] for held in (0, 1)]
+    return sides[0], sides[1]
 
 
 def places_of(episodes: Iterable[Episode], vacated: Collection[int] = ()) -> list[int]:
@@ -16,24 +41,3 @@ def places_of(episodes: Iterable[Episode], vacated: Collection[int] = ()) -> lis
         if digest not in places:
             places[digest] = next(free)
     return [places[digest] for digest in digests]
-
-
-def divided(
-    episodes: Iterable[Episode], share: float, vacated: Collection[int] = ()
-) -> tuple[list[Episode], list[Episode]]:
-    """Those that may be used, and those held out, each numbered as its source numbers it.
-
-    The first is used, the second held out, and then every `1 / share`-th, so later episodes never move an
-    earlier one across.
-    """
-    listed = list(episodes)
-    numbers = {episode.number for episode in listed}
-    # Files that each count from 0 leave only the order to go by.
-    if None in numbers or len(numbers) < len(listed):
-        listed = [replace(episode, number=place) for place, episode in enumerate(listed)]
-    used: list[Episode] = []
-    held: list[Episode] = []
-    for episode, place in zip(listed, places_of(listed, vacated), strict=True):
-        is_held = place > 0 and math.ceil(place * share) > math.ceil((place - 1) * share)
-        (held if is_held else used).append(episode)
-    return (used, held) if used else (held, [])

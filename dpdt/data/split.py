@@ -7,13 +7,26 @@ import numpy as np
 
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.held_out import divided
-from dpdt.data.pacing import paced
 from dpdt.data.reading import Store
 from dpdt.envs.recorded import RECORDED
 from dpdt.envs.registry import SuiteChoice, build_suite
 from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
 from dpdt.seeding import generator_for
+
+
+def paced(episode: Episode, pace: int) -> Episode:
+    """Played faster: each run of `pace` steps becomes its first state, its last action, and all its reward."""
+    firsts = np.arange(0, len(episode), pace)
+    lasts = np.minimum(firsts + pace, len(episode)) - 1
+    return replace(
+        episode,
+        observations=episode.observations[firsts],
+        actions=episode.actions[lasts],
+        rewards=None if episode.rewards is None else np.add.reduceat(episode.rewards, firsts),
+        extras={name: values[lasts if name == "clean_actions" else firsts] for name, values in episode.extras.items()},
+        images={name: frames[::pace] for name, frames in episode.images.items()},
+    )
 
 
 class Split:
@@ -65,6 +78,10 @@ class Split:
         stated = RECORDED[self.suite.name].rate if self.suite.name in RECORDED else None
         return self.store.provenance.get("rate", stated)
 
+    @property
+    def has_one_task(self) -> bool:
+        return len(self.training_tasks) == 1 and not self.suite.unseen
+
     def label(self, task: str) -> str:
         return "unseen" if task in self.suite.unseen else "seen"
 
@@ -74,7 +91,7 @@ class Split:
         return data if self._pace == 1 else Trajectories.of(paced(episode, self._pace) for episode in data)
 
     def _divided(self, task: str) -> tuple[list[Episode], list[Episode]]:
-        return divided(self._episodes(task), self._held_out, self.store.vacated.get(self.stored_as[task], ()))
+        return divided(self._episodes(task), self._held_out)
 
     def usable(self, task: str) -> Trajectories:
         """The task's episodes that are not held out."""
@@ -89,4 +106,4 @@ class Split:
         return [episodes[index] for index in generator_for("evidence", seed, task).permutation(len(episodes))[:count]]
 
     def held_out(self, task: str) -> list[Episode]:
-        return self._divided(task)[1] if task in self.stored_as else []
+        return self._divided(task)[1] if self._held_out and task in self.stored_as else []

@@ -38,7 +38,7 @@ def play(cases: Sequence[Case], envs: Envs, episodes: int, seed: int, *, cached:
     for first in range(0, episodes, EPISODES_A_BATCH):
         numbers = range(first, min(first + EPISODES_A_BATCH, episodes))
         starts = [(case.task, seed_for("evaluation", seed, case.task, n)) for case in cases for n in numbers]
-        actor = Actor(policy, conditioning, targets, len(numbers), cached=cached, seed=starts[0][1])
+        actor = Actor(policy, conditioning, targets, len(numbers), cached=cached, stops=True, seed=starts[0][1])
         for row, rollout in enumerate(roll_out(envs, starts, actor.act)):
             played[row // len(numbers)].append(rollout)
     return played
@@ -48,10 +48,8 @@ def play(cases: Sequence[Case], envs: Envs, episodes: int, seed: int, *, cached:
 def sampled_chunks(case: Case, episode: Episode) -> np.ndarray:
     """At each recorded step, what the policy would plan after the recorded history: (samples, steps, chunk, action)."""
     policy, steps = case.policy, np.arange(len(episode))
-    target = float(case.target_return)
-    on_target = np.full(len(episode), target / float(policy.scaling.episode_steps))
-    rewards = on_target if episode.rewards is None else episode.rewards
-    to_go = (target - np.cumsum(rewards) + rewards).astype(np.float32)
+    # As it falls on a robot, which is told no reward.
+    to_go = (float(case.target_return) * (1 - steps / float(policy.scaling.episode_steps))).astype(np.float32)
     starts = np.maximum(steps + 1 - policy.spec.context, 0)
     rows, _ = window_rows(starts, steps + 1, policy.spec.context)
     columns, generator, parts = episode.columns | {"returns": to_go}, torch.Generator().manual_seed(0), []

@@ -1,19 +1,24 @@
 """Returns with no simulator: the policy plays in the learned dynamics, for the learned reward."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
-from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.episodes import Trajectories
+from dpdt.data.windows import TaskWindows
 from dpdt.evaluation.measures import Case, play
-from dpdt.offline_rl.models import dynamics_doubt, reward_doubt
-from dpdt.offline_rl.reward_matching import RewardMatcher, code_of
+from dpdt.offline_rl.data_selection import ENOUGH_EPISODES
+from dpdt.offline_rl.models import dynamics_doubt, dynamics_phase, measure_dynamics, reward_doubt
+from dpdt.offline_rl.transitions import Steps
 from dpdt.policy.policy import Policy
 from dpdt.policy.world_models import MEMBERS, LearnedDynamics, LearnedReward
+from dpdt.seeding import seed_for
+from dpdt.training.phase import Phase
 
-STARTS = 3
-# Past this many deviations a state is nothing that the data showed, and a step earns the least that the task did.
+STARTS = 10
+# Past this many deviations a state is nothing that the data showed.
 FARTHEST = 8.0
 
 
@@ -25,7 +30,7 @@ class _ImaginedEnvs:
     ) -> None:
         self.reward, self.dynamics, self.code = reward, dynamics, code
         self.horizon = int(np.diff(data.episode_ends, prepend=0).max())
-        self.least = float(data.columns["rewards"].min())
+        self.has_strayed = False
         self.firsts = np.resize(data.episode_starts, STARTS).repeat(MEMBERS)
         self.states = torch.from_numpy(data.observations[self.firsts]).to(code.device)
 
@@ -34,44 +39,58 @@ class _ImaginedEnvs:
 
     def step(self, actions: Sequence[np.ndarray | None]) -> list:
         units, rows = self.reward.units, torch.arange(len(self.states), device=self.states.device)
-        idle = np.zeros(len(units.scaling.action_low), np.float32)
-        taken = self.states.new_tensor(np.array([idle if action is None else action for action in actions]))
+        taken = self.states.new_tensor(np.array(actions))
         seen, scaled = units.states(self.states), units.scaling.actions(taken)
-        changes, endings = (each[rows % MEMBERS, rows] for each in self.dynamics(seen, scaled))
+        changes = self.dynamics(seen, scaled)[0][rows % MEMBERS, rows]
         following = units.moved(self.states, changes)
         is_known = units.states(following).abs().amax(-1) < FARTHEST
         earned = self.reward.to_user_units(self.reward.capped(self.reward(seen, scaled, changes, self.code)))
         self.states = torch.where(is_known[:, None], following, self.states)
-        rewards, ends = torch.where(is_known, earned, self.least).tolist(), (endings > 0).tolist()
-        return [(*outcome, False, None) for outcome in zip(self.states.cpu().numpy(), rewards, ends, strict=True)]
+        self.has_strayed |= not is_known.all()
+        return [(*step, False, False, None) for step in zip(self.states.cpu().numpy(), earned.tolist(), strict=True)]
 
 
-def why_no_estimate(policy: Policy) -> str | None:
-    reward, dynamics = policy.helper(LearnedReward), policy.helper(LearnedDynamics)
-    if reward is None:
+def _why_no_estimate(policy: Policy, tasks: Sequence[Trajectories]) -> str | None:
+    if (reward := policy.helper(LearnedReward)) is None:
         return "the rewards are missing or cannot be modelled"
     if policy.spec.sensors:
         return "further sensed columns cannot be imagined"
-    return reward_doubt(reward) or (dynamics_doubt(dynamics) if dynamics else "no dynamics were learned")
+    if min(map(len, tasks)) < ENOUGH_EPISODES:
+        return f"a task has fewer than {ENOUGH_EPISODES} episodes, which do not show what happens off their path"
+    if any(task.terminated.any() and np.ptp(task.episode_ends - task.episode_starts) for task in tasks):
+        return "episodes end early, and a return then turns on an ending that models predict poorly"
+    return reward_doubt(reward)
 
 
-@torch.no_grad()
-def estimated_return(case: Case, episodes: Sequence[Episode], seed: int) -> dict[str, object] | None:
-    """Each member's mean return, and the error that the model's own replays lead one to expect of it.
+def estimate_returns(
+    cases: Sequence[Case], tasks: Sequence[Trajectories], steps: int, run: Callable[[Policy, Phase], object]
+) -> list[dict[str, Any]] | str:
+    """For each training task, each member's mean return and the error to expect of it; or else why there is none.
 
-    The task's `episodes` give its starts, its length and, if it was not trained on, its reward. None if the
-    reward model cannot explain them.
+    The dynamics are learned here, so they have had no part in the policy.
     """
-    policy, data = case.policy, Trajectories.of(episodes)
-    reward, dynamics = policy.helper(LearnedReward), policy.helper(LearnedDynamics)
-    assert reward is not None and dynamics is not None
-    known = case.task in policy.tasks
-    blend = (
-        {policy.tasks.index(case.task): 1.0} if known else RewardMatcher(reward, data).best(range(len(policy.tasks)))
-    )
-    if blend is None:
-        return None
-    envs = _ImaginedEnvs(reward, dynamics, code_of(reward, blend), data)
-    (played,) = play([case], envs, STARTS * MEMBERS, seed)
-    members = np.reshape([rollout.total_reward for rollout in played], (STARTS, MEMBERS)).mean(0)
-    return {"members": members.tolist(), "model_error": float(dynamics.reward_error) * envs.horizon}
+    policy = cases[0].policy
+    if cause := _why_no_estimate(policy, tasks):
+        return cause
+    reward, recorded, host = policy.helper(LearnedReward), Steps([TaskWindows(task) for task in tasks]), policy.fork()
+    assert reward is not None
+    torch.manual_seed(seed_for("estimate", policy.origin.seed))
+    host.judge = dynamics = LearnedDynamics(policy.spec.observation_dim, policy.spec.action_dim).to(policy.device)
+    run(host, dynamics_phase(dynamics, reward, recorded, steps))
+    measure_dynamics(dynamics, reward, recorded)
+    if doubt := dynamics_doubt(dynamics):
+        return doubt
+    found = []
+    for index, (case, data) in enumerate(zip(cases, tasks, strict=True)):
+        envs = _ImaginedEnvs(reward, dynamics, reward.codes[index], data)
+        with torch.no_grad():
+            (played,) = play([case], envs, STARTS * MEMBERS, policy.origin.seed)
+        if envs.has_strayed or any(rollout.stopped for rollout in played):
+            return f"on {case.task} the policy leaves the states that the models know"
+        returns = np.reshape([rollout.total_reward for rollout in played], (STARTS, MEMBERS))
+        # Beside the models' own error, these few starts stand for all.
+        error = (
+            float(dynamics.reward_error) * envs.horizon + 2 * returns.mean(1).std(ddof=1) / (STARTS * len(tasks)) ** 0.5
+        )
+        found.append({"task": case.task, "members": returns.mean(0).tolist(), "model_error": error})
+    return found

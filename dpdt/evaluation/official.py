@@ -20,14 +20,14 @@ ADAPTATION_EPISODES, EVALUATION_EPISODES = 10, 3
 
 
 class _Player:
-    """Meta-World's agent, for one environment. While it is scored, it is told no reward."""
+    """Meta-World's agent, for one environment. It is limp once its guard has refused a state."""
 
     def __init__(self, policy: Policy, conditioning: Conditioning, target: Tensor, seed: int) -> None:
-        self._actor_for = partial(Actor, policy, targets=target[None], envs=1, seed=seed)
+        self._actor_for = partial(Actor, policy, targets=target[None], envs=1, seed=seed, stops=True)
         self.actor = self._actor_for(conditioning)
 
     def eval_action(self, observations: np.ndarray) -> np.ndarray:
-        return self.actor.act(observations)
+        return np.nan_to_num(self.actor.act(observations))
 
     def reset(self, env_mask: np.ndarray) -> None:
         self.actor.restart(np.flatnonzero(env_mask))
@@ -57,7 +57,7 @@ class _Learner(_Player):
         self._next_episode()
 
     def adapt_action(self, observations: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        return self.actor.act(observations, self._rewards[-1] if self._rewards else None), {}
+        return self.eval_action(observations), {}
 
     def step(self, timestep: Any) -> None:
         self._rewards.append(timestep.reward)

@@ -22,7 +22,7 @@ from dpdt.plugins import load_plugins, plugin_files
 from dpdt.policy.hardware import choose_hardware
 from dpdt.policy.heads import HEADS
 from dpdt.policy.pretrained import check_size
-from dpdt.training.manifest import read_manifest
+from dpdt.training.manifest import MANIFEST
 
 
 def method_settings(params: Params, name: str, recipe: Method) -> Settings:
@@ -81,10 +81,8 @@ def _check_model(params: Params) -> None:
         raise DpdtError(f"batch.accumulation ({batch.accumulation}) must divide batch.windows ({batch.windows})")
     if model.execute > model.chunk:
         raise DpdtError(f"model.execute ({model.execute}) cannot be more than model.chunk ({model.chunk})")
-    if params.guard.max_change is not None and not (params.guard.enabled and model.context > 1):
-        raise DpdtError(
-            "guard.max_change needs guard.enabled, and a model.context of 2 or more to hold the last action"
-        )
+    if params.guard.max_change is not None and not params.guard.enabled:
+        raise DpdtError("guard.max_change needs guard.enabled")
     _check_names("model.head", [model.head], ["auto", *HEADS])
     weights, memory = 4 * 12 * model.blocks * model.width**2, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if weights > memory:
@@ -112,8 +110,6 @@ def _check_suite(params: Params) -> None:
         raise DpdtError(f"{key}.action_low and action_high must be given together, equally long and in order")
     if params.suite in {*SUITES, *RECORDED} or suite.env_args:
         build_suite(params.suite_choice)
-    if not Path(params.data.source).exists():
-        raise DpdtError(f"data.source is {params.data.source!r}, which does not exist")
 
 
 def _check_vision(params: Params) -> None:
@@ -123,29 +119,32 @@ def _check_vision(params: Params) -> None:
         raise DpdtError(f"vision.size can be at most {isqrt(DIMENSIONS // 3)} for the learned encoder")
 
 
-def _check_training(params: Params) -> None:
-    if start := params.train.start:
-        if Path(start).resolve().is_relative_to(Path("artifacts").resolve()):
-            raise DpdtError("train.start lies in artifacts, which a run overwrites; copy it elsewhere first")
-        method = read_manifest(Path(start)).origin.method
-        if params.methods != (method,):
-            raise DpdtError(f"train.start is a checkpoint of {method}, so methods must list only that")
-    for name in params.train.curves:
-        if not find_spec(name):
-            raise DpdtError(f"train.curves lists {name}, which is not installed: pip install {name}")
-
-
-def checked_params(document: dict[str, Any]) -> Params:
+def checked_settings(document: dict[str, Any], *, loads_plugins: bool = True) -> Params:
     """Relative paths, and the plugins that it loads, are taken from the working folder."""
     params = validated(Params, document)
-    if not Path(params.plugins).is_dir():
-        raise DpdtError(f"plugins is {params.plugins!r}, which is not a folder")
-    load_plugins(plugin_files(Path(params.plugins)))
+    if loads_plugins:
+        if not Path(params.plugins).is_dir():
+            raise DpdtError(f"plugins is {params.plugins!r}, which is not a folder")
+        load_plugins(plugin_files(Path(params.plugins)))
     _check_methods(params)
     _check_suite(params)
     _check_model(params)
     _check_vision(params)
-    _check_training(params)
+    if params.train.start and not (Path(params.train.start) / MANIFEST).is_file():
+        raise DpdtError(f"train.start is {params.train.start!r}, which is not a checkpoint")
+    return params
+
+
+def checked_params(document: dict[str, Any]) -> Params:
+    """Those of a project."""
+    params = checked_settings(document)
+    if not Path(params.data.source).exists():
+        raise DpdtError(f"data.source is {params.data.source!r}, which does not exist")
+    if params.train.start and Path(params.train.start).resolve().is_relative_to(Path("artifacts").resolve()):
+        raise DpdtError("train.start lies in artifacts, which a run overwrites; copy it elsewhere first")
+    for name in params.train.curves:
+        if not find_spec(name):
+            raise DpdtError(f"train.curves lists {name}, which is not installed: pip install {name}")
     return params
 
 

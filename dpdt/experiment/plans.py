@@ -18,6 +18,16 @@ from dpdt.config.schema import (
 from dpdt.errors import DpdtError
 from dpdt.files import file_digest
 
+# It holds the digest of a checkpoint's tensors.
+MANIFEST = "checkpoint.json"
+# Where training leaves its snapshots, by step.
+SNAPSHOTS = "snapshots"
+
+
+class Device(Settings):
+    device: str
+    precision: str
+
 
 class ExpertPlan(Settings):
     suite: str
@@ -49,17 +59,17 @@ class DataPlan(Settings):
 
 
 class SplitPlan(Settings):
+    """What every step that reads the data is told: which tasks and episodes are for what."""
+
     suite: SuiteChoice
     held_out: float
-    # Whether episodes come with what the `features` stage made of their pictures.
+    # Whether episodes come with the features of their images.
     sees: bool = False
 
 
-# It holds the digest of the tensors.
-MANIFEST = "checkpoint.json"
-
-
 class Start(Settings):
+    """The checkpoint that training begins from."""
+
     path: str
     sha256: str
 
@@ -77,7 +87,7 @@ class FeaturesPlan(SplitPlan):
     vision: VisionSettings
     # Which weights the encoder's name stood for.
     weights: str | None
-    # A checkpoint whose eyes are kept.
+    # A checkpoint whose encoder is kept.
     start: Start | None
 
 
@@ -93,6 +103,7 @@ class TrainingPlan(SplitPlan):
     model: ModelSettings
     batch: BatchSettings
     prompt_len: int
+    return_token: bool
     steps: int
     # In their place, if the data has one training task.
     steps_for_one_task: int
@@ -100,31 +111,42 @@ class TrainingPlan(SplitPlan):
     # With fewer steps of data than this, training is shortened in proportion.
     enough_data: float
     start: Start | None
-    # None in the teachers' stage.
-    guard: GuardSettings | None
+    start_share: float
     # Counted from the teachers' first step.
     snapshot_steps: tuple[int, ...]
     # None for plain cloning.
     rewards: RewardSettings | None
-    with_dynamics: bool
     # The values of the recipe's own settings class.
     own: dict[str, Any]
 
 
 class TrainingRecord(Settings):
-    """With no steps, the stage had nothing to train."""
+    """With no steps, there was nothing to train."""
 
     steps: int = 0
     # By phase and term, the loss at each step.
     losses: dict[str, dict[str, list[float]]] = Field(default_factory=dict)
-    # The same for the models of the world, whose steps are not the policy's.
-    study_losses: dict[str, dict[str, list[float]]] = Field(default_factory=dict)
     trained_parameters: int = 0
     all_parameters: int = 0
     precision: str = ""
     processor: str = ""
     notices: tuple[str, ...] = ()
+    # Whether it may have cloned failures, which nothing in the data marks.
+    outcomes_unknown: bool = False
+    # Whether learned models chose or made its episodes. They cannot then judge it.
+    learned_from_models: bool = False
     params: dict[str, Any] | None = None
+
+
+class PackagePlan(SplitPlan):
+    """What a checkpoint carries that does not change its weights."""
+
+    backbone: str
+    execute: int
+    blend: bool
+    guard: GuardSettings
+    # By adaptation, the values of its settings class.
+    adapt_settings: dict[str, dict[str, Any]]
 
 
 class ActingPlan(SplitPlan):
@@ -142,13 +164,6 @@ class AdaptPlan(ActingPlan):
     start: dict[str, Any] | None
 
 
-class EvaluatePlan(ActingPlan):
-    episodes: int
-    own_prompt: bool
-    estimates: bool
-    official_goals: int
-
-
 class AdaptedEntry(Settings):
     adaptation: str
     # Whether its settings are the listed ones, and not a point of the evidence curve.
@@ -161,3 +176,12 @@ class AdaptedEntry(Settings):
     notice: str
     # Its checkpoint, from the index.
     folder: str
+
+
+class EvaluatePlan(ActingPlan):
+    # For each task; None leaves it to the number of tasks.
+    episodes: int | None
+    own_prompt: bool
+    # Of the dynamics in which returns are estimated; None for no estimates.
+    dynamics_steps: int | None
+    official_goals: int

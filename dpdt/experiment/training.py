@@ -1,34 +1,41 @@
-"""Trains one recipe on the run's training tasks, and writes its checkpoint."""
+"""Trains one recipe on the training tasks, and packages the result for acting."""
 
 import math
-import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from safetensors.torch import load_file
 
+from dpdt.data.held_out import short_digest
 from dpdt.data.scaling import Declared
 from dpdt.data.split import Split
 from dpdt.data.windows import TaskWindows
 from dpdt.errors import DpdtError
-from dpdt.experiment.plans import TrainingPlan, TrainingRecord
-from dpdt.files import read_json
+from dpdt.experiment.inputs import ENCODER_TENSORS, about_encoder
+from dpdt.experiment.plans import SNAPSHOTS, PackagePlan, TrainingPlan, TrainingRecord
+from dpdt.experiment.workers import Job
 from dpdt.methods import METHODS
-from dpdt.methods.fitting import PhaseRunner, describe_tasks, fit, ready_copy
+from dpdt.methods.fitting import Fitted, PhaseRunner, describe_tasks, fit, ready_copy
 from dpdt.methods.recipe import Setup
-from dpdt.offline_rl.data_selection import DataSelection, Findings
+from dpdt.offline_rl.data_selection import DataSelection, Selected
 from dpdt.policy.encoders.vision import ImageEncoder
 from dpdt.policy.hardware import Hardware, divide_threads, processor_name
 from dpdt.policy.origin import Origin
 from dpdt.policy.policy import Policy
-from dpdt.stages.curves import curves
-from dpdt.stages.inputs import about_eyes, open_split
-from dpdt.stages.layout import EYES_TENSORS, RECORD, SNAPSHOTS, cell_output
-from dpdt.stages.runtime import Stage
-from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
-from dpdt.training.guarding import add_guard, declared_change
+from dpdt.training.checkpoint import save_checkpoint
+from dpdt.training.guarding import add_guard
+from dpdt.training.warm_start import UnfitStartError, open_start
 
 
-def declared(plan: TrainingPlan, split: Split) -> Declared:
+@dataclass(frozen=True)
+class Trained:
+    # None where there was nothing to train.
+    policy: Policy | None = None
+    record: TrainingRecord = field(default_factory=TrainingRecord)
+
+
+def _declared(plan: TrainingPlan, split: Split) -> Declared:
     low, high, store, key = plan.action_low, plan.action_high, split.store, f"suites.{split.suite.name}"
     if low is None and split.simulated and split.suite.spaces[1].is_bounded():
         low, high = split.suite.spaces[1].low.tolist(), split.suite.spaces[1].high.tolist()
@@ -44,58 +51,15 @@ def declared(plan: TrainingPlan, split: Split) -> Declared:
     return Declared(low, high, plan.return_scale, plan.target_return, hidden, sorted(set(plan.angle_dims)), shown_pose)
 
 
-def training_hardware(run: Stage[TrainingPlan]) -> Hardware:
-    """Lanes divide only the transformer's work, so they are for one that has most of it."""
-    device, model = run.hardware.device, run.plan.model
+def _hardware(plan: TrainingPlan, job: Job) -> Hardware:
+    """Threads divide only the transformer's work, so they are for one that has most of it."""
+    device, model = job.hardware.device, plan.model
     is_large = model.blocks * model.width**2 > model.io_hidden**2
-    return Hardware(device, run.hardware.precision, divide_threads(device) if is_large else 1)
+    return Hardware(device, job.hardware.precision, divide_threads(device) if is_large else 1)
 
 
-def start_of(plan: TrainingPlan, split: Split) -> Policy | None:
-    if plan.start is None:
-        return None
-    start, store = load_checkpoint(plan.start.unchanged(), plan.model.backbone), split.store
-    names = start.origin.observation_names, start.origin.action_names
-    if names != (tuple(store.observation_names), tuple(store.action_names)):
-        raise DpdtError("train.start was trained on other dimensions than the data has, or in another order")
-    if leaked := [task for task in split.suite.unseen if task in start.tasks]:
-        raise DpdtError(f"train.start was trained on {leaked[0]}, which this run calls unseen; train from nothing")
-    if not split.simulated and start.origin.held_out != plan.held_out:
-        raise DpdtError(f"train.start held out other episodes; set data.held_out to {start.origin.held_out}, as it was")
-    return start
-
-
-def run_recipe(run: Stage[TrainingPlan], part: str, name: str, seed: int, output: Path) -> TrainingRecord:
-    hardware, plan, split = training_hardware(run), run.plan, open_split(run.plan)
-    split.check_dimensions()
-    declared_change(plan.guard.max_change if plan.guard else None, len(split.store.action_names))
-    if not (steps := plan.steps if len(split.training_tasks) > 1 else plan.steps_for_one_task):
-        return TrainingRecord(notices=("there is one task, so there are no teachers and nothing to distil",))
-    recipe = METHODS[name] if part == "train" else METHODS[name].teachers
-    assert recipe is not None
-    taught = cell_output("teachers", name, seed)
-    earlier = TrainingRecord(**read_json(taught / RECORD)) if part == "train" else TrainingRecord()
-    teachers = load_checkpoint(taught / "checkpoint") if earlier.steps else None
-    data = [TaskWindows(split.usable(task), plan.focus_steps) for task in split.training_tasks]
-    steps = math.ceil(steps * min(1, sum(len(task.actions) for task in data) / plan.enough_data))
-    found, runner = Findings(data, data), PhaseRunner(seed, run.resume / "study")
-    if plan.rewards:
-        study = DataSelection(data, declared(plan, split), plan.rewards, seed, hardware, runner, teachers)
-        found = study.findings(with_dynamics=plan.with_dynamics)
-    setup = Setup(
-        split.training_tasks,
-        found.lessons,
-        declared(plan, split),
-        plan.model,
-        plan.batch,
-        plan.prompt_len,
-        steps,
-        recipe.settings(**plan.own),
-        teachers,
-        plan.patience,
-        start_of(plan, split),
-    )
-    origin = Origin(
+def _origin(plan: TrainingPlan, name: str, seed: int, split: Split, data: list[TaskWindows], job: Job) -> Origin:
+    return Origin(
         method=name,
         seed=seed,
         observation_names=tuple(split.store.observation_names),
@@ -104,48 +68,111 @@ def run_recipe(run: Stage[TrainingPlan], part: str, name: str, seed: int, output
         suite=plan.suite.model_dump(mode="json"),
         held_out=plan.held_out,
         focus_steps=plan.focus_steps,
-        params=plan.model_dump(mode="json") | run.hardware.model_dump(),
-        teacher_params=earlier.params,
+        trained_on=tuple(sorted({short_digest(episode) for task in data for episode in task.data})),
+        params=plan.model_dump(mode="json") | job.hardware.model_dump(),
     )
+
+
+def _fit_warm_or_cold(
+    plan: TrainingPlan, name: str, split: Split, setup: Setup, run: Callable[[Setup], Fitted], notices: list[str]
+) -> tuple[Fitted, Setup]:
+    if plan.start:
+        path = plan.start.unchanged()
+        try:
+            start = open_start(path, split, plan.model.backbone, name)
+            # The start has trained on the episodes that would be watched, so they could not stop this run.
+            warm = replace(setup, start=start, steps=math.ceil(setup.steps * plan.start_share), patience=0)
+            return run(warm), warm
+        except UnfitStartError as cause:
+            notices.append(f"train.start {cause}, so this run trains from nothing")
+    return run(setup), setup
+
+
+def train_recipe(
+    plan: TrainingPlan,
+    name: str,
+    seed: int,
+    split: Split,
+    features: Path,
+    job: Job,
+    teachers: Trained | None,
+    draw: Callable[[int, Mapping[str, float]], None] | None = None,
+) -> Trained:
+    """The method's own recipe; or with no `teachers` to go on from, the recipe of its teachers."""
+    hardware, earlier = _hardware(plan, job), teachers or Trained()
+    split.check_dimensions()
+    if not (steps := plan.steps if len(split.training_tasks) > 1 else plan.steps_for_one_task):
+        return Trained()
+    recipe = METHODS[name] if teachers else METHODS[name].teachers
+    assert recipe is not None
+
+    data = [TaskWindows(split.usable(task), plan.focus_steps) for task in split.training_tasks]
+    declared, selected = _declared(plan, split), Selected(data, data)
+    if plan.rewards:
+        runner = PhaseRunner(seed, job.resume / "selection")
+        selection = DataSelection(data, declared, plan.rewards, seed, hardware, runner, earlier.policy)
+        selected = selection.select(has_simulator=split.simulated)
+    setup = Setup(
+        split.training_tasks,
+        selected.cloned,
+        declared,
+        plan.model,
+        plan.batch,
+        plan.prompt_len,
+        steps=math.ceil(steps * min(1, sum(len(task.actions) for task in data) / plan.enough_data)),
+        settings=recipe.settings(**plan.own),
+        teachers=earlier.policy,
+        patience=plan.patience,
+        return_token=plan.return_token,
+        is_last=teachers is not None,
+    )
+    origin = replace(_origin(plan, name, seed, split, data, job), teacher_params=earlier.record.params)
 
     def snapshot(policy: Policy, done: int) -> None:
-        if (step := earlier.steps + done) in plan.snapshot_steps:
+        if (step := earlier.record.steps + done) in plan.snapshot_steps:
             copy = ready_copy(policy, setup, seed)
             copy.origin = origin
-            save_checkpoint(copy, run.resume / SNAPSHOTS / str(step))
+            save_checkpoint(copy, job.resume / SNAPSHOTS / str(step))
 
-    with curves(f"{name}-{seed}") as draw:
-        fitted = fit(recipe, setup, seed, hardware, run.resume, snapshot, draw)
-    if part == "train":
-        describe_tasks(fitted.policy, setup, seed, run.resume, found.best)
-    fitted.policy.origin = origin
-    if about := about_eyes(plan):
-        found.helpers["eyes"] = ImageEncoder(**about["config"])
-        found.helpers["eyes"].load_state_dict(load_file(EYES_TENSORS))
-    for attribute, helper in found.helpers.items():
-        setattr(fitted.policy, attribute, helper)
-    if plan.guard and plan.guard.enabled:
-        found.notices += add_guard(fitted.policy, data, plan.guard.max_change)
-    save_checkpoint(fitted.policy, output / "checkpoint")
-    inherited = (taught / SNAPSHOTS).glob("*") if part == "train" else ()
-    for kept in (*inherited, *(run.resume / SNAPSHOTS).glob("[0-9]*")):
-        shutil.copytree(kept, output / SNAPSHOTS / kept.name)
-    clipped = sum(fitted.policy.scaling.clipped(task.actions) for task in data)
-    notices = [f"{clipped:,} action values lie outside the suite's bounds, and were clipped"] if clipped else []
+    notices = list(selected.notices)
+    fitted, setup = _fit_warm_or_cold(
+        plan, name, split, setup, lambda each: fit(recipe, each, seed, hardware, job.resume, snapshot, draw), notices
+    )
+    policy, taken = fitted.policy, setup.steps - fitted.spared
+    if teachers:
+        describe_tasks(policy, setup, seed, job.resume, selected.recorded)
+    inherited = (setup.start.origin.trained_on or ()) if setup.start else ()
+    policy.origin = replace(origin, trained_on=tuple(sorted({*inherited, *(origin.trained_on or ())})))
+    helpers = dict(selected.helpers)
+    if about := about_encoder(plan, features):
+        helpers["image_encoder"] = ImageEncoder(**about["config"])
+        helpers["image_encoder"].load_state_dict(load_file(features / ENCODER_TENSORS))
+    for attribute, helper in helpers.items():
+        setattr(policy, attribute, helper.to(policy.device))
+
+    if clipped := sum(policy.scaling.clipped(task.actions) for task in selected.recorded):
+        notices.append(f"{clipped:,} action values lie outside the suite's bounds, and were clipped")
     if fitted.spared:
-        notices.append(
-            f"it began to do worse on held-out episodes, so {part} took {steps - fitted.spared:,} of {steps:,} steps"
-        )
-    return TrainingRecord(
-        steps=earlier.steps + steps - fitted.spared,
-        losses=earlier.losses | fitted.losses,
-        study_losses=earlier.study_losses | runner.losses,
+        notices.append(f"it began to do worse on held-out episodes, so it took {taken:,} of {setup.steps:,} steps")
+    record = TrainingRecord(
+        steps=earlier.record.steps + taken,
+        losses=earlier.record.losses | fitted.losses,
         processor=processor_name(hardware.device),
         trained_parameters=fitted.trained_parameters,
-        all_parameters=sum(
-            p.numel() for name, p in fitted.policy.named_parameters() if name.split(".")[0] not in found.helpers
-        ),
-        precision=run.hardware.precision,
-        notices=(*found.notices, *notices),
+        all_parameters=sum(p.numel() for key, p in policy.named_parameters() if key.split(".")[0] not in helpers),
+        precision=job.hardware.precision,
+        notices=tuple(notices),
+        outcomes_unknown=selected.outcomes_unknown,
+        learned_from_models=selected.learned_from_models,
         params=dict(origin.params),
     )
+    return Trained(policy, record)
+
+
+def package(plan: PackagePlan, policy: Policy, split: Split) -> list[str]:
+    """Gives a trained policy its guard and the settings that it is scored with. Returns notices."""
+    policy.spec = replace(policy.spec, execute=plan.execute, blend=plan.blend)
+    policy.origin = replace(policy.origin, adapt_settings=plan.adapt_settings)
+    if not plan.guard.enabled:
+        return []
+    return add_guard(policy, [TaskWindows(split.usable(task)) for task in split.training_tasks], plan.guard.max_change)

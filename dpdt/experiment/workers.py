@@ -1,17 +1,43 @@
-"""Independent pieces of a stage's work, side by side. Small batches use one core each far better than all together."""
+"""Where a step runs, and its independent pieces side by side. Small batches use one core each far better than all."""
 
 import multiprocessing
 import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
+from dpdt.experiment.plans import Device
+from dpdt.files import json_digest, read_json, write_json
 from dpdt.progress import progress
-from dpdt.stages.runtime import Stage
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Job:
+    hardware: Device
+    # For its progress. A stage's is kept after a kill, and found again only by a run with the same plan and inputs.
+    resume: Path
+    # Forking is safe only in a process that has not computed yet, as a stage's.
+    may_fork: bool
+
+    def once(self, name: Any, compute: Callable[[], Any]) -> Any:
+        """`compute()` as JSON, unless an interrupted run has already finished it."""
+        path = self.resume / f"{json_digest(name)}.json"
+        if not path.exists():
+            write_json(path, compute())
+        return read_json(path)
+
+    def workers(self) -> int:
+        """How many may share its pieces. Ask before torch computes anything."""
+        from dpdt.policy.hardware import divide_threads
+
+        threads = divide_threads(self.hardware.device)
+        return threads if self.may_fork else 1
 
 
 @contextmanager
@@ -35,7 +61,7 @@ def _helping(count: int, work: Callable[[], None]) -> Iterator[None]:
 
 
 def side_by_side(
-    run: Stage, label: str, pieces: Sequence[Callable[[T], Any]], opened: Callable[[], AbstractContextManager[T]],
+    job: Job, label: str, pieces: Sequence[Callable[[T], Any]], opened: Callable[[], AbstractContextManager[T]],
     workers: int,
 ) -> list[Any]:  # fmt: skip
     """Each piece's result, as JSON. A worker opens its own simulators, and hands them to every piece."""
@@ -47,7 +73,7 @@ def side_by_side(
                 number, claimed.value = claimed.value, claimed.value + 1
             if number >= len(pieces):
                 return
-            run.once(number, partial(pieces[number], tools))
+            job.once(number, partial(pieces[number], tools))
             report(number + 1)
 
     def help_out() -> None:
@@ -57,4 +83,4 @@ def side_by_side(
     with opened() as tools:
         with _helping(min(workers, len(pieces)) - 1, help_out), progress(label, len(pieces)) as report:
             work(tools, report)
-        return [run.once(number, partial(piece, tools)) for number, piece in enumerate(pieces)]
+        return [job.once(number, partial(piece, tools)) for number, piece in enumerate(pieces)]

@@ -83,7 +83,10 @@ def fit(
     runner, earlier = PhaseRunner(seed, resume, draw), 0
     for phase in phases:
         if setup.patience and isinstance(phase.batches, TaskBatches):
-            phase = replace(phase, stop=held_out_stop(phase.batches, setup.patience))
+            stop = held_out_stop(phase.batches, setup.patience)
+            # A later phase is stopped by the same episodes, so this one must not train on them.
+            keeps_out = stop and not (setup.is_last and phase is phases[-1])
+            phase = replace(phase, stop=stop, batches=stop.batches if stop and keeps_out else phase.batches)
         runner(policy, phase, lambda done, earlier=earlier: on_step(policy, earlier + done))  # type: ignore[misc]
         earlier += phase.steps
     trained = {id(parameter): parameter.numel() for phase in phases for parameter in phase.parameters()}

@@ -25,7 +25,7 @@ def phases(policy: Policy, setup: Setup) -> list[Phase]:
 
 MT_BC = Method(lambda setup: setup.policy(pretrained=False, returns=False), phases, TransformerSettings, ["none"])
 MT_ORL = Method(
-    lambda setup: setup.policy(pretrained=False),
+    lambda setup: setup.policy(pretrained=False, returns=True),
     phases,
     TransformerSettings,
     {"none": "none", "finetune": "finetune_everything"},

@@ -39,6 +39,10 @@ class Setup:
     patience: int = 0
     # An earlier policy, whose tensors the built one takes before it trains.
     start: Policy | None = None
+    # Whether a policy reads the return-to-go, unless its method says.
+    return_token: bool = True
+    # False for teachers, which must never train on the episodes that will stop their student.
+    is_last: bool = True
 
     @property
     def observation_dim(self) -> int:
@@ -58,7 +62,7 @@ class Setup:
         conditioner: Conditioner | None = None,
         *,
         pretrained: bool = True,
-        returns: bool = True,
+        returns: bool | None = None,
     ) -> Policy:
         """A new policy of the size in params.yaml, with its normaliser fitted."""
         conditioner = conditioner or Conditioner()
@@ -68,7 +72,7 @@ class Setup:
             self.action_dim,
             **self.model.model_dump(exclude={"backbone", "revision", "pretrained"}),
             prefix_len=0 if prefix is None else prefix.shape[1],
-            returns=returns and self.data[0].returns is not None,
+            returns=(self.return_token if returns is None else returns) and self.data[0].returns is not None,
             angle_dims=list(self.declared.angle_dims),
             object_pose=list(self.declared.object_pose) if self.model.relative_actions else [],
             sensors={name: list(v.shape[1:]) for name, v in self.data[0].sensed.items() if name != "observations"},
@@ -78,9 +82,7 @@ class Setup:
             policy.start_from(self.model.backbone, self.model.revision)
         else:
             policy.backbone.randomise()
-        policy.scaling.fit(self.data, self.declared)
-        policy.chunking.fit(self.data, policy.scaling)
-        policy.lifting.fit(self.data, policy.scaling, policy.chunking)
+        policy.fit_scaling(self.data, self.declared)
         return policy
 
     def first_prompt(self, *, pretrained: bool = True) -> torch.Tensor:

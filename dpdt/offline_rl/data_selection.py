@@ -1,4 +1,4 @@
-"""Before a method trains: learn what the rewards can teach, and choose the episodes that it will clone."""
+"""Before a method trains: choose the episodes that it will clone, and learn what the rewards can teach."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ from dpdt.offline_rl.models import (
     reward_doubt,
     reward_phase,
 )
-from dpdt.offline_rl.ranking import best_episodes, why_unusable
+from dpdt.offline_rl.ranking import Ranking, in_words, rank, why_no_model, worth_cloning
 from dpdt.offline_rl.relabel import Views, start_alike
 from dpdt.offline_rl.transitions import Steps
 from dpdt.policy.conditioning import Conditioner
@@ -43,12 +43,14 @@ MOST_PAIRS = 0.9
 
 
 @dataclass
-class Findings:
+class Selected:
     # The real episodes worth cloning, and what the method is to train on, which may be imagined.
-    best: Sequence[TaskWindows]
-    lessons: Sequence[TaskWindows]
+    recorded: Sequence[TaskWindows]
+    cloned: Sequence[TaskWindows]
     helpers: dict[str, Helper] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
+    outcomes_unknown: bool = False
+    learned_from_models: bool = False
 
 
 @dataclass
@@ -65,7 +67,7 @@ class DataSelection:
 
     def __post_init__(self) -> None:
         self.sizes = self.data[0].observations.shape[1], self.data[0].actions.shape[1]
-        self.found = Findings(self.data, self.data)
+        self.found = Selected(self.data, self.data)
         # The method's own policy cannot be built until its data is chosen, so the smallest one stands in.
         spec = ModelSpec(*self.sizes, blocks=1, heads=1, width=1, io_hidden=0)
         self.host = Policy(spec, [], Conditioner()).run_on(self.hardware)
@@ -97,73 +99,73 @@ class DataSelection:
 
         return self._helper("dynamics", lambda: LearnedDynamics(*self.sizes), LearnedDynamics, learn)
 
-    def _choose(self, views: Views | None) -> list[Trajectories]:
-        chosen, borrowing, tolerance = [], 0, self.settings.tolerance
-        for index, task in enumerate(self.data):
-            others = views.better_than_own(index, task.data, tolerance) if views and self.settings.share else []
-            chosen.append(Trajectories.of(others) if others else best_episodes(task.data, tolerance))
+    def _choose(self, rankings: Sequence[Ranking], views: Views | None) -> list[Trajectories]:
+        chosen, borrowing = [], 0
+        for index, (task, ranking) in enumerate(zip(self.data, rankings, strict=True)):
+            # A predicted return must not outrank a known success, nor stand in for an unknown outcome.
+            may_borrow = views and self.settings.share and ranking.by == "return"
+            others = views.better_than_own(index, task.data, self.settings.tolerance) if views and may_borrow else []
+            chosen.append(Trajectories.of(others) if others else worth_cloning(task.data, ranking))
             borrowing += bool(others)
-        kept, given = sum(map(len, chosen)), sum(len(task.data) for task in self.data)
         if borrowing:
+            self.found.learned_from_models = True
             self.found.notices.append(f"{borrowing} of {len(chosen)} tasks learn from better episodes of other tasks")
-        if kept < given:
-            self.found.notices.append(
-                f"{kept:,} of {given:,} episodes are near their task's best; the rest are not cloned"
-            )
         return chosen
 
     def _why_imagine(self, views: Views | None, chosen: Sequence[Trajectories]) -> str | None:
-        if self.settings.imagine != "auto":
-            return FORCED if self.settings.imagine else None
         if median(len(task.data) for task in self.data) < ENOUGH_EPISODES:
             return SCARCE
         return POOR if views and views.goodness(chosen) < GOOD_ENOUGH else None
 
     def _imagine(self, reward: LearnedReward, steps: Steps, reason: str) -> str | None:
-        """Puts the coach's lessons in the place of the data, or else says why not."""
+        """Puts imagined episodes in the place of the data, or else says why not."""
         if len(self.data[0].sensed) > 1:
             return "further sensed columns cannot be imagined"
         if reason != FORCED and start_alike(reward, self.data).mean() < MOST_PAIRS:
             return "the tasks start in unlike states and may not share a world"
         if reason != FORCED and (doubt := reward_doubt(reward) or dynamics_doubt(self._dynamics(reward, steps))):
             return doubt
-        dynamics, best = self._dynamics(reward, steps), Steps(self.found.best)
+        dynamics, best = self._dynamics(reward, steps), Steps(self.found.recorded)
 
-        def learn(coach: ModelBasedPolicy) -> None:
-            imagination = Imagination(reward, dynamics, coach, self.hardware)
+        def learn(planner: ModelBasedPolicy) -> None:
+            imagination = Imagination(reward, dynamics, planner, self.hardware)
             for phase in imagination.phases(best, self.settings.coach_steps, self.settings.pessimism):
                 self.run(self.host, phase)
             gain, sure_gain = imagination.gain(best, self.settings.pessimism)
             # Against scarcity it need only keep up with the data, which a clone of so little would not.
-            coach.is_followed.fill_({FORCED: True, SCARCE: gain > -SLACK, POOR: sure_gain > 0}[reason])
+            planner.is_followed.fill_({FORCED: True, SCARCE: gain > -SLACK, POOR: sure_gain > 0}[reason])
 
-        coach = self._helper(
-            "coach", lambda: ModelBasedPolicy(*self.sizes, len(self.data), ROWS), ModelBasedPolicy, learn
+        planner = self._helper(
+            "planner", lambda: ModelBasedPolicy(*self.sizes, len(self.data), ROWS), ModelBasedPolicy, learn
         )
-        if not coach.is_followed:
+        if not planner.is_followed:
             return "a policy that was improved in learned dynamics fell short of the data there"
-        imagination = Imagination(reward, dynamics, coach, self.hardware)
-        self.found.lessons = [TaskWindows(imagination.lessons(best, task, self.seed)) for task in range(len(self.data))]
+        imagination = Imagination(reward, dynamics, planner, self.hardware)
+        self.found.learned_from_models = True
+        self.found.cloned = [TaskWindows(imagination.episodes(best, task, self.seed)) for task in range(len(self.data))]
         return None
 
-    def findings(self, *, with_dynamics: bool = False) -> Findings:
-        """`with_dynamics` learns them in any case, for estimates of return."""
-        found = self.found
-        if cause := why_unusable([task.data for task in self.data]):
-            found.notices.append(f"{cause}, so every episode is cloned")
-            return found
-        steps = Steps(self.data)
-        reward = self._reward(steps)
-        doubt = reward_doubt(reward)
-        views = None if doubt else Views(reward, steps, self.data)
-        chosen = self._choose(views)
-        reward.task_returns.copy_(torch.tensor([each.columns["rewards"].sum() / len(each) for each in chosen]))
-        found.best = found.lessons = [TaskWindows(each, self.data[0].focus_steps) for each in chosen]
+    def select(self, *, has_simulator: bool) -> Selected:
+        found, tasks = self.found, [task.data for task in self.data]
+        rankings = [rank(task, self.settings.tolerance) for task in tasks]
+        found.notices += in_words(tasks, rankings)
+        found.outcomes_unknown = any(ranking.outcomes_unknown for ranking in rankings)
+        reward = views = None
+        if not (no_model := why_no_model(tasks)):
+            steps = Steps(self.data)
+            reward = self._reward(steps)
+            views = None if reward_doubt(reward) else Views(reward, steps, self.data)
+        chosen = self._choose(rankings, views)
+        found.recorded = found.cloned = [TaskWindows(each, self.data[0].focus_steps) for each in chosen]
+        if reward:
+            reward.task_returns.copy_(torch.tensor([each.columns["rewards"].sum() / len(each) for each in chosen]))
 
-        if with_dynamics and not doubt:
-            self._dynamics(reward, steps)
-        if reason := self._why_imagine(views, chosen):
-            obstacle = self._imagine(reward, steps, reason)
+        reason = FORCED if self.settings.imagine is True else None
+        # An imagined policy does what no recording did, and knows no outcome but return. Only a simulator can check it.
+        if self.settings.imagine == "auto" and has_simulator and all(each.by == "return" for each in rankings):
+            reason = self._why_imagine(views, chosen)
+        if reason:
+            obstacle = self._imagine(reward, steps, reason) if reward else no_model
             found.notices.append(
                 f"{reason}, but {obstacle}, so recorded actions are cloned"
                 if obstacle

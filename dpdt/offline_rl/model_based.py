@@ -26,7 +26,7 @@ ACTION_NOISE, STATE_NOISE = 0.07, 0.05
 # The weight of cloning the recorded actions, beside reward in units of its spread.
 ANCHOR = 1.25
 # What the transformer is shown for each task.
-LESSONS, LESSON_STEPS, LESSON_NOISE = 96, 60, 1.5
+EPISODES, EPISODE_STEPS, EPISODE_NOISE = 96, 60, 1.5
 
 
 class Imagined(NamedTuple):
@@ -46,7 +46,7 @@ class Imagined(NamedTuple):
 class Imagination:
     reward: LearnedReward
     dynamics: LearnedDynamics
-    coach: ModelBasedPolicy
+    planner: ModelBasedPolicy
     hardware: Hardware
 
     def play(
@@ -58,11 +58,11 @@ class Imagination:
         jolts = torch.randn(steps, *states.shape, generator=generator).to(device) * (noise * STATE_NOISE)
         jolts = jolts * torch.where(gain > 0, 1 / gain, 0) * (units.change_spread > 0)
         slips = torch.randn(steps, len(states), len(units.scaling.action_low), generator=generator).to(device)
-        own_codes, reward_codes = functional.embedding(tasks, self.coach.codes), self.reward.codes[tasks]
+        own_codes, reward_codes = functional.embedding(tasks, self.planner.codes), self.reward.codes[tasks]
         alive = states.new_ones(len(states))
         for jolt, slip in zip(jolts, slips * (noise * ACTION_NOISE), strict=True):
             seen = units.states(states)
-            intended = self.coach(seen, own_codes)
+            intended = self.planner(seen, own_codes)
             executed = (intended + slip).clamp(-1, 1)
             with self.hardware.autocast():
                 each, endings = self.dynamics(seen, executed)
@@ -75,7 +75,7 @@ class Imagination:
 
     def _cloning(self, _: Policy, batch: Batch) -> Tensor:
         drawn, units = batch.windows, self.reward.units
-        acted = self.coach(units.states(drawn.observations), functional.embedding(drawn["tasks"], self.coach.codes))
+        acted = self.planner(units.states(drawn.observations), functional.embedding(drawn["tasks"], self.planner.codes))
         return ANCHOR * (acted - units.scaling.actions(drawn["labels"])).square().mean()
 
     def _starts(self, steps: Steps, random: np.random.Generator, count: int) -> np.ndarray:
@@ -86,40 +86,42 @@ class Imagination:
         )
 
     def phases(self, steps: Steps, count: int, pessimism: float) -> list[Phase]:
-        coach, reward = self.coach, self.reward
+        planner, reward = self.planner, self.reward
 
         def batches(random: np.random.Generator) -> Batch:
             rows = np.concatenate([self._starts(steps, random, ROWS), random.integers(len(steps), size=2 * ROWS)])
-            return Batch(steps.at(rows[None]), torch.from_numpy(random.integers(len(coach.codes), size=ROWS)))
+            return Batch(steps.at(rows[None]), torch.from_numpy(random.integers(len(planner.codes), size=ROWS)))
 
         def regret(_: Policy, batch: Batch) -> Tensor:
             assert batch.tasks is not None
             ends = torch.rand(ROWS, generator=batch.generator).to(batch.tasks.device) > GOES_ON
-            ends |= ~(reward.units.states(coach.places).abs().amax(-1) < FARTHEST)
-            states = torch.where(ends[:, None], batch.windows.observations[0, :ROWS], coach.places)
-            tasks = torch.where(ends, batch.tasks, coach.place_tasks)
+            ends |= ~(reward.units.states(planner.places).abs().amax(-1) < FARTHEST)
+            states = torch.where(ends[:, None], batch.windows.observations[0, :ROWS], planner.places)
+            tasks = torch.where(ends, batch.tasks, planner.place_tasks)
             played = list(self.play(states, tasks, HORIZON, batch.generator))
-            coach.places.copy_(played[-1].following.detach())
-            coach.place_tasks.copy_(tasks)
+            planner.places.copy_(played[-1].following.detach())
+            planner.place_tasks.copy_(tasks)
             rewards, doubt, alive = (torch.stack(values) for values in list(zip(*played, strict=True))[3:6])
             # With its mean put back: whether it pays to last depends on the reward's sign.
             earned = (rewards + reward.moments[0] / reward.moments[1]) / reward.spread
             return (pessimism * doubt - earned * alive).mean()
 
         return [
-            Phase("coach_cloning", count, [(coach.parameters(), 0.005)], batches, {"action": self._cloning}),
-            Phase("coach", count, [(coach.parameters(), 0.002)], batches, {"regret": regret, "action": self._cloning}),
+            Phase("planner_cloning", count, [(planner.parameters(), 0.005)], batches, {"action": self._cloning}),
+            Phase(
+                "planner", count, [(planner.parameters(), 0.002)], batches, {"regret": regret, "action": self._cloning}
+            ),
         ]
 
     @torch.no_grad()
     def gain(self, steps: Steps, pessimism: float) -> tuple[float, float]:
         """Over the recorded episodes, from their starts to their full length: with no cost of doubt, and with it.
 
-        Both are in rewards' spreads a step. The coach looks only one horizon ahead, which some tasks punish.
+        Both are in rewards' spreads a step. The planner looks only one horizon ahead, which some tasks punish.
         """
         reward, times = self.reward, steps.all["times"].numpy()
         firsts = np.flatnonzero(times == 0)
-        drawn = steps.at(firsts[:: -(-len(firsts) // (2 * ROWS))]).to(self.coach.codes.device)
+        drawn = steps.at(firsts[:: -(-len(firsts) // (2 * ROWS))]).to(self.planner.codes.device)
         length, offset = int(times.max()) + 1, reward.moments[0] / reward.moments[1]
         played = list(self.play(drawn.observations, drawn["tasks"], length, torch.Generator().manual_seed(0), 0))
         lost = reward.scaled(steps.all["rewards"].min().to(offset.device))
@@ -129,13 +131,13 @@ class Imagination:
         return gain, gain - pessimism * float(torch.stack([step.doubt for step in played]).nanmedian())
 
     @torch.no_grad()
-    def lessons(self, steps: Steps, task: int, seed: int) -> Trajectories:
-        """Short episodes of the coach, with no rewards: a return-to-go would be the model's and not the world's."""
-        device, scaling = self.coach.codes.device, self.reward.units.scaling
-        states = steps.at(self._starts(steps, generator_for("lessons", seed, task), LESSONS)).to(device).observations
+    def episodes(self, steps: Steps, task: int, seed: int) -> Trajectories:
+        """Short episodes of the planner, with no rewards: a return-to-go would be the model's and not the world's."""
+        device, scaling = self.planner.codes.device, self.reward.units.scaling
+        states = steps.at(self._starts(steps, generator_for("lessons", seed, task), EPISODES)).to(device).observations
         generator = torch.Generator().manual_seed(seed_for("lessons", seed, task))
         played = list(
-            self.play(states, torch.full([LESSONS], task, device=device), LESSON_STEPS, generator, LESSON_NOISE)
+            self.play(states, torch.full([EPISODES], task, device=device), EPISODE_STEPS, generator, EPISODE_NOISE)
         )
         seen, intended, executed, _, _, alive, _ = (torch.stack(values, 1) for values in zip(*played, strict=True))
         is_sound = (self.reward.units.states(seen).abs().amax(-1) < FARTHEST) & (alive > 0.5)

@@ -1,37 +1,73 @@
-"""What rewards say of some episodes: whether they can be trusted to rank them, and which are best."""
+"""Which of a task's episodes are worth cloning: by their outcomes first, and then by their rewards."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from dpdt.data.episodes import Trajectories
+from dpdt.data.episodes import Episode, Trajectories
 
-# With fewer steps than this that differ from the commonest reward, a model of it learns only that one.
-SPARSE_BELOW = 0.1
+# Rewards only mark events if they take so few values, or so few steps differ from the commonest.
+SPARSE_VALUES, SPARSE_SHARE = 3, 0.1
 # The best return is this quantile, so that one lucky episode does not set it.
 BEST = 0.9
+# Returns also vary with the goal, so they never leave fewer successes than this.
+LEAST_SUCCESSES = 5
+# The share of an episode's steps that counts as its ending.
+ENDING = 0.05
 MOST_PEERS, EXPLAINED = 500, 0.75
 
 
-def why_unusable(tasks: Sequence[Trajectories]) -> str | None:
-    """In words that go before ", so ..."."""
+@dataclass(frozen=True)
+class Ranking:
+    # For each episode.
+    kept: np.ndarray
+    by: Literal["outcome", "return", "nothing"]
+    # Whether some episodes ended early, in success or in failure, and nothing says which.
+    outcomes_unknown: bool = False
+
+
+def _lengths(data: Trajectories) -> np.ndarray:
+    return data.episode_ends - data.episode_starts
+
+
+def _ends_early(data: Trajectories) -> bool:
+    """Where the task ends episodes, a sum also counts how soon, and soon is good for a goal and bad for a crash."""
+    return bool((data.terminated & (_lengths(data) < _lengths(data).max())).any())
+
+
+def _commonest(rewards: np.ndarray) -> float | None:
+    """None unless the rewards are sparse."""
+    values, counts = np.unique(rewards, return_counts=True)
+    is_sparse = len(values) <= SPARSE_VALUES or counts.max() > (1 - SPARSE_SHARE) * len(rewards)
+    return float(values[counts.argmax()]) if is_sparse else None
+
+
+def why_no_model(tasks: Sequence[Trajectories]) -> str | None:
+    """Why the reward of a step cannot be learned."""
     rewards = [task.rewards for task in tasks if task.rewards is not None]
     if len(rewards) < len(tasks):
         return "there are no rewards"
     if any(len(task.actions) == len(task) for task in tasks):
         return "a task's episodes have one step each"
-    unusual = sum(len(each) - np.unique(each, return_counts=True)[1].max() for each in rewards)
-    if not unusual:
+    if all(np.ptp(each) == 0 for each in rewards):
         return "the rewards are constant"
-    if unusual < SPARSE_BELOW * sum(map(len, rewards)):
-        return f"the rewards are sparse ({unusual / sum(map(len, rewards)):.1%} of steps differ from the commonest)"
+    if 2 * sum(_commonest(each) is not None for each in rewards) > len(tasks):
+        return "the rewards are sparse"
     return None
+
+
+def even_returns(data: Trajectories) -> np.ndarray:
+    """An episode that was merely cut short counts as if it had gone on at its own rate."""
+    assert data.returns is not None
+    return data.returns * np.where(data.terminated, 1, _lengths(data).max() / _lengths(data))
 
 
 def return_scale(data: Trajectories) -> float:
     """A gap in return that matters. Among equally good episodes the range is luck, so it cannot serve alone."""
-    assert data.rewards is not None and data.returns is not None
-    return float(max(np.ptp(data.returns), 2 * data.rewards.std() * len(data.rewards) / len(data)))
+    assert data.rewards is not None
+    return float(max(np.ptp(even_returns(data)), 2 * data.rewards.std() * len(data.rewards) / len(data)))
 
 
 def near_best(returns: np.ndarray, margin: float) -> np.ndarray:
@@ -40,8 +76,7 @@ def near_best(returns: np.ndarray, margin: float) -> np.ndarray:
 
 def advantages(data: Trajectories) -> np.ndarray:
     """Each episode's return less that of the others with like starts, so that a hard start is not a poor episode."""
-    assert data.returns is not None
-    returns, starts = data.returns, data.observations[data.episode_starts].astype(np.float64)
+    returns, starts = even_returns(data), data.observations[data.episode_starts].astype(np.float64)
     plain = returns - returns.mean()
     if len(data) < 3:
         return plain
@@ -57,16 +92,101 @@ def advantages(data: Trajectories) -> np.ndarray:
     return best if best.std() < EXPLAINED * plain.std() else plain
 
 
-def late_rewards(data: Trajectories) -> np.ndarray:
-    """Each episode's mean reward over its second half, when its start no longer matters."""
+def late_rewards(data: Trajectories, share: float = 0.5) -> np.ndarray:
+    """Each episode's mean reward over its last steps, when its start no longer matters."""
     assert data.rewards is not None
-    bounds = zip(data.episode_starts, data.episode_ends, strict=True)
-    return np.array([data.rewards[(start + end) // 2 : end].mean() for start, end in bounds])
+    counts = np.ceil(share * _lengths(data)).astype(int)
+    return np.array(
+        [data.rewards[end - count : end].mean() for end, count in zip(data.episode_ends, counts, strict=True)]
+    )
 
 
-def best_episodes(data: Trajectories, tolerance: float) -> Trajectories:
+def _by_events(data: Trajectories, commonest: float, tolerance: float) -> Ranking:
+    """What differs from the commonest reward does not grow with an episode's length, so it stands for the outcome."""
+    assert data.rewards is not None
+    events = data.rewards.astype(np.float64) - commonest
+    totals, peaks = np.add.reduceat(events, data.episode_starts), np.maximum.reduceat(events, data.episode_starts)
+    if not events.any():
+        return Ranking(np.ones(len(data), bool), "nothing", _ends_early(data))
+    if (earned := (peaks > peaks.max() / 2) & (totals > 0)).any():
+        return Ranking(earned, "outcome")
+    return Ranking(near_best(totals, tolerance * np.ptp(totals)), "outcome")
+
+
+def _by_returns(data: Trajectories, tolerance: float) -> Ranking:
     """Those whose advantage is within `tolerance` times the scale of the best, or that end as well as any."""
-    margin = tolerance * return_scale(data)
-    ends_well = near_best(late_rewards(data) * len(data.actions) / len(data), margin / 4) & ~data.terminated
-    kept = near_best(advantages(data), margin) | ends_well
+    margin, steps = tolerance * return_scale(data), len(data.actions) / len(data)
+    kept = near_best(advantages(data), margin)
+    if not _ends_early(data):
+        return Ranking(kept | (near_best(late_rewards(data) * steps, margin / 4) & ~data.terminated), "return")
+    # Sums may rank by length alone, so they are believed only if the best by them also end clearly better.
+    assert data.rewards is not None
+    endings, clearly = late_rewards(data, ENDING), 2 * tolerance * float(data.rewards.std())
+    if kept.all() or endings[kept].mean() <= endings[~kept].mean() + clearly:
+        return Ranking(np.ones(len(data), bool), "nothing", outcomes_unknown=True)
+    return Ranking(kept | near_best(endings, clearly / 4), "return")
+
+
+def _by_rewards(data: Trajectories, tolerance: float) -> Ranking:
+    if data.rewards is None or len(data.actions) == len(data):
+        return Ranking(np.ones(len(data), bool), "nothing")
+    commonest = _commonest(data.rewards)
+    return _by_returns(data, tolerance) if commonest is None else _by_events(data, commonest, tolerance)
+
+
+def _part(data: Trajectories, kept: np.ndarray) -> Trajectories:
     return data if kept.all() else Trajectories.of(e for e, is_kept in zip(data, kept, strict=True) if is_kept)
+
+
+def rank(data: Trajectories, tolerance: float) -> Ranking:
+    succeeded, failed = data.success == 1, data.success == 0
+    if failed.all() or not (succeeded | failed).any():
+        return _by_rewards(data, tolerance)
+    # Where some are known to have failed, those of unknown outcome may have too.
+    kept = succeeded.copy() if failed.any() and succeeded.sum() >= LEAST_SUCCESSES else ~failed
+    good = _part(data, kept)
+    if why_no_model([good]) is None and not _ends_early(good):
+        best = _by_returns(good, tolerance).kept
+        best[np.argsort(-advantages(good), kind="stable")[:LEAST_SUCCESSES]] = True
+        kept[kept] = best
+    return Ranking(kept, "outcome")
+
+
+def corrections(episode: Episode) -> Iterator[Episode]:
+    """Each run of steps in which a person had taken over from a policy."""
+    drove = np.append(episode.extras.get("intervention", np.zeros(len(episode))) > 0, False)
+    for start in np.flatnonzero(drove[1:] & ~drove[:-1]) + 1:
+        yield episode.part(start, start + int(drove[start:].argmin()))
+
+
+def worth_cloning(data: Trajectories, ranking: Ranking) -> Trajectories:
+    """The kept episodes, and the corrections within the others."""
+    if ranking.kept.all():
+        return data
+    parts = ([e] if is_kept else corrections(e) for e, is_kept in zip(data, ranking.kept, strict=True))
+    return Trajectories.of(episode for part in parts for episode in part)
+
+
+def in_words(tasks: Sequence[Trajectories], rankings: Sequence[Ranking]) -> list[str]:
+    """What was decided, for the log and the report."""
+    pairs, lines = list(zip(tasks, rankings, strict=True)), []
+
+    def of_tasks(count: int) -> str:
+        return f" in {count} of {len(tasks)} tasks" if len(tasks) > 1 else ""
+
+    for by, why in (("outcome", "by their outcomes"), ("return", "as near their task's best return")):
+        kept = np.concatenate([ranking.kept for ranking in rankings if ranking.by == by] or [[]])
+        if not kept.all():
+            lines.append(f"{kept.sum():,} of {len(kept):,} episodes are chosen {why}; the rest are not cloned")
+    if count := sum(len(worth_cloning(task, ranking)) - ranking.kept.sum() for task, ranking in pairs):
+        lines.append(f"{count:,} corrections by a person, within the other episodes, are cloned too")
+    if count := sum((task.success == 0).all() for task in tasks):
+        lines.append(f"no episode succeeded{of_tasks(count)}, so there are only failures to clone")
+    if count := sum(ranking.outcomes_unknown and (task.success < 0).all() for task, ranking in pairs):
+        lines.append(
+            f"episodes end early{of_tasks(count)}, and nothing says whether in success or in failure, "
+            "so every episode is cloned; give each its `success`"
+        )
+    elif all(ranking.by == "nothing" for ranking in rankings) and not lines:
+        lines.append(f"{why_no_model(tasks)}, and no outcome is given, so every episode is cloned")
+    return lines

@@ -8,7 +8,7 @@ import torch
 
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.windows import TaskWindows
-from dpdt.offline_rl.ranking import late_rewards, near_best, return_scale
+from dpdt.offline_rl.ranking import even_returns, late_rewards, near_best, return_scale
 from dpdt.offline_rl.transitions import Steps, scaled
 from dpdt.policy.world_models import LearnedReward
 from dpdt.seeding import generator_for
@@ -77,16 +77,15 @@ class Views:
 
     def better_than_own(self, task: int, own: Trajectories, tolerance: float) -> list[Episode]:
         """Other tasks' episodes, with this task's rewards, if they beat all its own by a margin."""
-        assert own.returns is not None
         returns, margin = self.rewards[task].mean(1) * self.lengths, tolerance * return_scale(own)
         is_offered = (self.owners != task) & self.alike[task, self.owners]
-        better = np.flatnonzero(is_offered & (returns > own.returns.max() + margin))
+        better = np.flatnonzero(is_offered & (returns > even_returns(own).max() + margin))
         better = better[np.argsort(-returns[better], kind="stable")][: len(own)]
         chosen = better[near_best(returns[better], margin)] if len(better) else better
         return [self._relabelled(self.episodes[self.numbers[index]], task) for index in chosen]
 
-    def goodness(self, lessons: Sequence[Trajectories]) -> float:
-        """How far the lessons' late reward lies from that of all the data (0) towards that of its best steps (1)."""
-        taught = np.array([late_rewards(lesson).mean() for lesson in lessons])
+    def goodness(self, chosen: Sequence[Trajectories]) -> float:
+        """Where the chosen episodes' late reward lies, from that of all the data (0) to that of its best steps (1)."""
+        taught = np.array([late_rewards(task).mean() for task in chosen])
         usual, best = self.rewards.mean((1, 2)), np.quantile(self.rewards, BEST_STEPS, axis=(1, 2))
         return float((taught - usual).sum() / max((best - usual).sum(), 1e-9))

@@ -48,9 +48,9 @@ def _files_of(name: str) -> list[Path]:
 
 @cache
 def _imported_by(file: Path) -> list[Path]:
-    # An entry point imports late what it may not run, and its plan names the part that it will.
-    is_entry_point = file.parent.name == "stages" and b'__name__ == "__main__"' in file.read_bytes()
-    imported = [path for name in imported_names(file, late=not is_entry_point) for path in _files_of(name)]
+    # Stages and steps import late what they may not run, and a plan names the part that they will.
+    late = file.parent.name not in ("stages", "experiment")
+    imported = [path for name in imported_names(file, late=late) for path in _files_of(name)]
     # A template lies beside the module that fills it in, under the same name.
     return [*imported, *file.parent.glob(f"{file.stem}.*.j2")]
 

@@ -1,20 +1,24 @@
-"""Runs the image encoder over every picture once, so that training reads only numbers."""
+"""Runs the image encoder over every image once, so that training reads only numbers."""
 
 from dpdt.experiment.plans import FeaturesPlan
-from dpdt.files import atomic, write_json
-from dpdt.stages.layout import DATA, EYES, FEATURES
-from dpdt.stages.runtime import stage
+from dpdt.files import atomic, json_digest, read_json, write_text
+from dpdt.stages.layout import DATA, EVIDENCE_STORE, FEATURES, KEPT_FEATURES, PLANS, TRAIN_STORE
+from dpdt.stages.runtime import real_project, stage
 
 
 def main() -> None:
     with stage("features", FeaturesPlan, [DATA]) as run, atomic(FEATURES) as draft:
-        if run.work:
-            # Imported late, so that a run with no cameras returns at once.
-            from dpdt.experiment.encode_images import write_features
+        if not run.work:
+            write_text(draft / "none.txt", "vision.cameras is empty\n")
+            return
+        # Imported late, so that a run with no cameras returns at once.
+        from dpdt.data.reading import Store
+        from dpdt.experiment.encode_images import encode_images
 
-            write_features(run, draft)
-        else:
-            write_json(draft / EYES.name, None)
+        # Outside DVC's cache, so that as data grows, the same encoder sees only what is new.
+        code = json_digest(read_json(PLANS / "features.json") | {"settings": None})[:12]
+        stores = [Store(path) for path in (TRAIN_STORE, EVIDENCE_STORE) if path.exists()]
+        encode_images(run.plan, stores, draft, run, real_project() / KEPT_FEATURES / code)
 
 
 if __name__ == "__main__":

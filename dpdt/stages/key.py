@@ -6,11 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from dpdt.config.base import Settings
-
-
-class Device(Settings):
-    device: str
-    precision: str
+from dpdt.experiment.plans import Device
 
 
 class Key(Settings):

@@ -25,15 +25,14 @@ TRAIN_STORE = DATA / "train.zarr"
 # Present only when adaptations see another quality than training does.
 EVIDENCE_STORE = DATA / "finetune.zarr"
 FEATURES = ARTIFACTS / "features"
-EYES, EYES_TENSORS = FEATURES / "eyes.json", FEATURES / "eyes.safetensors"
 REFERENCE = ARTIFACTS / "reference.json"
 # All that training reads of the store, as digests. Other tasks' files do not change it.
 TRAINING_DATA = ARTIFACTS / "training_data.json"
 RESULTS = Path("results")
 CURVES = RESULTS / "live"
 # Within the output of a training stage.
+CHECKPOINT = "checkpoint"
 RECORD = "training.json"
-SNAPSHOTS = "snapshots"
 # Within that of an adaptation stage.
 ADAPTED_INDEX = "adapted.json"
 # Under the real project's root, even in an experiment's temporary copy.
@@ -45,5 +44,10 @@ def cell_output(stage: str, method: str, seed: int) -> Path:
     return ARTIFACTS / stage / f"{method}-{seed}{'.json' if stage == 'evaluate' else ''}"
 
 
+def fitted_by(method: str, seed: int) -> Path:
+    """What `train` writes. `package` makes the checkpoint of it."""
+    return cell_output("train", method, seed) / "fitted"
+
+
 def checkpoint_of(method: str, seed: int) -> Path:
-    return cell_output("train", method, seed) / "checkpoint"
+    return cell_output("train", method, seed) / CHECKPOINT

@@ -12,6 +12,7 @@ from dpdt.errors import DpdtError, exit_on_error
 from dpdt.experiment.params import load_params
 from dpdt.experiment.plans import MANIFEST
 from dpdt.files import atomic, file_digest, json_digest, write_json, write_text
+from dpdt.stages.gitignore import keep_out_of_git
 from dpdt.stages.key import Key
 from dpdt.stages.keys import Keys
 from dpdt.stages.layout import ASKED_CURVES, ASKED_DEVICE, PARAMS, PLANNED_HERE, PLANS, WATCHED
@@ -33,28 +34,29 @@ def watch(params: Params, keys: Iterable[Key]) -> None:
         (WATCHED / f"{file.name}.{json_digest(file.as_posix())[:8]}.link").symlink_to(".." / file)
 
 
-def check_upgraded(params: Params) -> None:
-    """Without its stage or its links, DVC would miss a change of pictures or of the start."""
-    stages = read_yaml(Path("dvc.yaml")).get("stages", {}) if params.vision.cameras or params.train.start else None
-    if stages is not None and "features" not in stages:
-        raise DpdtError("vision.cameras and train.start need a newer dvc.yaml; run `dpdt upgrade`")
+def check_upgraded() -> None:
+    if "package" not in read_yaml(Path("dvc.yaml")).get("stages", {}):
+        raise DpdtError("this project's dvc.yaml is of an earlier release; run `dpdt upgrade`")
+
+
+def stage_keys(params: Params) -> dict[str, Key]:
+    keys = Keys(params)
+    planned = {each.name: keys.of(each) for each in plans(params)}
+    # The report names what each method's rows came from.
+    upstream = json_digest([key.model_dump(mode="json", exclude={"hardware"}) for key in planned.values()])
+    return planned | {"report": planned["report"].model_copy(update={"entries": {"stages": upstream}})}
 
 
 def main() -> None:
     with exit_on_error(), atomic(PLANS) as draft:
         before = file_digest(PARAMS)
+        check_upgraded()
         params = load_params(PARAMS)
-        check_upgraded(params)
-        keys = Keys(params)
-        planned = {each.name: keys.of(each) for each in plans(params)}
-        # The report names what each method's rows came from.
-        upstream = {
-            "stages": json_digest([key.model_dump(mode="json", exclude={"hardware"}) for key in planned.values()])
-        }
-        planned["report"] = planned["report"].model_copy(update={"entries": upstream})
+        keep_out_of_git(Path(params.data.source))
+        planned = stage_keys(params)
         for name, key in planned.items():
             write_json(draft / f"{name}.json", key.model_dump(mode="json"))
-        write_json(draft / ASKED_DEVICE.name, keys.asked.model_dump())
+        write_json(draft / ASKED_DEVICE.name, params.model_dump(include={"device", "precision"}))
         write_text(draft / ASKED_CURVES.name, " ".join(params.train.curves))
         watch(params, planned.values())
         PLANNED_HERE.touch()

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +14,12 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from dpdt.errors import DpdtError, exit_on_error
-from dpdt.files import file_digest, json_digest, read_json, write_json
+from dpdt.experiment.plans import Device
+from dpdt.experiment.workers import Job
+from dpdt.files import file_digest, json_digest, read_json
 from dpdt.plugins import load_plugins
-from dpdt.stages.key import Device, Key
+from dpdt.progress import say
+from dpdt.stages.key import Key
 from dpdt.stages.layout import ASKED_DEVICE, CODE_ROOT, PLANS, RESUME
 
 P = TypeVar("P", bound=BaseModel)
@@ -24,24 +27,14 @@ PLAN_AGAIN = "run `dvc repro --force --single-item plan`, and then `dvc repro` a
 
 
 @dataclass(frozen=True)
-class Stage(Generic[P]):
+class Stage(Job, Generic[P]):
     # None where the stage has nothing to do.
     work: P | None
-    hardware: Device
-    # Kept after a failure or a kill, and found again only by a run with the same plan and inputs.
-    resume: Path
 
     @property
     def plan(self) -> P:
         assert self.work is not None
         return self.work
-
-    def once(self, name: Any, compute: Callable[[], Any]) -> Any:
-        """`compute()` as JSON, unless an interrupted run has already finished it."""
-        path = self.resume / f"{json_digest(name)}.json"
-        if not path.exists():
-            write_json(path, compute())
-        return read_json(path)
 
 
 def _fingerprint(path: Path) -> Any:
@@ -103,7 +96,7 @@ def stage(name: str, schema: type[P], inputs: Sequence[Path] = (), variant: Any 
         work = None if key.settings is None else schema(**key.settings)
         with _resume_folder(f"{name}-{json_digest([before, variant])[:24]}") as resume:
             try:
-                yield Stage(work, key.hardware or Device(device="cpu", precision="fp32"), resume)
+                yield Stage(key.hardware or Device(device="cpu", precision="fp32"), resume, may_fork=True, work=work)
             except (MemoryError, RuntimeError) as error:
                 if not isinstance(error, MemoryError) and not any(
                     sign in str(error) for sign in ("out of memory", "can't allocate memory")
@@ -117,10 +110,6 @@ def stage(name: str, schema: type[P], inputs: Sequence[Path] = (), variant: Any 
         for path, fingerprint in zip(watched, before, strict=True):
             if _fingerprint(path) != fingerprint:
                 raise DpdtError(f"{path} changed while the stage ran; run `dvc repro` again")
-
-
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
 
 
 def cell_arguments() -> tuple[str, int]:

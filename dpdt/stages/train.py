@@ -4,23 +4,21 @@ import sys
 
 from dpdt.experiment.plans import TrainingPlan, TrainingRecord
 from dpdt.files import atomic, write_json
-from dpdt.stages.layout import RECORD, TRAIN_STORE, cell_output
-from dpdt.stages.runtime import cell_arguments, say, stage
+from dpdt.stages.layout import RECORD, TRAIN_STORE, cell_output, fitted_by
+from dpdt.stages.runtime import cell_arguments, stage
 
 
 def main() -> None:
     part, (name, seed) = sys.argv[1], cell_arguments()
-    inputs = [TRAIN_STORE, cell_output("teachers", name, seed)] if part == "train" else [TRAIN_STORE]
-    with stage(f"{part}-{name}", TrainingPlan, inputs, seed) as run, atomic(cell_output(part, name, seed)) as draft:
+    taught = cell_output("teachers", name, seed)
+    output, inputs = (fitted_by(name, seed), [TRAIN_STORE, taught]) if part == "train" else (taught, [TRAIN_STORE])
+    with stage(f"{part}-{name}", TrainingPlan, inputs, seed) as run, atomic(output) as draft:
+        record = TrainingRecord()
         if run.work:
             # Imported late, so that a method with no teachers returns at once.
-            from dpdt.experiment.training import run_recipe
+            from dpdt.stages.training import train_into
 
-            record = run_recipe(run, part, name, seed, draft)
-        else:
-            record = TrainingRecord(notices=(f"{name} has no teachers here",))
-        for notice in record.notices:
-            say(f"{part}: {notice}")
+            record = train_into(draft, run, name, seed, taught if part == "train" else None)
         write_json(draft / RECORD, record.model_dump(mode="json"))
 
 

@@ -49,7 +49,7 @@ def _score(batch: Batch, policy: Policy) -> float:
 
 def held_out_stop(batches: TaskBatches, patience: int) -> Stop | None:
     """None unless every task has two different episodes."""
-    parts = [divided(task.data, WATCHED_SHARE) for task in batches.data]
+    parts = [divided(task.data, WATCHED_SHARE, "stopping") for task in batches.data]
     if not all(watched for _, watched in parts):
         return None
     used, watched = (

@@ -44,7 +44,7 @@ class Trainer:
         self.losses = torch.zeros(phase.steps, len(phase.terms()), device=policy.device)
         self.done = 0
         self.measured: list[float] = []
-        # From this step it trains on all its episodes, and its rates fall to nothing within as many steps again.
+        # From this step it trains on the phase's own batches, and its rates fall to nothing within as many steps again.
         self.settling: int | None = None
 
     @property

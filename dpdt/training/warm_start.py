@@ -2,32 +2,66 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 
+from dpdt.data.held_out import short_digest
 from dpdt.data.windows import TaskWindows
 from dpdt.errors import DpdtError
 from dpdt.files import json_digest
 from dpdt.policy.policy import Policy
+from dpdt.training.checkpoint import load_checkpoint
 from dpdt.training.prompt_selection import best_fitting
 
+if TYPE_CHECKING:
+    from dpdt.data.split import Split
+
 # These describe the new data, or are measured again after training.
-FRESH = ("scaling.task_targets", "scaling.episode_steps", "task_features", "episode_noise", "conditioner.examples")
+FRESH = (
+    "scaling.action_low", "scaling.action_high", "scaling.task_targets", "scaling.episode_steps",
+    "task_features", "episode_noise", "conditioner.examples",
+)  # fmt: skip
 # These change how a policy acts, and none of its tensors.
 FREE = ("execute", "blend")
-REMEDY = "set params as they were, or train from nothing"
+
+
+class UnfitStartError(DpdtError):
+    """Its message goes on from the start's name."""
+
+
+def open_start(path: Path, split: "Split", backbone: str | None = None, method: str | None = None) -> Policy:
+    """Only one that knows nothing of what this run will be measured on."""
+    try:
+        start = load_checkpoint(path, backbone)
+    except DpdtError as error:
+        raise UnfitStartError(f"does not load ({error})") from error
+    origin, store = start.origin, split.store
+    if method not in (None, origin.method):
+        raise UnfitStartError(f"is a checkpoint of {origin.method}")
+    if (origin.observation_names, origin.action_names) != (tuple(store.observation_names), tuple(store.action_names)):
+        raise UnfitStartError("was trained on other dimensions than the data has, or in another order")
+    if leaked := [task for task in split.suite.unseen if task in start.tasks]:
+        raise UnfitStartError(f"was trained on {leaked[0]}, which this run calls unseen")
+    held = {short_digest(episode) for task in split.stored_as for episode in split.held_out(task)}
+    if held and (origin.trained_on is None or held.intersection(origin.trained_on)):
+        raise UnfitStartError("may have been trained on episodes that this run holds out")
+    return start
 
 
 def _check_alike(policy: Policy, start: Policy) -> None:
     ours, theirs = asdict(policy.spec), asdict(start.spec)
     for name in ours:
         if name not in FREE and json_digest(ours[name]) != json_digest(theirs[name]):
-            raise DpdtError(f"train.start has {name} {theirs[name]}, but this run has {ours[name]}; {REMEDY}")
+            raise UnfitStartError(f"has {name} {theirs[name]}, where this run has {ours[name]}")
+    if policy.scaling.ignored_dims != start.scaling.ignored_dims:
+        raise UnfitStartError("has other ignored_dims than this run")
     conditioner = policy.conditioner
     if type(conditioner) is not type(start.conditioner):
-        raise DpdtError(f"train.start has another kind of prompt than this run; {REMEDY}")
+        raise UnfitStartError("has another kind of prompt than this run")
     if conditioner.per_task and conditioner.by_task is None and policy.tasks != start.tasks:
-        raise DpdtError(f"{type(conditioner).__name__} declares no by_task, so train.start must have the same tasks")
+        raise UnfitStartError(f"has other tasks, and {type(conditioner).__name__} declares no by_task")
 
 
 @torch.no_grad()
@@ -46,7 +80,7 @@ def take_over(policy: Policy, start: Policy, data: Sequence[TaskWindows], seed: 
         if name in FRESH:
             continue
         if name not in earlier or earlier[name].shape != value.shape:
-            raise DpdtError(f"train.start has no {name} of the shape {list(value.shape)}; {REMEDY}")
+            raise UnfitStartError(f"has no {name} of the shape {list(value.shape)}")
         value.copy_(earlier[name])
     policy.scaling.admit_returns(*reached)
     policy.pretrained = start.pretrained

@@ -44,7 +44,6 @@ def test_each_stage_depends_on_the_code_that_it_runs(project):
     def stages_of(method, *parts):
         return {f"{part}-{method}" for part in parts}
 
-    acting = stages_of("dpdt", "adapt", "evaluate") | stages_of("hdt", "adapt", "evaluate")
     for file in (
         "__init__.py",
         "api/agent.py",
@@ -58,8 +57,15 @@ def test_each_stage_depends_on_the_code_that_it_runs(project):
     assert users_of("dpdt/adaptation/finetune.py") == {"adapt-dpdt", "adapt-hdt"}
     assert not users_of("dpdt/adaptation/explore.py")
     assert users_of("dpdt/adaptation/demonstrate.py") == {"adapt-hdt"}
-    assert users_of("dpdt/methods/hdt.py") == stages_of("hdt", "train", "adapt", "evaluate")
-    assert users_of("dpdt/policy/heads/regression.py") == {"teachers-dpdt", "train-dpdt", "train-hdt"} | acting
+    assert users_of("dpdt/methods/hdt.py") == stages_of("hdt", "train", "package", "adapt", "evaluate")
+    assert users_of("dpdt/policy/heads/regression.py") == set(code) - {
+        "expert",
+        "data",
+        "features",
+        "reference",
+        "teachers-hdt",
+        "report",
+    }
     assert users_of("dpdt/report/page.html.j2") == users_of("dpdt/report/plots.py") == {"report"}
     assert not [file for file in code["train-dpdt"] if file.startswith("dpdt/adaptation/")]
 

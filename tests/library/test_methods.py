@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from dpdt.api.agent import Agent
-from dpdt.config.presets import PRESETS
+from dpdt.config.presets import preset_values
 from dpdt.config.schema import BatchSettings
+from dpdt.experiment.acting import occasion_of
+from dpdt.experiment.evaluation import zero_shot
 from dpdt.methods import METHODS, adaptation_of
 from dpdt.methods.fitting import describe_tasks, fit, ready_copy
 from dpdt.policy.hardware import Hardware
-from dpdt.stages.acting import occasion_of
-from dpdt.stages.evaluate import zero_shot
 from dpdt.training.loop import Trainer
 from tests import toy
 
@@ -41,10 +41,12 @@ def test_every_method_repeats_and_spends_its_budget(name):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_takes_a_step_at_the_papers_size(name):
-    sizes = {key.removeprefix("model."): value for key, value in PRESETS["paper"].items() if key.startswith("model.")}
+    sizes = {
+        key.removeprefix("model."): value for key, value in preset_values("paper").items() if key.startswith("model.")
+    }
     setup = replace(
         toy.make_setup(name=name, **sizes),
-        prompt_len=PRESETS["paper"]["prompt_len"],
+        prompt_len=preset_values("paper")["prompt_len"],
         batch=BatchSettings(tasks=1, windows=1, accumulation=1),
     )
     policy = METHODS[name].build(setup)

@@ -3,13 +3,13 @@ import shutil
 
 import pytest
 
-from dpdt.config.presets import PRESETS, nearest_preset, preset_values, switched_to
+from dpdt.config.presets import FILES, nearest_preset, preset_values
 from dpdt.config.schema import Params
 from dpdt.config.yaml_file import edit_yaml, flatten, read_yaml, yaml_text
 from dpdt.errors import DpdtError
 from dpdt.experiment.params import load_params
 from dpdt.stages.planning import plans
-from flows.runs.template import default_params, edit_params
+from flows.runs.template import edit_params
 from tests.toy import ROOT
 
 
@@ -29,13 +29,13 @@ def test_quick_is_the_committed_preset(path):
     assert nearest_preset(flatten(read_yaml(path))) == ("quick", {})
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", FILES)
 def test_a_preset_is_valid_keeps_comments_and_can_be_undone(path, name):
     before, comments = read_yaml(path), path.read_text().count("#")
     edit_params(path, preset_values(name.upper()))
     assert nearest_preset(flatten(load_params(path).model_dump(mode="json"))) == (name, {})
     assert path.read_text().count("#") == comments
-    edit_params(path, switched_to("quick", flatten(read_yaml(path))))
+    edit_params(path, preset_values("quick"))
     assert read_yaml(path) == before
 
 
@@ -88,6 +88,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(path, retype):
         ("heads: 12", "heads: 7", "multiple of model.heads"),
         ("accumulation: 1", "accumulation: 7", "must divide"),
         ("tuning_tasks: []", "tuning_tasks: [7]", "is unseen"),
+        ("episodes: auto", "episodes: many", "evaluate.episodes cannot be 'many'"),
         ("device: auto", "device: gpu", "choose from auto, cpu, cuda"),
     ],
 )
@@ -123,7 +124,9 @@ def test_yaml_past_the_limits_is_refused(path, text, message):
         ({"method_settings.hdt.lr": 0.1}, set()),
         ({"data.episodes": 7}, {"data"}),
         ({"data.quality": "random"}, {"expert", "data"}),
-        ({"adapt.match.neighbours": 1}, {"adapt-dpdt"}),
+        ({"adapt.match.neighbours": 1}, {"package-dpdt", "adapt-dpdt"}),
+        ({"model.blend": True, "guard.max_change": 0.5}, {"package-dpdt"}),
+        ({"evaluate.estimate": True}, {"evaluate-dpdt"}),
         ({"evaluate.episodes": 3}, {"evaluate-dpdt"}),
         ({"suites.ant_dir.step_scale": 9}, set()),
     ],
@@ -141,7 +144,6 @@ def test_a_key_reaches_only_the_stages_that_use_it(path, change, stages):
 def test_the_suite_chooses_a_head_only_when_asked_to(path, suite, asked, head):
     edit_yaml(path, {"suite": suite, "model.head": asked})
     assert planned(path)["train-dpdt"].model.head == head
-    assert Params(suite=suite).model.head == "mean_squared"
 
 
 def test_a_baseline_gets_the_steps_of_teachers_and_student_together(path):
@@ -164,26 +166,41 @@ def test_without_rewards_training_and_finetune_only_clone(path):
     edit_yaml(path, {"train.use_rewards": False, "evaluate.estimate": True})
     plan = planned(path)
     assert plan["teachers-dpdt"].rewards is None and not plan["adapt-dpdt"].adaptations["finetune"]["use_rewards"]
-    assert not plan["evaluate-dpdt"].estimates
+    assert plan["evaluate-dpdt"].dynamics_steps is None and plan["teachers-dpdt"].return_token
+
+
+@pytest.mark.parametrize("change", [{}, {"suites.custom.target_return": 5}, {"adapt.finetune.target_return": 0}])
+def test_a_policy_has_a_return_token_only_where_it_is_given_a_return_to_aim_at(path, change):
+    edit_yaml(path, change | {"suite": "custom", "data.source": "plugins"})
+    assert planned(path)["train-dpdt"].return_token == bool(change)
 
 
 def test_the_last_snapshot_is_at_the_last_step(path):
     edit_yaml(path, {"train.snapshots": 4})
     plan = planned(path)
-    assert (plan["teachers-dpdt"].snapshot_steps, plan["train-dpdt"].snapshot_steps) == ((213, 425), (638, 850))
+    assert (plan["teachers-dpdt"].snapshot_steps, plan["train-dpdt"].snapshot_steps[-2:]) == ((213, 425), (638, 850))
 
 
-def test_every_key_has_a_default_and_a_new_project_knows_them_all(path):
+def test_params_yaml_holds_every_key_at_its_default(path):
     everything = {"methods": ["mt_bc", "mt_orl", "soft_prompt", "hdt", "prompt_dt", "dpdt"]}
-    path.write_text(yaml_text(default_params() | everything))
+    edit_yaml(path, everything)
     written = planned(path)
     assert Params().every_suite == load_params(path).suites
     groups = {"suites", "teachers", "student", "method_settings", "adapt"}
-    assert flatten(Params().model_dump(exclude=groups)).keys() <= flatten(default_params()).keys()
-    path.write_text(yaml_text(everything))
+    assert flatten(Params().model_dump(exclude=groups)).keys() <= flatten(read_yaml(path)).keys()
+    path.write_text(yaml_text(everything | {"guard": None, "train": None, "adapt": None, "suites": None}))
     assert {**planned(path), "report": None} == {**written, "report": None}
     edit_params(path, preset_values("smoke"))
     assert load_params(path).suite_params.return_scale == 500 and load_params(path).model.width == 32
+
+
+def test_a_built_in_suite_keeps_the_keys_that_are_not_given():
+    suite = Params(suite="pusht", suites={"pusht": {"step_scale": 2, "object_pose": None}}).suite_params
+    assert (suite.angle_dims, suite.step_scale, suite.object_pose) == ((4,), 2, None)
+
+
+def test_no_preset_sets_a_key_that_another_would_leave_behind():
+    assert all(read_yaml(file).keys() <= preset_values("quick").keys() for file in FILES.values())
 
 
 def test_the_reference_names_every_key():

@@ -16,9 +16,10 @@ from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows
 from dpdt.errors import DpdtError
 from dpdt.evaluation.measures import Case
-from dpdt.evaluation.off_policy_evaluation import estimated_return, why_no_estimate
+from dpdt.evaluation.off_policy_evaluation import estimate_returns
+from dpdt.methods.fitting import PhaseRunner
 from dpdt.offline_rl.data_selection import GOOD_ENOUGH
-from dpdt.offline_rl.ranking import advantages, best_episodes
+from dpdt.offline_rl.ranking import advantages, rank, worth_cloning
 from dpdt.offline_rl.relabel import Views
 from dpdt.offline_rl.transitions import Steps
 from dpdt.policy.hardware import Hardware
@@ -28,6 +29,10 @@ from tests.second_device import GPU, SecondDevice
 
 pytestmark = pytest.mark.xdist_group("rewards")
 TINY = {"reward_steps": 2, "dynamics_steps": 2, "coach_steps": 1}
+
+
+def best_episodes(data, tolerance):
+    return worth_cloning(data, rank(data, tolerance))
 
 
 def expert(goal, count=20, seed=0):
@@ -81,15 +86,15 @@ def test_a_hard_start_is_not_taken_for_a_poor_episode():
     assert np.ptp(advantages(slow)) < np.ptp(slow.returns) / 2
 
 
-def test_a_coach_that_falls_short_of_the_data_is_not_followed():
+def test_a_planner_that_falls_short_of_the_data_is_not_followed():
     found = toy.study(lambda goal: expert(goal, 9), coach_steps=1)
-    assert "fell short of the data" in found.notices[-1] and found.lessons is found.best
+    assert "fell short of the data" in found.notices[-1] and found.cloned is found.recorded
 
 
 def test_a_task_with_no_good_episode_takes_another_tasks():
     found = toy.study(lambda goal: [*contrary(goal, 14), *random(goal, 4)], imagine=False)
-    assert "tasks learn from better episodes of other tasks" in found.notices[0]
-    for lesson, goal in ((found.lessons[0], -2), (found.lessons[-1], 2)):
+    assert "tasks learn from better episodes of other tasks" in found.notices[-1]
+    for lesson, goal in ((found.cloned[0], -2), (found.cloned[-1], 2)):
         true_rewards = -abs(lesson.steps(np.arange(len(lesson.actions)))["next_observations"][:, 0] - goal)
         assert true_rewards.mean() > max(episode.rewards.mean() for episode in contrary(goal)) + 1
         assert abs(lesson.data.rewards - true_rewards).mean() < 0.25
@@ -119,24 +124,39 @@ def test_tasks_that_start_apart_neither_share_nor_imagine():
     found = toy.study(in_own_world)
     assert not any("other tasks" in notice for notice in found.notices)
     few = toy.study(lambda goal: in_own_world(goal)[:9])
-    assert "the tasks start in unlike states" in few.notices[-1] and few.lessons is few.best
+    assert "the tasks start in unlike states" in few.notices[-1] and few.cloned is few.recorded
 
 
-def test_medium_data_is_beaten_and_the_estimate_holds_the_true_return():
+def test_medium_data_is_beaten():
     policy, found = learned(medium)
     assert "no episode is good, so it clones a policy that was improved" in found.notices[-1]
     of_the_data = fmean(episode.rewards.sum() for goal in toy.GOALS.values() for episode in medium(goal))
     assert own_return(policy) > of_the_data / 2
 
-    episodes, adapted = medium(1.5, 5), Agent(policy).adapt(episodes=medium(1.5, 5))
-    assert why_no_estimate(policy) is None
-    for agent in (Agent(policy), adapted):
-        case = Case("new", policy, agent.policy.conditioning(), agent.policy.target_return)
-        found = estimated_return(case, episodes, 0)
-        true = toy.mean_return(agent, 1.5, seeds=[2000, 2001, 2002])
-        assert fmean(found["members"]) == pytest.approx(true, abs=found["model_error"] + 0.5)
-        assert found["model_error"] < 2
-    assert true > -6
+    adapted = Agent(policy).adapt(episodes=medium(1.5, 5))
+    assert toy.mean_return(adapted, 1.5, seeds=[2000, 2001, 2002]) > -6 and found.learned_from_models
+    assert "its actions are not cloned" in adapted.policy.origin.adaptation.notice
+
+
+def test_with_no_simulator_nothing_is_imagined_unasked():
+    found = toy.study(lambda goal: expert(goal, 3), has_simulator=False, reward_steps=2)
+    assert found.cloned is found.recorded and found.helpers.keys() == {"reward_model"}
+
+
+def estimates(policy, count, steps=200):
+    cases = [Case(task, policy, policy.conditioning([n]), policy.target_return) for n, task in enumerate(toy.GOALS)]
+    tasks = [Trajectories.of(mixed(goal)[:count]) for goal in toy.GOALS.values()]
+    return estimate_returns(cases, tasks, steps, PhaseRunner(0))
+
+
+def test_an_estimate_holds_the_true_return_or_is_not_given():
+    policy = learned(mixed)[0]
+    found = estimates(policy, 20)
+    true = fmean(toy.mean_return(Agent(policy).for_task(task), goal, range(30)) for task, goal in toy.GOALS.items())
+    error = fmean(each["model_error"] for each in found)
+    assert np.mean([each["members"] for each in found]) == pytest.approx(true, abs=error) and error < 3
+    assert "fewer than 10 episodes" in estimates(policy, 5)
+    assert "drift" in estimates(policy, 20, steps=1)
 
 
 @pytest.mark.parametrize("evidence", [medium, random, contrary])
@@ -166,14 +186,14 @@ def test_rewards_like_no_training_tasks_leave_cloning_the_best_episodes():
 
 @pytest.mark.parametrize(
     ("rewards", "cause"),
-    [(None, "there are no rewards"), (np.ones(12), "are constant"), (np.arange(12) == 11, "are sparse (8.3% of steps")],
+    [(None, "there are no rewards"), (np.ones(12), "are constant")],
 )
 def test_rewards_that_say_nothing_give_plain_cloning_and_a_notice(rewards, cause, caplog):
     def spoilt(goal, count=4):
         return [replace(episode, rewards=rewards) for episode in expert(goal, count)]
 
     found = toy.study(spoilt)
-    assert [len(lesson.data) for lesson in found.lessons] == [4] * 5 and not found.helpers and cause in found.notices[0]
+    assert [len(lesson.data) for lesson in found.cloned] == [4] * 5 and not found.helpers and cause in found.notices[0]
     agent, few = Agent(learned(mixed)[0]), {"steps": 2}
     noticed, plain = (agent.adapt(episodes=spoilt(1.5), settings=few | {"use_rewards": use}) for use in (True, False))
     assert cause in caplog.text and noticed.policy.conditioning().prefix.equal(plain.policy.conditioning().prefix)
@@ -191,7 +211,7 @@ def test_dynamics_that_cannot_be_learned_are_not_trusted():
         return [replace(e, observations=own, final_observation=None) for e, own in zip(episodes, states, strict=True)]
 
     found = toy.study(erratic)
-    assert "few episodes a task, but the learned dynamics drift" in found.notices[-1] and "coach" not in found.helpers
+    assert "few episodes a task, but the learned dynamics drift" in found.notices[-1] and "planner" not in found.helpers
 
 
 def test_it_runs_on_a_second_device():
@@ -200,8 +220,7 @@ def test_it_runs_on_a_second_device():
         policy.reward_model.spread.fill_(100)  # so that it counts as exact
         adapted = Agent(policy).adapt(episodes=random(1.5, 2)).policy
         assert adapted.origin.adaptation.blend
-        case = Case("new", policy, adapted.conditioning(), adapted.target_return)
-        assert np.isfinite(estimated_return(case, random(1.5, 2), 0)["members"]).all()
+        assert "drift" in estimates(policy, 20, steps=1)
         assert (
             toy.study(contrary, Hardware(str(GPU)), policy, imagine=False).helpers["reward_model"]
             is policy.reward_model

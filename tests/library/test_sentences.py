@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from dpdt.data.pacing import paced
 
 import dpdt
 from dpdt.adaptation import ADAPTATIONS
 from dpdt.adaptation.describe import Wording, _between, offsets
-from dpdt.data.pacing import paced
 from dpdt.envs.registry import SUITES, SuiteChoice, build_suite
 from dpdt.envs.sentences import check_sentences, sentence_of
 from dpdt.errors import DpdtError

@@ -46,5 +46,5 @@ def test_every_method_begins_where_it_ended(name):
 
 
 def test_another_size_is_refused():
-    with pytest.raises(DpdtError, match="has context 1, but this run has 2"):
+    with pytest.raises(DpdtError, match="has context 1, where this run has 2"):
         warm("dpdt", 1, context=2)

@@ -79,19 +79,23 @@ def test_what_follows_each_step_reaches_its_window(lengths, context):
     assert (steps["rewards"] == 1).all() and steps["double"].equal(2 * steps.actions)
 
 
-@given(st.integers(1, 40), st.floats(0.01, 0.99), st.integers(1, 40))
-def test_the_held_out_share_is_met_and_growth_moves_no_episode(count, share, more):
-    used, held = divided(numbered([2] * count), share)
-    assert used and abs(len(held) - share * count) <= 1 and bool(held) == (count > 1)
+@given(st.integers(1, 40), st.floats(0.01, 0.99))
+def test_each_side_has_an_episode_whatever_their_order(count, share):
+    episodes = list(numbered([2] * count))
+    used, held = divided(episodes, share)
+    assert used and bool(held) == (count > 1) and len(held) <= max(1, max(0.5, share) * count)
     assert all(episode.number == episode.observations[0, 0] for episode in held)
-    later = divided(numbered([2] * (count + more)), share)[1]
-    assert [episode.number for episode in later if episode.number < count] == [episode.number for episode in held]
+    assert {e.digest() for e in divided(episodes[::-1], share)[1]} == {e.digest() for e in held}
 
 
-def test_a_repeated_episode_stays_with_its_first_copy_and_a_source_keeps_its_numbers():
-    first, second, third = numbered([2, 2, 2])
-    episodes = [
-        replace(e, number=number)
-        for number, e in zip((7, 9, 12, 20, 21), (first, first, second, third, second), strict=True)
-    ]
-    assert [[episode.number for episode in part] for part in divided(episodes, 0.25)] == [[7, 9, 20], [12, 21]]
+def test_the_share_is_met_and_episodes_that_sort_earlier_move_none_across():
+    episodes = list(numbered([2] * 400))
+    sides = [{e.digest() for e in divided(episodes[first:], 0.25)[1]} for first in (0, 3, 380)]
+    assert 80 < len(sides[0]) < 120
+    assert all(side == sides[0] & {e.digest() for e in episodes[n:]} for side, n in zip(sides[1:], (3, 380), strict=True))
+
+
+def test_a_repeated_episode_stays_with_its_copy_and_a_source_keeps_its_numbers():
+    first, second = numbered([2, 2])
+    episodes = [replace(e, number=n) for n, e in zip((7, 9, 12, 21), (first, first, second, second), strict=True)]
+    assert sorted([episode.number for episode in part] for part in divided(episodes, 0.25)) == [[7, 9], [12, 21]]

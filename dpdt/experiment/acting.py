@@ -1,4 +1,4 @@
-"""What `adapt` and `evaluate` share: the trained policy, and simulators for it."""
+"""What adaptation and evaluation share: the trained policy, and simulators for it."""
 
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -6,16 +6,17 @@ from pathlib import Path
 from dpdt.adaptation.base import AdaptationSettings, Occasion
 from dpdt.data.split import Split
 from dpdt.envs.simulators import Simulators
+from dpdt.experiment.plans import ActingPlan
+from dpdt.experiment.workers import Job
 from dpdt.policy.hardware import Hardware
 from dpdt.policy.policy import Policy
 from dpdt.seeding import seed_for
 from dpdt.sensors import senses_of
-from dpdt.stages.runtime import Stage
 from dpdt.training.checkpoint import load_checkpoint
 
 
-def open_policy(run: Stage, path: Path) -> Policy:
-    return load_checkpoint(path, run.plan.backbone).run_on(Hardware(run.hardware.device, run.hardware.precision))
+def open_policy(plan: ActingPlan, job: Job, path: Path) -> Policy:
+    return load_checkpoint(path, plan.backbone).run_on(Hardware(job.hardware.device, job.hardware.precision))
 
 
 def open_simulators(split: Split, policy: Policy, workers: int) -> AbstractContextManager[Simulators | None]:

@@ -1,13 +1,20 @@
-"""Losses as training goes, for `dvc exp show`, TensorBoard and MLflow. No result depends on them."""
+"""The work of the training stages: their files, and their losses for `dvc exp show`, TensorBoard and MLflow."""
 
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
-from dpdt.stages.layout import ASKED_CURVES, CURVES
-from dpdt.stages.runtime import real_project
+from dpdt.experiment.plans import SNAPSHOTS, TrainingPlan, TrainingRecord
+from dpdt.experiment.training import Trained, train_recipe
+from dpdt.files import read_json
+from dpdt.progress import say
+from dpdt.stages.inputs import open_split
+from dpdt.stages.layout import ASKED_CURVES, CHECKPOINT, CURVES, FEATURES, RECORD
+from dpdt.stages.runtime import Stage, real_project
+from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
 
 # Is given the step, and each curve's value there.
 Draw = Callable[[int, Mapping[str, float]], None]
@@ -83,3 +90,21 @@ def curves(name: str) -> Iterator[Draw]:
                 writer(step, values)
 
         yield draw
+
+
+def train_into(output: Path, run: Stage[TrainingPlan], name: str, seed: int, taught: Path | None) -> TrainingRecord:
+    """`taught` is the output of the teachers' stage, unless this is that stage."""
+    teachers = None
+    if taught:
+        record = TrainingRecord(**read_json(taught / RECORD))
+        teachers = Trained(load_checkpoint(taught / CHECKPOINT) if record.steps else None, record)
+    with curves(f"{name}-{seed}") as draw:
+        trained = train_recipe(run.plan, name, seed, open_split(run.plan), FEATURES, run, teachers, draw)
+    if trained.policy:
+        save_checkpoint(trained.policy, output / CHECKPOINT)
+    for folder in filter(None, (taught, run.resume)):
+        for snapshot in (folder / SNAPSHOTS).glob("[0-9]*"):
+            shutil.copytree(snapshot, output / SNAPSHOTS / snapshot.name)
+    for notice in trained.record.notices:
+        say(notice)
+    return trained.record

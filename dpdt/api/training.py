@@ -1,0 +1,154 @@
+"""From data to a trained agent and its report, with no project. The stages call the same steps."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import dpdt
+from data_prep.convert import convert
+from dpdt.api.agent import Agent, load
+from dpdt.config.schema import Params
+from dpdt.config.yaml_file import flatten, set_values
+from dpdt.data.episodes import Episode
+from dpdt.data.reading import Store
+from dpdt.data.store import write_store
+from dpdt.envs.sentences import check_sentences
+from dpdt.errors import DpdtError
+from dpdt.experiment import planning
+from dpdt.experiment.adaptation import adapt
+from dpdt.experiment.encode_images import encode_images
+from dpdt.experiment.evaluation import Subjects, evaluate
+from dpdt.experiment.inputs import split_of
+from dpdt.experiment.params import checked_settings
+from dpdt.experiment.plans import SNAPSHOTS, Device
+from dpdt.experiment.reference import measure_reference
+from dpdt.experiment.report import render, report_plan
+from dpdt.experiment.training import Trained, package, train_recipe
+from dpdt.experiment.workers import Job
+from dpdt.policy.hardware import Hardware, choose_hardware
+from dpdt.progress import say
+from dpdt.report.summary import RunResults
+from dpdt.training.checkpoint import save_checkpoint
+
+Source = str | PathLike[str]
+Data = Source | Iterable[Source] | Iterable[Episode] | Mapping[str, Iterable[Episode]]
+# Of episodes that are given with no task.
+TASK = "task"
+# Their values are arguments of `train`.
+ARGUMENTS = {"data.source": "the data", "seeds": "the seed"}
+
+
+def _params(settings: Mapping[str, Any], seed: int) -> Params:
+    document: dict[str, Any] = {"suite": "custom", "seeds": [seed]}
+    given = flatten(settings)
+    for key in given.keys() & ARGUMENTS.keys():
+        raise DpdtError(f"{key} is no setting here; give {ARGUMENTS[key]} as an argument")
+    set_values(document, given, create=True)
+    params = checked_settings(document, loads_plugins="plugins" in given)
+    if len(params.methods) > 1:
+        raise DpdtError("one checkpoint has one method; to compare several, use a project and `dvc repro`")
+    return params
+
+
+def _store(data: Data, params: Params, path: Path) -> str:
+    """Writes it, and returns what the report calls the data."""
+    if isinstance(data, str | PathLike | Episode) or not isinstance(data, Iterable):
+        data = [data]  # type: ignore[assignment]
+    listed: Any = data if isinstance(data, Mapping) else list(data)  # type: ignore[arg-type]
+    if isinstance(listed, list) and listed and all(isinstance(each, str | PathLike) for each in listed):
+        sources = [Path(each) for each in listed]
+        for line in convert(sources, path, params.data.read, cameras=params.vision.cameras):
+            say(line)
+        return ", ".join(source.resolve().name for source in sources)
+    write_store(path, listed if isinstance(listed, Mapping) else {params.data.read.task or TASK: listed})
+    return "episodes in memory"
+
+
+@contextmanager
+def _as_its_own_process() -> Iterator[None]:
+    """A step seeds torch and may take its threads, as each stage does. The caller's are put back."""
+    threads = torch.get_num_threads()
+    try:
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _run(params: Params, store: Store, folder: Path) -> RunResults:
+    """Leaves the checkpoint in `folder`."""
+    (method,), (seed,) = params.methods, params.seeds
+    hardware, features, checkpoint = (
+        choose_hardware(params.device, params.precision),
+        folder / "features",
+        folder / "checkpoint",
+    )
+
+    @contextmanager
+    def step(name: str) -> Iterator[Job]:
+        with _as_its_own_process():
+            yield Job(Device(device=hardware.device, precision=hardware.precision), folder / name, may_fork=False)
+
+    if plan := planning.features_plan(params):
+        with step("encoding") as job:
+            encode_images(plan, [store], features, job, job.resume)
+    split = split_of(planning.split_plan(params), store, features)
+    # A worker process would run the caller's script again.
+    split.suite = replace(split.suite, parallel=False)
+    check_sentences(params.suite_choice, split.suite.tasks)
+    reference = measure_reference(split)
+
+    teaching, training = planning.training_plans(params, method)
+    with step("teachers") as job:
+        teachers = train_recipe(teaching, method, seed, split, features, job, None) if teaching else Trained()
+    with step("training") as job:
+        trained = train_recipe(training, method, seed, split, features, job, teachers)
+    assert trained.policy is not None
+    with step("packaging"):
+        notices = (
+            *trained.record.notices,
+            *package(planning.package_plan(params, method), trained.policy.run_on(Hardware()), split),
+        )
+    save_checkpoint(trained.policy, checkpoint)
+    for notice in notices:
+        say(notice)
+
+    # Without new tasks, only a policy that has no prompts of its own has an adaptation worth measuring.
+    wanted = params.adaptations if split.suite.unseen else () if trained.policy.conditioner.per_task else ("none",)
+    with step("adaptation") as job:
+        adapting = planning.adapt_plan(params.model_copy(update={"adaptations": wanted}), method)
+        entries = adapt(adapting, checkpoint, split, job)
+    record = trained.record.model_copy(update={"notices": notices})
+    subjects = Subjects(checkpoint, record, job.resume, entries, list(folder.glob(f"*/{SNAPSHOTS}/[0-9]*")))
+    with step("evaluation") as job:
+        measured = evaluate(
+            planning.evaluate_plan(params).model_copy(update={"own_prompt": True}), subjects, split, job
+        )
+    return RunResults(params.suite, {(method, seed): measured}, reference)
+
+
+def train(data: Data, *, settings: Mapping[str, Any] | None = None, seed: int = 0) -> Agent:
+    """A policy from a path that `dpdt convert` reads, a list of episodes, or a dict of such lists by task.
+
+    `settings` takes the keys of params.yaml, dotted or nested. It prints the verdict; `agent.report` is the page.
+    """
+    params = _params(settings or {}, seed)
+    with tempfile.TemporaryDirectory(prefix="dpdt-") as scratch:
+        folder = Path(scratch)
+        name = _store(data, params, folder / "data.zarr")
+        results = _run(params, Store(folder / "data.zarr"), folder)
+        agent = load(folder / "checkpoint", device=params.device, precision=params.precision)
+    trace = {
+        "date": f"{datetime.now(UTC):%Y-%m-%d}",
+        "libraries": f"dpdt {dpdt.__version__}, torch {torch.__version__}",
+    }
+    agent.report = render(report_plan(params, name), results, trace)
+    say("\n".join(results.verdicts()))
+    return agent

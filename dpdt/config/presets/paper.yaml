@@ -1,0 +1,19 @@
+# The paper's model size and rates, for a GPU. The steps and the amount of data are our guess.
+data.episodes: 200
+data.expert_steps: 10000000
+model.blocks: 12
+model.context: 20
+model.past_actions: true
+train.teacher_steps: 50000
+train.student_steps: 50000
+rewards.reward_steps: 20000
+rewards.dynamics_steps: 100000
+rewards.coach_steps: 10000
+batch.tasks: 8
+teachers.lr: 0.001
+teachers.lr_io: 0.0001
+student.lr_shared: 0.0001
+student.lr_factors: 0.0001
+student.lr_io: 0.0001
+adapt.finetune.steps: 500
+evaluate.episodes: 20

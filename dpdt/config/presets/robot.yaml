@@ -1,0 +1,23 @@
+# For people's demonstrations: sampled chunks of actions, from a small random transformer.
+prompt_len: 4
+model.pretrained: false
+model.blocks: 1
+model.heads: 4
+model.width: 96
+model.io_hidden: 160
+model.head: flow
+model.chunk: 16
+model.execute: 8
+model.relative_actions: true
+model.fourier_features: 64
+train.teacher_steps: 15000
+train.student_steps: 15000
+train.patience: 5
+train.most_passes: 120
+rewards.imagine: false
+batch.tasks: 4
+batch.windows: 32
+batch.state_noise: 0.06
+teachers.lr_io: 0.002
+student.lr_io: 0.002
+evaluate.episodes: 100

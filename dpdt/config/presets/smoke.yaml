@@ -1,0 +1,23 @@
+# Checks that everything runs. Its figures mean nothing.
+prompt_len: 4
+max_steps: 12
+data.episodes: 3
+data.expert_steps: 8192
+model.pretrained: false
+model.heads: 2
+model.width: 32
+model.io_hidden: 32
+train.teacher_steps: 6
+train.student_steps: 4
+rewards.reward_steps: 20
+rewards.dynamics_steps: 10
+rewards.coach_steps: 2
+batch.tasks: 4
+batch.windows: 2
+adapt.align.steps: 1
+adapt.explore.episodes: 2
+adapt.finetune.episodes: 2
+adapt.finetune.steps: 2
+adapt.finetune.windows: 4
+evaluate.episodes: 1
+suites.cheetah_vel.evidence_curve: []

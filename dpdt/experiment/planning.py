@@ -1,0 +1,121 @@
+"""From params to each step's plan."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from dpdt.adaptation import BUILT_IN
+from dpdt.config.schema import LEARNED, Params
+from dpdt.envs.recorded import RECORDED
+from dpdt.envs.registry import SUITES
+from dpdt.experiment.params import adaptation_settings, method_settings
+from dpdt.experiment.plans import AdaptPlan, EvaluatePlan, FeaturesPlan, PackagePlan, SplitPlan, Start, TrainingPlan
+from dpdt.methods import METHODS, adaptation_of
+from dpdt.methods.recipe import Method
+from dpdt.policy.pretrained import source_identity
+
+# The keys of a suite that training reads.
+DECLARED = {
+    "action_low", "action_high", "return_scale", "target_return", "ignored_dims", "angle_dims", "object_pose",
+    "focus_steps",
+}  # fmt: skip
+
+
+def has_simulator(params: Params) -> bool:
+    return params.suite in {*SUITES, *RECORDED} or bool(params.suite_params.env_id)
+
+
+def split_plan(params: Params) -> SplitPlan:
+    return SplitPlan(suite=params.suite_choice, held_out=params.data.held_out, sees=bool(params.vision.cameras))
+
+
+def _start(params: Params) -> Start | None:
+    return Start.at(params.train.start) if params.train.start else None
+
+
+def features_plan(params: Params) -> FeaturesPlan | None:
+    vision = params.vision
+    if not vision.cameras:
+        return None
+    weights = None if vision.encoder == LEARNED else source_identity(vision.encoder, None, "image encoder")
+    return FeaturesPlan(**dict(split_plan(params)), vision=vision, weights=weights, start=_start(params))
+
+
+def _has_return_token(params: Params) -> bool:
+    """A robot has no rewards to count a return down by, and chosen episodes need no token to tell good from bad."""
+    aims = params.suite_params.target_return, dict(adaptation_settings(params, "finetune"))["target_return"]
+    return not params.train.use_rewards or aims != (None, None)
+
+
+def training_plans(params: Params, name: str) -> tuple[TrainingPlan | None, TrainingPlan]:
+    """That of the method's teachers, if it has any, and its own."""
+    suite, train, method, start = params.suite_params, params.train, METHODS[name], _start(params)
+    teachers = None if start else method.teachers_under(method_settings(params, name, method))
+    first, second = (max(1, round(steps * suite.step_scale)) for steps in (train.teacher_steps, train.student_steps))
+    total, start_share = first + second, train.start_share if start else 1
+    snapshots = sorted({-(-round(total * start_share) * (n + 1) // train.snapshots) for n in range(train.snapshots)})
+    windows = total * params.batch.tasks * params.batch.windows
+
+    def plan(recipe: Method, steps: int, last: int, steps_alone: int) -> TrainingPlan:
+        earliest = 0 if train.simplify_one_task else last - steps
+        return TrainingPlan(
+            **dict(split_plan(params)),
+            **suite.model_dump(include=DECLARED),
+            model=params.model.model_copy(update={"head": params.head, "execute": 1, "blend": False}),
+            batch=params.batch,
+            prompt_len=params.prompt_len,
+            return_token=_has_return_token(params),
+            steps=steps,
+            steps_for_one_task=steps_alone if train.simplify_one_task else steps,
+            patience=train.patience,
+            enough_data=windows / train.most_passes if train.most_passes else 1,
+            start=start,
+            start_share=start_share,
+            snapshot_steps=tuple(step for step in snapshots if earliest < step <= last),
+            rewards=params.rewards if train.use_rewards else None,
+            own=method_settings(params, name, recipe).model_dump(mode="json"),
+        )
+
+    if teachers is None:
+        return None, plan(method, total, total, total)
+    return plan(teachers, first, first, 0), plan(method, second, total, total)
+
+
+def _adapt_settings(params: Params, method: str, names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    return {n: adaptation_settings(params, n).model_dump(mode="json") for n in names if adaptation_of(method, n)}
+
+
+def package_plan(params: Params, name: str) -> PackagePlan:
+    return PackagePlan(
+        **dict(split_plan(params)),
+        **params.model.model_dump(include={"backbone", "execute", "blend"}),
+        guard=params.guard,
+        adapt_settings=_adapt_settings(params, name, sorted({*BUILT_IN, "describe", *params.adapt})),
+    )
+
+
+def _acting(params: Params) -> dict[str, Any]:
+    return dict(split_plan(params), cached=params.evaluate.actor == "cached", backbone=params.model.backbone)
+
+
+def adapt_plan(params: Params, name: str) -> AdaptPlan:
+    describing = _adapt_settings(params, name, ["describe"]).get("describe", {})
+    return AdaptPlan(
+        **_acting(params),
+        start=describing if describing.get("starts_others") else None,
+        adaptations=_adapt_settings(params, name, params.adaptations),
+        evidence_curve=params.suite_params.evidence_curve,
+        draws_evidence=params.data.evidence == "drawn",
+        simplify_one_task=params.train.simplify_one_task,
+    )
+
+
+def evaluate_plan(params: Params) -> EvaluatePlan:
+    asked = params.evaluate
+    estimates = params.train.use_rewards and (not has_simulator(params) if asked.estimate == "auto" else asked.estimate)
+    return EvaluatePlan(
+        **_acting(params),
+        episodes=None if asked.episodes == "auto" else asked.episodes,
+        own_prompt=asked.own_prompt,
+        dynamics_steps=params.rewards.dynamics_steps if estimates else None,
+        official_goals=asked.official_goals,
+    )
