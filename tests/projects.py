@@ -33,14 +33,20 @@ class Project:
         shell = warm_shell() if self.warm else {}
         return inherited | shell | {"PATH": path, "DVC_SITE_CACHE_DIR": str(self / ".dpdt/dvc-site")} | self.env
 
-    def start(self, *command, **options):
+    def start(self, *command, env=None, **options):
         """With stdout and stderr joined, and in a process group of its own."""
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "start_new_session": True} | options
-        return subprocess.Popen(list(map(str, command)), cwd=self.root, env=self.environment(), text=True, **options)
+        return subprocess.Popen(
+            list(map(str, command)), cwd=self.root, env=env or self.environment(), text=True, **options
+        )
 
     def run(self, *command, fails=False):
         """What the command printed. It must succeed, or with `fails` fail without a traceback."""
-        process = self.start(*command)
+        env = self.environment()
+        if self.warm and warm_shell():
+            # Not in `start`, whose callers look at the process and signal it.
+            env["PATH"] = os.pathsep.join([str(Path(warm_shell()["SHELL"]).parent), env["PATH"]])
+        process = self.start(*command, env=env)
         output = process.communicate()[0]
         assert bool(process.returncode) == fails, output
         assert not fails or "Traceback" not in output, output
@@ -61,12 +67,15 @@ def warm_shell():
         return {}
     folder, script = Path(tempfile.mkdtemp()), Path(__file__).with_name("warm_shell.py")
     with socket.create_server(str(folder / "socket"), family=socket.AF_UNIX) as listener:
-        command = [sys.executable, script, "serve", str(listener.fileno())]
+        command = [sys.executable, "-u", script, "serve", str(listener.fileno())]
         server = subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
     atexit.register(lambda: (server.kill(), shutil.rmtree(folder)))
     client = shlex.join([sys.executable, "-S", str(script), str(folder / "socket")])
-    (folder / "shell").write_text(f'#!/bin/sh\nexec {client} "$@"\n')
-    (folder / "shell").chmod(0o755)
+    scripts = {name: f'exec {client} {name} "$@"' for name in ("dvc", "dpdt")}
+    scripts["shell"] = f'case "$2" in "python -m "*) eval exec {shlex.quote(client)} "$2";; esac; exec sh "$@"'
+    for name, script in scripts.items():
+        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / name).chmod(0o755)
     return {"SHELL": str(folder / "shell")}
 
 
