@@ -8,9 +8,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from data_prep.convert import convert, resumable_store
-from data_prep.formats.names import listed, natural_order
 from data_prep.source import Account, Source, content_digest, summary_of
-from data_prep.wording import counted, one_line
+from data_prep.text import counted, listed, natural_order, one_line
 from dpdt.config.schema import ReadOptions
 from dpdt.data.episodes import Episode
 from dpdt.data.held_out import places_of

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from data_prep.formats.names import natural_order
 from data_prep.source import Source
+from data_prep.text import natural_order
 from dpdt.config.schema import ReadOptions
 from dpdt.data.episodes import Episode
 from dpdt.data.frame_archive import ArchiveWriter

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data_prep.formats.lerobot import recognises
-from data_prep.formats.videos import NEEDS_EXTRA
+from data_prep.formats.lerobot_cameras import NEEDS_EXTRA
 from dpdt.data.episodes import Episode
 from dpdt.data.frames import Frames
 from dpdt.data.reading import Store

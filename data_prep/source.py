@@ -9,14 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from data_prep import d4rl
-from data_prep.agreement import Standard, sound_inputs
-from data_prep.checks.notices import Notices
-from data_prep.finding import entries_under, is_dataset_folder, looks_like_data, task_of
+from data_prep.checks import Notices
 from data_prep.formats import FORMATS
 from data_prep.formats.base import Reading
-from data_prep.formats.names import listed, natural_order, plain
-from data_prep.inputs import Input
-from data_prep.wording import counted, one_line
+from data_prep.inputs import Input, Standard, entries_under, is_dataset_folder, looks_like_data, sound_inputs, task_of
+from data_prep.text import counted, listed, natural_order, one_line, plain
 from dpdt.config.schema import ReadOptions
 from dpdt.data.episodes import Episode
 from dpdt.data.store import Layout

@@ -1,36 +1,32 @@
-"""The dataset formats. A new one is a file with a `FORMAT`, a line here and a sample in the contract test."""
+"""The dataset formats. A new one is two functions, a line here and a sample in the contract test."""
 
 from data_prep.formats import (
-    aloha,
     csv_table,
-    d4rl_hdf5,
     diffusion_policy,
     dpdt_store,
-    flat_npz,
+    hdf5,
     lerobot,
-    meta_dt,
     minari_dataset,
-    mtdiff,
+    numpy_files,
     parquet_table,
-    prompt_dt,
-    robomimic,
+    pickles,
 )
 from data_prep.formats.base import Format
 
 # The first that recognises a path reads it, so the narrower of two stands first.
 FORMATS: dict[str, Format] = {
-    "diffusion_policy": diffusion_policy.FORMAT,
-    "store": dpdt_store.FORMAT,
-    "lerobot": lerobot.FORMAT,
-    "minari": minari_dataset.FORMAT,
-    "robomimic": robomimic.FORMAT,
-    "aloha": aloha.FORMAT,
-    "d4rl": d4rl_hdf5.FORMAT,
-    "prompt_dt": prompt_dt.FORMAT,
-    "meta_dt": meta_dt.FORMAT,
-    "diffusion_policy_zip": diffusion_policy.ZIPPED,
-    "mtdiff": mtdiff.FORMAT,
-    "npz": flat_npz.FORMAT,
-    "parquet": parquet_table.FORMAT,
-    "csv": csv_table.FORMAT,
+    "diffusion_policy": Format(diffusion_policy.recognises, diffusion_policy.read, is_folder=True),
+    "store": Format(dpdt_store.recognises, dpdt_store.read, is_folder=True),
+    "lerobot": Format(lerobot.recognises, lerobot.read, is_folder=True),
+    "minari": Format(minari_dataset.recognises, minari_dataset.read, is_folder=True),
+    "robomimic": Format(hdf5.is_robomimic, hdf5.read_robomimic),
+    "aloha": Format(hdf5.is_aloha, hdf5.read_aloha),
+    "d4rl": Format(hdf5.is_hdf5, hdf5.read_d4rl),
+    "prompt_dt": Format(pickles.is_prompt_dt, pickles.read_prompt_dt),
+    "meta_dt": Format(pickles.is_meta_dt, pickles.read_meta_dt),
+    "diffusion_policy_zip": Format(diffusion_policy.recognises_zipped, diffusion_policy.read_zipped),
+    "mtdiff": Format(numpy_files.is_mtdiff, numpy_files.read_mtdiff),
+    "npz": Format(numpy_files.is_npz, numpy_files.read_npz),
+    "parquet": Format(parquet_table.recognises, parquet_table.read),
+    "csv": Format(csv_table.recognises, csv_table.read),
 }

@@ -9,10 +9,8 @@ import numpy as np
 
 from data_prep.formats.base import Episodes, Reading
 from data_prep.formats.boundaries import Holding, split_episodes
-from data_prep.formats.cameras import WITHOUT, chosen_cameras, is_rgb
-from data_prep.formats.fields import Fields, choose_fields
-from data_prep.formats.outcomes import UNKNOWN, marks
-from data_prep.formats.rows import Block
+from data_prep.formats.fields import WITHOUT, Fields, choose_fields, chosen_cameras, is_rgb
+from data_prep.formats.rows import UNKNOWN, Block, marks
 from dpdt.data.frames import Frames
 from dpdt.errors import DpdtError
 from dpdt.limits import ARRAY_BYTES, DIMENSIONS, EXPANSION, EXPANSION_FREE_BYTES, check_limit

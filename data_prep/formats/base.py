@@ -5,13 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from data_prep.checks.notices import Fault
 from dpdt.config.schema import ReadOptions
 from dpdt.data.episodes import Episode
+from dpdt.errors import DpdtError
 from dpdt.files import json_digest
+from dpdt.limits import FILE_BYTES, check_limit
 
 # The task is None where the data names none; the file's path then decides.
 Episodes = Iterator[tuple[str | None, Episode]]
+
+
+@dataclass(frozen=True)
+class Fault:
+    problem: str
+    remedy: str
 
 
 @dataclass
@@ -54,3 +61,17 @@ class Format:
     recognises: Callable[[Path, bytes], bool]
     read: Callable[[Path, Reading], Episodes]
     is_folder: bool = False
+
+
+def first_bytes(path: Path, called: str = "it") -> bytes:
+    """Refuses the files that hold no data, whatever their format."""
+    if not path.is_file():
+        raise DpdtError(f"{called} is a broken link or not an ordinary file; fetch the file or remove it")
+    check_limit("the file's size in bytes", path.stat().st_size, FILE_BYTES)
+    with path.open("rb") as file:
+        head = file.read(4096)
+    if not head.strip():
+        raise DpdtError(f"{called} is empty; record or copy it again")
+    if head.startswith(b"version https://git-lfs"):
+        raise DpdtError(f"{called} is a Git LFS pointer, not the data; run `git lfs pull`")
+    return head

@@ -7,14 +7,11 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from data_prep.checks.examining import examined
-from data_prep.checks.notices import Fault
-from data_prep.checks.sticky import STICKY, sticky_episodes
-from data_prep.formats.base import Episodes, Reading
+from data_prep.checks import STICKY, examined, sticky_episodes
+from data_prep.formats.base import Episodes, Fault, Reading
 from data_prep.formats.fields import Fields
-from data_prep.formats.names import listed
-from data_prep.formats.outcomes import UNREADABLE
-from data_prep.formats.rows import Block, Rows, checked_rows, dimension_names
+from data_prep.formats.rows import UNREADABLE, Block, Rows, checked_rows, dimension_names
+from data_prep.text import listed
 from dpdt.data.episodes import Episode
 from dpdt.data.frames import Frames
 from dpdt.errors import DpdtError

@@ -11,9 +11,8 @@ import zarr
 from zarr.storage import LocalStore, ZipStore
 
 from data_prep.formats.arrays import Allowance, read_arrays
-from data_prep.formats.base import Episodes, Format, Reading, file_version
+from data_prep.formats.base import Episodes, Reading, file_version, first_bytes
 from data_prep.formats.fields import success_among
-from data_prep.formats.heads import head_of
 from dpdt.errors import DpdtError
 
 ENDS = re.compile(r"(?!__MACOSX)(.*/)?meta/episode_ends/(\.zarray|zarr\.json)")
@@ -51,7 +50,7 @@ class _Checked:
         is_blosc = "blosc" in repr(self.array.compressors[-1:]).lower() and not self.array.shards
         # An archive has checksums of its own.
         for file in (file for file in chunks if isinstance(file, Path)):
-            head = head_of(file, name := f"{self.name}/{file.name}")
+            head = first_bytes(file, name := f"{self.name}/{file.name}")
             # Blosc trusts the length in its header, and would read past the end of a shorter file.
             if is_blosc and int.from_bytes(head[12:16], "little") != file.stat().st_size:
                 raise DpdtError(f"{name} is cut short or damaged; copy it again")
@@ -100,7 +99,3 @@ def read_zipped(path: Path, reading: Reading) -> Episodes:
     with closing(ZipStore(path, mode="r")) as store, zipfile.ZipFile(path) as archive:
         group = zarr.open_group(store, path=roots[0], mode="r")
         yield from _episodes(group, zipfile.Path(archive, roots[0]), path.stat().st_size, reading)
-
-
-FORMAT = Format(recognises, read, is_folder=True)
-ZIPPED = Format(recognises_zipped, read_zipped)

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from data_prep.formats.base import Episodes, Format, Reading
-from data_prep.formats.cameras import chosen_cameras
+from data_prep.formats.base import Episodes, Reading
+from data_prep.formats.fields import chosen_cameras
 from dpdt.data.reading import Store
 from dpdt.data.store import is_store
 from dpdt.errors import DpdtError
@@ -33,6 +33,3 @@ def read(path: Path, reading: Reading) -> Episodes:
             reading.rows += len(episode)
             reading.endings["as recorded"] += 1
             yield task, replace(episode, images={name: episode.images[key] for name, key in cameras.items()})
-
-
-FORMAT = Format(recognises, read, is_folder=True)

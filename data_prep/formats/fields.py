@@ -1,14 +1,13 @@
-"""Which of a file's fields are the state, the action, the reward and the marks between episodes."""
+"""Which of a file's fields are the state, the action, the reward, the cameras and the marks between episodes."""
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from data_prep.formats.base import Reading
-from data_prep.formats.cameras import chosen_cameras
-from data_prep.formats.names import listed, natural_order, plain
+from data_prep.text import listed, natural_order, plain
 from dpdt.data.columns import COLUMNS, CORE
 from dpdt.errors import DpdtError
 
@@ -230,3 +229,29 @@ def choose_fields(
     if others := [name for name in unused if name not in chooser.cameras]:
         reading.note(f"Unused fields: {listed(others)}")
     return fields
+
+
+WITHOUT = "or give --cameras none"
+
+
+def is_rgb(row: Sequence[int]) -> bool:
+    return len(row) == 3 and 3 in (row[0], row[2]) and min(row) > 1
+
+
+def _slug(text: str) -> str:
+    slug = re.sub(r"[^a-z0-9]+", "_", plain(text)).strip("_")
+    return slug if slug[:1].isalpha() and slug not in ("state", "task") else f"camera_{slug}".rstrip("_")
+
+
+def chosen_cameras(keys: Iterable[str], reading: Reading) -> dict[str, str]:
+    """By name, the field of each. A name is the field's last part, where those differ."""
+    fields = list(keys)
+    named = {_slug(re.split(r"[./]", key)[-1]): key for key in fields}
+    if len(named) < len(fields):
+        named = {_slug(key): key for key in fields}
+    if reading.cameras is None:
+        return named
+    for name in reading.cameras:
+        if name not in named:
+            raise DpdtError(f"it has no camera {name!r}; its cameras are {listed(named) or 'none'}")
+    return {name: named[name] for name in reading.cameras}

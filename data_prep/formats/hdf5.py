@@ -1,12 +1,20 @@
-"""What the HDF5 formats share."""
+"""HDF5 files in the layouts of D4RL, ALOHA and robomimic."""
 
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
-from data_prep.formats.base import Reading
-from data_prep.formats.fields import success_among
+from data_prep.formats.arrays import Allowance, read_arrays
+from data_prep.formats.base import Episodes, Reading
+from data_prep.formats.fields import EPISODE, TERMINATED, TRUNCATED, success_among
+from data_prep.text import label, natural_order
+from dpdt.data.frames import decoded
 from dpdt.errors import DpdtError
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -34,3 +42,101 @@ def dataset_names(group: h5py.Group) -> list[str]:
     group.visit(names.append)
     # h5py gives bytes for a name that is not text.
     return [name for name in names if isinstance(name, str) and isinstance(group[name], h5py.Dataset)]
+
+
+def read_d4rl(path: Path, reading: Reading) -> Episodes:
+    """Flat arrays, one row a step."""
+    with h5py.File(path, "r") as file:
+        # `metadata/` holds the behaviour policy's weights, not steps.
+        arrays = {name: values for name, values in datasets(file, reading).items() if not name.startswith("metadata/")}
+        yield from read_arrays(arrays, reading, Allowance(path.stat().st_size))
+
+
+ALOHA_FILE = re.compile(r"episode_(\d{1,15})", re.IGNORECASE)
+ALOHA_STATE = "observations/qpos"
+
+
+def is_aloha(path: Path, head: bytes) -> bool:
+    if not is_hdf5(path, head):
+        return False
+    with h5py.File(path, "r") as file:
+        # A file with marks between episodes is in D4RL's layout, whatever its fields are called.
+        is_marked = any(key in file for key in (*TERMINATED, *TRUNCATED, *EPISODE))
+        return "sim" in file.attrs and ALOHA_STATE in file and "action" in file and not is_marked
+
+
+class _Compressed:
+    """Mobile ALOHA keeps each picture as a JPEG in a padded row of bytes."""
+
+    def __init__(self, rows: h5py.Dataset) -> None:
+        self.rows = rows
+        self.shape = (len(rows), *decoded(rows[0].tobytes()).shape)
+
+    def __getitem__(self, rows: slice) -> Iterator[np.ndarray]:
+        # OpenCV wrote them, and took the first channel for blue.
+        return (decoded(row.tobytes())[..., ::-1] for row in self.rows[rows])
+
+
+def read_aloha(path: Path, reading: Reading) -> Episodes:
+    """A file for each episode, with `observations/qpos`, `action` and `observations/images`."""
+    named = ALOHA_FILE.fullmatch(path.stem)
+    with h5py.File(path, "r") as file:
+        arrays = {key: values for key, values in datasets(file, reading).items() if key != "compress_len"}
+        for key, values in arrays.items():
+            if key.startswith("observations/images/") and values.ndim == 2 and values.dtype == np.uint8:
+                arrays[key] = _Compressed(values)
+        state = (ALOHA_STATE,) if ALOHA_STATE in arrays else ()
+        for task, episode in read_arrays(
+            arrays, reading, Allowance(path.stat().st_size), one_episode=True, state=state
+        ):
+            # ACT keeps a task's episodes in a folder of its name.
+            folder = path.absolute().parent.name if named else None
+            yield task or folder, replace(episode, number=int(named[1]) if named else None)
+
+
+DEMONSTRATION = re.compile(r"demo_(\d{1,15})")
+# The low-dimensional inputs of each maker's own policies. The files hold much else, some of it twice.
+USUAL_STATES = (
+    ("obs/robot0_eef_pos", "obs/robot0_eef_quat", "obs/robot0_gripper_qpos", "obs/object"),
+    ("obs/robot0_eef_pos", "obs/robot0_eef_quat", "obs/robot0_gripper_qpos"),
+    ("obs/joint_states", "obs/gripper_states"),
+)
+
+
+def _demonstrations(file: h5py.File) -> list[str]:
+    names = file["data"] if isinstance(file.get("data"), h5py.Group) else ()
+    return sorted(filter(DEMONSTRATION.fullmatch, map(str, names)), key=natural_order)
+
+
+def is_robomimic(path: Path, head: bytes) -> bool:
+    if not is_hdf5(path, head):
+        return False
+    with h5py.File(path, "r") as file:
+        return bool(_demonstrations(file))
+
+
+def _described(data: h5py.Group, key: str) -> dict[str, Any]:
+    return json.loads(data.attrs.get(key, "{}"))
+
+
+def read_robomimic(path: Path, reading: Reading) -> Episodes:
+    """A group for each demonstration under `data`. LIBERO and MimicGen share the layout."""
+    allowance = Allowance(path.stat().st_size)
+    with h5py.File(path, "r") as file:
+        if not (names := _demonstrations(file)):
+            raise DpdtError("it has no groups data/demo_N; leave --format out")
+        data = file["data"]
+        # LIBERO's is a text, or a list of words.
+        words = _described(data, "problem_info").get("language_instruction", "")
+        sentence = label(" ".join(words) if isinstance(words, list) else words).strip('"')
+        if rate := _described(data, "env_args").get("env_kwargs", {}).get("control_freq"):
+            reading.stated["rate"] = rate
+        reading.expected_rows = sum(int(data[name].attrs.get("num_samples", 0)) for name in names)
+        for name in names:
+            arrays = datasets(data[name], reading)
+            state = next((usual for usual in USUAL_STATES if set(usual) <= set(arrays)), ())
+            try:
+                for task, episode in read_arrays(arrays, reading, allowance, one_episode=True, name=name, state=state):
+                    yield task or sentence or None, replace(episode, number=int(name.removeprefix("demo_")))
+            except DpdtError as error:
+                raise DpdtError(f"{name}: {error}") from error

@@ -11,14 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data_prep.formats import parquet_table
-from data_prep.formats.base import Episodes, Format, Reading
+from data_prep.formats.base import Episodes, Reading, first_bytes
 from data_prep.formats.boundaries import Holding, split_episodes
 from data_prep.formats.fields import Fields, choose_fields, success_among
-from data_prep.formats.heads import head_of
 from data_prep.formats.lerobot_cameras import camera_frames, kept_cameras
-from data_prep.formats.names import label, natural_order
-from data_prep.formats.outcomes import marks, outcome
-from data_prep.formats.rows import Block
+from data_prep.formats.rows import Block, marks, outcome
+from data_prep.text import label, natural_order
 from dpdt.errors import DpdtError
 from dpdt.files import read_json
 
@@ -36,7 +34,7 @@ def read(path: Path, reading: Reading) -> Episodes:
     if not files:
         raise DpdtError("there are no Parquet files under data/; download the whole dataset")
     for file in files:
-        head_of(file, file.relative_to(path).as_posix())
+        first_bytes(file, file.relative_to(path).as_posix())
     cameras = [key for key, about in features.items() if about.get("dtype") in ("video", "image")]
     columns = parquet_table.row_shapes(files[0])
     shapes = {key: shape for key, shape in columns.items() if key.rpartition(".")[0] not in cameras}
@@ -93,7 +91,7 @@ def _json_lines(file: Path) -> list[dict[str, Any]]:
 
 def _task_sentences(path: Path) -> dict[str, str]:
     if (table := path / "meta" / "tasks.parquet").exists():
-        head_of(table, "meta/tasks.parquet")
+        first_bytes(table, "meta/tasks.parquet")
         rows = pq.ParquetFile(table).read(use_threads=False).to_pylist()
     else:
         rows = _json_lines(path / "meta/tasks.jsonl")
@@ -117,6 +115,3 @@ def _names(features: dict[str, Any], keys: Sequence[str], width: int) -> list[st
             return None
         found += [str(name) if len(keys) == 1 else f"{key}.{name}" for name in names]
     return found if len(found) == width else None
-
-
-FORMAT = Format(recognises, read, is_folder=True)

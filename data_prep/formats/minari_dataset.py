@@ -10,10 +10,9 @@ from typing import Any
 import h5py
 
 from data_prep.formats.arrays import Allowance, flattened, read_arrays
-from data_prep.formats.base import Episodes, Format, Reading
+from data_prep.formats.base import Episodes, Reading, first_bytes
 from data_prep.formats.fields import INTERVENTION, SUCCESS, success_among
 from data_prep.formats.hdf5 import dataset_names, open_dataset
-from data_prep.formats.heads import head_of
 from dpdt.errors import DpdtError
 from dpdt.files import read_json
 
@@ -46,7 +45,7 @@ def _checked_metadata(folder: Path) -> dict[str, Any]:
         if not isinstance(metadata, dict) or key not in metadata:
             raise DpdtError(f"metadata.json has no {key}; save the dataset again with a current Minari")
     if (main := folder / "main_data.hdf5").exists():
-        head_of(main, "main_data.hdf5")
+        first_bytes(main, "main_data.hdf5")
         allowance = Allowance(main.stat().st_size)
         with h5py.File(main, "r") as file:
             for name in dataset_names(file):
@@ -125,6 +124,3 @@ def _arrays(record: dict[str, Any], success_key: str) -> dict[str, Any]:
         is_about_step = key.startswith("infos") and key.rpartition("/")[2] in (*SUCCESS, *INTERVENTION, success_key)
         arrays[key] = arrays[key][1:] if is_about_step else arrays[key][:-1]
     return arrays
-
-
-FORMAT = Format(recognises, read, is_folder=True)

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from data_prep.formats.arrays import Allowance
 from data_prep.formats.arrow_columns import block_of, is_list
-from data_prep.formats.base import Episodes, Format, Reading
+from data_prep.formats.base import Episodes, Reading
 from data_prep.formats.boundaries import split_episodes
 from data_prep.formats.fields import Fields, RowShapes, choose_fields
 from data_prep.formats.rows import Block
@@ -71,6 +71,3 @@ def _check_size(metadata: pq.FileMetaData, fields: Fields, allowance: Allowance)
 def read(path: Path, reading: Reading) -> Episodes:
     fields = choose_fields(row_shapes(path), reading)
     return split_episodes(blocks(path, fields), fields, reading)
-
-
-FORMAT = Format(recognises, read)

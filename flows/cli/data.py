@@ -161,7 +161,7 @@ def _show(summary: dict[str, Any]) -> None:
     from rich.console import Console
     from rich.table import Table
 
-    from data_prep.wording import counted, one_line
+    from data_prep.text import counted, one_line
 
     measures = [] if summary["mean_return"] is None else ["mean", "std", "min", "max"]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)

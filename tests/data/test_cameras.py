@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from data_prep.convert import convert
-from data_prep.formats.videos import Clip
+from data_prep.formats.lerobot_cameras import Clip
 from data_prep.lerobot_export import export_lerobot, write_video
 from dpdt import DpdtError, Episode, write_store
 from dpdt.config.schema import ReadOptions

@@ -5,7 +5,7 @@ from pathlib import PurePath
 import pytest
 
 from data_prep.convert import convert
-from data_prep.finding import task_of
+from data_prep.inputs import task_of
 from dpdt import DpdtError, write_store
 from dpdt.config.schema import ReadOptions
 from dpdt.data.reading import Store

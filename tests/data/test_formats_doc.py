@@ -7,8 +7,8 @@ from pathlib import Path, PurePath
 
 import pytest
 
-from data_prep.finding import task_of
 from data_prep.formats import FORMATS, fields
+from data_prep.inputs import task_of
 from flows.cli import main
 
 PAGE = (Path(__file__).parents[2] / "docs/formats.md").read_text(encoding="utf-8")

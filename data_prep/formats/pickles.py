@@ -1,4 +1,4 @@
-"""Loading pickles that hold NumPy arrays and plain containers, without running anything they name.
+"""Pickles of NumPy arrays and plain containers, loaded without running anything that they name.
 
 NumPy's own constructors trust their arguments (they will build an object array from raw bytes), so the
 pickle is handed stand-ins that check them first.
@@ -10,10 +10,14 @@ import pickle
 import pickletools
 import re
 from collections import OrderedDict, defaultdict
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from data_prep.formats.arrays import Allowance, flattened, read_arrays, read_episode_list
+from data_prep.formats.base import Episodes, Reading
 from dpdt.errors import DpdtError
 
 PICKLE = re.compile(rb"\x80[\x02-\x05]")
@@ -100,3 +104,43 @@ def unpickle(data: bytes) -> Any:
     if stream.read(1):
         raise DpdtError("more data follows the first pickle and would be lost; save one list of episodes")
     return _Unpickler(io.BytesIO(data), encoding="latin1").load()
+
+
+PROMPT_DT_FILE = re.compile(r"(.+?-\d+)(-prompt)?([-_](expert|medium|random|mixed|replay))+", re.IGNORECASE)
+
+
+def is_prompt_dt(_path: Path, head: bytes) -> bool:
+    return bool(PICKLE.match(head)) and not PICKLED_DICT.match(head)
+
+
+def read_prompt_dt(path: Path, reading: Reading) -> Episodes:
+    """A list of episodes, each a dict of arrays, as in Prompt-DT and Decision Transformer."""
+    records = unpickle(path.read_bytes())
+    if not isinstance(records, list | tuple | np.ndarray) or getattr(records, "ndim", 1) != 1:
+        raise DpdtError("the pickle is not a list of episodes; save a list of dicts of arrays")
+    named, allowance = PROMPT_DT_FILE.fullmatch(path.stem), Allowance(path.stat().st_size)
+    episodes = list(read_episode_list(list(records), reading, allowance, task_key=None if named else "task"))
+    # Prompt-DT sets `terminals` at the time limit too, which only the longest episodes can have reached.
+    time_limit = max((len(episode) for _, episode in episodes), default=0)
+    for task, episode in episodes:
+        if named and episode.terminated and len(episode) == time_limit and not reading.options.terminated_key:
+            reading.note(f"End flags at step {time_limit:,} were stored as truncations: it is the time limit")
+            episode = replace(episode, terminated=False)
+        yield task or (named[1] if named else None), episode
+
+
+META_DT_FILE = re.compile(r"dataset_(task_\d+)", re.IGNORECASE)
+
+
+def is_meta_dt(_path: Path, head: bytes) -> bool:
+    return bool(PICKLED_DICT.match(head))
+
+
+def read_meta_dt(path: Path, reading: Reading) -> Episodes:
+    """One dict of flat arrays a task, in `dataset_task_<i>.pkl`."""
+    arrays = unpickle(path.read_bytes())
+    if not isinstance(arrays, dict):
+        raise DpdtError("the pickle is not a dict of arrays; for a list of episodes give --format prompt_dt")
+    named = META_DT_FILE.fullmatch(path.stem)
+    for task, episode in read_arrays(flattened(arrays), reading, Allowance(path.stat().st_size)):
+        yield task or (named[1] if named else None), episode

@@ -1,4 +1,4 @@
-"""Comparing, ordering and listing the names that users gave to files, fields and tasks."""
+"""Comparing, ordering and printing the names that users gave to files, fields and tasks."""
 
 import re
 import unicodedata
@@ -31,3 +31,12 @@ def label(value: object) -> str:
 def listed(names: Iterable[str], most: int = 12) -> str:
     shown = [name[:80] for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+def one_line(text: str) -> str:
+    """Names come from users' files, and must not move the cursor or start a new line."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

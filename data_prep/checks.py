@@ -1,0 +1,164 @@
+"""Faults that people's recordings have. Each is named in a notice, and some are mended."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import numpy as np
+
+from data_prep.formats.base import Fault, Reading
+from data_prep.formats.rows import outcome
+from data_prep.text import listed
+from dpdt.data.episodes import Episode
+
+RESTART = Fault("time starts again", "the episode was split there; give each recording a number of its own")
+GAP = Fault(
+    "steps are missing", "the episode was split there, so that no window or chunk spans the gap; check the logger"
+)
+# A clock is steady if this share of its ticks lie within half of the usual one. A break is this many ticks.
+STEADY_SHARE, BREAK = 0.8, 4
+
+
+def usual_tick(times: np.ndarray) -> float | None:
+    """None unless the clock is steady."""
+    ticks = np.diff(times)
+    if len(ticks) < 5 or not np.isfinite(ticks).all() or (tick := float(np.median(ticks))) <= 0:
+        return None
+    return tick if np.mean(np.abs(ticks - tick) < tick / 2) >= STEADY_SHARE else None
+
+
+def breaks(times: np.ndarray, tick: float) -> dict[int, Fault]:
+    """By the first row after each."""
+    ticks = np.diff(times)
+    return {int(row) + 1: RESTART if ticks[row] < 0 else GAP for row in np.flatnonzero(np.abs(ticks) > BREAK * tick)}
+
+
+def rate_of(tick: float) -> float | None:
+    """Steps a second. A tick of 1 or more is more likely to count steps or milliseconds."""
+    return None if tick >= 1 else round(1 / tick) if tick <= 0.2 else round(1 / tick, 1)
+
+
+ECHO = Fault(
+    "the action equals the state of its own row",
+    "a policy that is trained on it never moves; record the command, or take the next row's pose as the action",
+)
+LEAST_ECHO_STEPS, PROBES = 10, 4
+
+
+def echoes_state(observations: np.ndarray, actions: np.ndarray) -> bool:
+    """In more than half of the action's moving dimensions, so that one commanded gripper does not hide it."""
+    if len(actions) < LEAST_ECHO_STEPS:
+        return False
+    rows = np.linspace(0, len(actions) - 1, PROBES).astype(int)
+    candidates = np.argwhere((observations[rows, :, None] == actions[rows, None]).all(0))
+    if not len(candidates):
+        return False
+    moving = np.ptp(actions, axis=0) > 0
+    copies = {
+        ours for theirs, ours in candidates if moving[ours] and (observations[:, theirs] == actions[:, ours]).all()
+    }
+    return len(copies) > moving.sum() / 2
+
+
+IDLE = Fault("nothing moves at first", "a policy may learn to wait for ever; --trim-idle drops those steps")
+# Still is within this share of the farthest that the episode goes.
+STILL, LEAST_IDLE_STEPS = 0.005, 20
+
+
+def _still_steps(values: np.ndarray) -> int:
+    away = np.abs(values.astype(np.float64) - values[0]).max(1)
+    return int((away > STILL * away.max()).argmax())
+
+
+def idle_steps(observations: np.ndarray, actions: np.ndarray) -> int:
+    """Before the action first changes, while the state stands too. A few count as none, as does an episode at rest."""
+    steps = _still_steps(actions)
+    steps = min(steps, _still_steps(observations)) if steps >= LEAST_IDLE_STEPS else 0
+    return steps if steps >= LEAST_IDLE_STEPS else 0
+
+
+JUMP = Fault(
+    "the state jumps as at a reset",
+    "if the end flags come a row late, move them up; or give --horizon N or --episode-key",
+)
+NEARBY, TIMES_LARGER, MOST_LOOKED_AT = 10, 8, 20
+
+
+def jumps(observations: np.ndarray) -> list[int]:
+    """Where most of the state jumps at once, far more than at any step near by: the first row after each."""
+    if len(observations) <= NEARBY:
+        return []
+    changes = np.abs(np.diff(observations, axis=0).astype(np.float64))
+    changes = changes[:, (usual := changes.mean(0)) > 0] / usual[usual > 0]
+    sizes, found = changes.sum(1), []
+    largest = np.argsort(-sizes)[:MOST_LOOKED_AT]
+    # The first step of a simulator often settles its objects.
+    for row in largest[(sizes[largest] > TIMES_LARGER * np.median(sizes)) & (largest > 0)]:
+        around = np.vstack([changes[max(0, row - NEARBY) : row], changes[row + 1 : row + 1 + NEARBY]]).max(0)
+        leaps = (changes[row] > TIMES_LARGER * around) & (around > 0)
+        if leaps.mean() > 0.5:
+            found.append(int(row) + 1)
+    return sorted(found)
+
+
+STICKY = Fault("the terminal flag stays set, which makes episodes of one step", "--sticky-terminals keeps them whole")
+LEAST_EPISODES = 3
+
+
+def sticky_episodes(lengths: Sequence[int], terminated: Sequence[bool]) -> list[int]:
+    """Of episodes that flags cut. Where all have one step, that is the task."""
+    found = [at for at in range(1, len(lengths)) if lengths[at] == 1 and terminated[at] and terminated[at - 1]]
+    return found if len(found) >= LEAST_EPISODES and max(lengths) > 1 else []
+
+
+def examined(
+    episode: Episode, times: np.ndarray | None, success: np.ndarray, name: str, row: int, reading: Reading
+) -> Iterator[Episode]:
+    """`success` has a mark a step, and `row` is the number of rows before it."""
+    cuts = {}
+    if times is not None and (tick := usual_tick(times)):
+        cuts = breaks(times, tick)
+        if rate := rate_of(tick):
+            reading.stated.setdefault("rate", rate)
+    for place, fault in cuts.items():
+        reading.found(fault, f"{name} after row {row + place:,}")
+        reading.endings["at a break in time"] += 1
+    # The parts round a gap share their outcome; a clock that starts again begins another attempt.
+    attempts = np.searchsorted([place for place in cuts if cuts[place] == RESTART], range(len(episode)), side="right")
+    for start, stop in pairwise([0, *cuts, len(episode)]):
+        part = episode.part(start, stop) if cuts else episode
+        if (succeeded := outcome(success[attempts == attempts[start]])) is not None:
+            part = replace(part, success=succeeded)
+        for place in jumps(part.observations):
+            reading.found(JUMP, f"{name} after row {row + start + place:,}")
+        if echoes_state(part.observations, part.actions):
+            reading.found(ECHO, name)
+        if (idle := idle_steps(part.observations, part.actions)) and reading.options.trim_idle:
+            part = part.part(idle, len(part))
+            reading.trimmed += idle
+        elif idle:
+            reading.found(IDLE, f"{name} for {idle:,} steps")
+        yield part
+
+
+MOST_FILES, MOST_PLACES = 4, 6
+
+
+@dataclass
+class Notices:
+    """One notice for each kind of fault, however many files and episodes have it."""
+
+    # By fault and file, where it is.
+    found: dict[Fault, dict[str, list[str]]] = field(default_factory=dict)
+
+    def add(self, file: str, faults: dict[Fault, list[str]]) -> None:
+        for fault, places in faults.items():
+            self.found.setdefault(fault, {})[file] = places
+
+    def lines(self) -> list[str]:
+        lines = []
+        for fault, files in self.found.items():
+            places = [f"{file} ({listed(where, MOST_PLACES)})" for file, where in files.items()]
+            more = f" and {len(places) - MOST_FILES:,} more files" if len(places) > MOST_FILES else ""
+            lines.append(f"{fault.problem} in {', '.join(places[:MOST_FILES])}{more}; {fault.remedy}")
+        return lines

@@ -1,1 +1,0 @@
-"""Faults that people's recordings have. Each file finds one, and some also mend it."""
