@@ -1,108 +1,240 @@
-"""Grows a store by the episodes of a source that it lacks. Those that it has keep their places."""
+"""Grows a store by the episodes of a source that it lacks, and brings those that it has up to date.
+
+Only files that the store does not hold as they are now are parsed, once, into a temporary store. That is
+merged with the old one a task at a time.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
-from data_prep.convert import convert, resumable_store
-from data_prep.source import Account, Source, content_digest, summary_of
+from data_prep.convert import Conversion, convert, given_options, not_read, resumable_archives
+from data_prep.formats.dpdt_store import OPTIONS, STATED, given_names
+from data_prep.inputs import Input, Standard, find_inputs
+from data_prep.provenance import Origins, Record, origins_of, provenance_of, records_in
 from data_prep.text import counted, listed, natural_order, one_line
 from dpdt.config.schema import ReadOptions
 from dpdt.data.episodes import Episode
-from dpdt.data.held_out import places_of
+from dpdt.data.frame_archive import FrameArchive
 from dpdt.data.reading import Store
+from dpdt.data.store import Layout, create_store, is_store
 from dpdt.errors import DpdtError
+from dpdt.files import clear_leftovers, scratch_in
 
-Keys = Counter[tuple[str, bytes]]
-
-
-def _check_fits(source: Path, old: Store, account: Account) -> None:
-    standard = account.standard
-    for stored, given in (
-        (old.observation_names, standard.observation_names),
-        (old.action_names, standard.action_names),
-    ):
-        if given and given != stored:
-            raise DpdtError(
-                one_line(f"{source} has the dimensions {listed(given)}, but {old.path} has {listed(stored)}")
-            )
-
-
-def _file_notices(old: Store, account: Account, *, prune: bool) -> list[str]:
-    earlier: dict[str, str] = old.provenance.get("contents", {})
-    removed = [name for name in earlier if name not in account.digests]
-    changed = [
-        name
-        for name, summary in earlier.items()
-        if name in account.digests and summary_of(account.digests[name][: int(summary.split()[0])]) != summary
-    ]
-    fate = "were dropped" if prune else "stay in the store; --prune drops them"
-    return [
-        one_line(f"warning: {what}: {listed(names)}; their earlier episodes {fate}")
-        for what, names in (("files have changed", changed), ("files are not in the source", removed))
-        if names
-    ]
-
-
-def _append(
-    source: Path, destination: Path, options: ReadOptions, cameras: Sequence[str] | None, prune: bool
-) -> list[str]:
-    old, offered = Store(destination), Keys()
-    opened = Source([source], destination, options, list(old.cameras) if cameras is None else cameras)
-    account = opened.read(lambda task, episode: offered.update([(task, content_digest(episode))]))
-    _check_fits(source, old, account)
-    stored = Keys((task, content_digest(episode)) for task in old.tasks for episode in old.load(task))
-    added, dropped = offered - stored, stored - offered if prune else Keys()
-    lines = [line for line in opened.lines(account) if not line.startswith("Stored")]
-    lines += _file_notices(old, account, prune=prune)
-    if not added and not dropped:
-        return [*lines, f"Nothing is new; the store holds {counted(stored.total(), 'episode')}"]
-    lines.append(
-        f"Appended {counted(added.total(), 'episode')}{f' and dropped {dropped.total():,}' if dropped else ''}; "
-        f"the store holds {(stored + added - dropped).total():,}"
-    )
-    with resumable_store([source], destination, options, overwrite=True) as writer:
-        vacated: dict[str, list[int]] = {task: list(places) for task, places in old.vacated.items()}
-        staying, reels, writer.reels = stored - dropped, writer.reels, replace(writer.reels, longest_side=None)
-        for task in old.tasks:
-            episodes, kept = list(old.load(task)), set()
-            places = places_of(episodes, vacated.get(task, ()))
-            for episode, place in zip(episodes, places, strict=True):
-                if staying[key := (task, content_digest(episode))] > 0:
-                    staying[key] -= 1
-                    kept.add(place)
-                    writer.add(task, episode)
-            vacated[task] = sorted({*vacated.get(task, ()), *places} - kept) if kept else []
-        writer.reels, known = reels, stored - dropped
-
-        def add_if_new(task: str, episode: Episode) -> None:
-            known[key := (task, content_digest(episode))] -= 1
-            if known[key] < 0:
-                writer.add(task, episode)
-
-        opened.read(add_if_new)
-        provenance = opened.provenance(account)
-        if not prune:
-            for part in ("files", "formats", "notices"):
-                provenance[part] = list(dict.fromkeys([*old.provenance.get(part, ()), *provenance.get(part, ())]))
-            provenance = (
-                old.provenance | provenance | {"contents": old.provenance.get("contents", {}) | provenance["contents"]}
-            )
-        writer.provenance = provenance | {"vacated": {task: places for task, places in vacated.items() if places}}
-        writer.observation_names, writer.action_names = old.observation_names, old.action_names
-        writer.sort_tasks(natural_order)
-    return lines
+# These change neither which episodes a file gives nor their tasks.
+HARMLESS_OPTIONS = {"format", "skip_bad", "success_key"}
 
 
 def append(
     source: Path, destination: Path, options: ReadOptions, *, cameras: Sequence[str] | None = None, prune: bool = False
 ) -> list[str]:
-    """With `prune`, episodes that the source no longer holds are dropped. The lines say what was read and done."""
+    """Options that were not set, and `cameras=None`, follow the store. The lines say what was read and done.
+
+    With `prune`, the store becomes what the source holds now.
+    """
+    destination = destination.resolve() if destination.is_symlink() else destination
     # Of two appends at once, the later would otherwise lose the earlier's episodes.
     with FileLock(destination.with_name(f".{destination.name}.lock")):
+        clear_leftovers(destination.parent)
         if not destination.exists():
             return convert(source, destination, options, cameras=cameras)
-        return _append(source, destination, options, cameras, prune)
+        inputs, not_data = find_inputs([source], destination)
+        old = Store(destination)
+        return [*not_read(not_data), *_Append(old, inputs, options, cameras, prune).run()]
+
+
+def _flags(options: dict[str, Any], keys: Sequence[str]) -> str:
+    flags = {f"--{key.replace('_', '-')}": options.get(key) for key in keys}
+    return ", ".join(f"no {flag}" if value is None else f"{flag} {value}" for flag, value in flags.items())
+
+
+def _updated(stored: Episode, offered: Episode) -> Episode:
+    """A copy with no labels does not wipe those that the store has."""
+    success = stored.success if offered.success is None else offered.success
+    return replace(offered, success=success, extras={**stored.extras, **offered.extras})
+
+
+def _numbers(episode: Episode) -> bytes:
+    """With the rewards: tasks may share states and actions, and differ only in those."""
+    return sha256(episode.digest() + (b"" if episode.rewards is None else episode.rewards.tobytes())).digest()
+
+
+def _content(episode: Episode) -> object:
+    """All that may differ between two episodes with the same states and actions."""
+    columns = {name: rows.tobytes() for name, rows in episode.columns.items() if name != "intervention" or rows.any()}
+    images = {name: each.read.path.name for name, each in episode.images.items() if isinstance(each.read, FrameArchive)}
+    return columns, images, episode.success, episode.terminated
+
+
+@dataclass
+class _Entry:
+    episode: Episode
+    origin: Record | None
+    # Whether the source still holds it.
+    is_offered: bool
+    is_new: bool = False
+
+
+class _Append:
+    def __init__(
+        self, old: Store, inputs: list[Input], options: ReadOptions, cameras: Sequence[str] | None, prune: bool
+    ) -> None:
+        self.old, self.inputs, self.prune = old, inputs, prune
+        self.cameras = list(old.cameras) if cameras is None else cameras
+        self.origins = origins_of(old)
+        records = records_in(self.origins)
+        whole = {
+            record.digest: record for record, count in records.items() if count == record.episodes and record.digest
+        }
+        known = {each.name: whole[digest] for each in inputs if (digest := each.digest(self.cameras)) in whole}
+        names = {each.name for each in inputs}
+        namesakes = [record for record in records if record.name in names]
+        # A store may have several sources, each with its own options.
+        self.inherited = next(
+            (each.options for each in (*known.values(), *namesakes)), old.provenance.get("options", {})
+        )
+        if all(is_store(each.path) for each in inputs):
+            self.inherited = {key: value for key, value in self.inherited.items() if key in OPTIONS}
+        self.options = ReadOptions(**self.inherited | options.model_dump(exclude_unset=True))
+        given = given_options(self.options)
+        self.changed = [key for key in ReadOptions.model_fields if given.get(key) != self.inherited.get(key)]
+        recut = set(self.changed) - HARMLESS_OPTIONS
+        is_resized = "image_size" in recut and old.cameras
+        if not prune and (
+            is_resized or (recut and known) or (recut - {"task"} and names & {*old.provenance.get("files", ())})
+        ):
+            raise self._other_options()
+        is_alike = set(self.changed) <= {"skip_bad"} and set(self.cameras) == set(old.cameras)
+        self.unchanged = {name: record for name, record in known.items() if is_alike}
+        archives = {a.path.stem: a.path for task in old.tasks for each in old.archives(task).values() for a in each}
+        # By the version of its source, each frame archive that need not be encoded again.
+        self.images = {
+            key: archives[name] for key, name in old.provenance.get("images", {}).items() if name in archives
+        }
+        self.counts = Counter[str]()
+        # The origins of the episodes that the source no longer holds.
+        self.left: dict[Record | None, None] = {}
+
+    def _other_options(self) -> DpdtError:
+        return DpdtError(
+            one_line(
+                f"{self.old.path} holds these files as read with {_flags(self.inherited, self.changed)}, not "
+                f"{_flags(given_options(self.options), self.changed)}; leave that out, or read them anew with --prune"
+            )
+        )
+
+    def _standard(self) -> Standard:
+        old = self.old
+        shapes = tuple((name, tuple(row)) for name, row in old.columns.items() if name != "intervention")
+        # Where every episode is read anew, columns and cameras may come and go.
+        layout = None if self.prune and not self.unchanged else Layout(shapes, tuple(old.cameras))
+        return Standard(str(old.path), layout, *given_names(old))
+
+    def run(self) -> list[str]:
+        old, fresh = self.old, [each for each in self.inputs if each.name not in self.unchanged]
+        conversion = Conversion(fresh, self.options, self.cameras, self._standard())
+        with (
+            scratch_in(old.path.parent) as scratch,
+            resumable_archives(old.path, self.options, known=self.images) as writing,
+        ):
+            if conversion.inputs:
+                with create_store(scratch / "new.zarr", archives=writing) as writer:
+                    conversion.write(writer)
+                self._merge(Store(scratch / "new.zarr"))
+            else:
+                kept = set(self.unchanged.values())
+                self.left = {each: None for records in self.origins.values() for each in records if each not in kept}
+                if self.prune and self.left:
+                    self._merge(None)
+        skipped = [f"Passed over {counted(len(self.unchanged), 'unchanged source')}"] if self.unchanged else []
+        return [*conversion.lines(stored=False), *skipped, *self._warnings(), self._result()]
+
+    def _merged(self, task: str, new: Store | None, origins: Origins) -> list[_Entry]:
+        """The old episodes keep their order, and the new follow. An episode is known by its states and actions."""
+        unchanged = set(self.unchanged.values())
+        stored = zip(self.old.load(task), self.origins[task], strict=True) if task in self.origins else ()
+        entries = [_Entry(episode, origin, origin in unchanged) for episode, origin in stored]
+        waiting: dict[bytes, list[_Entry]] = {}
+        for entry in reversed(entries):
+            if not entry.is_offered:
+                waiting.setdefault(entry.episode.digest(), []).append(entry)
+        for episode, origin in zip(new.load(task), origins[task], strict=True) if new and task in origins else ():
+            if matches := waiting.get(episode.digest()):
+                entry = matches.pop()
+                current = episode if self.prune else _updated(entry.episode, episode)
+                self.counts["updated"] += _content(current) != _content(entry.episode)
+                entry.episode, entry.origin, entry.is_offered = current, origin, True
+            else:
+                entries.append(_Entry(episode, origin, is_offered=True, is_new=True))
+                self.counts["added"] += 1
+        return entries
+
+    def _merge(self, new: Store | None) -> None:
+        old, offered = self.old, origins_of(new) if new else {}
+        origins: dict[str, list[Record | None]] = {}
+        added: dict[bytes, str] = {}
+        lacking: dict[bytes, str] = {}
+        with create_store(old.path, overwrite=True) as writer:
+            for task in sorted({*old.tasks, *offered}, key=natural_order):
+                for entry in self._merged(task, new, offered):
+                    if not entry.is_offered:
+                        self.left[entry.origin] = None
+                        self.counts["dropped"] += self.prune
+                    if entry.is_new or not entry.is_offered:
+                        (added if entry.is_new else lacking)[_numbers(entry.episode)] = task
+                    if entry.is_offered or not self.prune:
+                        writer.add(task, entry.episode)
+                        origins.setdefault(task, []).append(entry.origin)
+            if not self.prune and (moved := next((key for key in added if key in lacking), None)):
+                raise DpdtError(
+                    one_line(
+                        f"{old.path} has episodes of {added[moved]!r} already, under the task {lacking[moved]!r}; "
+                        "give that as --task, or read the source anew with --prune"
+                    )
+                )
+            named = new if new and self.prune and not self.unchanged else old
+            writer.observation_names, writer.action_names = named.observation_names, named.action_names
+            writer.provenance = self._provenance(origins, new)
+
+    def _provenance(self, origins: Origins, new: Store | None) -> dict[str, Any]:
+        earlier = self.old.provenance
+        options = given_options(self.options) if self.prune else earlier.get("options", {})
+        images = {key: path.stem for key, path in self.images.items()} | (
+            new.provenance.get("images", {}) if new else {}
+        )
+        provenance = provenance_of(origins, options, images)
+        if self.prune:
+            return provenance
+        if None not in self.left:
+            return {key: value for key, value in earlier.items() if key not in (*STATED, "notices")} | provenance
+        # Some episodes have no record, so all that was said of them still holds.
+        for part in ("files", "formats", "notices"):
+            provenance[part] = list(dict.fromkeys([*earlier.get(part, ()), *provenance.get(part, ())]))
+        return earlier | provenance
+
+    def _warnings(self) -> list[str]:
+        present = {each.name for each in self.inputs}
+        names = dict.fromkeys(record.name for record in self.left if record)
+        found = {
+            "files have changed": [name for name in names if name in present],
+            "files are not in the source": [name for name in names if name not in present],
+        }
+        fate = "were dropped" if self.prune else "stay in the store; --prune drops them"
+        return [
+            one_line(f"warning: {what}: {listed(files)}; their earlier episodes {fate}")
+            for what, files in found.items()
+            if files
+        ]
+
+    def _result(self) -> str:
+        counts = self.counts
+        total = sum(map(len, self.origins.values())) + counts["added"] - counts["dropped"]
+        if not counts.total():
+            return f"Nothing is new; the store holds {counted(total, 'episode')}"
+        others = "".join(f" and {what} {counts[what]:,}" for what in ("updated", "dropped") if counts[what])
+        return f"Appended {counted(counts['added'], 'episode')}{others}; the store holds {total:,}"

@@ -1,20 +1,20 @@
 """Faults that people's recordings have. Each is named in a notice, and some are mended."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from data_prep.formats.base import Fault, Reading
 from data_prep.formats.rows import outcome
-from data_prep.text import listed
 from dpdt.data.episodes import Episode
 
 RESTART = Fault("time starts again", "the episode was split there; give each recording a number of its own")
 GAP = Fault(
     "steps are missing", "the episode was split there, so that no window or chunk spans the gap; check the logger"
 )
+ONE_RATE = "a policy acts at one rate, so resample them or convert them apart"
 # A clock is steady if this share of its ticks lie within half of the usual one. A break is this many ticks.
 STEADY_SHARE, BREAK = 0.8, 4
 
@@ -31,6 +31,11 @@ def breaks(times: np.ndarray, tick: float) -> dict[int, Fault]:
     """By the first row after each."""
     ticks = np.diff(times)
     return {int(row) + 1: RESTART if ticks[row] < 0 else GAP for row in np.flatnonzero(np.abs(ticks) > BREAK * tick)}
+
+
+def rates_differ(first: float, second: float) -> bool:
+    """By more than a logger's jitter."""
+    return max(first, second) > 1.2 * min(first, second)
 
 
 def rate_of(tick: float) -> float | None:
@@ -118,8 +123,8 @@ def examined(
     cuts = {}
     if times is not None and (tick := usual_tick(times)):
         cuts = breaks(times, tick)
-        if rate := rate_of(tick):
-            reading.stated.setdefault("rate", rate)
+        if (rate := rate_of(tick)) and rates_differ(first := reading.stated.setdefault("rate", rate), rate):
+            reading.found(Fault(f"the steps come {rate:g} a second, and not {first:g} as at first,", ONE_RATE), name)
     for place, fault in cuts.items():
         reading.found(fault, f"{name} after row {row + place:,}")
         reading.endings["at a break in time"] += 1
@@ -139,26 +144,3 @@ def examined(
         elif idle:
             reading.found(IDLE, f"{name} for {idle:,} steps")
         yield part
-
-
-MOST_FILES, MOST_PLACES = 4, 6
-
-
-@dataclass
-class Notices:
-    """One notice for each kind of fault, however many files and episodes have it."""
-
-    # By fault and file, where it is.
-    found: dict[Fault, dict[str, list[str]]] = field(default_factory=dict)
-
-    def add(self, file: str, faults: dict[Fault, list[str]]) -> None:
-        for fault, places in faults.items():
-            self.found.setdefault(fault, {})[file] = places
-
-    def lines(self) -> list[str]:
-        lines = []
-        for fault, files in self.found.items():
-            places = [f"{file} ({listed(where, MOST_PLACES)})" for file, where in files.items()]
-            more = f" and {len(places) - MOST_FILES:,} more files" if len(places) > MOST_FILES else ""
-            lines.append(f"{fault.problem} in {', '.join(places[:MOST_FILES])}{more}; {fault.remedy}")
-        return lines

@@ -1,33 +1,134 @@
-"""A user's files to one store."""
+"""A user's files to one store, with an account of what was decided on the way."""
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from data_prep.source import Source
-from data_prep.text import natural_order
+from data_prep import d4rl
+from data_prep.formats import FORMATS
+from data_prep.formats.base import Reading
+from data_prep.inputs import Input, Standard, find_inputs, sound_inputs
+from data_prep.provenance import Record, notices, provenance_of
+from data_prep.text import counted, listed, natural_order, one_line, plain
 from dpdt.config.schema import ReadOptions
 from dpdt.data.episodes import Episode
 from dpdt.data.frame_archive import ArchiveWriter
 from dpdt.data.reading import Store
-from dpdt.data.store import StoreWriter, create_store, is_store
-from dpdt.errors import DpdtError
+from dpdt.data.store import Layout, StoreWriter, create_store, is_store
+from dpdt.errors import DpdtError, nearest_choice
+from dpdt.progress import progress
+
+MOST_PLACES = 6
+OUTCOMES = {True: "succeeded", False: "failed", None: "unknown"}
+
+
+class Conversion:
+    """`cameras` names those to keep; None keeps all. `standard` is what the inputs must agree with."""
+
+    def __init__(
+        self, inputs: list[Input], options: ReadOptions, cameras: Sequence[str] | None, standard: Standard | None = None
+    ) -> None:
+        if options.format not in ("auto", *FORMATS):
+            raise DpdtError(f"unknown format {options.format!r}; {nearest_choice(options.format, FORMATS)}")
+        self.options, self.cameras, self.standard = options, cameras, standard or Standard()
+        self.inputs, self.skipped = inputs, list[str]()
+        if options.skip_bad:
+            self.inputs, self.skipped = sound_inputs(inputs, options, cameras, self.standard)
+        self.readings: list[Reading] = []
+        self.records: list[Record] = []
+        self.steps = Counter[str]()
+        self.outcomes = Counter[bool | None]()
+
+    def write(self, writer: StoreWriter) -> None:
+        origins: dict[str, list[Record]] = {}
+        spellings: dict[str, str] = {}
+        with ExitStack() as stack:
+            report = None
+            for done, source in enumerate(self.inputs):
+                self.readings.append(reading := Reading(self.options, self.cameras))
+                tasks, stamps = [], source.stamps()
+                for task, episode in source.episodes(reading):
+                    self.standard.check_layout(source, Layout.of(episode))
+                    # Where users type the names, `Lift` beside `lift` is a slip more often than a second task.
+                    if task not in self.steps and not FORMATS[source.format].is_folder:
+                        other = spellings.setdefault(plain(task).rstrip("."), task)
+                        if other != task:
+                            raise source.fault(
+                                f"the tasks {other!r} and {task!r} differ only in spelling; "
+                                "spell one task one way, and name two apart"
+                            )
+                    rows = reading.expected_rows if len(self.inputs) == 1 else 0
+                    report = report or stack.enter_context(progress("Converting", rows or len(self.inputs)))
+                    with source.faults():
+                        writer.add(task, episode)
+                    tasks.append(task)
+                    self.outcomes[episode.success] += 1
+                    self.steps[task] += len(episode)
+                    report(self.steps.total() if rows else done)
+                self.standard.check_names(source, reading)
+                digest = source.digest(self.cameras)
+                self.records.append(_record(source, digest if source.stamps() == stamps else "", reading, len(tasks)))
+                for task in tasks:
+                    origins.setdefault(task, []).append(self.records[-1])
+        writer.observation_names, writer.action_names = self.standard.observation_names, self.standard.action_names
+        writer.provenance = provenance_of(origins, given_options(self.options), writer.archives.written)
+
+    def lines(self, *, stored: bool = True) -> list[str]:
+        readings, steps = self.readings, self.steps
+        endings = sum((reading.endings for reading in readings), Counter[str]())
+        formats = ", ".join(dict.fromkeys(source.format for source in self.inputs))
+        tails = [
+            f"{source.name} ({counted(reading.tail_rows, 'row')})"
+            for source, reading in zip(self.inputs, readings, strict=True)
+            if reading.tail_rows
+        ]
+        rows, trimmed = sum(reading.rows for reading in readings), sum(reading.trimmed for reading in readings)
+        size = f"{counted(steps.total(), 'step')} in {counted(endings.total(), 'episode')}"
+        outcomes = ", ".join(f"{count:,} {word}" for key, word in OUTCOMES.items() if (count := self.outcomes[key]))
+        lines = [
+            f"Read {counted(rows, 'row')} from {counted(len(self.inputs), 'source')} ({formats})",
+            *([f"Stored {size}, with {self.standard.layout}"] if stored else []),
+            f"{counted(len(steps), 'task')}: {listed(sorted(steps, key=natural_order))}",
+            "Episodes end: " + "; ".join(f"{count:,} {cause}" for cause, count in endings.most_common()),
+            *([f"Outcomes: {outcomes}"] if self.outcomes.keys() - {None} else []),
+            *([f"Kept an unfinished tail as a truncated episode: {listed(tails)}"] if tails else []),
+            *([f"Trimmed {counted(trimmed, 'still step')} from the starts of episodes"] if trimmed else []),
+            *{note: None for reading in readings for note in reading.notes},
+        ]
+        problems = [
+            *(f"Skipped {each}" for each in self.skipped),
+            *(f"warning: {each}" for each in notices(self.records)),
+        ]
+        return list(map(one_line, [*(lines if readings else []), *problems]))
+
+
+def given_options(options: ReadOptions) -> dict[str, object]:
+    return options.model_dump(mode="json", exclude_defaults=True)
+
+
+def _record(source: Input, digest: str, reading: Reading, episodes: int) -> Record:
+    stated = dict(reading.stated)
+    if source.format in ("d4rl", "prompt_dt") and (returns := d4rl.reference_returns(source.path.stem)):
+        stated["reference_returns"] = returns
+    faults = [[fault.problem, fault.remedy, listed(places, MOST_PLACES)] for fault, places in reading.faults.items()]
+    return Record(source.name, digest, source.format, episodes, given_options(reading.options), stated, faults)
+
+
+def not_read(names: Sequence[str]) -> list[str]:
+    return [one_line(f"Not data, so not read: {listed(names)}")] if names else []
 
 
 @contextmanager
-def resumable_store(
-    sources: Sequence[Path], destination: Path, options: ReadOptions, *, overwrite: bool, resume: Path | None = None
-) -> Iterator[StoreWriter]:
-    """Finished pictures outlast a kill or a full disk, in `resume` or else beside the store."""
-    if any(destination.resolve() in source.resolve().parents for source in sources):
-        raise DpdtError(f"{destination} holds the source, so it cannot be the store; choose another path")
+def resumable_archives(
+    destination: Path, options: ReadOptions, resume: Path | None = None, known: Mapping[str, Path] | None = None
+) -> Iterator[ArchiveWriter]:
+    """Finished images outlast a kill or a full disk, in `resume` or else beside the store."""
     cache = resume or destination.with_name(f".{destination.name}.frames")
     try:
-        with create_store(destination, overwrite=overwrite) as writer:
-            writer.reels = ArchiveWriter(cache, options.image_size)
-            yield writer
+        yield ArchiveWriter(cache, options.image_size, known or {})
     except DpdtError:
         shutil.rmtree(cache, ignore_errors=True)
         raise
@@ -45,19 +146,32 @@ def convert(
 ) -> list[str]:
     """Write the store, and return the lines that say what was read and decided."""
     sources = [source] if isinstance(source, Path) else list(source)
-    if not sources:
-        raise DpdtError("there is nothing to read; give a file or a folder")
-    with resumable_store(sources, destination, options, overwrite=overwrite, resume=resume) as writer:
-        opened = Source(sources, destination, options, cameras)
-        account = opened.read(writer.add)
-        writer.observation_names = account.standard.observation_names
-        writer.action_names = account.standard.action_names
+    with (
+        resumable_archives(destination, options, resume) as archives,
+        create_store(destination, overwrite=overwrite, archives=archives) as writer,
+    ):
+        inputs, not_data = find_inputs(sources, destination)
+        conversion = Conversion(inputs, options, cameras)
+        conversion.write(writer)
         if len(sources) == 1 and is_store(sources[0]):
             writer.provenance = Store(sources[0]).provenance
+            if given := given_options(options):
+                # Its episodes are no longer as their files gave them.
+                writer.provenance["options"] = writer.provenance.get("options", {}) | given
+                writer.provenance.pop("origins", None)
         else:
-            writer.provenance = opened.provenance(account)
             writer.sort_tasks(natural_order)
-    return opened.lines(account)
+    return [*conversion.lines(), *not_read(not_data)]
+
+
+@contextmanager
+def opened(
+    source: Path, options: ReadOptions, cameras: Sequence[str] | None = None
+) -> Iterator[tuple[Store, list[str]]]:
+    """Any readable path as a temporary store, and the lines that say what was read."""
+    with tempfile.TemporaryDirectory() as scratch:
+        lines = convert(source, Path(scratch) / "data.zarr", options, cameras=cameras)
+        yield Store(Path(scratch) / "data.zarr"), lines
 
 
 @contextmanager
@@ -68,10 +182,8 @@ def converted(
     action_names: Sequence[str],
     cameras: Sequence[str],
 ) -> Iterator[tuple[Store, list[str]]]:
-    """A passing store for a policy whose dimensions have these names, and the lines that say what was read."""
-    with tempfile.TemporaryDirectory() as scratch:
-        lines = convert(source, Path(scratch) / "data.zarr", options, cameras=cameras)
-        store = Store(Path(scratch) / "data.zarr")
+    """As `opened`, for a policy whose dimensions have these names."""
+    with opened(source, options, cameras) as (store, lines):
         for trained, given in ((observation_names, store.observation_names), (action_names, store.action_names)):
             if given != list(trained) and sorted(given) == sorted(trained):
                 raise DpdtError(f"{source} has its columns in another order than training did: {', '.join(trained)}")

@@ -1,20 +1,27 @@
 """The files and dataset folders of a conversion: finding them, reading them, and checking that they agree."""
 
 import errno
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import zip_longest
 from pathlib import Path, PurePath
 
+from data_prep import d4rl
 from data_prep.formats import FORMATS
-from data_prep.formats.base import Reading, file_version, first_bytes
-from data_prep.text import label, natural_order, one_line
+from data_prep.formats.base import Reading, file_version, first_bytes, stamp
+from data_prep.text import label, listed, natural_order, one_line
 from dpdt.config.schema import ReadOptions
+from dpdt.data.columns import COLUMNS
 from dpdt.data.episodes import Episode
 from dpdt.data.store import Layout
 from dpdt.errors import DpdtError
+from dpdt.files import json_digest
+from dpdt.limits import FILE_BYTES
 
 NOT_DATA_NAMES = re.compile(
     r"(readme|licen[cs]e|notice|changelog|citation)(\.\w+)?|makefile|thumbs\.db|desktop\.ini", re.IGNORECASE
@@ -78,11 +85,33 @@ class Input:
     def episodes(self, reading: Reading) -> Iterator[tuple[str, Episode]]:
         with self.faults():
             self.format = self._format(reading.options.format)
-            reading.version = file_version(self.path) if self.path.is_file() else None
+            reading.version = partial(file_version, self.path) if self.path.is_file() else None
             for task, episode in FORMATS[self.format].read(self.path, reading):
                 yield reading.options.task or task or self.default_task, episode
             if reading.rows == 0:
                 raise DpdtError("it holds no episodes; record it again or remove it")
+
+    def _files(self) -> list[Path]:
+        found = [self.path]
+        for folder, subfolders, names in os.walk(self.path, followlinks=True):
+            subfolders[:] = [name for name in subfolders if not name.startswith(HIDDEN)]
+            found += [Path(folder, name) for name in names if not name.startswith(HIDDEN)]
+        return sorted(filter(Path.is_file, found))
+
+    def stamps(self) -> list[tuple[int, ...]]:
+        with self.faults():
+            return [stamp(file) for file in self._files()]
+
+    def digest(self, cameras: Sequence[str] | None) -> str:
+        """Of all that decides its episodes, but for the options. Empty if it cannot be read."""
+        try:
+            files = [file for file in self._files() if cameras is None or cameras or file.suffix != ".mp4"]
+            if any(file.stat().st_size > FILE_BYTES for file in files):
+                return ""
+            names = [file.relative_to(self.path).as_posix() for file in files]
+            return json_digest([self.name, self.default_task, list(COLUMNS), names, file_version(*files)])
+        except OSError:
+            return ""
 
     @contextmanager
     def faults(self) -> Iterator[None]:
@@ -124,6 +153,49 @@ class Input:
         )
 
 
+def _inputs_in(source: Path, destination: Path) -> tuple[list[Input], list[str]]:
+    if not source.exists():
+        if not d4rl.NAME.fullmatch(str(source)):
+            raise DpdtError(f"{source} does not exist; give a file, a folder or a D4RL dataset's name")
+        path = d4rl.fetch(str(source))
+        return [Input(path, path.name, str(source))], []
+    if destination.resolve() in source.resolve().parents:
+        raise DpdtError(f"{destination} holds the source, so it cannot be the store; choose another path")
+    if source.is_dir() and not is_dataset_folder(source):
+        folder, paths = source, list(entries_under(source, {destination.resolve()}))
+        not_data = [path.relative_to(source).as_posix() for path in paths if not looks_like_data(path)]
+        paths = list(filter(looks_like_data, paths))
+    else:
+        folder, paths, not_data = source.parent, [source], []
+    if not paths:
+        found = f" (only {listed(not_data, 5)})" if not_data else ""
+        raise DpdtError(one_line(f"{source} holds no data files{found}; add some, or name a file itself"))
+    inputs = []
+    for path in paths:
+        relative = path.relative_to(folder)
+        # A dataset folder given by itself may be called anything, `.` included.
+        name = relative if path != source or path.is_file() else Path("dataset")
+        inputs.append(Input(path, name.as_posix(), task_of(name, folder.resolve().name)))
+    return inputs, not_data
+
+
+def find_inputs(sources: Sequence[Path], destination: Path) -> tuple[list[Input], list[str]]:
+    """With the names of the files that are not data. `destination` is passed over if it lies within a source."""
+    if len(sources) == 1:
+        return _inputs_in(sources[0], destination)
+    if not sources:
+        raise DpdtError("there is nothing to read; give a file or a folder")
+    inputs, not_data = [], []
+    for place, source in enumerate(sources, start=1):
+        found, others = _inputs_in(source, destination)
+        inputs += [replace(each, name=f"{place}/{each.name}") for each in found]
+        not_data += others
+    [(path, times)] = Counter(each.path.resolve() for each in inputs).most_common(1)
+    if times > 1:
+        raise DpdtError(one_line(f"{path} is among the sources {times} times; give it once"))
+    return inputs, not_data
+
+
 @dataclass
 class Standard:
     """What every input of a store must share, as the first to be read set it."""
@@ -135,7 +207,7 @@ class Standard:
 
     def check_layout(self, source: Input, layout: Layout) -> None:
         if self.layout is None:
-            self.origin, self.layout = source.name, layout
+            self.origin, self.layout = self.origin or source.name, layout
         if layout != self.layout:
             flags = "--cameras" if layout.shapes == self.layout.shapes else "--state-keys and --action-keys"
             raise source.fault(
@@ -147,7 +219,7 @@ class Standard:
         for field in ("observation_names", "action_names"):
             known, found = getattr(self, field), getattr(reading, field)
             if known and found and known != found:
-                ours, theirs = next(pair for pair in zip(found, known, strict=True) if pair[0] != pair[1])
+                ours, theirs = next(pair for pair in zip_longest(found, known) if pair[0] != pair[1])
                 raise source.fault(
                     f"it has the dimension {ours!r} where {self.origin} has {theirs!r}; "
                     "name them alike, or convert them apart"
@@ -156,7 +228,7 @@ class Standard:
 
 
 def sound_inputs(
-    inputs: list[Input], options: ReadOptions, cameras: Sequence[str] | None
+    inputs: list[Input], options: ReadOptions, cameras: Sequence[str] | None, given: Standard
 ) -> tuple[list[Input], list[str]]:
     """Read everything once without writing, since a file may turn out bad after its first episodes."""
     read, problems = [], {}
@@ -170,11 +242,13 @@ def sound_inputs(
         else:
             own.check_names(source, reading)
             read.append((source, own, reading))
-    if not read:
-        raise DpdtError(f"no file could be read; the first fault is in {next(iter(problems.values()))}")
-    # The commonest layout is the standard, so that one odd file at the front does not shut out the rest.
-    kinds = [str((own.layout, own.observation_names, own.action_names)) for _, own, _ in read]
-    standard = replace(read[kinds.index(Counter(kinds).most_common(1)[0][0])][1])
+    standard = replace(given)
+    if given.layout is None:
+        if not read:
+            raise DpdtError(f"no file could be read; the first fault is in {next(iter(problems.values()))}")
+        # The commonest layout is the standard, so that one odd file at the front does not shut out the rest.
+        kinds = [str((own.layout, own.observation_names, own.action_names)) for _, own, _ in read]
+        standard = replace(read[kinds.index(Counter(kinds).most_common(1)[0][0])][1])
     for source, own, reading in read:
         assert own.layout is not None
         try:

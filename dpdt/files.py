@@ -1,11 +1,15 @@
 """Outputs that appear whole or not at all."""
 
 import ctypes
+import errno
 import hashlib
 import json
+import os
 import shutil
+import stat
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +19,7 @@ from filelock import FileLock, Timeout
 from dpdt.errors import DpdtError
 
 SCRATCH = ".partial-"
+SYNC_THREADS = 16
 AT_CWD, RENAME_EXCHANGE = -100, 2
 
 
@@ -27,20 +32,52 @@ def _clear(scratch: Path) -> None:
     Path(f"{scratch}.lock").unlink(missing_ok=True)
 
 
-@contextmanager
-def _scratch(folder: Path) -> Iterator[Path]:
-    """Locked while in use, so an unlocked one is what a killed run left."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for left in folder.glob(f"{SCRATCH}*/"):
+def clear_leftovers(folder: Path) -> None:
+    """A scratch folder is locked while in use, so an unlocked one is what a killed run left."""
+    for left in {str(path).removesuffix(".lock") for path in folder.glob(f"{SCRATCH}*")}:
         with suppress(Timeout, OSError), FileLock(f"{left}.lock", timeout=0):
-            _clear(left)
+            _clear(Path(left))
+
+
+@contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """An empty folder on the same disk, which only its owner can read and which the next run removes after a kill."""
+    folder.mkdir(parents=True, exist_ok=True)
+    clear_leftovers(folder)
     scratch = folder / f"{SCRATCH}{uuid.uuid4().hex}"
     with FileLock(f"{scratch}.lock"):
         try:
-            (scratch / "new").mkdir(parents=True)
-            yield scratch
+            (scratch / "new").mkdir(0o700, parents=True)
+            yield scratch / "new"
         finally:
             _clear(scratch)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some file systems cannot sync a folder.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _sync_tree(root: Path) -> None:
+    if not root.is_dir():
+        return _sync(root)
+    # Syncs that wait together share one commit of the file system's journal.
+    with ThreadPoolExecutor(SYNC_THREADS) as pool:
+        list(pool.map(_sync, [path for path in (root, *root.rglob("*")) if not path.is_symlink()]))
+
+
+def _followed(path: Path) -> Path:
+    """A link stays a link, unless it leads to a read-only file: that is a cache's, such as DVC's or git-annex's."""
+    if not path.is_symlink() or (path.is_file() and not path.stat().st_mode & stat.S_IWUSR):
+        return path
+    return Path(os.path.realpath(path))
 
 
 def _exchanged(first: Path, second: Path) -> bool:
@@ -60,7 +97,11 @@ def atomic(
     """Yield a path to create as a file or folder; it becomes `destination` if the block succeeds.
 
     `check` refuses what must not be replaced. It is asked before the work and again after it.
+    What is replaced hands on its mode, and a symbolic link goes on leading to it.
     """
+    target = _followed(destination)
+    # A draft inside a draft is synced with that one.
+    is_final = not any(part.startswith(SCRATCH) for part in target.parts)
 
     def look() -> None:
         if destination.exists():
@@ -68,23 +109,45 @@ def atomic(
             if not overwrite:
                 raise _exists(destination)
 
-    with _scratch(destination.parent) as scratch:
+    with scratch_in(target.parent) as scratch:
         look()
-        draft = scratch / "new" / destination.name
+        draft = scratch / destination.name
         yield draft
+        if is_final:
+            _sync_tree(draft)
         look()
         if not overwrite:
             # Of two writers that end together, only one can create the name.
             try:
-                destination.mkdir() if draft.is_dir() else destination.touch(exist_ok=False)
+                target.mkdir() if draft.is_dir() else target.touch(exist_ok=False)
             except FileExistsError:
                 raise _exists(destination) from None
-        elif draft.is_dir() and destination.exists():
-            if _exchanged(draft, destination):
-                return
-            (scratch / "old").mkdir()
-            destination.rename(scratch / "old" / destination.name)
-        draft.replace(destination)
+            draft.replace(target)
+        else:
+            _replace(draft, target)
+        if is_final:
+            _sync(target.parent)
+
+
+def _replace(draft: Path, target: Path) -> None:
+    if target.exists() and target.is_dir() == draft.is_dir():
+        with suppress(OSError):
+            os.chown(draft, target.stat().st_uid, target.stat().st_gid)
+        with suppress(OSError):  # not every file system has modes
+            shutil.copymode(target, draft)
+    if draft.is_dir() and target.exists():
+        if _exchanged(draft, target):
+            return
+        (old := draft.parents[1] / "old").mkdir()
+        target.rename(old / target.name)
+    draft.replace(target)
+
+
+def link_or_copy(source: Path, destination: Path) -> None:
+    try:
+        os.link(source, destination, follow_symlinks=False)
+    except (OSError, NotImplementedError):
+        shutil.copy2(source, destination, follow_symlinks=False)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

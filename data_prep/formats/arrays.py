@@ -111,7 +111,7 @@ def read_arrays(
         check_limit(f"the width of {key}", math.prod(shapes[key][1:]), DIMENSIONS)
         item_bytes = getattr(getattr(arrays[key], "dtype", None), "itemsize", 8)
         allowance.spend(key, math.prod(shapes[key]) * item_bytes)
-    version = reading.version and f"{reading.version} {name}"
+    version = (lambda: f"{of_file()} {name}") if (of_file := reading.version) else None
     frames = {camera: Frames.of(key, arrays[key], version) for camera, key in cameras.items()}
     for camera, pictures in frames.items():
         if len(pictures) != shapes[first][0]:

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from dpdt.config.schema import ReadOptions
 from dpdt.data.episodes import Episode
 from dpdt.errors import DpdtError
-from dpdt.files import json_digest
+from dpdt.files import file_digest, json_digest
 from dpdt.limits import FILE_BYTES, check_limit
 
 # The task is None where the data names none; the file's path then decides.
@@ -28,12 +30,12 @@ class Reading:
     options: ReadOptions
     # The names of the cameras to keep; None keeps all.
     cameras: Sequence[str] | None = None
-    # Changes whenever the source may have.
-    version: str | None = None
+    # Gives a digest of the source's bytes.
+    version: Callable[[], str] | None = None
     observation_names: list[str] | None = None
     action_names: list[str] | None = None
     # What the data states of itself, for the store's provenance: `rate`, `reference_returns`.
-    stated: dict[str, object] = field(default_factory=dict)
+    stated: dict[str, Any] = field(default_factory=dict)
     rows: int = 0
     # For progress, where it is known early.
     expected_rows: int = 0
@@ -51,7 +53,18 @@ class Reading:
 
 
 def file_version(*files: Path) -> str:
-    return json_digest([(str(file.resolve()), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files])
+    """Of their bytes, so that it is the same wherever they lie."""
+    return json_digest([_digest(file.resolve(), stamp(file)) for file in files])
+
+
+def stamp(file: Path) -> tuple[int, ...]:
+    """Changes when the file does."""
+    return (stat := file.stat()).st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+@lru_cache(2**16)
+def _digest(file: Path, _stamp: tuple[int, ...]) -> str:
+    return file_digest(file)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +89,7 @@ def _episodes(group: zarr.Group, root: Path | zipfile.Path, size: int, reading: 
 
 def read(path: Path, reading: Reading) -> Episodes:
     files = [file for file in sorted(path.rglob("*")) if file.is_file()]
-    reading.version = file_version(*files)
+    reading.version = cache(partial(file_version, *files))
     size = sum(file.stat().st_size for file in files)
     yield from _episodes(zarr.open_group(LocalStore(path, read_only=True), mode="r"), path, size, reading)
 

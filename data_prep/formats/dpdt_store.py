@@ -6,26 +6,33 @@ from pathlib import Path
 from data_prep.formats.base import Episodes, Reading
 from data_prep.formats.fields import chosen_cameras
 from dpdt.data.reading import Store
-from dpdt.data.store import is_store
 from dpdt.errors import DpdtError
 
+OPTIONS = {"format", "task", "skip_bad", "image_size"}
 STATED = ("rate", "reference_returns", "action_bounds")
 
 
 def recognises(path: Path, _head: bytes) -> bool:
-    return is_store(path)
+    """Another program's Zarr group too, so that it is refused as a whole and not a chunk at a time."""
+    return (path / "zarr.json").is_file()
+
+
+def given_names(store: Store) -> tuple[list[str] | None, list[str] | None]:
+    """Of the state and the action. A store numbers the dimensions that had no names, and those agree with any."""
+
+    def given(field: str, names: list[str]) -> list[str] | None:
+        return None if names == [f"{field}_{index}" for index in range(len(names))] else names
+
+    return given("observation", store.observation_names), given("action", store.action_names)
 
 
 def read(path: Path, reading: Reading) -> Episodes:
-    given = reading.options.model_dump(exclude_defaults=True, exclude={"format", "task", "skip_bad", "image_size"})
+    given = reading.options.model_dump(exclude_defaults=True, exclude=OPTIONS)
     if given:
         flag = "--" + next(iter(given)).replace("_", "-")
         raise DpdtError(f"{flag} does not apply to a store, whose episodes are settled; leave it out")
     store = Store(path)
-    for field in ("observation", "action"):
-        # A store numbers the dimensions that had no names, and those agree with any.
-        if (names := getattr(store, f"{field}_names")) != [f"{field}_{index}" for index in range(len(names))]:
-            setattr(reading, f"{field}_names", names)
+    reading.observation_names, reading.action_names = given_names(store)
     reading.stated = {key: store.provenance[key] for key in STATED if key in store.provenance}
     cameras = chosen_cameras(store.cameras, reading)
     for task in store.tasks:

@@ -126,8 +126,10 @@ def _filmed(clips: list[Clip]) -> Frames:
     return Frames(read, range(starts[-1]), version)
 
 
-def _embedded(files: list[Path], episodes: np.ndarray, camera: str, key: str, rows: range) -> Iterator[np.ndarray]:
-    starts, row = np.cumsum([0, *(pq.read_metadata(file).num_rows for file in files)]), rows.start
+def _embedded(
+    files: list[Path], starts: np.ndarray, episodes: np.ndarray, camera: str, key: str, rows: range
+) -> Iterator[np.ndarray]:
+    row = rows.start
     for part, own in _locate(starts, rows):
         with pq.ParquetFile(files[part], buffer_size=2**20, pre_buffer=False) as file:
             edges = np.cumsum([0, *(file.metadata.row_group(n).num_rows for n in range(file.num_row_groups))])
@@ -142,6 +144,10 @@ def _embedded(files: list[Path], episodes: np.ndarray, camera: str, key: str, ro
                     row += 1
 
 
+def _embedded_version(files: list[Path], starts: np.ndarray, key: str, rows: range) -> str:
+    return str([(file_version(files[part]), key, own) for part, own in _locate(starts, rows)])
+
+
 def camera_frames(
     path: Path, info: dict[str, Any], described: dict[int, Any], files: list[Path], cameras: dict[str, str]
 ) -> dict[str, Frames]:
@@ -151,11 +157,11 @@ def camera_frames(
     episodes = np.concatenate([pq.ParquetFile(file).read(["episode_index"])[0].to_numpy() for file in files])
     firsts = np.flatnonzero(np.diff(episodes, prepend=-1))
     lengths = dict(zip(episodes[firsts].tolist(), np.diff(firsts, append=len(episodes)).tolist(), strict=True))
-    frames, version = {}, file_version(*files)
+    frames, starts = {}, np.cumsum([0, *(pq.read_metadata(file).num_rows for file in files)])
     for camera, key in cameras.items():
         if info["features"][key]["dtype"] == "image":
-            read = partial(_embedded, files, episodes, camera, key)
-            frames[camera] = Frames(read, range(len(episodes)), partial("{} {} {}".format, version, key))
+            read = partial(_embedded, files, starts, episodes, camera, key)
+            frames[camera] = Frames(read, range(len(episodes)), partial(_embedded_version, files, starts, key))
             continue
         clips = list(_clips(path, info, described, camera, key, lengths))
         for clip in clips:

@@ -40,15 +40,13 @@ def play_once(collector: Collector, jobs: list[Job], path: Path) -> Trajectories
 def collect_store(run: Stage, plan: Collection, collector: Collector, quality: str, destination: Path) -> None:
     medium_skill = run.once("medium", collector.medium_skill) if quality in ("medium", "mixed") else None
     jobs = list(collector.jobs(quality, plan.episodes, medium_skill))
-    successes: dict[str, list[bool]] = {}
-    with create_store(destination) as store, progress(f"{quality} data", len(jobs)) as report:
-        store.reels = ArchiveWriter(run.resume / "frames")
+    archives = ArchiveWriter(run.resume / "frames")
+    with create_store(destination, archives=archives) as store, progress(f"{quality} data", len(jobs)) as report:
         for first in range(0, len(jobs), EPISODES_A_BATCH):
             batch = jobs[first : first + EPISODES_A_BATCH]
             played = play_once(collector, batch, run.resume / f"{quality}-{first}.npz")
             for job, episode in zip(batch, played, strict=True):
                 store.add(job.task, collector.filmed(job, episode, plan.camera) if plan.camera else episode)
-                successes.setdefault(job.task, []).append(bool(episode.success))
             report(first + len(batch))
         is_meta_world = isinstance(collector.expert, ScriptedExpert)
         store.provenance = {
@@ -58,9 +56,6 @@ def collect_store(run: Stage, plan: Collection, collector: Collector, quality: s
             "medium_skill": medium_skill,
             "simulator": {name: version(name) for name in ("mujoco", "metaworld" if is_meta_world else "gymnasium")},
             "reward_version": "v2" if is_meta_world else "dpdt-v0",
-            "success": None
-            if collector.suite.name in FAMILIES
-            else {task: np.mean(each) for task, each in successes.items()},
         }
 
 

@@ -13,7 +13,6 @@ import numpy as np
 from dpdt.data.columns import COLUMNS, CORE, RESERVED
 from dpdt.data.frames import Frames
 from dpdt.errors import DpdtError
-from dpdt.limits import DIMENSIONS, check_limit
 from dpdt.plugins import NAME
 
 if TYPE_CHECKING:
@@ -32,7 +31,6 @@ def finite_rows(name: str, values: ArrayLike) -> Float[np.ndarray, "steps dims"]
         rows = rows[:, None]
     if rows.ndim != 2 or rows.size == 0:
         raise DpdtError(f"{name} must hold one vector a step, not an array of shape {rows.shape}")
-    check_limit(f"the width of {name}", rows.shape[1], DIMENSIONS)
     finite = np.isfinite(rows).all(axis=1)
     if not finite.all():
         raise DpdtError(f"{name} holds NaN or infinity at step {finite.argmin()}; repair or drop that episode")

@@ -1,18 +1,17 @@
 """How a store keeps one camera's pictures of one episode: a ZIP file of PNGs or JPEGs, named by its digest."""
 
 import io
-import os
 import shutil
 import zipfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from dpdt.data.frames import Frames, decoded
 from dpdt.errors import DpdtError
-from dpdt.files import file_digest, json_digest
+from dpdt.files import file_digest, json_digest, link_or_copy
 
 # Up to this many pixels, pictures are kept exactly. PNGs of larger ones would take ten times the space and time.
 LOSSLESS_PIXELS, JPEG_QUALITY = 256 * 256, 90
@@ -47,20 +46,21 @@ def _write(frames: Frames, path: Path, longest_side: int | None) -> None:
             archive.writestr(zipfile.ZipInfo(f"{number:06}.{kind}"), content.getvalue())
 
 
-def _share(source: Path, destination: Path) -> None:
-    """A reel never changes, so two folders on one disk can hold the same file."""
-    if not destination.exists():
-        try:
-            os.link(source, destination)
-        except OSError:
-            shutil.copyfile(source, destination)
+def _share(archive: Path, folder: Path) -> Path:
+    """An archive never changes, so two folders on one disk can hold the same file."""
+    if not (shared := folder / archive.name).exists():
+        link_or_copy(archive.resolve(), shared)
+    return shared
 
 
 @dataclass(frozen=True)
 class ArchiveWriter:
-    # Where finished reels are also kept, so that a conversion that was killed need not make them again.
+    # Where finished archives are also kept, so that a conversion that was killed need not make them again.
     cache: Path | None = None
     longest_side: int | None = None
+    # Each by the version of its source: archives that exist already, and the digests of those written.
+    known: Mapping[str, Path] = field(default_factory=dict)
+    written: dict[str, str] = field(default_factory=dict)
 
     def write(self, frames: Frames, folder: Path) -> FrameArchive:
         if isinstance(frames.read, FrameArchive) and not self.longest_side:
@@ -68,19 +68,21 @@ class ArchiveWriter:
             with zipfile.ZipFile(frames.read.path) as archive:
                 is_whole = len(archive.infolist()) == len(frames)
             if is_whole:
-                _share(frames.read.path, folder / frames.read.path.name)
-                return FrameArchive(folder / frames.read.path.name)
-        draft, kept = folder / "draft", None
-        if self.cache and frames.version:
-            kept = self.cache / json_digest([frames.version(frames.rows), self.longest_side])
-        for earlier in kept.glob("*.zip") if kept else ():
-            if file_digest(earlier) == earlier.stem:
-                _share(earlier, folder / earlier.name)
-                return FrameArchive(folder / earlier.name)
-            earlier.unlink()
-        _write(frames, draft, self.longest_side)
-        path = draft.replace(folder / f"{file_digest(draft)}.zip")
-        if kept:
-            kept.mkdir(parents=True, exist_ok=True)
-            _share(path, kept / path.name)
+                return FrameArchive(_share(frames.read.path, folder))
+        version = frames.version and json_digest([frames.version(frames.rows), self.longest_side])[:32]
+        if version and (earlier := self._earlier(version)):
+            path = _share(earlier, folder)
+        else:
+            _write(frames, folder / "draft", self.longest_side)
+            path = (folder / "draft").replace(folder / f"{file_digest(folder / 'draft')}.zip")
+            if version and self.cache:
+                shutil.rmtree(self.cache / version, ignore_errors=True)
+                (self.cache / version).mkdir(parents=True)
+                _share(path, self.cache / version)
+        if version:
+            self.written[version] = path.stem
         return FrameArchive(path)
+
+    def _earlier(self, version: str) -> Path | None:
+        found = [self.known.get(version), *((self.cache / version).glob("*.zip") if self.cache else ())]
+        return next((path for path in found if path and path.is_file() and file_digest(path) == path.stem), None)

@@ -46,7 +46,7 @@ class Frames:
     version: Callable[[range], str] | None = None
 
     @staticmethod
-    def of(name: str, array: Any, version: str | None = None) -> Frames:
+    def of(name: str, array: Any, version: Callable[[], str] | None = None) -> Frames:
         """From anything that has a length and gives slices."""
         if isinstance(array, Frames):
             return array
@@ -58,7 +58,7 @@ class Frames:
             for first in rows[::size]:
                 yield from (checked_picture(name, each) for each in array[first : min(first + size, rows.stop)])
 
-        return Frames(read, range(count), (lambda rows: f"{version} {name} {rows}") if version else None)
+        return Frames(read, range(count), (lambda rows: f"{version()} {name} {rows}") if version else None)
 
     def __len__(self) -> int:
         return len(self.rows)

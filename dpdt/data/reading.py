@@ -32,6 +32,8 @@ class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
         if not is_store(path):
+            if (path / "zarr.json").is_file():
+                raise DpdtError(f"{path} is a Zarr group but not a dpdt store; write one with `dpdt.write_store`")
             raise DpdtError(f"{path} is not a store; make one with `dpdt convert`")
         with self._damage_in("zarr.json"):
             self._root = zarr.open_group(path, mode="r", zarr_format=3)
@@ -75,8 +77,8 @@ class Store:
             fields.get("final_observations", np.full((len(ends), len(self.observation_names)), np.nan, np.float32)),
             fields.get("episode_numbers", np.full(len(ends), -1)),
             {
-                camera: [Frames(reel, range(steps)) for reel, steps in zip(reels, lengths, strict=True)]
-                for camera, reels in self.reels(task).items()
+                camera: [Frames(archive, range(steps)) for archive, steps in zip(archives, lengths, strict=True)]
+                for camera, archives in self.archives(task).items()
             },
             success,
         )
@@ -86,14 +88,19 @@ class Store:
         """By task, the places of episodes that were dropped. No other takes them, so none changes sides."""
         return self.provenance.get("vacated", {})
 
-    def reels(self, task: str) -> dict[str, list[FrameArchive]]:
+    def archives(self, task: str) -> dict[str, list[FrameArchive]]:
         """By camera, each episode's."""
         folder, digests = self.path / self._entries[task]["group"] / FRAMES, self._entries[task].get("frames", {})
         return {camera: [FrameArchive(folder / f"{digest}.zip") for digest in each] for camera, each in digests.items()}
 
+    reels = archives
+
+    def episodes(self, task: str) -> int:
+        return self._entries[task]["episodes"]
+
     def digest(self, task: str) -> str:
         """Of the task's episodes, whatever else the store holds."""
-        return json_digest([*(self._entries[task].get(part) for part in ("sha256", "frames")), self.vacated.get(task)])
+        return json_digest([self._entries[task].get(part) for part in ("sha256", "frames")])
 
     def _read(self, entry: dict[str, Any], field: str) -> np.ndarray:
         key = f"{entry['group']}/{field}"

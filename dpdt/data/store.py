@@ -4,6 +4,7 @@ import copy
 import hashlib
 import json
 import math
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,17 +22,18 @@ from dpdt.data.columns import CORE
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.frame_archive import ArchiveWriter
 from dpdt.errors import DpdtError
-from dpdt.files import atomic, json_digest
-from dpdt.limits import TASKS, check_limit
+from dpdt.files import atomic, json_digest, link_or_copy, read_json
+from dpdt.limits import DIMENSIONS, TASKS, check_limit
 
 FORMAT = "dpdt-store"
 FORMAT_VERSION = 3
 # The arrays with one row an episode; all others have one a step.
 BY_EPISODE = ("episode_ends", "final_observations", "episode_numbers", "success")
-# The sub-group of a task that holds its reels.
+# The sub-group of a task that holds its frame archives.
 FRAMES = "frames"
+# A node's metadata, an array's chunk or a frame archive, after the folder of its node.
+OWN_FILE = re.compile(r"(.+)/(?:zarr\.json|c(?:/\d+)+|[0-9a-f]{64}\.zip)")
 CHUNK_ROWS = 8192
-MANIFEST_BYTES = 2**26
 # Each append rewrites metadata and the last chunk, so episodes are gathered first.
 BUFFER_BYTES = 32 * 2**20
 
@@ -44,11 +46,15 @@ def group_key(task: str) -> str:
 
 
 def is_store(path: Path) -> bool:
-    """Other programs write Zarr groups too. A manifest that was cut short still begins with the format's name."""
+    """Other programs write Zarr groups too. A manifest that was cut short still opens with the format's name."""
     if not (path / "zarr.json").is_file():
         return False
-    with (path / "zarr.json").open("rb") as file:
-        return re.search(rb'"format":\s*"%s"' % FORMAT.encode(), file.read(MANIFEST_BYTES)) is not None
+    try:
+        return read_json(path / "zarr.json")["attributes"]["format"] == FORMAT
+    except (ValueError, RecursionError):
+        return FORMAT.encode() in (path / "zarr.json").read_bytes()[:100]
+    except (KeyError, TypeError):
+        return False
 
 
 @dataclass(frozen=True)
@@ -82,8 +88,8 @@ class _TaskWriter:
         self.arrays: dict[str, Any] = {}
         self.digests: dict[str, Any] = {}
         self.by_episode: dict[str, list[np.ndarray]] = {name: [] for name in BY_EPISODE}
-        # By camera, the digest of each episode's reel.
-        self.reels: dict[str, list[str]] = {}
+        # By camera, the digest of each episode's archive.
+        self.archives: dict[str, list[str]] = {}
 
     @cached_property
     def group(self) -> zarr.Group:
@@ -133,7 +139,7 @@ class _TaskWriter:
         digests = {name: digest.hexdigest() for name, digest in self.digests.items()}
         counts = {"episodes": len(ends), "steps": self.steps}
         return {"name": self.task, "group": self.group.basename, **counts, "sha256": digests} | (
-            {"frames": self.reels} if self.reels else {}
+            {"frames": self.archives} if self.archives else {}
         )
 
     def _append(self, name: str, values: np.ndarray) -> None:
@@ -157,11 +163,11 @@ class StoreWriter:
     The names and `provenance` may be set at any time before the store is finished.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, archives: ArchiveWriter | None = None) -> None:
         self.observation_names: Sequence[str] | None = None
         self.action_names: Sequence[str] | None = None
         self.provenance: dict[str, Any] = {}
-        self.reels = ArchiveWriter()
+        self.archives = archives or ArchiveWriter()
         self._path = path
         self._cameras: dict[str, list[int]] = {}
         self._root = zarr.open_group(path, mode="w-", zarr_format=3)
@@ -176,6 +182,8 @@ class StoreWriter:
         if not isinstance(episode, Episode):
             raise DpdtError(f"task {task!r} holds a {type(episode).__name__}; wrap each in `dpdt.Episode`")
         layout = Layout.of(episode)
+        for name, shape in layout.shapes:
+            check_limit(f"the width of {name}", math.prod(shape), DIMENSIONS)
         self._layout = self._layout or layout
         if layout != self._layout:
             raise DpdtError(
@@ -187,10 +195,10 @@ class StoreWriter:
             check_limit("the number of tasks", len(self._tasks) + 1, TASKS)
             self._tasks[task] = _TaskWriter(self._root, task)
         for camera, frames in episode.images.items():
-            reel = self.reels.write(frames, self._path / self._tasks[task].frames_key)
-            self._tasks[task].reels.setdefault(camera, []).append(reel.path.stem)
+            archive = self.archives.write(frames, self._path / self._tasks[task].frames_key)
+            self._tasks[task].archives.setdefault(camera, []).append(archive.path.stem)
             if camera not in self._cameras:
-                self._cameras[camera] = list(next(reel(range(1))).shape[:2])
+                self._cameras[camera] = list(next(archive(range(1))).shape[:2])
         # A generator may fill the same arrays again for its next episode.
         self._tasks[task].buffer.append(copy.deepcopy(replace(episode, images={}) if episode.images else episode))
         # The constant stands for the Python objects, which outweigh a very short episode.
@@ -243,13 +251,36 @@ def _only_a_store(destination: Path) -> None:
         raise DpdtError(f"{destination} already exists and is not a store, so it is left alone; choose another path")
 
 
+def _keep_other_files(old: Path, new: Path) -> None:
+    """What a user put inside a store goes on into the one that replaces it."""
+    try:
+        tasks = read_json(old / "zarr.json")["attributes"]["tasks"]
+        folders = {"."} | {f"{t['group']}/{name}".rstrip("/") for t in tasks for name in ("", FRAMES, *t["sha256"])}
+    except (ValueError, KeyError, TypeError):
+        folders = None  # with a damaged manifest, only the files' names tell
+    for path in sorted(old.rglob("*")):
+        relative = path.relative_to(old)
+        own = OWN_FILE.fullmatch(f"./{relative.as_posix()}")
+        is_own = own and (folders is None or own[1].removeprefix("./") in folders)
+        if is_own or (path.is_dir() and not path.is_symlink()):
+            continue
+        if os.path.lexists(new / relative):
+            raise DpdtError(f"{path} is no part of the store, and the new store needs its name; move it")
+        (new / relative).parent.mkdir(parents=True, exist_ok=True)
+        link_or_copy(path, new / relative)
+
+
 @contextmanager
-def create_store(destination: Path, *, overwrite: bool = False) -> Iterator[StoreWriter]:
+def create_store(
+    destination: Path, *, overwrite: bool = False, archives: ArchiveWriter | None = None
+) -> Iterator[StoreWriter]:
     """A writer whose store appears at `destination` only if the block succeeds."""
     with atomic(destination, overwrite=overwrite, check=_only_a_store) as draft:
-        writer = StoreWriter(draft)
+        writer = StoreWriter(draft, archives)
         yield writer
         writer.finish()
+        if overwrite and is_store(destination):
+            _keep_other_files(destination, draft)
 
 
 def write_store(

@@ -31,9 +31,9 @@ def summarise(store: Store) -> dict[str, Any]:
         action_ends += [data.actions.min(axis=0), data.actions.max(axis=0)]
         outside += int(np.count_nonzero((data.actions < np.float32(low)) | (data.actions > np.float32(high))))
         lengths += (data.episode_ends - data.episode_starts).tolist()
-        for reels in store.reels(task).values():
-            for reel in reels:
-                reel.verify()
+        for archives in store.archives(task).values():
+            for archive in archives:
+                archive.verify()
         whole_actions = whole_actions and not (data.actions % 1).any()
         for start, end in zip(data.episode_starts, data.episode_ends, strict=True):
             content = data.observations[start:end].tobytes() + data.actions[start:end].tobytes()

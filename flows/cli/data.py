@@ -39,6 +39,7 @@ Task = Annotated[str | None, _reading("--task", "NAME", "Put every episode in th
 SkipBad = Annotated[bool, _reading("--skip-bad", None, "Pass over bad files, and list them.")]
 StickyTerminals = Annotated[bool, _reading("--sticky-terminals", None, "The terminal flag stays set once at the goal.")]
 TrimIdle = Annotated[bool, _reading("--trim-idle", None, "Drop the still steps that open an episode.")]
+Cameras = Annotated[str | None, _reading("--cameras", "A,B", "Keep only these cameras, or none.")]
 Plugins = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Load the plugins in this folder first.")]
 
 
@@ -66,10 +67,17 @@ def read_options(context: typer.Context) -> "ReadOptions":
     for key in ("state_keys", "action_keys"):
         given[key] = [name.strip() for names in given.get(key) or () for name in names.split(",")]
     try:
-        return ReadOptions(**{key: value for key, value in given.items() if value is not None})
+        return ReadOptions(
+            **{key: value for key, value in given.items() if value not in (None, []) and value is not False}
+        )
     except ValidationError as error:
         problem = error.errors()[0]
         raise DpdtError(f"--{str(problem['loc'][0]).replace('_', '-')}: {problem['msg']}") from error
+
+
+def _camera_names(cameras: str | None) -> list[str] | None:
+    names = None if cameras is None else [name.strip() for name in cameras.lower().split(",")]
+    return [] if names == ["none"] else names
 
 
 @app.command()
@@ -96,7 +104,7 @@ def convert(
     skip_bad: SkipBad = False,
     sticky_terminals: StickyTerminals = False,
     trim_idle: TrimIdle = False,
-    cameras: Annotated[str | None, _reading("--cameras", "A,B", "Keep only these cameras, or none.")] = None,
+    cameras: Cameras = None,
     image_size: Annotated[int | None, _reading("--image-size", "N", "Shrink pictures to N pixels a side.")] = None,
     plugins: Plugins = None,
 ) -> None:
@@ -110,8 +118,7 @@ def convert(
     _print_any_name()
     load_plugin_folder(plugins)
     options = read_options(context)
-    names = None if cameras is None else [name.strip() for name in cameras.lower().split(",")]
-    kept = [] if names == ["none"] else names
+    kept = _camera_names(cameras)
     if (append and overwrite) or (prune and not append) or (rate and to is not Target.lerobot):
         raise DpdtError("--append excludes --overwrite, --prune goes with --append, and --rate with --to lerobot")
     if to is Target.store:
@@ -133,17 +140,45 @@ def convert(
 
 @app.command()
 def inspect(
-    store: Annotated[Path, typer.Argument(help="The store to examine.")],
+    context: typer.Context,
+    source: Annotated[Path, typer.Argument(help="A store, or anything that `dpdt convert` reads.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    format: Format = None,
+    horizon: Horizon = None,
+    state_keys: StateKeys = None,
+    action_keys: ActionKeys = None,
+    reward_key: RewardKey = None,
+    episode_key: EpisodeKey = None,
+    task_key: TaskKey = None,
+    terminated_key: TerminatedKey = None,
+    truncated_key: TruncatedKey = None,
+    success_key: SuccessKey = None,
+    task: Task = None,
+    skip_bad: SkipBad = False,
+    sticky_terminals: StickyTerminals = False,
+    trim_idle: TrimIdle = False,
+    cameras: Cameras = None,
+    plugins: Plugins = None,
 ) -> None:
-    """Verify a store, and show its episodes, steps and returns by task, and each dimension's range."""
+    """Verify data, and show its episodes, steps, success and returns by task, and each dimension's range."""
     import json
 
     from dpdt.data.reading import Store
+    from dpdt.data.store import is_store
     from dpdt.data.summary import summarise
 
     _print_any_name()
-    summary = summarise(Store(store))
+    load_plugin_folder(plugins)
+    options = read_options(context)
+    if is_store(source) and not options.model_fields_set and cameras is None:
+        summary = summarise(Store(source))
+    else:
+        from data_prep.convert import opened
+
+        with opened(source, options, _camera_names(cameras)) as (store, lines):
+            summary = summarise(store)
+        decisions = [line for line in lines if not line.startswith(("Stored", "warning"))]
+        print(*decisions, "", sep="\n", file=sys.stderr if as_json else None)
     if as_json:
         print(json.dumps(summary, indent=1))
     else:

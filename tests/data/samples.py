@@ -163,8 +163,8 @@ def save_store(path, episodes):
     return path
 
 
-def save_replay_buffer(path, episodes):
-    root = zarr.open_group(path, mode="w", zarr_format=2)
+def save_replay_buffer(path, episodes, zarr_format=2):
+    root = zarr.open_group(path, mode="w", zarr_format=zarr_format)
     whole = {"config": {"write_empty_chunks": True}}
     for key, values in flat_arrays(episodes).items():
         root.create_array(f"data/{key}", data=values, **whole)

@@ -97,9 +97,16 @@ def test_every_read_option_is_a_flag(dpdt, tmp_path):
         (["convert", FORMAT_1, "out", "--horizon", "0"], "--horizon: Input should be greater"),
         (["convert", "nowhere", "out"], "nowhere does not exist"),
         (["convert", FORMAT_1, "no id", "--to", "minari"], "not a Minari dataset id"),
-        (["inspect", "nowhere"], "not a store"),
+        (["inspect", "nowhere"], "does not exist"),
     ],
 )
 def test_an_error_is_one_line(arguments, cause, dpdt):
     [line] = dpdt(*arguments, status=1).splitlines()
     assert line.startswith("error: ") and cause in line
+
+
+def test_inspect_takes_files_and_shows_their_success(dpdt, tmp_path):
+    (tmp_path / "a.csv").write_text("run,obs,action,success\n1,0.5,0.5,yes\n2,0.7,0.5,no\n3,0.9,0.1,\n")
+    assert "Success: 1 of 2 episodes (50%); unknown for 1" in dpdt("inspect", "a.csv", "--episode-key", "run")
+    assert json.loads(dpdt("inspect", "a.csv", "--horizon", 1, "--json"))["success_rate"] == 0.5
+    assert [path.name for path in tmp_path.iterdir()] == ["a.csv"]

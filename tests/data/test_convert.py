@@ -3,6 +3,7 @@
 from pathlib import PurePath
 
 import pytest
+import zarr
 
 from data_prep.convert import convert
 from data_prep.inputs import task_of
@@ -10,7 +11,7 @@ from dpdt import DpdtError, write_store
 from dpdt.config.schema import ReadOptions
 from dpdt.data.reading import Store
 from tests.data.checks import assert_same_episodes, contents
-from tests.data.samples import flat_arrays, make_episodes, save_csv, save_store
+from tests.data.samples import flat_arrays, make_episodes, save_csv, save_replay_buffer, save_store
 
 EPISODES = make_episodes()
 
@@ -129,3 +130,13 @@ def test_several_sources_make_one_store_if_they_agree(tmp_path, converter):
         converter.store([first, log(tmp_path / "wide.csv", make_episodes(states=4))])
     with pytest.raises(DpdtError, match="among the sources 2 times"):
         converter.store([first, first.parent])
+
+
+def test_another_programs_zarr_folder_is_read_and_never_replaced(tmp_path, converter):
+    theirs = save_replay_buffer(tmp_path / "theirs", EPISODES, zarr_format=3)
+    zarr.open_group(theirs).attrs["made from"] = {"format": "dpdt-store"}
+    before = contents(theirs)
+    with pytest.raises(DpdtError, match="not a store"):
+        convert(log(tmp_path / "a.csv"), theirs, ReadOptions(), overwrite=True)
+    assert contents(theirs) == before
+    assert_same_episodes(converter.episodes(theirs), EPISODES)

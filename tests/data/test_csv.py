@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.data.checks import assert_same_episodes, contents
+from tests.data.checks import assert_same_episodes
 from tests.data.samples import flat_arrays, make_episodes, save_csv
 
 CLEAN = """episode,task,obs_0,obs_1,action_0,reward,done
@@ -67,7 +67,9 @@ def test_the_clean_file(tmp_path, converter):
 @pytest.mark.parametrize("change", SAME)
 def test_another_spelling_gives_the_same_store(change, tmp_path, converter):
     clean = converter.store(saved(tmp_path, CLEAN))
-    assert contents(converter.store(saved(tmp_path, SAME[change])).path) == contents(clean.path)
+    found = converter.store(saved(tmp_path, SAME[change]))
+    assert (found.observation_names, found.tasks) == (clean.observation_names, clean.tasks)
+    assert list(map(found.digest, found.tasks)) == list(map(clean.digest, clean.tasks))
 
 
 @pytest.mark.parametrize("change", REFUSED)

@@ -1,5 +1,6 @@
 """Outputs appear whole, and never at the cost of something else."""
 
+import os
 import subprocess
 import sys
 
@@ -55,3 +56,22 @@ with atomic(pathlib.Path("out")) as draft:
     write_text(tmp_path / "other", "")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["other", "out"]
     assert (tmp_path / "out/file").read_text() == "old"
+
+
+def test_a_link_and_a_mode_stay_and_a_cache_behind_a_link_is_not_written(tmp_path):
+    for name, mode in (("secret", 0o600), ("cached", 0o444)):
+        write_text(tmp_path / f"real/{name}", "old")
+        (tmp_path / f"real/{name}").chmod(mode)
+        (tmp_path / name).symlink_to(f"real/{name}")
+        write_text(tmp_path / name, "new")
+        assert (tmp_path / name).read_text() == "new" and (tmp_path / name).stat().st_mode & 0o777 == mode
+    assert (tmp_path / "secret").is_symlink() and (tmp_path / "real/cached").read_text() == "old"
+
+
+def test_everything_is_synced_once_before_the_swap_and_the_folder_after(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append((os.fstat(file).st_ino, (tmp_path / "out").exists())))
+    with atomic(tmp_path / "out") as draft:
+        write_text(draft / "inner/file", "text")
+    expected = [(path.stat().st_ino, False) for path in tmp_path.rglob("*")]
+    assert sorted(synced) == sorted([*expected, (tmp_path.stat().st_ino, True)])

@@ -1,0 +1,87 @@
+"""What a store records of the files that it came from: for its notices, and so that an append can pass over them."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from data_prep.checks import ONE_RATE, rates_differ
+from data_prep.text import listed
+from dpdt.data.reading import Store
+
+MOST_FILES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """One file or dataset folder, as it was when it was read."""
+
+    name: str
+    # Of its name and bytes. Empty if it changed while it was read.
+    digest: str
+    format: str
+    episodes: int
+    options: dict[str, Any] = field(default_factory=dict)
+    # As in `Reading`.
+    stated: dict[str, Any] = field(default_factory=dict)
+    # Each is a problem, its remedy and its places.
+    faults: list[list[str]] = field(default_factory=list)
+
+
+# By task, where each episode came from; None where the store does not say.
+Origins = Mapping[str, Sequence[Record | None]]
+
+
+def records_in(origins: Origins) -> Counter[Record]:
+    return Counter(record for records in origins.values() for record in records if record)
+
+
+def origins_of(store: Store) -> Origins:
+    """A script can copy one store's provenance to another, so the records count only if they fit the episodes."""
+    records = [Record(**fields) for fields in store.provenance.get("inputs", ())]
+    origins: dict[str, Sequence[Record | None]] = {}
+    for task in store.tasks:
+        runs = store.provenance.get("origins", {}).get(task, ())
+        found = [None if index is None else records[index] for index, count in runs for _ in range(count)]
+        origins[task] = found if len(found) == store.episodes(task) else [None] * store.episodes(task)
+    return origins
+
+
+def notices(records: Iterable[Record]) -> list[str]:
+    """One for each kind of fault, however many files and episodes have it."""
+    found: dict[tuple[str, str], list[str]] = {}
+    rates: dict[float, list[str]] = {}
+    for record in records:
+        for problem, remedy, places in record.faults:
+            found.setdefault((problem, remedy), []).append(f"{record.name} ({places})")
+        if rate := record.stated.get("rate"):
+            rates.setdefault(rate, []).append(record.name)
+    lines = []
+    for (problem, remedy), files in found.items():
+        more = f" and {len(files) - MOST_FILES:,} more files" if len(files) > MOST_FILES else ""
+        lines.append(f"{problem} in {', '.join(files[:MOST_FILES])}{more}; {remedy}")
+    if rates and rates_differ(min(rates), max(rates)):
+        each = listed((f"{rate:g} a second in {listed(names, 2)}" for rate, names in rates.items()), MOST_FILES)
+        lines.append(f"the steps have several rates: {each}; {ONE_RATE}")
+    return lines
+
+
+def provenance_of(origins: Origins, options: Mapping[str, Any], images: Mapping[str, str]) -> dict[str, Any]:
+    """`images` gives the digest of each frame archive by the version of its source."""
+    index = {record: place for place, record in enumerate(records_in(origins))}
+    first, *others = [record.stated for record in index] or [{}]
+    # Only what every input states alike holds for the store.
+    provenance = {key: value for key, value in first.items() if all(each.get(key) == value for each in others)}
+    provenance |= {
+        "source": "converted",
+        "formats": sorted({record.format for record in index}),
+        "files": list(dict.fromkeys(record.name for record in index)),
+        "options": dict(options),
+        "inputs": [{key: value for key, value in vars(record).items() if value not in ({}, [])} for record in index],
+        "origins": {
+            task: [[record and index[record], len(list(run))] for record, run in groupby(records)]
+            for task, records in origins.items()
+        },
+    }
+    return provenance | {key: value for key, value in (("images", images), ("notices", notices(index))) if value}
