@@ -1,5 +1,7 @@
 """Commands that run many experiments."""
 
+import os
+import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -61,9 +63,14 @@ def sweep(
     elif gpus is None and scheduler is None:
         complete(gathered, cells, partial(one_by_one, run), say, say)
     else:
-        from flows.scheduled.serving import sweep_on_dask
+        from flows.scheduled.server import prefect_server
 
-        sweep_on_dask(name, only or [], overrides, str(gathered.path), gpus, scheduler)
+        with tempfile.TemporaryDirectory() as home, prefect_server(Path(home)):
+            from flows.scheduled import flows, tasks
+
+            state = flows.sweep(name, only, overrides, str(gathered.path), gpus, scheduler, return_state=True)
+        if cause := tasks.failure(state):
+            raise DpdtError(cause)
 
 
 @app.command()
@@ -84,11 +91,24 @@ def serve(
     is_open: Annotated[bool, typer.Option("--open", help="Ask for no password.")] = False,
 ) -> None:
     """Start a Prefect server, its UI and the project's deployments."""
-    from flows.scheduled.serving import serve_project
+    from filelock import Timeout
+
+    from flows.runs.snapshot import STATE, project_lock, project_root
+    from flows.scheduled.server import prefect_server
 
     if cron is None and (deliver_to or push_to):
         raise DpdtError("--deliver-to and --push-to go with --cron; a run or schedule in the UI has its own fields")
     if incremental and not deliver_to:
         raise DpdtError("--incremental goes with --deliver-to, where the store and the live policy are kept")
-    given = {"deliver_to": deliver_to, "push_to": push_to, "incremental": incremental or None}
-    serve_project(port, cron, {key: value for key, value in given.items() if value is not None}, is_open=is_open)
+    root = project_root()
+    home = Path(os.environ.get("PREFECT_HOME", root / STATE / "prefect")).expanduser()
+    try:
+        # A second one would take the runs of the first for dead.
+        lock = project_lock(root, os.environ.get("PREFECT_API_URL") or str(home.resolve())).acquire(timeout=0)
+    except Timeout as error:
+        raise DpdtError("dpdt serve is already running in this project; stop it first") from error
+    with lock, prefect_server(home, port, is_open=is_open) as lines:
+        from flows.scheduled.deployments import serve_flows
+
+        flags = {"deliver_to": deliver_to, "push_to": push_to, "incremental": incremental}
+        serve_flows(root, cron, flags, "\n".join([*lines, "Ctrl-C stops serving"]))

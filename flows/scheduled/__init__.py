@@ -1,1 +1,1 @@
-"""The door from Prefect: flows, deployments and the server."""
+"""Prefect: the flows, their deployments and the server."""

@@ -1,4 +1,7 @@
-"""A Prefect server for as long as a command needs one."""
+"""A Prefect server for as long as a command needs one. Run as a module, this is that server's process.
+
+Prefect reads its settings when first imported, so it is imported late here.
+"""
 
 import os
 import secrets
@@ -6,17 +9,20 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import getproxies
 
 import httpx
 
 from dpdt.errors import DpdtError
 
 HOST = "127.0.0.1"
-PICTURES, PICTURES_VARIABLE = "/pictures", "DPDT_PICTURES"
+PLOTS_URL, PLOTS_VARIABLE = "/pictures", "DPDT_PLOTS"
 SERVER_PASSWORD, CLIENT_PASSWORD = "PREFECT_SERVER_API_AUTH_STRING", "PREFECT_API_AUTH_STRING"
 NO_REPORTING = {
     "DO_NOT_TRACK": "1",
@@ -24,6 +30,23 @@ NO_REPORTING = {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
 }
+
+
+def bypass_proxy(api: str) -> None:
+    """For this process and its children. Over plain HTTP a proxy would read the password, wherever the server is."""
+    proxies, url = getproxies(), urlsplit(api)
+    # On macOS, any one of these variables hides the system's proxies, which downloads still need.
+    os.environ.update({f"{scheme}_proxy": proxy for scheme, proxy in proxies.items()})
+    if proxies.get("no") != "*":
+        hosts = [*proxies.get("no", "").split(","), HOST, "localhost", "::1", url.scheme == "http" and url.hostname]
+        os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(host for host in dict.fromkeys(hosts) if host)
+
+
+def _use(api: str) -> str:
+    """Returns the address of the server's UI. Prefect's own links would lead to the old one."""
+    bypass_proxy(api)
+    os.environ["PREFECT_API_URL"] = api
+    return os.environ.setdefault("PREFECT_UI_URL", f"{api.rstrip('/').removesuffix('/api')}/v2/")
 
 
 def _free_port(port: int) -> int:
@@ -86,18 +109,18 @@ def _send_what_is_queued() -> None:
 
 @contextmanager
 def prefect_server(home: Path, port: int = 0, *, is_open: bool = False) -> Iterator[list[str]]:
-    """Yield lines that say how to reach it. Prefect reads its settings when first imported, so enter this before."""
+    """Yields lines that say how to reach it. Enter this before importing Prefect."""
     os.environ.update(NO_REPORTING)
     if given := os.environ.get("PREFECT_API_URL"):
+        ui = _use(given)
         _check_given_server()
-        yield [f"The Prefect UI is at {given.rstrip('/').removesuffix('/api')}"]
+        yield [f"The Prefect UI is at {ui}"]
         return
     port = _free_port(port)
     address = f"http://{HOST}:{port}"
+    ui = _use(f"{address}/api")
     (home / "pictures").mkdir(parents=True, exist_ok=True)
-    os.environ.update(
-        {PICTURES_VARIABLE: str(home / "pictures")}, PREFECT_HOME=str(home), PREFECT_API_URL=f"{address}/api"
-    )
+    os.environ.update({PLOTS_VARIABLE: str(home / "pictures")}, PREFECT_HOME=str(home))
     about_password = _set_password(home, is_open=is_open)
     defaults = {
         # Prefect's own default lets any web page in the user's browser start runs.
@@ -105,14 +128,14 @@ def prefect_server(home: Path, port: int = 0, *, is_open: bool = False) -> Itera
         # And its default here is a folder of the installation, which may be read-only.
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
     }
-    command = [sys.executable, "-P", "-m", "flows.scheduled.guarded_app", str(port)]
+    command = [sys.executable, "-P", "-m", __name__, str(port)]
     log = home / "server.log"
     with log.open("wb") as output:
         # In a session of its own, it outlives Ctrl-C for long enough to record how the runs ended.
         server = subprocess.Popen(
             command,
             env=defaults | dict(os.environ),
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
             start_new_session=True,
@@ -125,7 +148,7 @@ def prefect_server(home: Path, port: int = 0, *, is_open: bool = False) -> Itera
             if server.poll() is not None:
                 raise DpdtError(f"the Prefect server did not start:\n{log.read_text(errors='replace')[-1000:]}")
             time.sleep(0.25)
-        yield [about_password, f"The Prefect UI is at {address}"]
+        yield [about_password, f"The Prefect UI is at {ui}"]
     finally:
         try:
             if server.poll() is None:
@@ -135,4 +158,30 @@ def prefect_server(home: Path, port: int = 0, *, is_open: bool = False) -> Itera
                 server.wait(20)
         finally:
             server.kill()
-            server.wait()
+            server.communicate()
+
+
+def _exit_with_parent() -> None:
+    """The pipe closes however the parent ends, by SIGKILL too. Exiting at once frees the port for its next start."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+def main() -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    import uvicorn
+    from prefect.server.api.server import create_app
+    from starlette.middleware.trustedhost import TrustedHostMiddleware
+    from starlette.routing import Mount
+    from starlette.staticfiles import StaticFiles
+
+    app = create_app(final=True)
+    # With no password, which an <img> cannot send. A plot's name is its digest, and only its artifact has that.
+    app.routes.insert(0, Mount(PLOTS_URL, StaticFiles(directory=os.environ[PLOTS_VARIABLE])))
+    # A web page could reach loopback under a name of its own.
+    guarded = TrustedHostMiddleware(app, allowed_hosts=[HOST, "localhost"], www_redirect=False)
+    uvicorn.run(guarded, host=HOST, port=int(sys.argv[1]), log_level="warning")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,12 +1,17 @@
-"""Stages as Prefect tasks, and failures as states."""
+"""What the flows and their tasks share: stages as tasks, clean fields, and failures as states."""
 
 import functools
+import inspect
+import multiprocessing
+import os
+import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
-from prefect import get_run_logger, task
+from prefect import get_client, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.exceptions import TerminationSignal
+from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed, State
 
 from dpdt.errors import DpdtError
@@ -27,6 +32,45 @@ def failing_plainly(function: Callable[P, Any]) -> Callable[P, Any]:
             return function(*arguments, **keywords)
         except (DpdtError, OSError) as error:
             return Failed(message=str(error))
+
+    return wrapped
+
+
+def stripped(name: str, value: Any) -> Any:
+    """The form's inputs are text areas, in which Enter adds a line."""
+    if isinstance(value, list):
+        return [item for item in (stripped(name, each) for each in value) if item != ""]
+    if not isinstance(value, str):
+        return value
+    if len(value.strip().splitlines()) > 1:
+        raise DpdtError(f"{name} should be one line, not {value!r:.80}")
+    return value.strip()
+
+
+def _exit_with_parent() -> None:
+    """Or a run would outlive a killed `dpdt serve`, and promote a policy with nobody able to see or cancel it."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def served(function: Callable[P, Any]) -> Callable[P, Any]:
+    """The body of a flow that `dpdt serve` runs from a form."""
+
+    @functools.wraps(function)
+    @failing_plainly
+    def wrapped(*arguments: P.args, **keywords: P.kwargs) -> Any:
+        threading.Thread(target=_exit_with_parent, daemon=True).start()
+        fields = inspect.signature(function).bind(*arguments, **keywords)
+        try:
+            fields.arguments = {name: stripped(name, value) for name, value in fields.arguments.items()}
+            return function(*fields.args, **fields.kwargs)
+        except (DpdtError, OSError) as error:
+            # A run's page shows its name first, and its message only below the graph.
+            name, cause = flow_run.name.partition(" · ")[0], " ".join(str(error).split())
+            with get_client(sync_client=True) as client:
+                client.update_flow_run(flow_run.id, name=f"{name} · {cause:.200}")
+            raise
 
     return wrapped
 

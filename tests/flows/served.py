@@ -1,11 +1,27 @@
 """A running `dpdt serve`, and its API."""
 
 import re
-from contextlib import ExitStack
+import socketserver
+import threading
+from contextlib import ExitStack, contextmanager
 
 import httpx
 
 from tests.flows.helpers import background, free_port, wait_for
+
+
+@contextmanager
+def mock_proxy():
+    """The environment that names it, and what it is sent. It forwards nothing."""
+    received = []
+
+    def record(connection, *_):
+        received.append(connection.recv(4096))
+
+    with socketserver.TCPServer(("127.0.0.1", 0), record) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield dict.fromkeys(("http_proxy", "HTTPS_PROXY"), f"http://127.0.0.1:{server.server_address[1]}"), received
+        server.shutdown()
 
 
 class Served:
@@ -27,7 +43,7 @@ class Served:
     def request(self, method, path, body=None):
         """503 means that SQLite was busy, and asks for another try."""
         reply = wait_for(lambda: (reply := self.client.request(method, path, json=body)).status_code != 503 and reply)
-        return reply.raise_for_status().json()
+        return reply.raise_for_status().content and reply.json()
 
     def get(self, path):
         return self.request("GET", path)
@@ -35,13 +51,15 @@ class Served:
     def post(self, path, body):
         return self.request("POST", path, body)
 
+    def patch(self, path, body):
+        self.request("PATCH", path, body)
+
     def deployment(self, flow="pipeline"):
         return self.get(f"/deployments/name/{flow}/my-robot")
 
     def submit(self, flow="pipeline", **parameters):
-        return self.post(f"/deployments/{self.deployment(flow)['id']}/create_flow_run", {"parameters": parameters})[
-            "id"
-        ]
+        path = f"/deployments/{self.deployment(flow)['id']}/create_flow_run"
+        return self.post(path, {"parameters": parameters})["id"]
 
     def end_of(self, run, expected="COMPLETED", seconds=600):
         def ended():
@@ -50,7 +68,7 @@ class Served:
 
         state = wait_for(ended, seconds)
         assert state["type"] == expected, self.log.read_text()[-3000:]
-        return state["message"]
+        return state
 
     def of_run(self, kind, run):
         return self.post(f"/{kind}/filter", {"flow_runs": {"id": {"any_": [run]}}})
@@ -65,7 +83,7 @@ class Served:
         return wait_for(settled)
 
     def artifacts(self, run):
-        return {artifact["key"]: artifact["data"] for artifact in self.of_run("artifacts", run)}
+        return {artifact["key"]: artifact for artifact in self.of_run("artifacts", run)}
 
     def logs(self, run):
         return "\n".join(

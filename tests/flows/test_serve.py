@@ -5,7 +5,7 @@ import re
 import shutil
 import signal
 import socket
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from uuid import UUID
 
 import pytest
@@ -14,23 +14,17 @@ from playwright.sync_api import expect, sync_playwright
 import dpdt
 from dpdt.evaluation.rows import read_table
 from dpdt.files import read_json
+from dpdt.report.tables import Table, markdown_text
+from flows.runs.delivery import deliver
+from flows.runs.promotion import Deliveries
 from tests import needs
-from tests.flows.helpers import (
-    OWN_DATA,
-    background,
-    listening_hosts,
-    processes_in,
-    users_files,
-    wait_for,
-    write_log,
-)
-from tests.flows.served import Served
+from tests.flows.helpers import OWN_DATA, background, listening_hosts, processes_in, users_files, wait_for, write_log
+from tests.flows.served import Served, mock_proxy
 from tests.projects import Project, smoke_project
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("serve")]
-STAGES = ["plan", "expert", "data", "features", "reference"]
-STAGES += [f"{stage}@dpdt-0" for stage in ("teachers", "train", "adapt", "evaluate")] + ["report"]
-FORM = {"preset": "smoke", "prompt_len": 10}
+FORM = {"preset": "smoke", "prompt_len": 10, "overrides": {"student.rank": 2}}
+ENDLESS = FORM | {"overrides": {"train.teacher_steps": 10**8}}
 NEVER_SOON = f"0 5 1 {(datetime.now(UTC).month + 5) % 12 + 1} *"
 expect.set_options(timeout=60_000)
 
@@ -38,7 +32,6 @@ expect.set_options(timeout=60_000)
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     project = smoke_project(tmp_path_factory.mktemp("serve") / "my robot", OWN_DATA)
-    project.env = {"PREFECT_RUNNER_POLL_FREQUENCY": "2", "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "3"}
     for seed, task in enumerate("abc"):
         write_log(project / f"logs/{task}.csv", seed)
     project.run("git", "add", "logs")
@@ -46,11 +39,19 @@ def project(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def served(project):
-    served = Served(project)
-    with served.stack, served.client:
-        served.start("--cron", NEVER_SOON, "--deliver-to", "../yearly")
-        yield served
+def server(project):
+    """With a proxy in its environment, and so in that of its runs and its Dask workers."""
+    server = Served(project)
+    with mock_proxy() as (proxies, server.proxied), server.stack, server.client:
+        project.env = proxies | {"PREFECT_RUNNER_POLL_FREQUENCY": "1"}
+        server.start("--cron", NEVER_SOON, "--deliver-to", "../yearly")
+        yield server
+
+
+@pytest.fixture
+def served(server):
+    yield server
+    assert server.proxied == []
 
 
 @pytest.fixture(scope="module")
@@ -61,83 +62,108 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def new_page(served, browser):
-    """In a browser that was first refused, and then logged in."""
-    context = browser.new_context(viewport={"width": 1100, "height": 820})
+def new_page(server, browser):
+    """In a browser that followed the printed link, was refused, and then logged in."""
+    context = browser.new_context(viewport={"width": 1280, "height": 720}, base_url=f"{server.address}/v2/")
     context.set_default_timeout(60_000)
-    context.route(lambda url: not url.startswith(served.address), lambda route: route.abort())
 
     def new_page(path):
         page = context.new_page()
-        page.goto(served.address + path)
+        page.goto(path)
         return page
 
-    run = f"/deployments/{served.deployment()['id']}/create_flow_run"
-    with new_page("/v2/deployments") as page:
+    run = f"/deployments/{server.deployment()['id']}/create_flow_run"
+    with new_page(re.search(r"UI is at (\S+)", server.log.read_text())[1]) as page:
         field = page.locator("input[type=password]")
         expect(field).to_be_visible()
         assert page.evaluate("url => fetch(url, {method: 'POST', body: '{}'}).then(r => r.status)", f"/api{run}") == 401
-        field.fill(served.password)
+        field.fill(server.password)
         field.press("Enter")
-        expect(field).to_be_hidden()
+        expect(page.get_by_text("Switch to V1 UI")).to_be_visible()
 
     return new_page
 
 
+def field_of(form, name):
+    return form.locator("div.group", has_text=f"{name} (Optional)").first
+
+
 @pytest.fixture(scope="module")
-def ui_run(served, new_page):
+def ui_run(server, new_page):
     """A run started from the form, which also warms the cache."""
-    before = users_files(served.project)
-    with new_page(f"/v2/deployments/deployment/{served.deployment()['id']}/run") as page:
-        page.get_by_role("tab", name="str").first.click()
-        page.get_by_role("tabpanel", name="str").get_by_role("button").click()
+    before = users_files(server.project)
+    with new_page(f"deployments/deployment/{server.deployment()['id']}/run") as page:
+        field_of(page, "preset").get_by_role("tabpanel").get_by_role("button").click()
         page.get_by_role("option", name="smoke").click()
-        page.get_by_role("tab", name="int").click()
-        page.get_by_role("spinbutton").fill("10")
+        field_of(page, "prompt_len").get_by_role("spinbutton").fill("10")
+        field_of(page, "overrides").get_by_role("textbox").fill('{"student.rank": 2}')
         with page.expect_response("**/create_flow_run") as created:
             page.get_by_role("button", name="Submit").click()
-        run = created.value.json()["id"]
-        assert created.value.json()["parameters"].items() >= FORM.items()
-    experiment = served.end_of(run).split()[-1]
-    assert users_files(served.project) == before
-    return run, experiment
+        run = created.value.json()
+    assert run["parameters"] == FORM | {"incremental": False}
+    experiment = server.end_of(run["id"])["message"].split()[-1]
+    assert users_files(server.project) == before
+    return run["id"], experiment
 
 
-def test_a_run_from_the_form_completes_and_shows_its_artifacts(served, new_page, ui_run):
+def test_a_run_from_the_form_is_what_dvc_repro_makes(served, project, ui_run, tmp_path):
     run, experiment = ui_run
-    assert served.tasks(run) == dict.fromkeys(STAGES, "Completed")
-    assert "Read 288 rows from 3 sources" in served.logs(run)
-    assert f"dvc exp apply {experiment}" in served.artifacts(run)["experiment"]
-    with new_page(f"/v2/runs/flow-run/{run}?tab=Artifacts") as page:
-        expect(page.get_by_text("Completed").first).to_be_visible()
-        results = page.get_by_role("heading", name="results")
-        expect(results).to_be_visible()
-        if picture := os.environ.get("DPDT_SCREENSHOT"):
-            page.wait_for_timeout(5000)
-            page.screenshot(path=picture)
-        results.click()
-        expect(page.get_by_role("cell", name="unseen").first).to_be_visible()
-        page.go_back()
-        page.get_by_role("heading", name="plot").click()
-        page.wait_for_function("document.querySelector('main img[src*=pictures]')?.naturalWidth > 100")
-
-
-def test_the_applied_experiment_is_what_dvc_repro_makes(project, ui_run, tmp_path):
-    project.run("dvc", "exp", "apply", ui_run[1])
-    assert read_json(project / "artifacts/plan/report.json")["settings"]["params"]["prompt_len"] == 10
-    assert project.repro() == []
-    plain = smoke_project(tmp_path / "plain", OWN_DATA | {"prompt_len": 10})
+    plain = smoke_project(tmp_path / "plain", OWN_DATA | {"prompt_len": 10} | FORM["overrides"])
     shutil.copytree(project / "logs", plain / "logs")
-    assert plain.repro() == STAGES
+    assert served.tasks(run) == dict.fromkeys(plain.repro(), "Completed")
+    logs, artifacts = served.logs(run), served.artifacts(run)
+    assert (
+        "Read 288 rows from 3 sources" in logs and f"{served.address}/v2/runs/flow-run/{run}" in served.log.read_text()
+    )
+    assert f"dvc exp apply {experiment}" in artifacts["experiment"]["data"]
+    project.run("dvc", "exp", "apply", experiment)
+    assert project.repro() == []
     assert (plain / "results/episodes.csv").read_bytes() == (project / "results/episodes.csv").read_bytes()
+    assert artifacts["results"]["data"].startswith(markdown_text(read_json(plain / "results/about.json")["verdict"][0]))
+
+
+def test_artifacts_are_readable_at_1280_pixels(served, new_page, ui_run):
+    from flows.scheduled.artifacts import narrow_tables
+
+    artifacts = served.artifacts(ui_run[0])
+    if screenshot := os.environ.get("DPDT_SCREENSHOT"):
+        with new_page(f"runs/flow-run/{ui_run[0]}?tab=Artifacts") as page:
+            page.set_viewport_size({"width": 1280, "height": 860})
+            page.wait_for_timeout(8000)
+            page.screenshot(path=screenshot)
+    with new_page(f"artifacts/artifact/{artifacts['plot']['id']}") as page:
+        page.wait_for_function("document.querySelector('main img[src*=pictures]')?.naturalWidth > 100")
+    names = ["cheetah_vel", "adapt.finetune.episodes=5", "unseen", "finetune", "prompt_dt"]
+    wide = Table(["adaptation"] * 5 + ["standing still"] * 7, [names + ["-1170.0 ± 207.5"] * 7]).markdown()
+    text = "\n".join([artifacts["results"]["data"], narrow_tables(wide), wide])
+    with new_page(f"artifacts/artifact/{served.post('/artifacts/', {'type': 'markdown', 'data': text})['id']}") as page:
+        expect(page.get_by_role("cell", name="unseen").first).to_be_visible()
+        overflows = "tables => tables.map(table => table.offsetWidth > table.parentElement.offsetWidth)"
+        *ours, as_it_was = page.locator("table").evaluate_all(overflows)
+    assert as_it_was and not any(ours)
+
+
+def test_a_mistyped_method_is_on_the_first_screen_and_nothing_is_delivered(served, new_page, tmp_path):
+    run = served.submit(methods=["dptd\n", " "], deliver_to=str(tmp_path / "policies"))
+    message = served.end_of(run, "FAILED")["message"]
+    assert message == "in this run's form, methods cannot hold 'dptd': did you mean 'dpdt'?"
+    assert served.tasks(run, last="plan") == {"plan": "Failed"} and "params.yaml" not in served.logs(run)
+    assert not (tmp_path / "policies").exists()
+    with new_page(f"runs/flow-run/{run}") as page:
+        expect(page.get_by_text(message).first).to_be_in_viewport(ratio=1)
+
+
+def start_training(served):
+    run = served.submit(**ENDLESS)
+    wait_for(lambda: "Running stage 'teachers@dpdt-0'" in served.log.read_text().partition(run)[2])
+    return run
 
 
 def test_cancelling_leaves_no_process_and_no_lock(served, new_page, ui_run):
     copies = served.project / ".dpdt/copies"
-    run = served.submit(**FORM, overrides={"train.teacher_steps": 10**8})
-    wait_for(lambda: "Running stage 'teachers@dpdt-0'" in served.logs(run))
-    assert len(processes_in(copies)) >= 2
-    with new_page(f"/v2/runs/flow-run/{run}") as page:
+    run = start_training(served)
+    wait_for(lambda: len(processes_in(copies)) >= 2)
+    with new_page(f"runs/flow-run/{run}") as page:
         page.get_by_role("button", name="Open menu").first.click()
         page.get_by_role("menuitem", name="Cancel").click()
         with page.expect_response("**/set_state"):
@@ -148,89 +174,91 @@ def test_cancelling_leaves_no_process_and_no_lock(served, new_page, ui_run):
     served.project.run("dvc", "status")
 
 
-def test_a_schedule_delivers_only_what_is_new(served, ui_run):
-    project, destination = served.project, served.project.root.parent / "deliveries"
-    schedules = f"/deployments/{served.deployment()['id']}/schedules"
+@pytest.fixture(scope="module")
+def scheduled_run(server, project, new_page, ui_run):
+    """The first of a schedule that was added in the UI, and that relies on the deployment's saved parameters."""
+    project.run("git", "init", "--bare", "../hub.git")
+    project.run("git", "remote", "add", "hub", project.root.parent / "hub.git")
+    project.run("dvc", "remote", "add", "--local", "--default", "store", project.root.parent / "store")
+    deployment = f"/deployments/{server.deployment()['id']}"
+    server.patch(deployment, {"parameters": {"preset": "smoke", "prompt_len": 10}})
+    with new_page(f"deployments/deployment/{server.deployment()['id']}") as page:
+        page.get_by_role("button", name="Schedule", exact=True).click()
+        form = page.get_by_role("dialog")
+        for name, text in {"overrides": '{"student.rank": 2}', "push_to": " hub", "deliver_to": "../policies"}.items():
+            field_of(form, name).get_by_role("textbox").fill(text)
+        page.keyboard.press("Enter")
+        with page.expect_response("**/schedules") as created:
+            form.get_by_role("button", name="Save").click()
+        (schedule,) = created.value.json()
+    server.post(f"{deployment}/schedule", {})
+    run = server.post("/flow_runs/filter", {"flow_runs": {"created_by": {"id_": [schedule["id"]]}}})[0]
+    assert run["parameters"] == FORM | {"push_to": " hub", "deliver_to": "../policies\n"}
+    now = {"type": "SCHEDULED", "state_details": {"scheduled_time": datetime.now(UTC).isoformat()}}
+    server.post(f"/flow_runs/{run['id']}/set_state", {"state": now, "force": True})
+    state = server.end_of(run["id"])
+    server.patch(f"{deployment}/schedules/{schedule['id']}", {"active": False})
+    server.patch(deployment, {"parameters": {}})
+    return run["id"], state
 
-    def scheduled_run(seconds=6):
-        """From a daily schedule of its own, so that no second run can start while the test looks."""
-        start = datetime.now(UTC) + timedelta(seconds=seconds)
-        rule = {"rrule": f"DTSTART:{start:%Y%m%dT%H%M%S}\nRRULE:FREQ=DAILY", "timezone": "UTC"}
-        (made,) = served.post(schedules, [{"schedule": rule, "parameters": FORM | {"deliver_to": str(destination)}}])
-        its_runs = {"flow_runs": {"created_by": {"id_": [made["id"]]}}, "sort": "EXPECTED_START_TIME_ASC"}
-        run = wait_for(lambda: served.post("/flow_runs/filter", its_runs))[0]
-        if datetime.fromisoformat(run["expected_start_time"]) > start:  # a slow machine missed today's
-            return scheduled_run(2 * seconds)
-        served.end_of(run["id"])
-        return run["id"]
 
-    assert served.tasks(scheduled_run()) == dict.fromkeys(STAGES, "Skipped")
-    (first,) = read_table(destination / "history.csv")
-    assert first["experiment"].startswith("run-")
+def test_a_schedule_promotes_and_pushes_from_cached_stages(served, project, scheduled_run):
+    (run, state), policies = scheduled_run, project.root.parent / "policies"
+    assert {each for name, each in served.tasks(run).items() if not name.startswith("push")} == {"Skipped"}
+    assert state["name"] == "Completed" and state["message"].startswith("Promoted: ")
+    first = read_table(policies / "history.csv")[0]
+    assert first["experiment"] == state["message"].split()[-1]
     assert (first["split"], first["adaptation"]) == ("unseen", "none")
-    assert (destination / first["folder"] / "report.html").is_file()
+    assert (policies / first["folder"] / "report.html").is_file()
+    adapted = read_json(policies / first["folder"] / "card.json")["adapted"]
+    assert list(adapted) == ["c"] and dpdt.load(policies / first["folder"] / adapted["c"]).policy.origin.adaptation
+    assert first["experiment"] in project.run("git", "ls-remote", "hub")
+    pushed = project.root.parent.glob("store/files/md5/*/*")
+    assert any(path.read_bytes().startswith(b"suite,method") for path in pushed)
 
-    assert served.tasks(run := scheduled_run()) == dict.fromkeys(STAGES, "Skipped")
-    assert served.get(f"/flow_runs/{run}")["state"]["name"] == "Skipped"
-    assert read_table(destination / "history.csv") == [first]
-    adapted = read_json(destination / "live/card.json")["adapted"]
-    assert list(adapted) == ["c"] and dpdt.load(destination / "live" / adapted["c"]).policy.origin.adaptation
+
+def test_nights_deliver_only_what_is_new_and_no_worse(served, project, scheduled_run, monkeypatch):
+    policies = project.root.parent / "policies"
+    (first,) = read_table(policies / "history.csv")
+    project.run("dvc", "exp", "apply", first["experiment"])
+    monkeypatch.chdir(project.root)
+    assert deliver(project.root, Deliveries(policies), first["experiment"]) is None
 
     write_log(project / "logs/today.csv", 9)
-    nightly = FORM | {"deliver_to": str(destination), "incremental": True}
-    assert served.end_of(run := served.submit(**nightly)).startswith("Promoted: it is no worse")
-    assert served.tasks(run)["train@dpdt-0"] == "Completed" and "| (all) |" in served.artifacts(run)["promotion"]
-    assert first["folder"] in read_json(destination / "live/card.json")["started_from"]
-    assert served.end_of(served.submit(**nightly)).startswith("No data, code or params are new")
-    history = read_table(destination / "history.csv")
+    # A program may give None for any field.
+    nightly = FORM | {"deliver_to": str(policies), "incremental": True, "suite": None, "quality": None, "seeds": None}
+    assert served.end_of(run := served.submit(**nightly))["message"].startswith("Promoted: it is no worse")
+    assert served.tasks(run)["train@dpdt-0"] == "Completed" and "(all)" in served.artifacts(run)["promotion"]["data"]
+    assert first["folder"] in read_json(policies / "live/card.json")["started_from"]
+    assert any('"today"' in path.read_text() for path in policies.glob("live/checkpoints/dpdt-0/*.json"))
+    state = served.end_of(served.submit(**nightly))
+    assert state["name"] == "Skipped" and state["message"].startswith("No data, code or params are new")
+    history = read_table(policies / "history.csv")
     assert history[0] == first and len(history) == 2
-    checkpoint = destination / history[1]["folder"] / "checkpoints/dpdt-0"
-    assert any('"today"' in path.read_text() for path in checkpoint.glob("*.json"))
 
     (project / "logs/today.csv").unlink()
-    message = served.end_of(run := served.submit(**nightly))
-    assert (
-        message.startswith("Not promoted: it has no figure for today") and "today" in served.artifacts(run)["promotion"]
-    )
-    kept = {path.name for path in destination.iterdir()}
-
-    (project / "logs/today.csv").write_text("episode,obs_0,obs_1,action_0,reward\n0,1,oops,0,0\n")
-    run = served.submit(**FORM, deliver_to=str(destination))
-    message = served.end_of(run, "FAILED")
-    (project / "logs/today.csv").unlink()
-    assert message.startswith("stage data failed") and "today.csv" in message
-    assert served.tasks(run, last="data")["data"] == "Failed"
-    assert read_table(destination / "history.csv") == history
-    assert {path.name for path in destination.iterdir()} == kept
-    assert (destination / "live").readlink().name == history[1]["folder"]
+    state = served.end_of(run := served.submit(**FORM, deliver_to=str(policies)))
+    assert state["name"] == "Completed" and state["message"].startswith("Not promoted: it has no figure for today")
+    assert "today" in served.artifacts(run)["promotion"]["data"]
+    assert (policies / "live").readlink().name == history[1]["folder"]
 
 
-def test_an_experiment_is_pushed_with_its_outputs(served, ui_run, tmp_path):
-    project = served.project
-    project.run("git", "init", "--bare", tmp_path / "hub.git")
-    project.run("git", "remote", "add", "hub", tmp_path / "hub.git")
-    project.run("dvc", "remote", "add", "--local", "--default", "store", tmp_path / "store")
-    experiment = served.end_of(served.submit(**FORM, push_to="hub")).split()[-1]
-    assert experiment in project.run("git", "ls-remote", "hub")
-    assert any(path.read_bytes().startswith(b"suite,method") for path in (tmp_path / "store").glob("files/md5/*/*"))
-
-
-def test_prepare_data_stops_at_the_store(served, ui_run):
-    run = served.submit("prepare-data", preset="smoke", overrides={"prompt_len": 10})
-    served.end_of(run)
-    assert set(served.tasks(run, last="data")) == {"plan", "expert", "data"}
-    assert "| a | 16 | 96 |" in served.artifacts(run)["data"]
+def test_prepare_data_stops_at_the_store_and_is_skipped_when_nothing_happens(served, ui_run):
+    run = served.submit("prepare-data", preset="smoke", overrides={"prompt_len": 10} | FORM["overrides"])
+    assert served.end_of(run)["name"] == "Skipped"
+    assert served.tasks(run, last="data") == dict.fromkeys(["plan", "expert", "data"], "Skipped")
+    assert "| a | 16 | 96 |" in served.artifacts(run)["data"]["data"]
 
 
 def test_a_sweep_runs_from_the_ui_with_a_worker_for_each_gpu(served, ui_run):
     (served.project / "lengths.yaml").write_text("grid:\n  prompt_len: [10, 0]\n")
-    run = served.submit("sweep", name="lengths.yaml", gpus="3,5")
+    run = served.submit("sweep", name="lengths.yaml", overrides=FORM["overrides"], gpus="3,5")
     planner = wait_for(lambda: processes_in(served.project / ".dpdt/copies"))[0]
     assert planner.environ()["CUDA_VISIBLE_DEVICES"] in ("3", "5")
     assert listening_hosts(processes_in(served.project.root)) == {"127.0.0.1"}
-    message = served.end_of(run, "FAILED")
+    message = served.end_of(run, "FAILED")["message"]
     assert "1 of 2 cells" in message and "prompt_len cannot be 0" in message
-    assert "| unseen |" in served.artifacts(run)["sweep"]
+    assert "unseen" in served.artifacts(run)["sweep"]["data"]
 
 
 def test_other_web_pages_cannot_call_the_server(served):
@@ -247,21 +275,16 @@ def test_without_the_password_or_under_another_name_no_route_answers(served):
     assert served.client.get("/hello", headers={"Host": "elsewhere.invalid"}).status_code == 400
 
 
-def test_a_mistyped_field_is_the_runs_message(served):
-    assert served.end_of(served.submit(suite="cheeta_vel"), "FAILED") == (
-        "there is no suite 'cheeta_vel'; did you mean 'cheetah_vel'?"
-    )
-
-
-def test_a_busy_port_is_named(project):
+def test_a_busy_port_and_a_second_start_are_refused(served, tmp_path):
+    assert "already running" in served.project.run("dpdt", "serve", "--port", served.port, fails=True)
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
-        assert f"port {port} is not free" in project.run("dpdt", "serve", "--port", port, fails=True)
+        port, elsewhere = listener.getsockname()[1], Project(served.project.root, {"PREFECT_HOME": str(tmp_path)})
+        assert f"port {port} is not free" in elsewhere.run("dpdt", "serve", "--port", port, fails=True)
 
 
 def test_a_given_server_is_used(served, tmp_path):
-    other = Project(smoke_project(tmp_path / "other").root, {"PREFECT_HOME": str(tmp_path / "home")})
-    other.env["PREFECT_API_URL"] = f"{served.address}/api"
+    other = smoke_project(tmp_path / "other")
+    other.env = served.project.env | {"PREFECT_HOME": str(tmp_path / "home"), "PREFECT_API_URL": f"{served.address}/api"}
     assert "PREFECT_API_AUTH_STRING" in other.run("dpdt", "serve", fails=True)
     other.env["PREFECT_API_AUTH_STRING"] = served.password
     with background(other, tmp_path / "log", "dpdt", "serve") as process:
@@ -270,23 +293,37 @@ def test_a_given_server_is_used(served, tmp_path):
     assert served.get("/health")
 
 
-def test_ctrl_c_stops_everything_and_schedules_survive(served):
-    def schedules():
-        listed = served.deployment()["schedules"]
-        return sorted(str([each[key] for key in ("schedule", "active", "parameters")]) for each in listed)
+def test_after_a_kill_the_next_start_ends_the_dead_run_and_keeps_all_settings(served, ui_run):
+    def settings():
+        deployment = served.deployment()
+        schedules = {each["id"]: each | {"updated": None} for each in deployment["schedules"]}
+        return [deployment[key] for key in chosen if key != "concurrency_limit"], schedules
 
-    served.post(f"/deployments/{served.deployment()['id']}/schedules", [{"schedule": {"cron": "0" + NEVER_SOON}}])
-    chosen = {"tags": ["night"], "description": "Ours", "concurrency_limit": 2}
-    served.client.patch(f"/deployments/{served.deployment()['id']}", json=chosen).raise_for_status()
-    before = schedules()
-    assert any(NEVER_SOON in each and "../yearly" in each for each in before) and len(before) > 1
-    served.submit(overrides={"train.teacher_steps": 10**8})
-    wait_for(lambda: processes_in(served.project / ".dpdt/copies"))
+    deployment = f"/deployments/{served.deployment()['id']}"
+    chosen = {"tags": ["night"], "description": "Ours", "parameters": {"seeds": [0]}, "concurrency_limit": 1}
+    chosen |= {"job_variables": {"env": {"ROOM": "2"}}, "paused": False}
+    served.patch(deployment, chosen)
+    served.post(f"{deployment}/schedules", [{"schedule": {"cron": "0" + NEVER_SOON}}])
+    (cron,) = (each for each in served.deployment()["schedules"] if each["slug"])
+    assert cron["active"] and cron["parameters"] == {"deliver_to": "../yearly"}
+    edits = {"active": False, "parameters": cron["parameters"] | {"prompt_len": 2}}
+    served.patch(f"{deployment}/schedules/{cron['id']}", edits)
+    before, run = settings(), start_training(served)
+    wait_for(lambda: any(task["name"] == "teachers@dpdt-0" for task in served.of_run("task_runs", run)))
+
+    served.process.kill()
+    wait_for(lambda: not processes_in(served.project.root), 60)
+    served.start("--open", "--cron", NEVER_SOON, "--deliver-to", "../yearly")
+    assert served.password is None and "stays off" in served.log.read_text()
+    assert settings() == before and served.deployment()["global_concurrency_limit"]["limit"] == 1
+    served.end_of(run, "CRASHED", seconds=0)
+    assert served.tasks(run, last="teachers@dpdt-0")["teachers@dpdt-0"] == "Crashed"
+
+
+def test_ctrl_c_stops_everything(served):
+    """After the kill, this run also needs the dead one's place under the concurrency limit."""
+    run = served.submit(**ENDLESS)
+    wait_for(lambda: processes_in(served.project / ".dpdt/copies") and run in served.log.read_text())
     os.killpg(served.process.pid, signal.SIGINT)
     served.process.wait(300)
     wait_for(lambda: not processes_in(served.project.root), 60)
-    served.start("--open")
-    assert served.password is None and schedules() == before
-    after = served.deployment()
-    assert [after["tags"], after["description"], after["global_concurrency_limit"]["limit"]] == list(chosen.values())
-    assert not served.deployment()["paused"]

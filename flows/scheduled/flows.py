@@ -1,5 +1,7 @@
 """The three flows. Prefect makes each one's form from its signature and its docstring."""
 
+import re
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -19,11 +21,11 @@ from flows.runs.increment import increment
 from flows.runs.overrides import Overrides, checked
 from flows.runs.promotion import Deliveries
 from flows.runs.snapshot import Snapshot
-from flows.runs.stages import run_stages
+from flows.runs.stages import Log, run_stages
 from flows.runs.sweeps.cells import Cell, plan_sweep
 from flows.runs.sweeps.gathering import Executor, Gathered, complete, one_by_one
 from flows.scheduled import artifacts
-from flows.scheduled.tasks import SKIPPED, as_task, failing_plainly, failure, log, uncached_task
+from flows.scheduled.tasks import SKIPPED, as_task, failing_plainly, failure, log, served, uncached_task
 
 Preset = Literal["smoke", "quick", "gpt2", "paper", "robot", "light"]
 Quality = Literal["expert", "medium", "random", "mixed"]
@@ -43,26 +45,36 @@ def _overrides(snapshot: Snapshot, preset: str | None, fields: Overrides, others
     return sizes | given
 
 
+def _blame_form(text: str, overrides: Overrides) -> str:
+    """The `plan` stage finds the form's values in the copy's params.yaml, where the user never wrote them."""
+    _, names_file, cause = text.partition(f"{PARAMS}: ")
+    if names_file and not overrides.keys().isdisjoint(re.findall(r"\w+(?:\.[a-z_]\w*)*", cause)):
+        return f"in this run's form, {cause}"
+    return text
+
+
 def _run(copy: Copy, overrides: Overrides, target: str = "dvc.yaml") -> bool:
     """Whether any stage had to run."""
     ran = []
-    try:
-        run_stages(copy, lambda stage, reproduce: ran.append(as_task(stage, reproduce)), target)
-    except DpdtError as error:
-        if any(key in str(error) for key in overrides):
-            raise DpdtError(str(error).replace(f"{PARAMS}: ", "in this run's form, ")) from error
-        raise
+
+    def reworded(reproduce: Callable[[Log], bool], log: Log) -> bool:
+        try:
+            return reproduce(lambda line: log(_blame_form(line, overrides)))
+        except DpdtError as error:
+            raise DpdtError(_blame_form(str(error), overrides)) from error
+
+    run_stages(copy, lambda stage, reproduce: ran.append(as_task(stage, partial(reworded, reproduce))), target)
     return any(ran)
 
 
-def _ending(experiment: str, has_run: bool, news: str = "") -> State:
-    if has_run:
+def _final_state(experiment: str, has_run: bool, news: str = "") -> State:
+    if has_run or news:
         return Completed(message=f"{news}Saved as the experiment {experiment}")
-    return Completed(name=SKIPPED, message=f"{news}Every stage was up to date in the experiment {experiment}")
+    return Completed(name=SKIPPED, message=f"Every stage was up to date in the experiment {experiment}")
 
 
 @flow(name="prepare-data", persist_result=False)
-@failing_plainly
+@served
 def prepare_data(
     preset: Preset | None = None,
     suite: str | None = None,
@@ -70,7 +82,7 @@ def prepare_data(
     quality: Quality | None = None,
     overrides: dict[str, Any] | None = None,
 ) -> State:
-    """Collect episodes, or convert your files. A field left at None keeps the value in params.yaml.
+    """Collect episodes, or convert your files. A field left empty keeps the value in params.yaml.
 
     Args:
         preset: The sizes to run at.
@@ -87,11 +99,11 @@ def prepare_data(
         experiment = snapshot.save_experiment("data", copy.result_tree())
         artifacts.publish_data(copy.folder)
     artifacts.publish_experiment(experiment)
-    return _ending(experiment, has_run)
+    return _final_state(experiment, has_run)
 
 
 @flow(name="pipeline", persist_result=False)
-@failing_plainly
+@served
 def pipeline(
     preset: Preset | None = None,
     suite: str | None = None,
@@ -106,7 +118,7 @@ def pipeline(
     push_to: str | None = None,
     incremental: bool = False,
 ) -> State:
-    """From data to report, as a DVC experiment. A field left at None keeps the value in params.yaml.
+    """From data to report, as a DVC experiment. A field left empty keeps the value in params.yaml.
 
     Args:
         preset: The sizes to run at.
@@ -147,16 +159,17 @@ def pipeline(
             about = {"commit": snapshot.commit, "inputs": inputs, "started_from": changes.get("train.start")}
             if delivered := deliver(copy.folder, deliveries, experiment, **about):
                 folder, verdict = delivered
-                news = f"{'Promoted' if verdict.passes else 'Not promoted'}: {verdict.reason}"
-                artifacts.publish_decision(f"{news}. The delivery is {folder.name}", verdict.table)
+                news = f"{'Promoted' if verdict.passes else 'Not promoted'}: {verdict.reason}. "
+                artifacts.publish_decision(f"{news}The delivery is {folder.name}", verdict.table)
             log(f"Delivered to {folder}. {news}" if delivered else "Nothing new to deliver")
     if push_to:
         push(snapshot.root, push_to, experiment)
-    return _ending(experiment, has_run, news and f"{news}. ")
+        news += f"Pushed to {push_to}. "
+    return _final_state(experiment, has_run, news)
 
 
 @flow(name="sweep", persist_result=False)
-@failing_plainly
+@served
 def sweep(
     name: str,
     only: list[str] | None = None,
@@ -185,7 +198,7 @@ def sweep(
 
     execute: Executor = partial(one_by_one, run)
     if gpus or scheduler:
-        from flows.scheduled.cluster import dask_executor
+        from flows.scheduled.dask_cluster import dask_executor
 
         execute = dask_executor(planned, gpus, scheduler)
 

@@ -13,6 +13,7 @@ from dpdt.errors import DpdtError
 from flows.runs.sweeps import shipping
 from flows.runs.sweeps.cells import Cell, Sweep
 from flows.runs.sweeps.gathering import Executor, Outcome
+from flows.scheduled.server import bypass_proxy
 from flows.scheduled.tasks import as_task, failing_plainly, failure, uncached_task
 
 try:
@@ -27,13 +28,13 @@ cell_task = uncached_task(name="cell", task_run_name="cell {cell.number}")
 
 @cell_task
 @failing_plainly
-def _run_here(sweep: Sweep, cell: Cell) -> None:
+def _run_locally(sweep: Sweep, cell: Cell) -> None:
     sweep.run(cell, as_task)
 
 
 @cell_task
 @failing_plainly
-def _run_away(cell: Cell, parcel: shipping.Parcel, remote: dict[str, Any]) -> shipping.Parcel:
+def _run_remotely(cell: Cell, parcel: shipping.Parcel, remote: dict[str, Any]) -> shipping.Parcel:
     root = Path(distributed.get_worker().local_directory) / "dpdt"
     # Dask's locks are leases, so those of a killed worker lapse.
     return shipping.run_away(root, parcel, remote, as_task, distributed.Lock)
@@ -53,8 +54,10 @@ def _local_cluster(gpus: str) -> DaskTaskRunner:
     return DaskTaskRunner(cluster_class=distributed.SpecCluster, cluster_kwargs=spec)
 
 
-def _check_workers_reach_prefect(client: distributed.Client) -> None:
+def _connect_workers_to_prefect(client: distributed.Client) -> None:
     api = get_current_settings().api.url
+    # A worker has its own host's proxy settings, and may join later.
+    client.register_worker_callbacks(partial(bypass_proxy, api))
     for worker, reply in client.run(httpx.get, f"{api}/health", timeout=60, on_error="return").items():
         if isinstance(reply, Exception):
             raise DpdtError(
@@ -84,15 +87,15 @@ def _execute(
         except (OSError, ValueError) as error:
             raise DpdtError(f"cannot connect to Dask ({error}); is a scheduler running there?") from error
         if remote:
-            _check_workers_reach_prefect(client)
+            _connect_workers_to_prefect(client)
         ended, submitted = distributed.as_completed(loop=client.loop), {}
         for cell in cells:
             try:
                 if remote:
                     parcel = shipping.send(sweep, cell, as_task)
-                    future = runner.submit(_run_away, {"cell": cell, "parcel": parcel, "remote": remote})
+                    future = runner.submit(_run_remotely, {"cell": cell, "parcel": parcel, "remote": remote})
                 else:
-                    future = runner.submit(_run_here, {"sweep": sweep, "cell": cell})
+                    future = runner.submit(_run_locally, {"sweep": sweep, "cell": cell})
             except DpdtError as error:
                 yield cell, str(error)
                 continue
