@@ -8,11 +8,8 @@ from pathlib import Path
 
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 
-from dpdt.data.reading import Store
-from dpdt.data.summary import summarise
 from dpdt.files import file_digest, read_json, write_bytes
 from dpdt.report.about import ABOUT, described_rows
-from dpdt.report.comparison import comparison_table
 from dpdt.report.tables import Table, markdown_text
 from dpdt.stages.layout import RESULTS, TRAIN_STORE
 from flows.scheduled.server import PLOTS_URL, PLOTS_VARIABLE
@@ -62,6 +59,8 @@ def publish_experiment(name: str) -> None:
 
 
 def publish_results(folder: Path) -> None:
+    from dpdt.report.comparison import comparison_table
+
     rows = described_rows(folder / RESULTS / "episodes.csv")
     verdict = "".join(f"{markdown_text(line)}\n\n" for line in read_json(folder / RESULTS / ABOUT)["verdict"])
     _publish_text(verdict + comparison_table(rows).markdown(), key="results")
@@ -69,6 +68,9 @@ def publish_results(folder: Path) -> None:
 
 
 def publish_data(folder: Path) -> None:
+    from dpdt.data.reading import Store
+    from dpdt.data.summary import summarise
+
     lines = [
         [row["task"], str(row["episodes"]), str(row["steps"]), "" if mean is None else f"{mean:.1f}"]
         for row in summarise(Store(folder / TRAIN_STORE))["by_task"]

@@ -1,4 +1,7 @@
-"""The three flows. Prefect makes each one's form from its signature and its docstring."""
+"""The three flows. Prefect makes each one's form from its signature and its docstring.
+
+Every run starts a process that imports this, so the readers and the plots are imported only where they are used.
+"""
 
 import re
 from collections.abc import Callable
@@ -11,13 +14,11 @@ from prefect.states import Completed, State
 from pydantic import NonNegativeInt, PositiveInt
 
 from dpdt.config.base import spelled_plainly
-from dpdt.config.presets import switched_to
-from dpdt.config.yaml_file import flatten
+from dpdt.config.presets import preset_values
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.stages.layout import PARAMS
 from flows.runs.copies import Copy, copy_of_project
 from flows.runs.delivery import deliver, push_experiment
-from flows.runs.increment import increment
 from flows.runs.overrides import Overrides, checked
 from flows.runs.promotion import Deliveries
 from flows.runs.snapshot import Snapshot
@@ -36,7 +37,7 @@ push = uncached_task(name="push", retries=2, retry_delay_seconds=[5, 30])(push_e
 def _overrides(snapshot: Snapshot, preset: str | None, fields: Overrides, others: Overrides | None) -> Overrides:
     """A field that the form leaves empty keeps the value in params.yaml."""
     filled = {key: value for key, value in fields.items() if value not in (None, "", [])}
-    sizes = switched_to(preset, flatten(snapshot.params)) if preset else {}
+    sizes = preset_values(preset) if preset else {}
     given = checked(filled | (others or {}), snapshot.params)
     if "suite" in given and spelled_plainly(given["suite"]) not in map(spelled_plainly, snapshot.params["suites"]):
         raise DpdtError(
@@ -145,6 +146,8 @@ def pipeline(
     if incremental:
         if deliveries is None:
             raise DpdtError("incremental needs deliver_to, where the store and the live policy are kept")
+        from flows.runs.increment import increment
+
         grown = increment(snapshot, changes, deliveries)
         log("\n".join(grown.lines))
         if grown.is_done:

@@ -2,10 +2,12 @@
 
 import os
 from types import SimpleNamespace
+from typing import get_args
 from urllib.request import getproxies, proxy_bypass
 
 import pytest
 
+from dpdt.config.presets import FILES
 from dpdt.errors import DpdtError
 from flows.scheduled.server import bypass_proxy
 
@@ -25,6 +27,13 @@ def test_a_proxy_is_kept_for_all_but_loopback_and_a_password_in_the_clear(monkey
     hosts = ["127.0.0.1", "localhost", "prefect.invalid", "store.invalid"]
     assert [host for host in hosts if proxy_bypass(f"{host}:4200")] == [*hosts[:2], *direct]
     assert getproxies()["https"] == "http://proxy.invalid"
+
+
+@pytest.mark.slow
+def test_the_form_offers_every_preset():
+    from flows.scheduled.flows import Preset
+
+    assert set(get_args(Preset)) == set(FILES)
 
 
 @pytest.mark.slow

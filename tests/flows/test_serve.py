@@ -43,7 +43,7 @@ def server(project):
     """With a proxy in its environment, and so in that of its runs and its Dask workers."""
     server = Served(project)
     with mock_proxy() as (proxies, server.proxied), server.stack, server.client:
-        project.env = proxies | {"PREFECT_RUNNER_POLL_FREQUENCY": "1"}
+        project.env = proxies | {"PREFECT_RUNNER_POLL_FREQUENCY": "2"}
         server.start("--cron", NEVER_SOON, "--deliver-to", "../yearly")
         yield server
 
@@ -57,6 +57,8 @@ def served(server):
 @pytest.fixture(scope="module")
 def browser():
     flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    # Drawing a run's graph in software is slow, and only the manual's screenshot needs it.
+    flags += [] if "DPDT_SCREENSHOT" in os.environ else ["--disable-3d-apis"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=needs.chromium(), args=flags)
 
@@ -284,7 +286,10 @@ def test_a_busy_port_and_a_second_start_are_refused(served, tmp_path):
 
 def test_a_given_server_is_used(served, tmp_path):
     other = smoke_project(tmp_path / "other")
-    other.env = served.project.env | {"PREFECT_HOME": str(tmp_path / "home"), "PREFECT_API_URL": f"{served.address}/api"}
+    other.env = served.project.env | {
+        "PREFECT_HOME": str(tmp_path / "home"),
+        "PREFECT_API_URL": f"{served.address}/api",
+    }
     assert "PREFECT_API_AUTH_STRING" in other.run("dpdt", "serve", fails=True)
     other.env["PREFECT_API_AUTH_STRING"] = served.password
     with background(other, tmp_path / "log", "dpdt", "serve") as process:
