@@ -19,12 +19,12 @@ from dpdt.evaluation.statistics import (
     normalised_score,
     paired_difference,
     seed_means,
+    yardstick,
 )
 from dpdt.files import write_text
 from dpdt.report.comparison import comparison_table, write_sections
 from dpdt.report.paper_tables import LAYOUTS, NOT_RUN, Rows, cell, recorded, select
 from dpdt.report.tables import Table
-from dpdt.report.verdicts import yardstick_texts
 from tools.results_claims import PLAIN_PROMPT, claims_table
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -88,7 +88,7 @@ def qualities() -> str:
     for suite, data, evidence, overrides in QUALITIES:
         rows = _of_quality(suite, overrides)
         sides = [select(rows, adaptation=name) for name in ("own_prompt", "finetune")]
-        cells = [[cell(side), yardstick_texts(side)[0]] if side else ["", ""] for side in sides]
+        cells = [[cell(side), yardstick(side, "data_return")] if side else ["", ""] for side in sides]
         lines.append(
             [suite, data, evidence, *cells[0], *cells[1]] if rows else [suite, data, evidence, NOT_RUN, *[""] * 3]
         )
@@ -170,7 +170,7 @@ def headline() -> str:
     lines = []
     for suite, quality in (("cheetah_vel", "mixed"), ("cheetah_vel", "medium"), ("ant_dir", "mixed")):
         rows = select(_of_quality(suite, {"data.quality": quality}), adaptation="finetune")
-        figure = f"return {cell(rows)}; its data {yardstick_texts(rows)[0]}"
+        figure = f"return {cell(rows)}; its data {yardstick(rows, 'data_return')}"
         lines.append([suite, "quick", quality, FEW_SHOT, figure])
     for suite, name, protocol in (
         ("ml10", "finetune", FEW_SHOT),

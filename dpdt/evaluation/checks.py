@@ -40,10 +40,13 @@ def check_task(
     case: Case, used: Sequence[Episode], held_out: Sequence[Episode], pose_matrix: np.ndarray, seed: int
 ) -> dict[str, Any]:
     """`used` are the episodes that it trained on, if any."""
+    # Nobody wants a failure imitated.
+    used, held_out = ([e for e in episodes if e.success is not False] or episodes for episodes in (used, held_out))
     shown, errors = held_out[0], [action_error(predicted_chunks(case, e), e) for e in used[:MOST_EPISODES]]
     found: dict[str, Any] = {
         "task": case.task,
         "chunk": case.policy.spec.chunk,
+        "sees_actions": case.policy.spec.past_actions,
         "names": case.policy.origin.action_names[:MOST_JOINTS],
         "training_error": fmean(errors) if errors else None,
         "energy_score": fmean(_energy(case, episode) for episode in held_out[:MOST_EPISODES]),
@@ -68,13 +71,14 @@ LAG, EXTRA_TIME = 0.3, 1.5
 def replayed_poses(case: Case, episodes: Sequence[Episode], pose_matrix: np.ndarray, seed: int) -> list[np.ndarray]:
     """From each episode's start: (steps, action). What the state holds besides the pose follows the recording."""
     recorded = [case.policy.spec.side_by_side(episode.columns) for episode in episodes]
-    actor = Actor(case.policy, case.conditioning, case.target_return[None], len(episodes), seed=seed)
+    actor = Actor(case.policy, case.conditioning, case.target_return[None], len(episodes), seed=seed, stops=True)
     state_dims, action_dims = pose_matrix.nonzero()
     poses = [np.stack([episode.observations[0] @ pose_matrix for episode in episodes])]
     for step in range(round(EXTRA_TIME * max(map(len, episodes)))):
         states = np.stack([each[min(step, len(each) - 1)] for each in recorded])
         states[:, state_dims] = poses[-1][:, action_dims]
-        poses.append(poses[-1] + LAG * (actor.act(states) - poses[-1]) * pose_matrix.sum(0))
+        # A replay that the guard has stopped gets NaN, and stays where it is.
+        poses.append(poses[-1] + LAG * np.nan_to_num(actor.act(states) - poses[-1]) * pose_matrix.sum(0))
     return [path[: round(EXTRA_TIME * len(e)) + 1] for path, e in zip(np.stack(poses, axis=1), episodes, strict=True)]
 
 

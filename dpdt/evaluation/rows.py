@@ -16,8 +16,16 @@ from dpdt.files import write_bytes
 
 Row = dict[str, Any]
 MEASURES = ("return", "success", "action_error")
-# What a return is set beside: the columns that a row may have for it, and their headings.
-YARDSTICKS = {"data_return": "data's mean", "data_best": "data's best", "random_return": "random policy"}
+# The same, as tables order them.
+SHOWN_MEASURES = ("success", "return", "action_error")
+# What a policy's figures are set beside: the columns that a row may have for it, and their headings.
+YARDSTICKS = {
+    "data_success": "data's success",
+    "random_success": "random success",
+    "data_return": "data's return",
+    "data_best": "data's best return",
+    "random_return": "random return",
+}
 # In the column `adaptation`, Meta-World's own protocols. No plugin's name can hold a hyphen.
 OFFICIAL_MT, OFFICIAL_ML = "official-mt", "official-ml"
 COLUMNS = ("suite", "method", "adaptation", "split", "task", "seed", "episode", *MEASURES)

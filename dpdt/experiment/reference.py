@@ -10,6 +10,7 @@ import numpy as np
 from dpdt.data.split import Split
 from dpdt.data.summary import MOST_NAMES, summarise
 from dpdt.envs.simulators import Simulators
+from dpdt.evaluation.statistics import sample_of
 from dpdt.progress import progress
 from dpdt.rollout import EPISODES_A_BATCH, roll_out
 from dpdt.seeding import generator_for, seed_for
@@ -17,15 +18,6 @@ from dpdt.seeding import generator_for, seed_for
 Once = Callable[[Any, Callable[[], Any]], Any]
 # Enough for an interval over the training tasks, and for another over the new ones, however few they are.
 RANDOM_EPISODES, LEAST_RANDOM_EPISODES_A_TASK = 50, 2
-
-
-def _sample(values: Sequence[float] | np.ndarray) -> dict[str, float] | None:
-    """All that an interval needs."""
-    array = np.asarray(values, dtype=np.float64)
-    if not len(array):
-        return None
-    variance = float(array.var(ddof=1)) if len(array) > 1 else 0.0
-    return {"count": len(array), "mean": float(array.mean()), "variance": variance, "best": float(array.max())}
 
 
 def _random_samples(split: Split, envs: Simulators, tasks: Sequence[str], episodes: int) -> dict[str, Any]:
@@ -37,10 +29,12 @@ def _random_samples(split: Split, envs: Simulators, tasks: Sequence[str], episod
     samples = {}
     for index, task in enumerate(tasks):
         played = rollouts[index * episodes : (index + 1) * episodes]
+        # A simulator may report success only when it happens.
+        reports_success = any(each.success is not None for each in played)
         samples[task] = {
-            "return": _sample([each.total_reward for each in played]),
-            "success": _sample([each.success for each in played if each.success is not None]),
-            "steps": _sample([len(each.episode) for each in played]),
+            "return": sample_of([each.total_reward for each in played]),
+            "success": sample_of(bool(each.success) for each in played if reports_success),
+            "steps": sample_of([len(each.episode) for each in played]),
         }
     return samples
 
@@ -66,10 +60,28 @@ def _data_samples(split: Split, task: str) -> dict[str, Any]:
     data, horizon = split.store.load(split.stored_as[task]), split.suite.horizon
     rewards = [episode.columns["rewards"][:horizon] for episode in data] if split.store.has_rewards else []
     return {
-        "return": _sample([each.sum(dtype=np.float64) for each in rewards]),
-        "success": _sample(data.success[data.success >= 0]),
-        "steps": _sample((data.episode_ends - data.episode_starts).clip(max=horizon or np.inf)),
+        "return": sample_of([each.sum(dtype=np.float64) for each in rewards]),
+        "success": sample_of(data.success[data.success >= 0]),
+        "steps": sample_of((data.episode_ends - data.episode_starts).clip(max=horizon or np.inf)),
     }
+
+
+def _held_out_episodes(split: Split, task: str) -> list[dict[str, Any]]:
+    """Each one's outcome, and the error on it of the mean training action, which takes no notice of the state."""
+    if split.simulated or not (held_out := split.held_out(task)):
+        return []
+    used = list(split.usable(task))
+    kept = [episode for episode in used if episode.success is not False] or used
+    constant = np.concatenate([episode.actions for episode in kept]).mean(axis=0, dtype=np.float64)
+    return [
+        {
+            "episode": episode.number,
+            "success": episode.success,
+            # As for a policy, the first step is left out.
+            "constant_error": float(np.sqrt(np.square(episode.actions[len(episode) > 1 :] - constant).mean())),
+        }
+        for episode in held_out
+    ]
 
 
 def _figure(samples: dict[str, Any], measure: str, figure: str = "mean") -> float | None:
@@ -81,9 +93,11 @@ def measure_reference(split: Split, once: Once = lambda _, compute: compute()) -
     split.check_dimensions()
     summary = summarise(split.store)
     tasks = [*split.training_tasks, *split.suite.unseen]
-    held_out = {task: 0 if split.simulated else len(split.held_out(task)) for task in tasks}
+    held_out = {task: _held_out_episodes(split, task) for task in tasks}
     if not split.simulated:
-        lines = [f"Held out to measure action error: {sum(held_out.values())} of {summary['episodes']} episodes"]
+        lines = [
+            f"Held out to measure action error: {sum(map(len, held_out.values()))} of {summary['episodes']} episodes"
+        ]
         if unmeasured := [task for task in tasks if not held_out[task]]:
             lines.append(
                 f"tasks with too few episodes to hold one out are in no mean ({len(unmeasured)} of {len(tasks)}): "
@@ -99,7 +113,8 @@ def measure_reference(split: Split, once: Once = lambda _, compute: compute()) -
         by_task[task] = {
             "split": split.label(task),
             "episodes": stored.get(split.stored_as.get(task), 0),
-            "held_out": held_out[task],
+            "held_out": len(held_out[task]),
+            "held_out_episodes": held_out[task],
             **{f"{whose}_{name}": _figure(samples[whose], name) for whose in samples for name in ("success", "return")},
             "data_best": _figure(samples["data"], "return", "best"),
             "samples": samples,

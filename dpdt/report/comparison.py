@@ -5,14 +5,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dpdt.errors import DpdtError, nearest_choice
-from dpdt.evaluation.iqm import chance_of_improvement, interquartile_mean
-from dpdt.evaluation.rows import MEASURES, YARDSTICKS, Row
-from dpdt.evaluation.statistics import digits_for, estimate, grouped, paired_difference
+from dpdt.evaluation.rows import MEASURES, SHOWN_MEASURES, YARDSTICKS, Row
+from dpdt.evaluation.statistics import (
+    chance_of_improvement,
+    digits_for,
+    estimate,
+    grouped,
+    interquartile_mean,
+    paired_difference,
+    yardstick,
+)
 from dpdt.files import atomic, write_text
 from dpdt.report.about import described_rows
 from dpdt.report.paper_tables import LAYOUTS, Section, place_in
 from dpdt.report.tables import Table, latex_text, markdown_text
-from dpdt.report.verdicts import yardstick_texts
 
 # These have columns of their own, or only choose which rows a run has.
 _NOT_SETTINGS = {"suite", "methods", "seeds", "adaptations", "evaluate.own_prompt", "train.snapshots"}
@@ -93,25 +99,25 @@ def comparison_table(rows: Sequence[Row], baseline: str | None = None, *, robust
     for key, group in groups.items():
         rival = groups.get((*key[:-2], baseline, ""), []) if key[-2] != baseline else []
         line = [*key, str(len(grouped(group, "seed")))]
-        for measure in MEASURES:
+        for measure in SHOWN_MEASURES:
             line += (_robust_figures if robust else _means)(group, rival, measure)
-        lines.append(line + (yardstick_texts(group) if estimate(group) else [""] * len(YARDSTICKS)))
+        lines.append(line + [yardstick(group, column) if estimate(group) else "" for column in YARDSTICKS])
     ours, against = (", interquartile mean", "chance of beating") if robust else ("", "minus")
-    measures = [title for name in MEASURES for title in (name.replace("_", " ") + ours, f"{against} {baseline}")]
+    measures = [title for name in SHOWN_MEASURES for title in (name.replace("_", " ") + ours, f"{against} {baseline}")]
     return Table([*columns, "seeds", *measures, *YARDSTICKS.values()], lines).without_empty_columns()
 
 
 def write_sections(name: str, sections: Sequence[Section], folder: Path, link: str = "") -> str:
-    """Write the LaTeX and pictures, and return the Markdown, whose pictures are found under `link`."""
+    """Write the LaTeX and plots, and return the Markdown, whose plots are found under `link`."""
     markdown, latex = [], []
     for number, section in enumerate(sections, start=1):
         markdown += [f"## {markdown_text(section.title)}\n", section.note and f"{section.note}\n"]
         if section.table:
             markdown.append(section.table.markdown())
             latex.append(f"% {latex_text(section.title)}\n{section.table.latex()}")
-        if section.picture:
+        if section.plot:
             with atomic(folder / f"{name}-{number}.png") as draft:
-                draft.write_bytes(section.picture)
+                draft.write_bytes(section.plot)
             markdown.append(f"![{markdown_text(section.title)}](<{link}{draft.name}>)\n")
     write_text(folder / f"{name}.tex", "\n".join(latex))
     return "\n".join(filter(None, markdown))

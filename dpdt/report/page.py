@@ -1,5 +1,6 @@
 """The self-contained HTML report of one run."""
 
+import json
 from base64 import b64encode
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,53 +9,71 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from dpdt.evaluation.rows import YARDSTICKS, Row
-from dpdt.evaluation.statistics import estimate, grouped
+from dpdt.evaluation.statistics import estimate, figure_text, grouped, yardstick
 from dpdt.report import plots, published
-from dpdt.report.checks import check_pictures, checks_table
-from dpdt.report.summary import RunResults
-from dpdt.report.tables import Table
+from dpdt.report.summary import SPLIT_NAMES, RunResults, policy_name
+from dpdt.report.tables import Table, counted
+from dpdt.report.verdicts import leading_measure
+
+CHECK_TITLES = {"predicted": "predictions on a held-out episode", "replayed": "a replay from its start"}
 
 
-def task_pictures(results: RunResults) -> list[bytes]:
-    """Unseen tasks first."""
-    by_split = sorted(grouped(results.rows(), "split").items(), reverse=True)
-    tasks = results.reference["tasks"]
-    return [plots.by_task(rows, results.measure, tasks, f"{split} tasks") for (split,), rows in by_split]
+def _labelled(results: RunResults, rows: list[Row]) -> list[Row]:
+    """With `policy`, the name in a legend or a heading."""
+    several = len(results.methods) > 1
+    return [row | {"policy": f"{row['method']}, " * several + policy_name(row["adaptation"])} for row in rows]
 
 
-def curve_pictures(results: RunResults) -> list[bytes]:
-    pictures = []
-    if adapted := [row for row in results.all_rows if "budget" in row]:
+def task_plots(results: RunResults, measure: str) -> list[bytes]:
+    """New tasks first."""
+    measured = _labelled(results, [row for row in results.rows() if row.get(measure) is not None])
+    by_split = sorted(grouped(measured, "split").items(), reverse=True)
+    return [
+        plots.by_task(rows, measure, results.tasks, f"On {SPLIT_NAMES[split]} tasks") for (split,), rows in by_split
+    ]
+
+
+def _result_plots(results: RunResults) -> list[bytes]:
+    measure = leading_measure(results.rows())
+    images = [image for each in dict.fromkeys([measure, results.measure]) for image in task_plots(results, each)]
+    adapted = _labelled(results, [row for row in results.all_rows if "budget" in row])
+    if results.rows("evidence"):
         labels = "The amount of evidence", "episodes of evidence for each task"
-        pictures.append(plots.curves(adapted, results.measure, "budget", ("method", "adaptation"), *labels))
+        images.append(plots.curves(adapted, measure, "budget", ("policy",), *labels))
     if snapshots := results.rows("steps"):
-        labels = "Along training, with no adaptation", "training step"
-        pictures.append(plots.curves(snapshots, results.measure, "step", ("method",), *labels))
-    return pictures
+        labels = "Along training, not adapted", "training step"
+        images.append(plots.curves(snapshots, measure, "step", ("method",), *labels))
+    return images
+
+
+def _check_plots(results: RunResults) -> list[bytes]:
+    """Of each method's first."""
+    return [
+        plots.joints(f"{first['method']}: {title}", first["names"], {n: first["lines"][n] for n in ("recorded", kind)})
+        for first, *_ in grouped(results.checks(), "method").values()
+        for kind, title in CHECK_TITLES.items()
+        if kind in first["lines"]
+    ]
 
 
 def _text(rows: list[Row], measure: str) -> str:
-    """Rows of Meta-World's own protocols have only a success."""
-    if mean := estimate(rows, measure):
-        return mean.text(measure)
-    return f"{success.mean:.0%}" if (success := estimate(rows, "success")) else ""
+    means = {name: estimate(rows, name) for name in dict.fromkeys(["success", measure])}
+    return ", ".join(figure_text(mean.mean, name) for name, mean in means.items() if mean)
 
 
 def task_table(results: RunResults) -> Table:
-    series = grouped(results.rows(), "method", "adaptation")
+    series = grouped(_labelled(results, results.rows()), "policy")
     means = [
         {task: _text(each, results.measure) for (task,), each in grouped(rows, "task").items()}
         for rows in series.values()
     ]
-    lines, numbers = [], plots.task_numbers(results.reference["tasks"])
-    for task, known in sorted(results.reference["tasks"].items(), key=lambda item: item[1]["split"] == "seen"):
-        ours = [by_task.get(task, "") for by_task in means]
-        beside = ["" if known[key] is None else f"{known[key]:.1f}" for key in YARDSTICKS]
-        lines.append(
-            [task, numbers[task], known["split"], str(known["episodes"]), str(known["held_out"] or ""), *beside, *ours]
-        )
-    header = ["task", "number", "split", "stored episodes", "held out", *YARDSTICKS.values()]
-    return Table([*header, *(" ".join(label) for label in series)], lines).without_empty_columns()
+    lines, numbers = [], plots.task_numbers(results.tasks)
+    for task, known in sorted(results.tasks.items(), key=lambda item: item[1]["split"] == "seen"):
+        counts = [str(known["episodes"]), str(known["held_out"] or "")]
+        ours, beside = [by_task.get(task, "") for by_task in means], [yardstick([known], key) for key in YARDSTICKS]
+        lines.append([task, numbers[task], SPLIT_NAMES[known["split"]], *counts, *ours, *beside])
+    header = ["task", "number", "kind", "stored episodes", "held out", *(name for (name,) in series)]
+    return Table([*header, *YARDSTICKS.values()], lines).without_empty_columns()
 
 
 def nearest_table(results: RunResults, methods: list[str]) -> Table:
@@ -92,24 +111,30 @@ def paper_table(suite: str, methods: list[str]) -> Table:
 
 
 def render_report(results: RunResults, run: Mapping[str, Any], trace: Mapping[str, str]) -> str:
-    """`run` holds the resolved `params`, the nearest `preset` the `changes` from it, and `is_papers_protocol`."""
+    """`run` holds the resolved `params`, the nearest `preset`, the `changes` from it, and `is_papers_protocol`."""
     environment = Environment(autoescape=True, undefined=StrictUndefined)
-    environment.filters["base64"] = lambda image: b64encode(image).decode()
+    environment.filters |= {
+        "base64": lambda image: b64encode(image).decode(),
+        "counted": counted,
+        "literal": lambda value: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
+    }
     template = environment.from_string(Path(__file__).with_suffix(".html.j2").read_text(encoding="utf-8"))
-    methods = list(dict.fromkeys(method for method, _ in results.cells))
+    methods, played = results.methods, [row for row in results.rows() if row.get("return") is not None]
     return template.render(
         **run,
-        measure=results.measure,
+        verdict=results.verdicts(),
+        measure=results.measure if results.rows() else None,
+        episodes=sorted({len(each) for each in grouped(played, "method", "seed", "adaptation", "task").values()}),
+        adaptations={row["adaptation"] for row in results.rows()},
         data=results.reference["data"],
         summary=results.table(),
-        pictures=[*task_pictures(results), *curve_pictures(results)],
+        result_plots=_result_plots(results),
         tasks=task_table(results),
         nearest=nearest_table(results, methods),
         sizes=method_table(results, methods, beside_paper=run["is_papers_protocol"]),
         paper=paper_table(results.suite, methods if run["is_papers_protocol"] else []),
-        verdicts=results.verdicts(),
-        checks=checks_table(results.checks(), results.rows()),
-        check_pictures=check_pictures(results.checks()),
+        checks=results.checks_table(),
+        check_plots=_check_plots(results),
         estimates=results.estimates_table(),
         notices=results.notices(),
         trace=trace,

@@ -7,9 +7,8 @@ from functools import cache
 from itertools import product
 from typing import Any
 
-from dpdt.evaluation.iqm import chance_of_improvement, interquartile_mean
 from dpdt.evaluation.rows import Row
-from dpdt.evaluation.statistics import estimate, grouped
+from dpdt.evaluation.statistics import chance_of_improvement, estimate, grouped, interquartile_mean
 from dpdt.report import plots, published
 from dpdt.report.tables import Table
 
@@ -33,7 +32,7 @@ class Section:
     title: str
     note: str = ""
     table: Table | None = None
-    picture: bytes | None = None
+    plot: bytes | None = None
 
 
 @cache
@@ -58,9 +57,9 @@ def place_in(layout: str, row: Row) -> tuple[str, ...]:
 
 
 def cell(rows: Rows) -> str:
-    """The mean return, with success and the number of seeds."""
+    """Success where there is one, the mean return, and the number of seeds."""
     mean, success = estimate(rows), estimate(rows, "success")
-    return f"{mean.text()}{f', {success.mean:.0%}' if success else ''} (n={mean.seeds})" if mean else NOT_RUN
+    return f"{f'{success.mean:.0%}, ' if success else ''}{mean.text()} (n={mean.seeds})" if mean else NOT_RUN
 
 
 def recorded(rows: Rows, column: str) -> str:
@@ -85,7 +84,7 @@ def _figures(variants: Mapping[str, Rows], paper: Mapping[str, float], leader: s
         found = None if rows is variants.get(leader, rows) else chance_of_improvement(variants[leader], rows)
         return found.text(2) if found else ""
 
-    figures = {"mean": mean, "interquartile mean": middle, "success": success, f"chance that {leader} is ahead": chance}
+    figures = {"success": success, "mean": mean, "interquartile mean": middle, f"chance that {leader} is ahead": chance}
     lines = [[name, *map(figure, variants.values())] for name, figure in figures.items()]
     lines.append(["the paper's mean", *(f"{paper[name]:.1f}" if name in paper else "" for name in variants)])
     return [line for line in lines if any(line[1:])]
@@ -122,9 +121,9 @@ def table1(rows: Rows) -> list[Section]:
         ),
     ]
     for (suite,), along in grouped(select(rows, curve="steps"), "suite").items():
-        picture = plots.curves(along, "return", "step", ("method",), suite, "training step")
+        plot = plots.curves(along, "return", "step", ("method",), suite, "training step")
         note = "Snapshots, which never select a checkpoint. Each acts as under `none`."
-        sections.append(Section(f"Figure 2: return against training steps, {suite}", note, picture=picture))
+        sections.append(Section(f"Figure 2: return against training steps, {suite}", note, plot=plot))
     return sections
 
 
@@ -187,9 +186,9 @@ def prompt_len(rows: Rows) -> list[Section]:
             ]
             for (length,), each in sorted(grouped(of_suite, "length").items())
         ]
-        picture = plots.curves(of_suite, "return", "length", ("adaptation",), suite, "prompt length")
+        plot = plots.curves(of_suite, "return", "length", ("adaptation",), suite, "prompt length")
         table = Table(["prompt length", "trained parameters", *names], lines)
-        sections.append(Section(f"{title}, {suite}", table=table, picture=picture))
+        sections.append(Section(f"{title}, {suite}", table=table, plot=plot))
     return sections or [Section(title, "Not run.")]
 
 

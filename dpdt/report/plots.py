@@ -1,4 +1,4 @@
-"""The report's pictures, as PNG bytes."""
+"""The report's plots, as PNG bytes."""
 
 import io
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,22 +17,29 @@ from dpdt.evaluation.statistics import estimate, grouped
 # Task names are text, never formulas.
 matplotlib.rcParams.update({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False})
 MARKERS = "osD^v<>P"
-LONGEST_LABEL, MOST_LABELS, LETTERS_ACROSS = 27, 55, 80
+LONGEST_LABEL, MOST_LABELS, LONGEST_ENTRY_OF_TWO = 22, 55, 20
+# In inches. Across a phone's 360 pixels, text of 10 points is then 12 pixels high.
+WIDTH, DPI = 4.2, 170
+BESIDE = {"data": ("the data", "black"), "random": ("random actions", "silver")}
 
 
-def new_axes(title: str, x: str, y: str, size: tuple[float, float] = (8, 3.6)) -> Axes:
-    axes = Figure(figsize=size, layout="constrained").subplots()
-    axes.set(title=title, xlabel=x, ylabel=y.replace("_", " "))
+def new_axes(title: str, x: str, y: str, height: float = 2.9) -> Axes:
+    axes = Figure(figsize=(WIDTH, height), layout="constrained").subplots()
+    axes.set(title=title, xlabel=x.replace("_", " "), ylabel=y.replace("_", " "))
     axes.grid(alpha=0.25)
     return axes
 
 
 def png(axes: Axes) -> bytes:
-    if axes.get_legend_handles_labels()[0]:
-        axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=8)
+    """With the legend below, in height of its own."""
+    figure, (handles, labels) = axes.figure, axes.get_legend_handles_labels()
+    assert isinstance(figure, Figure)
+    if labels:
+        columns = 2 if max(map(len, labels)) <= LONGEST_ENTRY_OF_TWO else 1
+        figure.set_figheight(figure.get_figheight() + 0.22 * -(-len(labels) // columns))
+        figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
     image = io.BytesIO()
-    assert isinstance(axes.figure, Figure)
-    axes.figure.savefig(image, format="png", dpi=110, metadata={"Software": None})
+    figure.savefig(image, format="png", dpi=DPI, metadata={"Software": None})
     return image.getvalue()
 
 
@@ -47,28 +54,29 @@ def _can_show(text: str) -> bool:
 
 
 def by_task(rows: Sequence[Row], measure: str, tasks: Mapping[str, Mapping[str, Any]], title: str) -> bytes:
-    """Each method and adaptation on each task, beside the data's own return and a random policy's."""
+    """Each `policy` on each task, beside the data and random actions."""
     measured = {row["task"] for row in rows}
     names = [name for name in tasks if name in measured]
-    axes = new_axes(title, "", measure, (9, 4.2))
-    series = grouped((row for row in rows if row.get(measure) is not None), "method", "adaptation")
-    for index, (key, of_series) in enumerate(series.items()):
+    series = grouped(rows, "policy")
+    height = max(0.17, 0.06 * min(len(series), 8)) * min(len(names), MOST_LABELS)
+    axes = new_axes(title, measure, "", 1.2 + height)
+    for index, ((label,), of_series) in enumerate(series.items()):
         means = {task: estimate(each, measure) for (task,), each in grouped(of_series, "task").items()}
-        places = np.arange(len(names)) + 0.6 * ((index + 0.5) / len(series) - 0.5)
+        places = np.arange(len(names)) + 0.7 * ((index + 0.5) / len(series) - 0.5)
         values = [mean.mean if (mean := means.get(name)) else np.nan for name in names]
-        axes.plot(places, values, MARKERS[index % len(MARKERS)], markersize=5, label=" ".join(key))
-    for field, label, colour in (
-        ("data_return", "the data", "black"),
-        ("random_return", "random policy", "silver"),
-    ):
-        known = [(place, tasks[name][field]) for place, name in enumerate(names) if tasks[name][field] is not None]
-        if measure == "return" and known:
-            places, levels = np.array(known).T
-            axes.hlines(levels, places - 0.4, places + 0.4, colour, label=label)
+        axes.plot(values, places, MARKERS[index % len(MARKERS)], markersize=5, label=label, zorder=3)
+    for whose, (label, colour) in BESIDE.items():
+        levels = np.array([tasks[name].get(f"{whose}_{measure}") for name in names], dtype=float)
+        if len(known := np.flatnonzero(np.isfinite(levels))):
+            axes.vlines(levels[known], known - 0.4, known + 0.4, colour, label=label, linewidth=2)
     numbers, step = task_numbers(tasks), -(-len(names) // MOST_LABELS)
     labels = [name if _can_show(name) else numbers[name] for name in names]
-    is_crowded = len(labels) * max(map(len, labels)) > LETTERS_ACROSS
-    axes.set_xticks(range(len(names))[::step], labels[::step], rotation=90 if is_crowded else 0, fontsize=8)
+    axes.set_yticks(range(len(names))[::step], labels[::step])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    if measure == "success":
+        axes.set_xticks([0, 0.5, 1], ["0%", "50%", "100%"])
+        axes.set_xlim(-0.05, 1.05)
     return png(axes)
 
 
@@ -84,7 +92,7 @@ def curves(rows: Sequence[Row], measure: str, x: str, series: Sequence[str], tit
         aside = (index - (len(lines) - 1) / 2) * 0.008 * np.ptp(places) * margins.any()
         name = " ".join(map(str, label))
         axes.errorbar(places + aside, means, margins, marker=marker, markersize=5, elinewidth=0.7, label=name)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     return png(axes)
 
 
@@ -92,21 +100,22 @@ def joints(title: str, names: Sequence[str], lines: Mapping[str, Sequence[Sequen
     """A panel for each joint. By label, lines whose rows hold a step and then each joint's value."""
     across = min(2, len(names))
     down = -(-len(names) // across)
-    figure = Figure(figsize=(9, 0.8 + 1.7 * down), layout="constrained")
+    figure = Figure(figsize=(WIDTH, 0.6 + 1.4 * down), layout="constrained")
     figure.suptitle(title)
     panels = [figure.add_subplot(down, across, joint + 1, xlabel="step") for joint in range(len(names))]
     for joint, (axes, name) in enumerate(zip(panels, names, strict=True), start=1):
-        axes.set_title(name if _can_show(name) else f"#{joint}", fontsize=9)
+        axes.set_title(name if _can_show(name) else f"#{joint}", fontsize=10)
         for (label, each), colour in zip(lines.items(), ("black", "tab:orange"), strict=True):
             for number, line in enumerate(map(np.array, each)):
                 axes.plot(line[:, 0], line[:, joint], color=colour, linewidth=1.2, label=None if number else label)
-    return png(panels[across - 1])
+    return png(panels[0])
 
 
 def losses(histories: Mapping[str, tuple[Sequence[int], Sequence[float]]]) -> bytes:
     axes = new_axes("Losses", "step", "loss")
     for label, (steps, values) in histories.items():
         axes.plot(steps, values, linewidth=1, label=label)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     if any(value > 0 for _, values in histories.values() for value in values):
         axes.set_yscale("log")
         axes.yaxis.set(major_formatter="{x:g}", minor_formatter="")

@@ -1,6 +1,7 @@
 """One run's results, gathered over its methods and seeds."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
@@ -8,23 +9,49 @@ from typing import Any
 
 import numpy as np
 
-from dpdt.evaluation.rows import MEASURES, OFFICIAL_ML, OFFICIAL_MT, YARDSTICKS, Row, measure_of
-from dpdt.evaluation.statistics import estimate, grouped, interval, normalised_score
-from dpdt.report.checks import replay_verdicts
-from dpdt.report.tables import Table
-from dpdt.report.verdicts import verdicts, yardstick_texts
+from dpdt.evaluation.rows import MEASURES, OFFICIAL_ML, OFFICIAL_MT, SHOWN_MEASURES, YARDSTICKS, Row, measure_of
+from dpdt.evaluation.statistics import estimate, grouped, interval, normalised_score, sample_of, score, yardstick
+from dpdt.report.tables import Table, counted
+from dpdt.report.verdicts import OWN_PROMPT, verdict_lines
 
 POINTS_A_LOSS_CURVE = 100
 # A return unlike the data's is earned where the models saw little, so this share of the gap is counted as error.
 EXTRAPOLATION = 0.25
 FIXED_EVIDENCE = {
-    "own_prompt": "trained on this task",
+    OWN_PROMPT: "its training episodes",
     "repeat_last": "the previous action",
     "hold_pose": "the present pose",
     "nearest_task": "states of up to 5 stored episodes",
-    OFFICIAL_MT: "trained on this task",
+    OFFICIAL_MT: "its training episodes",
     OFFICIAL_ML: "returns of 10 own rollouts at the same goal",
 }
+POLICY_NAMES = {
+    OWN_PROMPT: "as trained",
+    "none": "not adapted",
+    "repeat_last": "repeating the last action",
+    "hold_pose": "holding the pose",
+    "nearest_task": "the nearest task's prompt",
+}
+SPLIT_NAMES = {"seen": "training", "unseen": "new"}
+# The rows that stand beside the policies, and the columns of their success and return.
+BESIDE = {
+    "the data": ("data_success", "data_return"),
+    "its best episodes": ("", "data_best"),
+    "random actions": ("random_success", "random_return"),
+}
+
+
+def policy_name(adaptation: str) -> str:
+    return POLICY_NAMES.get(adaptation, adaptation)
+
+
+def _figure(rows: list[Row], measure: str) -> str:
+    """With its interval over seeds, or for one seed's success over episodes."""
+    if (mean := estimate(rows, measure)) is None:
+        return ""
+    if measure == "success" and mean.seeds == 1 and estimate(rows) and (found := score(rows, measure)):
+        return found.text(measure)
+    return mean.text(measure)
 
 
 @dataclass(frozen=True)
@@ -35,15 +62,39 @@ class RunResults:
     reference: Mapping[str, Any]
 
     @cached_property
+    def _reports_success(self) -> bool:
+        """Whether the simulator does. An episode that the guard stopped is a failure in any."""
+        rows = (row for cell in self.cells.values() for row in cell["rows"] if not row.get("stopped"))
+        by_chance = (known["random_success"] for known in self.reference["tasks"].values())
+        return any(each is not None for each in (*(row.get("success") for row in rows), *by_chance))
+
+    @cached_property
+    def tasks(self) -> dict[str, Row]:
+        """Some simulators report success only when it happens, which it may never have done by chance."""
+        tasks = deepcopy(self.reference["tasks"])
+        for known in tasks.values():
+            if self._reports_success and (random := known["samples"]["random"]) and not random["success"]:
+                known["random_success"], random["success"] = 0.0, sample_of([0] * random["return"]["count"])
+        return tasks
+
+    @cached_property
     def all_rows(self) -> list[Row]:
-        return [
+        rows = [
             {"suite": self.suite, "method": method, "seed": seed, **self._yardsticks(row["task"]), **row}
             for (method, seed), cell in self.cells.items()
             for row in cell["rows"]
         ]
+        for row in rows:
+            if row.get("return") is not None:
+                row["success"] = (row.get("success") or 0) if self._reports_success else None
+        return rows
 
     def _yardsticks(self, task: str) -> Row:
-        return {column: self.reference["tasks"][task][column] for column in YARDSTICKS}
+        return {column: self.tasks[task][column] for column in YARDSTICKS}
+
+    @cached_property
+    def methods(self) -> list[str]:
+        return list(dict.fromkeys(method for method, _ in self.cells))
 
     def rows(self, curve: str | None = None) -> list[Row]:
         return [row for row in self.all_rows if row.get("curve") == curve]
@@ -68,10 +119,12 @@ class RunResults:
             for (name, notice), entries in grouped(noted, "adaptation", "notice").items():
                 lines.append(f"{method}, {name} on {len(entries)} of its tasks: {notice}")
             if clipped := sum(entry["clipped"] for entry in cell["adapted"] if entry["listed"]):
-                lines.append(f"{method}: {clipped:,} demonstrated action values lay past its bounds, and were clipped")
-            if cell["estimates"] and cell["is_imagined"]:
+                lines.append(
+                    f"{method}: {counted(clipped, 'demonstrated action value')} had to be clipped to its bounds"
+                )
+            if cell.get("estimates") and cell.get("is_imagined"):
                 lines.append(f"{method}: it was improved in the dynamics that estimate its return, so expect less")
-            if cell["no_estimate"]:
+            if cell.get("no_estimate"):
                 lines.append(f"{method}: there is no estimate of return, since {cell['no_estimate']}")
         return list(dict.fromkeys(lines))
 
@@ -79,12 +132,11 @@ class RunResults:
         return [{"method": method, **check} for (method, _), cell in self.cells.items() for check in cell["checks"]]
 
     def verdicts(self) -> list[str]:
-        if not self.rows():
-            return ["Do not run this: nothing could be measured, with no simulator and no episode to hold out."]
-        return [*verdicts(self.rows(), self.measure), *replay_verdicts(self.checks())]
+        evidence = {key: self.evidence(*key) for key in grouped(self.rows(), "method", "adaptation")}
+        return verdict_lines(self.rows(), self.tasks, self.cells, evidence)
 
     def _estimated(self) -> dict[tuple, list[Row]]:
-        rows = [{"method": method, **row} for (method, _), cell in self.cells.items() for row in cell["estimates"]]
+        rows = [{"method": m, **row} for (m, _), cell in self.cells.items() for row in cell.get("estimates", ())]
         return grouped(rows, "method", "adaptation", "split")
 
     def estimates(self) -> dict[tuple, tuple[float, float]]:
@@ -108,10 +160,11 @@ class RunResults:
                 if simulated is None
                 else [simulated.text(), "yes" if abs(simulated.mean - mean) <= margin else "no"]
             )
-            beside = yardstick_texts([{"task": task, **self._yardsticks(task)} for task in tasks])
-            lines.append([*key[:2], f"{len(tasks)} {key[2]}", f"{mean:.1f} ± {margin:.1f}", *check, *beside])
-        header = ["method", "adaptation", "tasks", "estimate", "simulator", "within the interval"]
-        return Table([*header, *YARDSTICKS.values()], lines).without_empty_columns()
+            recorded = yardstick([{"task": task, **self._yardsticks(task)} for task in tasks], "data_return")
+            named = [key[0], policy_name(key[1]), f"{len(tasks)} {SPLIT_NAMES[key[2]]}"]
+            lines.append([*named, f"{mean:.1f} ± {margin:.1f}", *check, recorded])
+        header = ["method", "policy", "tasks", "estimate", "simulator", "within the interval", "data's return"]
+        return Table(header, lines).without_empty_columns()
 
     def metrics(self) -> dict[str, Any]:
         metrics: dict[str, Any] = {}
@@ -127,17 +180,39 @@ class RunResults:
         return metrics
 
     def table(self) -> Table:
+        """For each split, the policies and then what they are set beside."""
         lines, metrics = [], self.metrics()
-        for (method, adaptation, split), rows in grouped(self.rows(), "method", "adaptation", "split").items():
-            measures = [mean.text(measure) if (mean := estimate(rows, measure)) else "" for measure in MEASURES]
-            score = metrics[method][split][adaptation].get("normalised_score")
+        for (split,), of_split in sorted(grouped(self.rows(), "split").items()):
+            for (method, adaptation), rows in grouped(of_split, "method", "adaptation").items():
+                d4rl = metrics[method][split][adaptation].get("normalised_score")
+                lines.append([
+                    policy_name(adaptation), method if len(self.methods) > 1 else "",
+                    f"{len(grouped(rows, 'task'))} {SPLIT_NAMES[split]}",
+                    *(_figure(rows, measure) for measure in SHOWN_MEASURES), "" if d4rl is None else f"{d4rl:.1f}",
+                    self.evidence(method, adaptation),
+                ])  # fmt: skip
+            tasks = f"{len(grouped(of_split, 'task'))} {SPLIT_NAMES[split]}"
+            for name, (success, total) in BESIDE.items():
+                figures = [yardstick(of_split, success), yardstick(of_split, total) if estimate(of_split) else ""]
+                lines += [[name, "", tasks, *figures, "", "", ""]] * any(figures)
+        header = ["policy", "method", "tasks", "success", "return", "action error", "D4RL score", "saw of the task"]
+        return Table(header, lines).without_empty_columns()
+
+    def checks_table(self) -> Table:
+        """With no simulator."""
+        lines, errors = [], grouped(self.rows(), "method", "adaptation")
+        for (method, adaptation), checks in grouped(self.checks(), "method", "adaptation").items():
+            tasks, motions = {c["task"] for c in checks}, [share for c in checks for share in c["motion"]]
+            held_out = estimate((row for row in errors[method, adaptation] if row["task"] in tasks), "action_error")
+            trained = [c["training_error"] for c in checks if c["training_error"] is not None]
             lines.append([
-                method, adaptation, f"{len(grouped(rows, 'task'))} {split}", self.evidence(method, adaptation),
-                *measures, "" if score is None else f"{score:.1f}",
-                *(yardstick_texts(rows) if estimate(rows) else [""] * len(YARDSTICKS)),
+                policy_name(adaptation), method if len(self.methods) > 1 else "", str(len(tasks)),
+                f"{held_out.mean:.4g}" if held_out else "", f"{fmean(trained):.4g}" if trained else "",
+                f"{fmean(c['energy_score'] for c in checks):.4g}",
+                f"{fmean(motions):.0%}, least {min(motions):.0%}" if motions else "",
             ])  # fmt: skip
-        header = ["method", "adaptation", "tasks", "saw", "return", "success", "action error", "D4RL score"]
-        return Table([*header, *YARDSTICKS.values()], lines).without_empty_columns()
+        header = ["policy", "method", "tasks", "held-out error", "training error", "energy score", "motion in replay"]
+        return Table(header, lines).without_empty_columns()
 
     def loss_curves(self) -> dict[str, tuple[list[int], list[float]]]:
         """Averaged over runs of steps, with later phases following on from earlier ones."""

@@ -8,6 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
+MOST_LISTED = 6
 _LATEX = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}",
@@ -49,7 +50,20 @@ def print_table(table: Table) -> None:
     shown = RichTable(*table.header, box=box.SIMPLE_HEAD, pad_edge=False)
     for row in table.rows:
         shown.add_row(*row)
+    for column in shown.columns:
+        column.overflow = "fold"
     console = Console(markup=False, highlight=False, emoji=False)
     # A log has no width to fit, and a cut figure would be a wrong one.
     console.width = max(console.width if console.is_terminal else 200, 80)
     console.print(shown)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str]) -> str:
+    *first, last = (
+        names if len(names) <= MOST_LISTED else [*names[: MOST_LISTED - 1], f"{len(names) - MOST_LISTED + 1} more"]
+    )
+    return f"{', '.join(first)} and {last}" if first else last

@@ -1,46 +1,120 @@
-"""A run's results in sentences: which policy is best, and whether it is any good."""
+"""One verdict on the policy that a run would ship, in plain words.
 
-from collections.abc import Sequence
-from statistics import fmean
+Its first line holds the judgement. The rest give the figures, and whatever else speaks against the policy.
+"""
 
-from dpdt.evaluation.rows import YARDSTICKS, Row, sign_of
-from dpdt.evaluation.statistics import estimate, grouped
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
+from dpdt.evaluation.rows import OFFICIAL_ML, OFFICIAL_MT, SHOWN_MEASURES, Row, sign_of
+from dpdt.evaluation.statistics import estimate, grouped, paired_difference, score
+from dpdt.report.grading import Grade, Shipped, by_return, by_success, without_simulator
+from dpdt.report.tables import counted, listed
+
+OWN_PROMPT = "own_prompt"
 YARDSTICK_ROWS = ("repeat_last", "hold_pose", "nearest_task")
+NOTHING_MEASURED = (
+    "Verdict: do not run this.",
+    "Nothing could be measured: there is no simulator, and no task has enough episodes to hold one out.",
+)
+NOTES = {
+    "success": "Ranges are 95% Wilson intervals over episodes.",
+    "return": "Ranges are 95% t-intervals over episodes. The simulator reports no success, and return alone does not "
+    "show that a task gets done.",
+    "action_error": "There is no simulator, and a low error does not show that a task gets done.",
+}
 
 
-def yardstick(rows: Sequence[Row], column: str) -> float | None:
-    """Each task counts equally, as in a return."""
-    values = [of_task[0].get(column) for of_task in grouped(rows, "task").values()]
-    return None if None in values or "" in values else fmean(float(str(value)) for value in values)
+def leading_measure(rows: Sequence[Row]) -> str:
+    return next((name for name in SHOWN_MEASURES if any(row.get(name) is not None for row in rows)), "return")
 
 
-def yardstick_texts(rows: Sequence[Row]) -> list[str]:
-    return ["" if (level := yardstick(rows, column)) is None else f"{level:.1f}" for column in YARDSTICKS]
+def candidates(rows: Sequence[Row], split: str) -> list[list[Row]]:
+    """The rows of each policy that could be shipped for a split's tasks, the best mean first."""
+    groups: list[list[Row]] = []
+    policies = [row for row in rows if row["split"] == split and row["adaptation"] not in YARDSTICK_ROWS]
+    for of_method in grouped(policies, "method").values():
+        own = [row for row in of_method if row["adaptation"] == OWN_PROMPT]
+        played = [row for row in of_method if row["adaptation"] not in (OFFICIAL_ML, OFFICIAL_MT)]
+        official = [row for row in of_method if row["adaptation"] == OFFICIAL_MT]
+        groups += grouped(own or official or played or of_method, "adaptation").values()
+
+    def rank(group: list[Row]) -> list[float]:
+        return [sign_of(name) * mean.mean for name in SHOWN_MEASURES if (mean := estimate(group, name))]
+
+    return sorted(groups, key=rank, reverse=True)
 
 
-def verdicts(rows: Sequence[Row], measure: str) -> list[str]:
-    sentences, sign = [], sign_of(measure)
-    for (split,), of_split in sorted(grouped(rows, "split").items(), reverse=True):
-        groups = grouped(of_split, "method", "adaptation")
-        means = {key: mean for key, group in groups.items() if (mean := estimate(group, measure))}
-        policies = [key for key in means if key[1] not in YARDSTICK_ROWS]
-        if not policies:
+def _is_ahead(rows: Sequence[Row], rival: Sequence[Row], measure: str) -> bool:
+    """Over episodes, and over seeds too where there are several."""
+    ours, theirs, lead = score(rows, measure), score(rival, measure), paired_difference(rows, rival, measure)
+    holds_over_seeds = lead is None or sign_of(measure) * lead.mean > (lead.margin or 0)
+    return bool(ours and theirs and ours.beats(theirs, measure)) and holds_over_seeds
+
+
+def _name(rows: Sequence[Row], *, with_method: bool) -> str:
+    adaptation = {OWN_PROMPT: "as trained", "none": "not adapted"}.get(name := rows[0]["adaptation"], name)
+    return f"{rows[0]['method']} ({adaptation})" if with_method else adaptation
+
+
+def _context(policy: Shipped, chosen: list[Row], rivals: list[list[Row]], measure: str) -> Iterator[str]:
+    """What the other seeds and the other policies of the run say."""
+    seeds = grouped(chosen, "seed")
+    if worse := [str(seed) for (seed,), rows in seeds.items() if _is_ahead(policy.rows, rows, measure)]:
+        yield f"It depends on the seed: {listed(worse)} did clearly worse."
+    unranked = measure == "return" and any(
+        Shipped(rows, policy.tasks).ends_early("policy") for rows in (chosen, *rivals)
+    )
+    with_method = any(rows[0]["method"] != chosen[0]["method"] for rows in rivals)
+    if tied := [rows for rows in rivals if unranked or not _is_ahead(chosen, rows, measure)]:
+        yield f"It is not clearly ahead of: {listed([_name(rows, with_method=with_method) for rows in tied])}."
+
+
+def _setting(row: Row, tasks: int, evidence: str) -> str:
+    where = f"On {counted(tasks, 'training task' if row['split'] == 'seen' else 'new task')}"
+    if row["adaptation"] == OWN_PROMPT:
+        return where
+    if row["adaptation"] in (OFFICIAL_ML, OFFICIAL_MT):
+        return f"{where}, by Meta-World's own protocol"
+    how = "not adapted" if row["adaptation"] == "none" else f"adapted by {row['adaptation']} from {evidence}"
+    return f"{where}, {how}"
+
+
+def verdict_lines(
+    rows: Sequence[Row],
+    tasks: Mapping[str, Mapping[str, Any]],
+    cells: Mapping[tuple[str, int], Mapping[str, Any]],
+    evidence: Mapping[tuple[str, str], str],
+) -> list[str]:
+    """Of the leading method's first seed; new tasks decide the lead. `evidence` is what each adaptation saw."""
+    ranked = {split: found for split in ("unseen", "seen") if (found := candidates(rows, split))}
+    if not ranked:
+        return list(NOTHING_MEASURED)
+    method = next(iter(ranked.values()))[0][0]["method"]
+    seed = next(seed for name, seed in cells if name == method)
+    of_run = [row for row in rows if (row["method"], row["seed"]) == (method, seed)]
+    parts, measures = [], set()
+    for split, groups in reversed(ranked.items()):
+        if (chosen := next((group for group in groups if group[0]["method"] == method), None)) is None:
             continue
-        best = max(policies, key=lambda key: sign * means[key].mean)
-        words = measure.replace("_", " ")
-        sentence = f"On {split} tasks the best is {' with '.join(best)}: {words} {means[best].text(measure)}"
-        data = {key: yardstick(groups[key], "data_return") for key in policies if measure == "return"}
-        if (level := data.get(best)) is not None:
-            relation = "worse than" if means[best].mean < level else "at least as good as"
-            sentence += f", which is {relation} its data ({level:.1f})"
-        elif repeated := means.get((best[0], "repeat_last")):
-            sentence += f", where repeating the last action gives {repeated.text(measure)}"
-        sentences.append(sentence + ".")
-        if held := means.get((best[0], "hold_pose")):
-            relation = "better than" if means[best].mean < held.mean else "no better than standing still, that is,"
-            sentences.append(f"That is {relation} holding the pose ({held.text(measure)}).")
-        worse = [key for key, own in data.items() if own is not None and means[key].mean < own and key != best]
-        if worse:
-            sentences.append(f"Worse than their data on {split} tasks: {', '.join(map(' with '.join, worse))}.")
-    return sentences
+        policy = Shipped([row for row in chosen if row["seed"] == seed], tasks)
+        measures.add(measure := leading_measure(policy.rows))
+        if measure == "action_error":
+            found = without_simulator(policy, of_run, cells[method, seed])
+        else:
+            found = by_success(policy) if measure == "success" else by_return(policy)
+        setting = _setting(chosen[0], len(policy.by_task), evidence[method, chosen[0]["adaptation"]])
+        rivals = [group for group in groups if group is not chosen]
+        context = _context(policy, chosen, rivals, measure)
+        text = " ".join(filter(None, [f"{setting}, {found.reason}.", found.figures, *context, *found.faults]))
+        parts.append((found.grade, "training tasks" if split == "seen" else "new tasks", text))
+    # The worse comes last, so that nothing reassures after it.
+    order = list(Grade).index
+    parts.sort(key=lambda part: order(part[0]))
+    headline: str = parts[0][0]
+    if headline != parts[-1][0]:
+        turns = order(parts[0][0]) < order(Grade.MIXED) <= order(parts[-1][0])
+        headline = (", but " if turns else ", and ").join(f"{grade} on {where}" for grade, where, _ in parts)
+    notes = [f"This is of the checkpoint {method}-{seed}, which would be shipped."] if len(cells) > 1 else []
+    notes += [NOTES[measure] for measure in SHOWN_MEASURES if measure in measures]
+    return [f"Verdict: {headline}.", *(text for _, _, text in parts), " ".join(notes)]

@@ -1,37 +1,231 @@
-"""The report says which policy is best, and whether it is any good."""
+"""The report's verdict and page, on made-up episodes."""
 
 import warnings
 
+import numpy as np
 import pytest
+import scipy
 from typer.testing import CliRunner
 
 from dpdt.evaluation.rows import write_rows
+from dpdt.evaluation.statistics import sample_of, score, score_of
 from dpdt.report import plots
 from dpdt.report.about import write_about
-from dpdt.report.verdicts import verdicts
+from dpdt.report.summary import RunResults
 from flows.cli import app
-from tests.library.test_tables import OURS, THEIRS, rows_of
+from tests.library.test_tables import rows_of
 
-BESIDE = {"data_return": 6.0, "data_best": 8.0, "random_return": -3.0}
-
-
-def test_the_best_row_is_named_and_one_below_its_data_is_said_to_be():
-    rows = [row | BESIDE for row in OURS + THEIRS]
-    assert verdicts(rows, "return") == [
-        "On unseen tasks the best is hdt with none: return 17.3 ± 70.3, which is at least as good as its data (6.0).",
-        "Worse than their data on unseen tasks: dpdt with none.",
-    ]
-    assert verdicts(rows[: len(OURS)], "return")[0].endswith("which is worse than its data (6.0).")
+BESIDE = {"data_success": None, "random_success": None, "data_return": 6.0, "data_best": 8.0, "random_return": -3.0}
+TRAINING = {
+    "notices": [], "losses": {"teachers": {"action": [1.0, 0.5]}}, "steps": 2, "precision": "fp32",
+    "trained_parameters": 1, "all_parameters": 2,
+}  # fmt: skip
 
 
-def test_with_no_simulator_the_lowest_error_is_best_and_a_yardstick_is_no_policy():
+def outcomes(successes, of=100, value=0.0, **more):
+    return [{"success": int(n < successes), "return": value, "steps": 50, **more} for n in range(of)]
+
+
+def returns(mean, spread=1.0, of=50, steps=50, **more):
+    return [{"success": None, "return": mean + x, "steps": steps, **more} for x in np.linspace(-spread, spread, of)]
+
+
+def errors(*values):
+    return [{"action_error": value} for value in values]
+
+
+def task_of(data=(), random=(), split="seen", held_out=()):
+    samples = {
+        whose: {m: sample_of(e[m] for e in each if e.get(m) is not None) for m in ("success", "return", "steps")}
+        for whose, each in (("data", data), ("random", random))
+        if each
+    }
+    samples = {"data": {}, "random": {}} | samples
+    means = {f"{w}_{m}": (samples[w].get(m) or {}).get("mean") for w in samples for m in ("success", "return")}
+    best = (samples["data"].get("return") or {}).get("best")
+    held = [{"episode": n, "success": None, "constant_error": 1.0} | each for n, each in enumerate(held_out)]
+    counts = {"episodes": len(data), "held_out": len(held)}
+    return {"split": split, "samples": samples, "data_best": best, "held_out_episodes": held, **means, **counts}
+
+
+def cell_of(tasks, played, checks=(), **training):
+    """`played` holds episodes by adaptation and task."""
     rows = [
-        OURS[0] | {"adaptation": name, "action_error": error}
-        for name, error in (("none", 3), ("match", 2), ("repeat_last", 1))
+        {"adaptation": adaptation, "task": task, "split": tasks[task]["split"], "episode": n, **episode}
+        for (adaptation, task), episodes in played.items()
+        for n, episode in enumerate(episodes)
     ]
-    assert verdicts(rows, "action_error") == [
-        "On unseen tasks the best is dpdt with match: action error 2.000, where repeating the last action gives 1.000."
+    entry = {"listed": True, "notice": "", "clipped": 0, "nearest": [], "evidence": "5 labelled episodes"}
+    adapted = [entry | {"adaptation": adaptation, "task": task} for adaptation, task in played]
+    return {"rows": rows, "checks": list(checks), "adapted": adapted, "training": TRAINING | training}
+
+
+def results_of(tasks, *cells, keys=(("dpdt", 0), ("dpdt", 1), ("dpdt", 2))):
+    data = {"tasks": 1, "episodes": 1, "steps": 1, "observation_dim": 1, "action_dim": 1, "mean_return": None}
+    reference = {"tasks": tasks, "data": data | {"warnings": []}, "reference_returns": None}
+    return RunResults("custom", dict(zip(keys, cells, strict=False)), reference)
+
+
+def one_task(policy, data, random):
+    tasks = {"a": task_of(data, random)}
+    return results_of(tasks, cell_of(tasks, {("own_prompt", "a"): policy}))
+
+
+def test_intervals_over_episodes_are_wilsons_and_students():
+    for count, of in ((0, 50), (13, 20), (10, 10)):
+        ours, wilson = (
+            score(outcomes(count, of), "success"),
+            scipy.stats.binomtest(count, of).proportion_ci(0.95, "wilson"),
+        )
+        assert (ours.low, ours.high) == pytest.approx(wilson)
+    values = [1.0, 2.0, 6.0]
+    alone = score_of([sample_of(values)], "return")
+    assert (alone.low, alone.high) == pytest.approx(scipy.stats.ttest_1samp(values, 0).confidence_interval())
+    # Tasks that lie far apart add no doubt, since the same tasks would be played again.
+    apart = score_of([sample_of(values), sample_of(np.add(values, 1000))], "return")
+    assert apart.high - apart.low < alone.high - alone.low
+
+
+def test_the_verdict_gives_success_beside_the_datas_and_a_random_policys():
+    assert one_task(outcomes(96), outcomes(35, 60), outcomes(0, 50)).verdicts() == [
+        "Verdict: good.",
+        "On 1 training task, it succeeds in the simulator, and more often than its data. Success is 96% (90% to 98%) "
+        "over 100 episodes; the data's is 58% (46% to 70%); a random policy's is 0% (0% to 7%).",
+        "Ranges are 95% Wilson intervals over episodes.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("policy", "data", "random", "grade", "words"),
+    [
+        (outcomes(0, value=9), outcomes(58), outcomes(0), "do not run this", "it never succeeds"),
+        # Its return is the best, since a crash saves the cost of the later steps.
+        (outcomes(13, value=-5), outcomes(58, value=-30), outcomes(0, value=-50), "poor", "less often than its data"),
+        (outcomes(20), outcomes(10), outcomes(25), "do not run this", "no better than random"),
+        (outcomes(30), outcomes(10), outcomes(0), "poor", "Its data is poor too"),
+        (outcomes(4), outcomes(90), outcomes(2), "poor", "cannot tell it from random"),
+        (outcomes(60), outcomes(60), outcomes(55), "not shown to work", "cannot tell it from random"),
+        (outcomes(75), outcomes(60), outcomes(0), "works only in part", "fails 25% of the time"),
+        (outcomes(3, 3), outcomes(60), outcomes(0), "not shown to work", "too few episodes"),
+        (outcomes(95), outcomes(90), outcomes(0), "good", "it succeeds in the simulator. "),
+        (outcomes(95), returns(1), outcomes(0), "good", "the data's is unknown"),
+        (outcomes(80, 80) + outcomes(0, 20, stopped=True), [], outcomes(0), "works only in part", "stopped 20 of 100"),
+        # The simulator speaks of success only when it happens.
+        (outcomes(10, 10) + returns(0, of=90), outcomes(58), returns(0), "poor", "Success is 10% "),
+        (returns(-20), returns(-20), returns(-200), "about level with its data", "reports no success"),
+        (returns(-25), returns(-20), returns(-200), "about level with its data", "a little below"),
+        (returns(-20), returns(-100, 80), returns(-200), "better than its data", "Return is -20.0 (-20.2 to -19.8)"),
+        (returns(-80), returns(-20), returns(-200), "works only in part", "only 67% of the way"),
+        (returns(-150), returns(-20), returns(-200), "poor", "only 28% of the way"),
+        (returns(-210), returns(-250), returns(-200), "do not run this", "no better than random"),
+        (returns(-170), returns(-180) + returns(-20, of=2), returns(-200), "poor", "most of its data is poor too"),
+        (returns(-20), outcomes(20, value=-20), returns(-200), "poor", "only 20% succeeded"),
+        (returns(-190), returns(-200), returns(-200), "not shown to work", "its data is not clearly better"),
+        (returns(-19, of=1), returns(-20), returns(-200), "not shown to work", "over 1 episode;"),
+        (returns(-20), [], returns(-200), "not shown to work", "only a random policy"),
+        (returns(-20), returns(-5, steps=10), returns(-200), "not shown to work", "episodes are shorter"),
+        (returns(-5, steps=5), returns(-30, steps=30), returns(-50), "not shown to work", "5 for the policy"),
+        (returns(-50), returns(-50), returns(-5, steps=5), "not shown to work", "end at different times"),
+        (returns(50), returns(50), returns(5, steps=5), "about level with its data", "Return is 50.0"),
+        (returns(-1, steps=2, stopped=True, success=0), returns(-20), returns(-200), "poor", "guard often stops it"),
+    ],
+)
+def test_each_simulated_case_gets_its_verdict(policy, data, random, grade, words):
+    first, *rest = one_task(policy, data, random).verdicts()
+    assert first == f"Verdict: {grade}." and words in " ".join(rest)
+
+
+def test_a_task_that_fails_is_not_hidden_in_the_mean():
+    tasks = {f"t{n}": task_of(outcomes(9, 10), outcomes(0, 5)) for n in range(20)}
+    played = {("own_prompt", task): outcomes(10 * (task != "t3"), 10) for task in tasks}
+    first, second, _ = results_of(tasks, cell_of(tasks, played)).verdicts()
+    assert first == "Verdict: works only in part." and second.endswith("It mostly fails on 1 task: t3.")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "headline"),
+    [
+        (98, 30, "good on training tasks, but poor on new tasks"),
+        (30, 98, "good on new tasks, but poor on training tasks"),
+    ],
+)
+def test_the_shipped_policies_are_judged_and_the_worse_comes_last(old, new, headline):
+    tasks = {"a": task_of(outcomes(90), outcomes(0)), "b": task_of(outcomes(90), outcomes(0), "unseen")}
+    played = {("own_prompt", "a"): outcomes(old), ("match", "a"): outcomes(100), ("none", "b"): outcomes(0, value=99)}
+    played |= {("finetune", "b"): outcomes(new), ("match", "b"): outcomes(new - 2)}
+    first, *parts, _ = results_of(tasks, cell_of(tasks, played)).verdicts()
+    assert first == f"Verdict: {headline}." and "Success is 98%" in parts[0] and "Success is 30%" in parts[1]
+    adapted = parts[old > new]
+    assert adapted.startswith("On 1 new task, adapted by finetune from 5 labelled episodes, ")
+    assert "It is not clearly ahead of: match." in adapted
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "is_tied"),
+    [
+        ([returns(-20, of=1)], [returns(-20.03, of=1)], True),
+        ([returns(-20)], [returns(-30)], False),
+        ([returns(-5, steps=5)], [returns(-30)], True),
+        ([returns(-20), returns(-31), returns(-20)], [returns(-30)] * 3, True),
+        ([returns(-20), returns(-21), returns(-20)], [returns(-30)] * 3, False),
+    ],
+)
+def test_a_lead_needs_the_intervals_over_episodes_and_over_seeds(ours, theirs, is_tied):
+    tasks = {"a": task_of(returns(-20), returns(-200), "unseen")}
+    cells = [cell_of(tasks, {("match", "a"): a, ("none", "a"): b}) for a, b in zip(ours, theirs, strict=True)]
+    assert ("not clearly ahead of: not adapted" in results_of(tasks, *cells).verdicts()[1]) == is_tied
+
+
+def test_the_verdict_is_of_the_seed_that_ships():
+    tasks = {"a": task_of(outcomes(90), outcomes(0))}
+    lines = results_of(tasks, *(cell_of(tasks, {("own_prompt", "a"): outcomes(n)}) for n in (40, 100, 5))).verdicts()
+    assert lines[0] == "Verdict: poor." and "checkpoint dpdt-0" in lines[-1] and "seed: 2 did clearly" in lines[1]
+
+
+def test_tables_put_success_first_and_show_the_data_and_random_actions():
+    table = one_task(outcomes(96, value=7), outcomes(58, value=5), outcomes(1, value=-3)).table()
+    assert [list(line[:4]) for line in (table.header, *table.rows)] == [
+        ["policy", "tasks", "success", "return"],
+        ["as trained", "1 training", "96% (90% to 98%)", "7.0"],
+        ["the data", "1 training", "58%", "5.0"],
+        ["its best episodes", "1 training", "", "5.0"],
+        ["random actions", "1 training", "1%", "-3.0"],
+    ]
+
+
+def recorded(own=(0.2, 0.3, 0.25), hold=None, failed=(), data=(), check=(), **training):
+    """On smooth data: a constant action has an error of 1, and repeating the last action next to none."""
+    tasks = {"a": task_of(data, held_out=[{"success": False} if n in failed else {} for n in range(len(own))])}
+    played = {("own_prompt", "a"): errors(*own), ("repeat_last", "a"): errors(*[0.01] * len(own))}
+    played |= {("hold_pose", "a"): errors(*[hold] * len(own))} if hold else {}
+    checked = {"adaptation": "own_prompt", "task": "a", "sees_actions": False, "motion": []} | dict(check)
+    return results_of(tasks, cell_of(tasks, played, [checked], **training))
+
+
+@pytest.mark.parametrize(
+    ("run", "is_fit", "words"),
+    [
+        ({}, True, "against 1 for a constant action and 0.01 for repeating the last action. The data does not say"),
+        ({"data": outcomes(60)}, True, "The data's success is 60%"),
+        ({"own": (1.0, 1.0, 1.0)}, False, "no better than a constant action"),
+        ({"own": (0.9, 0.9, 0.9)}, False, "little better than a constant action"),
+        ({"own": (0.1, 0.1, 1.2)}, False, "little better than a constant action"),
+        ({"hold": 0.2}, False, "no better than holding the pose"),
+        ({"hold": 0.6, "check": {"motion": [0.9] * 8}}, True, "0.6 for holding the pose"),
+        ({"own": (0.01,) * 3, "check": {"sees_actions": True}}, False, "no better than repeating the last action"),
+        ({"check": {"motion": [0.9, 0.9, 0.1, 0.2]}}, False, "from 2 of 4 recorded starts"),
+        ({"check": {"motion": [0.9] * 7 + [0.4]}}, True, "from 1 of 8 recorded starts"),
+        ({"own": (0.2,)}, False, "over 1 held-out episode,"),
+        ({"own": (0.2, 0.3, 0.25, 5.0), "failed": [3]}, True, "0.25 over 3 held-out episodes"),
+        ({"failed": [0, 1, 2]}, False, "every held-out episode is a failure"),
+        ({"outcomes_unknown": True}, False, "cloned any failures"),
+        ({"own": ()}, False, "Nothing could be measured"),
+    ],
+)
+def test_with_no_simulator_it_is_worth_a_careful_trial_or_not_to_be_run(run, is_fit, words):
+    first, *rest = recorded(**run).verdicts()
+    assert first == ("Verdict: worth a careful trial." if is_fit else "Verdict: do not run this.")
+    assert words in " ".join(rest) and ("did not train on" in rest[0]) == is_fit
 
 
 @pytest.mark.parametrize(("seed", "setups", "lines"), [(0, None, 2), (1, None, 1), (1, "ab", 2), (1, "aa", 1)])
@@ -48,8 +242,8 @@ def test_two_experiments_of_one_method_are_two_labelled_rows(seed, setups, lines
 
 def test_a_name_that_a_plot_cannot_show_becomes_its_number(monkeypatch):
     names = ["拿起方块", "Pick the orange cube and place it in the box", "café"]
-    rows, draw, shown = rows_of("dpdt", {0: {name: [1.0] for name in names}}), plots.png, []
-    monkeypatch.setattr(plots, "png", lambda axes: shown.extend(axes.get_xticklabels()) or draw(axes))
+    rows, draw, shown = rows_of("dpdt", {0: {name: [1.0] for name in names}}, policy="ours"), plots.png, []
+    monkeypatch.setattr(plots, "png", lambda axes: shown.extend(axes.get_yticklabels()) or draw(axes))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         plots.by_task(rows, "return", dict.fromkeys(names, BESIDE), "tasks")

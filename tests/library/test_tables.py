@@ -12,10 +12,15 @@ from typer.testing import CliRunner
 
 from dpdt.data.episodes import Episode
 from dpdt.errors import DpdtError
-from dpdt.evaluation.iqm import chance_of_improvement, interquartile_mean
 from dpdt.evaluation.measures import Case, action_error, held_chunks, predicted_chunks
 from dpdt.evaluation.rows import COLUMNS, read_rows, write_rows
-from dpdt.evaluation.statistics import estimate, normalised_score, paired_difference
+from dpdt.evaluation.statistics import (
+    chance_of_improvement,
+    estimate,
+    interquartile_mean,
+    normalised_score,
+    paired_difference,
+)
 from dpdt.policy.actor import Actor
 from dpdt.report.comparison import comparison_table, sweep_report
 from dpdt.report.paper_tables import LAYOUTS
