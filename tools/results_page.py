@@ -1,16 +1,20 @@
 """Writes docs/results.md and the README's headline table from the rows in docs/results.
 
-python -m tools.results_page
+python -m tools.results_page [NAME TITLE EPISODES_CSV]
+
+With arguments, it first keeps a run's results/episodes.csv as docs/results/NAME.csv.gz, one of the "Single runs".
 """
 
 import json
 import re
+import sys
 from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from dpdt.evaluation.rows import OFFICIAL_ML, OFFICIAL_MT, Row, read_rows
+import dpdt
+from dpdt.evaluation.rows import COLUMNS, OFFICIAL_ML, OFFICIAL_MT, YARDSTICKS, Row, read_rows, write_rows
 from dpdt.evaluation.statistics import (
     Estimate,
     estimate,
@@ -18,11 +22,13 @@ from dpdt.evaluation.statistics import (
     interval,
     normalised_score,
     paired_difference,
+    score,
     seed_means,
     yardstick,
 )
 from dpdt.files import write_text
-from dpdt.report.comparison import comparison_table, write_sections
+from dpdt.report.about import described_rows
+from dpdt.report.comparison import write_sections
 from dpdt.report.paper_tables import LAYOUTS, NOT_RUN, Rows, cell, recorded, select
 from dpdt.report.tables import Table
 from tools.results_claims import PLAIN_PROMPT, claims_table
@@ -69,18 +75,33 @@ def rows_of(name: str) -> Rows:
     return [{"curve": ""} | row for row in read_rows(path)] if path.exists() else []
 
 
-def adaptations_table(columns: dict[str, Rows], *, with_evidence: bool = False) -> str:
-    lines = [
-        [name, *[saw] * with_evidence, *(cell(select(rows, adaptation=name)) for rows in columns.values())]
-        for name, saw in EVIDENCE.items()
-    ]
-    return Table(["adaptation", *["sees"] * with_evidence, *columns], lines).markdown()
+def publish(name: str, title: str, episodes: Path) -> None:
+    rows = [row | {"run": title, "release": dpdt.__version__} for row in described_rows(episodes)]
+    write_rows(ROOT / f"docs/results/{name}.csv.gz", rows, (*COLUMNS, *YARDSTICKS, "run", "release"))
+
+
+def single_runs() -> str:
+    """Those that `publish` wrote."""
+    names = sorted(path.name.removesuffix(".csv.gz") for path in ROOT.glob("docs/results/*.csv.gz"))
+    titled = [row for name in names for row in rows_of(name) if "run" in row]
+    lines = []
+    for (*key, split, adaptation), rows in grouped(titled, "run", "release", "split", "adaptation").items():
+        figures = [found.text(each) if (found := score(rows, each)) else "" for each in ("success", "return")]
+        beside = [yardstick(rows, column) for column in ("data_success", "random_success", "data_return")]
+        lines.append([*key, f"{len(grouped(rows, 'task'))} {split}", adaptation, *figures, *beside])
+    header = ["run", "release", "tasks", "adaptation", "success", "return"]
+    return (
+        Table([*header, "data's success", "random success", "data's return"], lines).without_empty_columns().markdown()
+    )
 
 
 def adaptations() -> str:
-    rows = select([*rows_of("table1"), *rows_of("table2")], method="dpdt")
-    suites = ("cheetah_vel", "ant_dir", "ml10")
-    return adaptations_table({suite: select(rows, suite=suite) for suite in suites}, with_evidence=True)
+    rows, suites = select([*rows_of("table1"), *rows_of("table2")], method="dpdt"), ("cheetah_vel", "ant_dir", "ml10")
+    lines = [
+        [name, saw, *(cell(select(rows, suite=suite, adaptation=name)) for suite in suites)]
+        for name, saw in EVIDENCE.items()
+    ]
+    return Table(["adaptation", "sees", *suites], lines).markdown()
 
 
 def qualities() -> str:
@@ -118,7 +139,7 @@ def people() -> str:
         wanted = {"model.head": None, "vision.cameras": None} | overrides
         rows = select(rows_of("people"), wanted, suite=suite, adaptation="own_prompt")
         lines.append([title, recorded(rows, "training_steps"), cell(rows)])
-    return Table(["suite and policy", "steps", "return, success"], lines).markdown()
+    return Table(["suite and policy", "steps", "success, return"], lines).markdown()
 
 
 def door_score() -> str:
@@ -171,20 +192,23 @@ def headline() -> str:
     for suite, quality in (("cheetah_vel", "mixed"), ("cheetah_vel", "medium"), ("ant_dir", "mixed")):
         rows = select(_of_quality(suite, {"data.quality": quality}), adaptation="finetune")
         figure = f"return {cell(rows)}; its data {yardstick(rows, 'data_return')}"
-        lines.append([suite, "quick", quality, FEW_SHOT, figure])
+        lines.append([suite, f"quick, data.quality={quality}", FEW_SHOT, figure])
     for suite, name, protocol in (
         ("ml10", "finetune", FEW_SHOT),
         ("ml45", "finetune", FEW_SHOT),
         ("mt10", OFFICIAL_MT, MT),
     ):
-        lines.append(
-            [suite, "light", "expert", protocol, f"success {_success(suite=suite, preset='light', adaptation=name)}"]
-        )
-    return Table(["suite", "preset", "data", "protocol", "result"], lines).markdown()
+        success = _success(suite=suite, preset="light", adaptation=name)
+        lines.append([suite, "light, train.use_rewards=false", protocol, f"success {success}"])
+    pushed = select(rows_of("people"), {"model.head": None, "vision.cameras": None}, suite="pusht")
+    if (rate := estimate(pushed, "success")) and (mean := estimate(pushed)):
+        figure = f"success {rate.percent()}; score {mean.text()} (n={mean.seeds})"
+        lines.append(["pusht", "robot, with the suite's object_pose", "people's 206 episodes, from state", figure])
+    return Table(["suite", "preset and overrides", "protocol", "result"], lines).markdown()
 
 
-def pages(pictures: Path) -> dict[str, str]:
-    """The text of each page, by its path. LaTeX tables and pictures are written to `pictures`."""
+def pages(plots: Path) -> dict[str, str]:
+    """The text of each page, by its path. LaTeX tables and plots are written to `plots`."""
     template = Environment(undefined=StrictUndefined, keep_trailing_newline=True).from_string(
         (ROOT / "tools/results.md.j2").read_text()
     )
@@ -203,14 +227,16 @@ def pages(pictures: Path) -> dict[str, str]:
         detour=lambda name: cell(select(rows_of("people"), suite="detour", adaptation=name)),
         sentences=sentences(),
         two_directions=lambda name: cell(select(rows_of("qualities"), suite="cheetah_dir", adaptation=name)),
-        runs=lambda names: adaptations_table({title: rows_of(name) for title, name in names.items()}),
-        study=lambda name: comparison_table(rows_of(name)).markdown() if rows_of(name) else "Not run.\n",
-        paper="\n".join(write_sections(n, layout(rows_of(n)), pictures, "results/") for n, layout in LAYOUTS.items()),
+        single_runs=single_runs(),
+        paper="\n".join(write_sections(n, layout(rows_of(n)), plots, "results/") for n, layout in LAYOUTS.items()),
     )
     readme = HEADLINE.sub(lambda _: headline(), (ROOT / "README.md").read_text())
     return {"docs/results.md": re.sub(r"\n{3,}", "\n\n", results), "README.md": readme}
 
 
 if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        name, title, episodes = sys.argv[1:]
+        publish(name, title, Path(episodes))
     for page, text in pages(ROOT / "docs/results").items():
         write_text(ROOT / page, text)

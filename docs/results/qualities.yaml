@@ -10,8 +10,8 @@ cells:
   - {data.finetune_quality: random, evaluate.own_prompt: false}
   - {data.finetune_quality: mixed, evaluate.own_prompt: false}
   - {data.quality: mixed}
-  - {data.quality: medium, evaluate.estimate: true}
-  - {data.source: ../prompt_dt/cheetah_vel, evaluate.estimate: true}
+  - {data.quality: medium}
+  - {data.source: ../prompt_dt/cheetah_vel}
   - {suite: cheetah_dir, data.quality: expert, adaptations: [match, explore]}
   - {suite: ant_dir, data.quality: expert, adaptations: [none, describe, finetune]}
   - {suite: ant_dir, data.quality: mixed}

@@ -3,9 +3,12 @@ import re
 
 import pytest
 
+from dpdt.evaluation.rows import YARDSTICKS, write_rows
 from dpdt.evaluation.statistics import Estimate, estimate, grouped
+from dpdt.report.about import write_about
 from dpdt.report.comparison import UNLIKE_RUNS, sweep_report, would_pool
 from dpdt.report.paper_tables import LAYOUTS, select
+from tests.library.test_tables import rows_of
 from tools import results_page
 from tools.results_claims import claims_table, verdict
 
@@ -41,8 +44,8 @@ def test_each_curve_of_figure_2_ends_at_its_methods_zero_shot_return():
 
 
 def test_a_changed_row_changes_the_headline(monkeypatch):
-    before, rows_of = results_page.headline(), results_page.rows_of
-    monkeypatch.setattr(results_page, "rows_of", lambda name: [row | {"return": 0.0} for row in rows_of(name)])
+    before, published = results_page.headline(), results_page.rows_of
+    monkeypatch.setattr(results_page, "rows_of", lambda name: [row | {"return": 0.0} for row in published(name)])
     assert results_page.headline() != before
 
 
@@ -91,3 +94,12 @@ def test_links_in_the_manual_lead_somewhere(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+def test_a_published_run_is_listed_with_what_its_figures_are_set_beside(tmp_path, monkeypatch):
+    episodes = tmp_path / "episodes.csv"
+    write_rows(episodes, rows_of("dpdt", {0: {"a": [1.0] * 10}}, success=1))
+    write_about(episodes, {"dpdt": "s"}, {"a": dict.fromkeys(YARDSTICKS) | {"data_success": 0.6}})
+    monkeypatch.setattr(results_page, "ROOT", tmp_path)
+    results_page.publish("made_up", "A toy", episodes)
+    assert re.search(r"A toy .*\| 100% \(72% to 100%\) \| 1.000 .*\| 60% \|", results_page.single_runs())
