@@ -62,7 +62,7 @@ def main(name: str, store: Path, seconds: float, seed: int, out: Path) -> None:
     with Simulators(split.suite, 1) as envs:
         for task in tasks:
             starts = [(task, seed_for("evaluation", seed, task, number)) for number in range(EPISODES)]
-            played = roll_out(envs, starts, lambda states, _, task=task: rival.predict(told(states, task)))
+            played = roll_out(envs, starts, lambda states, task=task: rival.predict(told(states, task)))
             common = {
                 "suite": suite,
                 "method": f"d3rlpy_{name}",

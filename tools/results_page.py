@@ -84,15 +84,13 @@ def single_runs() -> str:
     """Those that `publish` wrote."""
     names = sorted(path.name.removesuffix(".csv.gz") for path in ROOT.glob("docs/results/*.csv.gz"))
     titled = [row for name in names for row in rows_of(name) if "run" in row]
-    lines = []
+    lines, columns = [], ("data_success", "random_success", "data_return")
     for (*key, split, adaptation), rows in grouped(titled, "run", "release", "split", "adaptation").items():
         figures = [found.text(each) if (found := score(rows, each)) else "" for each in ("success", "return")]
-        beside = [yardstick(rows, column) for column in ("data_success", "random_success", "data_return")]
+        beside = [yardstick(rows, column) for column in columns]
         lines.append([*key, f"{len(grouped(rows, 'task'))} {split}", adaptation, *figures, *beside])
-    header = ["run", "release", "tasks", "adaptation", "success", "return"]
-    return (
-        Table([*header, "data's success", "random success", "data's return"], lines).without_empty_columns().markdown()
-    )
+    header = ["run", "release", "tasks", "adaptation", "success", "return", *(YARDSTICKS[name] for name in columns)]
+    return Table(header, lines).without_empty_columns().markdown()
 
 
 def adaptations() -> str:

@@ -1,6 +1,5 @@
 """Checks the data against the suite, and measures what results are set beside: the data, and a random policy."""
 
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -11,7 +10,7 @@ from dpdt.data.split import Split
 from dpdt.data.summary import MOST_NAMES, summarise
 from dpdt.envs.simulators import Simulators
 from dpdt.evaluation.statistics import sample_of
-from dpdt.progress import progress
+from dpdt.progress import progress, say
 from dpdt.rollout import EPISODES_A_BATCH, roll_out
 from dpdt.seeding import generator_for, seed_for
 
@@ -104,7 +103,7 @@ def measure_reference(split: Split, once: Once = lambda _, compute: compute()) -
                 + ", ".join(unmeasured[:MOST_NAMES])
             )
             summary["warnings"].append(lines[-1])
-        print(*lines, sep="\n", file=sys.stderr, flush=True)
+        say("\n".join(lines))
     random = _random_policy(split, once) if split.simulated else {}
     stored = {entry["task"]: entry["episodes"] for entry in summary.pop("by_task")}
     by_task = {}
@@ -122,6 +121,5 @@ def measure_reference(split: Split, once: Once = lambda _, compute: compute()) -
     return {
         "data": summary,
         "tasks": by_task,
-        "simulated": split.simulated,
         "reference_returns": split.store.provenance.get("reference_returns"),
     }

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from dpdt.config.base import Settings
-from dpdt.config.presets import nearest_preset
+from dpdt.config.presets import nearest_preset, preset_values
 from dpdt.config.schema import Params
 from dpdt.config.yaml_file import flatten
 from dpdt.report import published
@@ -11,12 +11,15 @@ from dpdt.report import published
 if TYPE_CHECKING:
     from dpdt.report.summary import RunResults
 
+# The page gives these in sentences of their own.
+SHOWN_APART = ("suite", "seeds", "data.source")
+
 
 class ReportPlan(Settings):
     suite: str
     methods: tuple[str, ...]
     seeds: tuple[int, ...]
-    # To be shown: the resolved params, the nearest preset, and how they differ from it.
+    # To be shown: the resolved params, the nearest preset, and each key that differs from it or from its default.
     params: dict[str, Any]
     preset: str
     changes: dict[str, Any]
@@ -24,16 +27,36 @@ class ReportPlan(Settings):
     is_papers_protocol: bool
 
 
+def _defaults(suite: str) -> dict[str, Any]:
+    """By dotted key, those of every method and adaptation too."""
+    # Code that only reads a finished run's plan has no use for torch.
+    from dpdt.adaptation import ADAPTATIONS
+    from dpdt.methods import METHODS
+
+    groups: dict[str, type[Settings]] = {f"adapt.{name}": each.settings for name, each in ADAPTATIONS.items()}
+    for name, method in METHODS.items():
+        recipes = filter(None, (method, method.teachers))
+        groups |= {recipe.section or f"method_settings.{name}": recipe.settings for recipe in recipes}
+    unset = Params()
+    parts = {prefix: settings.model_construct() for prefix, settings in groups.items()}
+    parts[f"suites.{suite}"] = unset.every_suite.get(suite, unset.every_suite["custom"])
+    return flatten(unset.model_dump(mode="json") | {key: part.model_dump(mode="json") for key, part in parts.items()})
+
+
 def report_plan(params: Params, source_name: str | None) -> ReportPlan:
     """`source_name` is None for collected data. It is no path, since a flow may reach the same files by another."""
-    unused = {
-        group for group, used in (("rewards", params.train.use_rewards), ("vision", params.vision.cameras)) if not used
-    }
+    groups = {"rewards": params.train.use_rewards, "vision": params.vision.cameras}
+    unused = {group for group, is_used in groups.items() if not is_used}
     resolved = params.model_dump(mode="json", exclude={"suites", "plugins"} | unused)
     del resolved["train"]["curves"]
     resolved["suites"] = {params.suite: params.suite_params.model_dump(mode="json")}
     resolved["data"]["source"] = source_name
-    preset, changes = nearest_preset(flatten(resolved))
+    flat = flatten(resolved)
+    preset, _ = nearest_preset(flat)
+    usual = _defaults(params.suite) | preset_values(preset)
+    changes = {
+        key: value for key, value in flat.items() if key not in SHOWN_APART and value not in ({}, usual.get(key))
+    }
     altered = params.vision.cameras or params.max_steps or params.tuning_tasks or params.suite_params.unseen is not None
     return ReportPlan(
         suite=params.suite,

@@ -1,6 +1,6 @@
 """Grades one trained policy: by success, else by return, and with no simulator by its held-out error."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -33,7 +33,8 @@ class Grade(StrEnum):
     ABOVE_DATA = "better than its data"
     NEAR_DATA = "about level with its data"
     TRIAL = "worth a careful trial"
-    MIXED = "works only in part"
+    UNRELIABLE = "unreliable"
+    BELOW_DATA = "worse than its data"
     UNPROVEN = "not shown to work"
     POOR = "poor"
     DO_NOT_RUN = "do not run this"
@@ -116,9 +117,9 @@ def by_success(policy: Shipped) -> Finding:
     elif ours.mean < POOR_BELOW:
         grade, reason = Grade.POOR, "it fails more often than it succeeds" + (f", and {chance[1]}" if chance else "")
     elif ours.mean < GOOD_FROM:
-        grade, reason = Grade.MIXED, f"it fails {1 - ours.mean:.0%} of the time"
+        grade, reason = Grade.UNRELIABLE, f"it fails {1 - ours.mean:.0%} of the time"
     elif failing or stopped > 1 - GOOD_FROM:
-        grade, reason = Grade.MIXED, "it fails on some of them" if failing else "the guard often stops it"
+        grade, reason = Grade.UNRELIABLE, "it fails on some of them" if failing else "the guard often stops it"
     elif ours.low < GOOD_AT_WORST:
         grade, reason = Grade.UNPROVEN, "too few episodes were played to rely on it"
     else:
@@ -155,7 +156,7 @@ def _against_data(policy: Shipped, ours: Score, data: Score, random: Score) -> t
     if (success := policy.beside("data", "success")) and success.mean < POOR_BELOW:
         return Grade.POOR, f"it is not clearly better than its data, of which only {success.mean:.0%} succeeded"
     if way_to(data.mean) < GOOD_FROM:
-        return Grade.MIXED, only(data.mean, "its data")
+        return Grade.BELOW_DATA if data.beats(ours, "return") else Grade.UNPROVEN, only(data.mean, "its data")
     if data.beats(ours, "return"):
         return Grade.NEAR_DATA, "its return is a little below its data's"
     return Grade.NEAR_DATA, "its return is not clearly above or below its data's"
@@ -204,43 +205,53 @@ def _mean_error(rows: Sequence[Row], errors: Sequence[float]) -> Score:
     return found
 
 
+def _unbeaten(rows: Sequence[Row], errors: Mapping[str, Sequence[float]]) -> Iterator[str]:
+    """A sentence for each yardstick whose error the policy's is not well, and surely, below."""
+    own = [row["action_error"] for row in rows]
+    for name, theirs in errors.items():
+        mean, level = _mean_error(rows, own).mean, _mean_error(rows, theirs).mean
+        is_sure = _mean_error(rows, [ours - other for ours, other in zip(own, theirs, strict=True)]).high < 0
+        if mean >= MOST_ERROR[name] * level or (not is_sure and len(rows) >= LEAST_HELD_OUT):
+            yield f"it predicts the recorded actions {'no' if mean >= level else 'little'} better than {name}"
+
+
+def _cautions(policy: Shipped, rows: Sequence[Row], constant: Sequence[float]) -> Iterator[str]:
+    """Of the tasks that a mean over the others would hide."""
+    gains = grouped((row | {"gain": c - row["action_error"]} for row, c in zip(rows, constant, strict=True)), "task")
+    unlearned = [task for (task,), each in gains.items() if fmean(row["gain"] for row in each) <= 0]
+    if 0 < len(unlearned) < len(gains):
+        yield f"do not run it on {listed(unlearned)}, where a constant action predicts as well"
+    tasks = [task for task, known in policy.tasks.items() if known["split"] == rows[0]["split"]]
+    if unmeasured := [task for task in tasks if (task,) not in gains]:
+        yield f"nothing is known of it on {listed(unmeasured)}, with no held-out episode to go by"
+
+
 def without_simulator(policy: Shipped, of_run: Sequence[Row], cell: Mapping[str, Any]) -> Finding:
+    """`of_run` are all rows of the policy's method and seed, and `cell` is what their evaluation wrote."""
     rows, errors = _errors_beside(policy, of_run)
+    data = policy.beside("data", "success")
+    outcomes = f"The data's success is {data.text('success')}." if data else ""
     if not rows:
-        return Finding(Grade.DO_NOT_RUN, "every held-out episode is a failure, so nothing shows that it learned", "")
-    own, adaptation = [row["action_error"] for row in rows], rows[0]["adaptation"]
-    checks = [each for each in cell["checks"] if each["adaptation"] == adaptation and each["task"] in policy.by_task]
-    ours, beside = _mean_error(rows, own), {name: _mean_error(rows, each).mean for name, each in errors.items()}
-    against = listed([f"{error:.3g} for {name}" for name, error in beside.items()])
-    figures = f"Its action error is {ours.mean:.3g} over {counted(len(rows), 'held-out episode')}, against {against}."
+        reason = "every held-out episode is a failure, so nothing shows that it learned"
+        return Finding(Grade.DO_NOT_RUN, reason, outcomes)
+    against = listed([f"{_mean_error(rows, each).mean:.3g} for {name}" for name, each in errors.items()])
+    error = _mean_error(rows, [row["action_error"] for row in rows]).mean
+    figures = f"Its action error is {error:.3g} over {counted(len(rows), 'held-out episode')}, against {against}."
+    checks = [c for c in cell["checks"] if c["adaptation"] == rows[0]["adaptation"] and c["task"] in policy.by_task]
     # On smooth data nothing beats a repeat, which does no task. It is a test only of a policy that could be doing it.
     if not any(check["sees_actions"] for check in checks):
         errors.pop("repeating the last action", None)
-    reasons = []
-    for name, theirs in errors.items():
-        is_sure = _mean_error(rows, [a - b for a, b in zip(own, theirs, strict=True)]).high < 0
-        if ours.mean >= MOST_ERROR[name] * beside[name] or (not is_sure and len(rows) >= LEAST_HELD_OUT):
-            reasons.append(
-                f"it predicts the recorded actions {'no' if ours.mean >= beside[name] else 'little'} better than {name}"
-            )
+    reasons, cautions = list(_unbeaten(rows, errors)), list(_cautions(policy, rows, errors["a constant action"]))
     motions = [share for check in checks for share in check["motion"]]
-    frozen = sum(share < MOVES_FROM for share in motions)
-    freezes = f"in a replay it freezes or stops short from {frozen} of {counted(len(motions), 'recorded start')}"
-    if frozen and frozen >= MOST_FROZEN * len(motions):
-        reasons.append(freezes)
+    if frozen := sum(share < MOVES_FROM for share in motions):
+        freezes = f"in a replay it freezes or stops short from {frozen} of {counted(len(motions), 'recorded start')}"
+        (reasons if frozen >= MOST_FROZEN * len(motions) else cautions).append(freezes)
     if len(rows) < LEAST_HELD_OUT:
         reasons.append(f"it takes {LEAST_HELD_OUT} held-out episodes to judge it, so record more")
     if cell["training"].get("outcomes_unknown"):
-        reasons.append("nothing says which episodes succeeded, so it has cloned any failures too")
-    data, cautions = policy.beside("data", "success"), [freezes] * bool(frozen and freezes not in reasons)
-    if data:
-        figures += f" The data's success is {data.text('success')}."
-    elif not cell["training"].get("outcomes_unknown"):
+        reasons.append("nothing says which episodes succeeded, so it has cloned any failures too; label them")
+    elif not data:
         cautions.append("the data does not say which episodes succeeded")
-    beaten = [row | {"gain": c - row["action_error"]} for row, c in zip(rows, errors["a constant action"], strict=True)]
-    unlearned = [task for (task,), each in grouped(beaten, "task").items() if fmean(r["gain"] for r in each) <= 0]
-    if 0 < len(unlearned) < len(policy.by_task):
-        cautions.append(f"do not run it on {listed(unlearned)}, where a constant action predicts as well")
-    grade = Grade.DO_NOT_RUN if reasons else Grade.TRIAL
     first, *others = reasons or ["it follows recorded episodes that it did not train on"]
-    return Finding(grade, first, figures, [f"{fault[0].upper()}{fault[1:]}." for fault in (*others, *cautions)])
+    faults = [f"{fault[0].upper()}{fault[1:]}." for fault in (*others, *cautions)]
+    return Finding(Grade.DO_NOT_RUN if reasons else Grade.TRIAL, first, f"{figures} {outcomes}".strip(), faults)

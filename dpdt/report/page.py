@@ -11,9 +11,9 @@ from jinja2 import Environment, StrictUndefined
 from dpdt.evaluation.rows import YARDSTICKS, Row
 from dpdt.evaluation.statistics import estimate, figure_text, grouped, yardstick
 from dpdt.report import plots, published
-from dpdt.report.summary import SPLIT_NAMES, RunResults, policy_name
+from dpdt.report.summary import SPLIT_NAMES, RunResults
 from dpdt.report.tables import Table, counted
-from dpdt.report.verdicts import leading_measure
+from dpdt.report.verdicts import leading_measure, policy_name
 
 CHECK_TITLES = {"predicted": "predictions on a held-out episode", "replayed": "a replay from its start"}
 

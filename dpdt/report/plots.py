@@ -58,8 +58,8 @@ def by_task(rows: Sequence[Row], measure: str, tasks: Mapping[str, Mapping[str, 
     measured = {row["task"] for row in rows}
     names = [name for name in tasks if name in measured]
     series = grouped(rows, "policy")
-    height = max(0.17, 0.06 * min(len(series), 8)) * min(len(names), MOST_LABELS)
-    axes = new_axes(title, measure, "", 1.2 + height)
+    height = max(0.17, 0.08 * min(len(series), 8)) * min(len(names), MOST_LABELS)
+    axes = new_axes(title, measure, "", 1.2 + max(0.7, height))
     for index, ((label,), of_series) in enumerate(series.items()):
         means = {task: estimate(each, measure) for (task,), each in grouped(of_series, "task").items()}
         places = np.arange(len(names)) + 0.7 * ((index + 0.5) / len(series) - 0.5)

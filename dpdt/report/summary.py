@@ -12,7 +12,7 @@ import numpy as np
 from dpdt.evaluation.rows import MEASURES, OFFICIAL_ML, OFFICIAL_MT, SHOWN_MEASURES, YARDSTICKS, Row, measure_of
 from dpdt.evaluation.statistics import estimate, grouped, interval, normalised_score, sample_of, score, yardstick
 from dpdt.report.tables import Table, counted
-from dpdt.report.verdicts import OWN_PROMPT, verdict_lines
+from dpdt.report.verdicts import OWN_PROMPT, policy_name, verdict_lines
 
 POINTS_A_LOSS_CURVE = 100
 # A return unlike the data's is earned where the models saw little, so this share of the gap is counted as error.
@@ -25,13 +25,6 @@ FIXED_EVIDENCE = {
     OFFICIAL_MT: "its training episodes",
     OFFICIAL_ML: "returns of 10 own rollouts at the same goal",
 }
-POLICY_NAMES = {
-    OWN_PROMPT: "as trained",
-    "none": "not adapted",
-    "repeat_last": "repeating the last action",
-    "hold_pose": "holding the pose",
-    "nearest_task": "the nearest task's prompt",
-}
 SPLIT_NAMES = {"seen": "training", "unseen": "new"}
 # The rows that stand beside the policies, and the columns of their success and return.
 BESIDE = {
@@ -39,10 +32,6 @@ BESIDE = {
     "its best episodes": ("", "data_best"),
     "random actions": ("random_success", "random_return"),
 }
-
-
-def policy_name(adaptation: str) -> str:
-    return POLICY_NAMES.get(adaptation, adaptation)
 
 
 def _figure(rows: list[Row], measure: str) -> str:
@@ -122,9 +111,7 @@ class RunResults:
                 lines.append(
                     f"{method}: {counted(clipped, 'demonstrated action value')} had to be clipped to its bounds"
                 )
-            if cell.get("estimates") and cell.get("is_imagined"):
-                lines.append(f"{method}: it was improved in the dynamics that estimate its return, so expect less")
-            if cell.get("no_estimate"):
+            if cell["no_estimate"]:
                 lines.append(f"{method}: there is no estimate of return, since {cell['no_estimate']}")
         return list(dict.fromkeys(lines))
 
@@ -136,7 +123,7 @@ class RunResults:
         return verdict_lines(self.rows(), self.tasks, self.cells, evidence)
 
     def _estimated(self) -> dict[tuple, list[Row]]:
-        rows = [{"method": m, **row} for (m, _), cell in self.cells.items() for row in cell.get("estimates", ())]
+        rows = [{"method": m, **row} for (m, _), cell in self.cells.items() for row in cell["estimates"]]
         return grouped(rows, "method", "adaptation", "split")
 
     def estimates(self) -> dict[tuple, tuple[float, float]]:

@@ -13,6 +13,13 @@ from dpdt.report.tables import counted, listed
 
 OWN_PROMPT = "own_prompt"
 YARDSTICK_ROWS = ("repeat_last", "hold_pose", "nearest_task")
+POLICY_NAMES = {
+    OWN_PROMPT: "as trained",
+    "none": "not adapted",
+    "repeat_last": "repeating the last action",
+    "hold_pose": "holding the pose",
+    "nearest_task": "the nearest task's prompt",
+}
 NOTHING_MEASURED = (
     "Verdict: do not run this.",
     "Nothing could be measured: there is no simulator, and no task has enough episodes to hold one out.",
@@ -23,6 +30,10 @@ NOTES = {
     "show that a task gets done.",
     "action_error": "There is no simulator, and a low error does not show that a task gets done.",
 }
+
+
+def policy_name(adaptation: str) -> str:
+    return POLICY_NAMES.get(adaptation, adaptation)
 
 
 def leading_measure(rows: Sequence[Row]) -> str:
@@ -53,7 +64,7 @@ def _is_ahead(rows: Sequence[Row], rival: Sequence[Row], measure: str) -> bool:
 
 
 def _name(rows: Sequence[Row], *, with_method: bool) -> str:
-    adaptation = {OWN_PROMPT: "as trained", "none": "not adapted"}.get(name := rows[0]["adaptation"], name)
+    adaptation = policy_name(rows[0]["adaptation"])
     return f"{rows[0]['method']} ({adaptation})" if with_method else adaptation
 
 
@@ -87,7 +98,7 @@ def verdict_lines(
     evidence: Mapping[tuple[str, str], str],
 ) -> list[str]:
     """Of the leading method's first seed; new tasks decide the lead. `evidence` is what each adaptation saw."""
-    ranked = {split: found for split in ("unseen", "seen") if (found := candidates(rows, split))}
+    ranked = {split: groups for split in ("unseen", "seen") if (groups := candidates(rows, split))}
     if not ranked:
         return list(NOTHING_MEASURED)
     method = next(iter(ranked.values()))[0][0]["method"]
@@ -113,7 +124,7 @@ def verdict_lines(
     parts.sort(key=lambda part: order(part[0]))
     headline: str = parts[0][0]
     if headline != parts[-1][0]:
-        turns = order(parts[0][0]) < order(Grade.MIXED) <= order(parts[-1][0])
+        turns = order(parts[0][0]) < order(Grade.UNRELIABLE) <= order(parts[-1][0])
         headline = (", but " if turns else ", and ").join(f"{grade} on {where}" for grade, where, _ in parts)
     notes = [f"This is of the checkpoint {method}-{seed}, which would be shipped."] if len(cells) > 1 else []
     notes += [NOTES[measure] for measure in SHOWN_MEASURES if measure in measures]

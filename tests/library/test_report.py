@@ -7,12 +7,23 @@ import pytest
 import scipy
 from typer.testing import CliRunner
 
+from dpdt.config.presets import preset_values
+from dpdt.config.schema import Params, SuiteChoice
+from dpdt.config.yaml_file import read_yaml, set_values
+from dpdt.data.episodes import Episode
+from dpdt.data.reading import Store
+from dpdt.data.split import Split
+from dpdt.data.store import write_store
+from dpdt.evaluation.measures import action_error, held_chunks
 from dpdt.evaluation.rows import write_rows
 from dpdt.evaluation.statistics import sample_of, score, score_of
+from dpdt.experiment.reference import measure_reference
+from dpdt.experiment.report import render, report_plan
 from dpdt.report import plots
 from dpdt.report.about import write_about
 from dpdt.report.summary import RunResults
 from flows.cli import app
+from tests import toy
 from tests.library.test_tables import rows_of
 
 BESIDE = {"data_success": None, "random_success": None, "data_return": 6.0, "data_best": 8.0, "random_return": -3.0}
@@ -57,12 +68,13 @@ def cell_of(tasks, played, checks=(), **training):
     ]
     entry = {"listed": True, "notice": "", "clipped": 0, "nearest": [], "evidence": "5 labelled episodes"}
     adapted = [entry | {"adaptation": adaptation, "task": task} for adaptation, task in played]
-    return {"rows": rows, "checks": list(checks), "adapted": adapted, "training": TRAINING | training}
+    cell = {"rows": rows, "checks": list(checks), "adapted": adapted, "training": TRAINING | training}
+    return cell | {"estimates": [], "no_estimate": None}
 
 
 def results_of(tasks, *cells, keys=(("dpdt", 0), ("dpdt", 1), ("dpdt", 2))):
     data = {"tasks": 1, "episodes": 1, "steps": 1, "observation_dim": 1, "action_dim": 1, "mean_return": None}
-    reference = {"tasks": tasks, "data": data | {"warnings": []}, "reference_returns": None}
+    reference = {"tasks": tasks, "data": data | {"warnings": [], "success_rate": None}, "reference_returns": None}
     return RunResults("custom", dict(zip(keys, cells, strict=False)), reference)
 
 
@@ -105,17 +117,17 @@ def test_the_verdict_gives_success_beside_the_datas_and_a_random_policys():
         (outcomes(30), outcomes(10), outcomes(0), "poor", "Its data is poor too"),
         (outcomes(4), outcomes(90), outcomes(2), "poor", "cannot tell it from random"),
         (outcomes(60), outcomes(60), outcomes(55), "not shown to work", "cannot tell it from random"),
-        (outcomes(75), outcomes(60), outcomes(0), "works only in part", "fails 25% of the time"),
+        (outcomes(75), outcomes(60), outcomes(0), "unreliable", "fails 25% of the time"),
         (outcomes(3, 3), outcomes(60), outcomes(0), "not shown to work", "too few episodes"),
         (outcomes(95), outcomes(90), outcomes(0), "good", "it succeeds in the simulator. "),
         (outcomes(95), returns(1), outcomes(0), "good", "the data's is unknown"),
-        (outcomes(80, 80) + outcomes(0, 20, stopped=True), [], outcomes(0), "works only in part", "stopped 20 of 100"),
+        (outcomes(80, 80) + outcomes(0, 20, stopped=True), [], outcomes(0), "unreliable", "stopped 20 of 100"),
         # The simulator speaks of success only when it happens.
         (outcomes(10, 10) + returns(0, of=90), outcomes(58), returns(0), "poor", "Success is 10% "),
         (returns(-20), returns(-20), returns(-200), "about level with its data", "reports no success"),
         (returns(-25), returns(-20), returns(-200), "about level with its data", "a little below"),
         (returns(-20), returns(-100, 80), returns(-200), "better than its data", "Return is -20.0 (-20.2 to -19.8)"),
-        (returns(-80), returns(-20), returns(-200), "works only in part", "only 67% of the way"),
+        (returns(-80), returns(-20), returns(-200), "worse than its data", "only 67% of the way"),
         (returns(-150), returns(-20), returns(-200), "poor", "only 28% of the way"),
         (returns(-210), returns(-250), returns(-200), "do not run this", "no better than random"),
         (returns(-170), returns(-180) + returns(-20, of=2), returns(-200), "poor", "most of its data is poor too"),
@@ -139,7 +151,7 @@ def test_a_task_that_fails_is_not_hidden_in_the_mean():
     tasks = {f"t{n}": task_of(outcomes(9, 10), outcomes(0, 5)) for n in range(20)}
     played = {("own_prompt", task): outcomes(10 * (task != "t3"), 10) for task in tasks}
     first, second, _ = results_of(tasks, cell_of(tasks, played)).verdicts()
-    assert first == "Verdict: works only in part." and second.endswith("It mostly fails on 1 task: t3.")
+    assert first == "Verdict: unreliable." and second.endswith("It mostly fails on 1 task: t3.")
 
 
 @pytest.mark.parametrize(
@@ -226,6 +238,91 @@ def test_with_no_simulator_it_is_worth_a_careful_trial_or_not_to_be_run(run, is_
     first, *rest = recorded(**run).verdicts()
     assert first == ("Verdict: worth a careful trial." if is_fit else "Verdict: do not run this.")
     assert words in " ".join(rest) and ("did not train on" in rest[0]) == is_fit
+
+
+def test_an_estimate_has_no_part_in_the_verdict():
+    results = recorded(own=(1.0, 1.0, 1.0), data=returns(1))
+    before = results.verdicts()
+    estimated = {"adaptation": "own_prompt", "split": "seen", "task": "a", "members": [9, 9, 9], "model_error": 1}
+    results.cells["dpdt", 0]["estimates"] = [estimated]
+    assert "9.0 ± 3.0" in results.estimates_table().rows[0] and results.verdicts() == before
+
+
+def test_meta_worlds_own_protocol_is_judged_by_its_rates():
+    tasks = {"a": task_of(outcomes(9, 10), outcomes(0), "unseen")}
+    lines = results_of(tasks, cell_of(tasks, {("official-ml", "a"): [{"success": 0.4}]})).verdicts()
+    assert lines[0] == "Verdict: poor." and "Meta-World's own protocol" in lines[1] and "over 1 task;" in lines[1]
+
+
+def test_tasks_that_a_mean_error_hides_are_named():
+    tasks = {"a": task_of(held_out=[{}] * 9), "b": task_of(held_out=[{"constant_error": 0.1}] * 2), "c": task_of()}
+    played = {("own_prompt", "a"): errors(*[0.1] * 9), ("own_prompt", "b"): errors(0.2, 0.2)}
+    sentences = results_of(tasks, cell_of(tasks, played)).verdicts()[1]
+    assert "Do not run it on b, " in sentences and "Nothing is known of it on c, " in sentences
+
+
+def measured(folder, count, predict):
+    """The results of predicting smooth recordings, whose action follows from the state."""
+    times = [np.linspace(0, 6, 200)[:, None] + start for start in range(count)]
+    write_store(folder / "store", {"a": [Episode(each, 5 + np.sin(each)) for each in times]})
+    split = Split(Store(folder / "store"), SuiteChoice(name="custom", unseen=()), 0.5)
+    reference, rows = measure_reference(split), []
+    for episode in split.held_out("a"):
+        chunks = {"own_prompt": predict(episode.observations)[:, None], "repeat_last": held_chunks(1, None, episode)}
+        labels = {"task": "a", "split": "seen", "episode": episode.number}
+        rows += [labels | {"adaptation": name, "action_error": action_error(c, episode)} for name, c in chunks.items()]
+    return RunResults("custom", {("dpdt", 0): cell_of({}, {}) | {"rows": rows}}, reference)
+
+
+@pytest.mark.parametrize(
+    ("predict", "verdict"),
+    [(lambda time: 5.1 + np.sin(time), "worth a careful trial"), (lambda time: 5 + 0 * time, "do not run this")],
+)
+def test_a_usable_policy_is_told_from_a_constant_though_both_lose_to_a_repeat(predict, verdict, tmp_path):
+    results = measured(tmp_path, 16, predict)
+    figures = results.metrics()["dpdt"]["seen"]
+    assert figures["repeat_last"]["action_error"] < figures["own_prompt"]["action_error"]
+    assert results.verdicts()[0] == f"Verdict: {verdict}."
+
+
+def plan_with(values, preset="smoke"):
+    document = read_yaml(toy.ROOT / "params.yaml")
+    set_values(document, preset_values(preset) | values, create=True)
+    return report_plan(Params(**document), "logs")
+
+
+@pytest.mark.slow
+def test_one_episode_a_task_gets_a_page_that_says_nothing_was_measured(tmp_path):
+    page = render(plan_with({"suite": "custom"}), measured(tmp_path, 1, np.sin), {})
+    assert "Nothing could be measured" in page and "1 task, 1 episode and 200 steps" in page
+
+
+@pytest.mark.parametrize("preset", ["quick", "robot"])
+def test_every_key_that_differs_from_its_preset_or_default_is_an_override(preset):
+    values = {
+        "prompt_len": 7, "student.rank": 2, "adapt.match.episodes": 3, "data.read.trim_idle": True,
+        "suites.door.pace": 1, "method_settings.hdt.bottleneck": 8, "adaptations": ["match"],
+    }  # fmt: skip
+    assert plan_with({}, preset).changes == {}
+    plan = plan_with(values | {"suite": "door"}, preset)
+    assert (plan.preset, plan.changes) == (preset, values)
+
+
+@pytest.mark.slow
+def test_the_page_opens_with_its_name_date_and_verdict_and_keeps_names_as_text():
+    tasks = {name: task_of(outcomes(9, 10), outcomes(0, 10)) for name in ("a", "<i>b")}
+    results = results_of(tasks, cell_of(tasks, {("own_prompt", t): outcomes(t == "a", 1) for t in tasks}))
+    page = render(plan_with({"student.rank": 2}), results, {"experiment": "<u>first", "date": "2030-01-02"})
+    opening = page[page.index("<h1>") : page.index("<h2>Results")]
+    wanted = (
+        "&lt;u&gt;first",
+        "2030-01-02",
+        "Verdict: ",
+        "&lt;i&gt;b",
+        "student.rank=2",
+        "1 evaluation episode a task",
+    )
+    assert all(words in opening for words in wanted) and "<i>b" not in page
 
 
 @pytest.mark.parametrize(("seed", "setups", "lines"), [(0, None, 2), (1, None, 1), (1, "ab", 2), (1, "aa", 1)])

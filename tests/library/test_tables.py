@@ -159,10 +159,7 @@ def test_action_error_is_in_the_users_units_and_follows_the_actor():
     policy, episode = toy.trained("dpdt", steps=10, context=3, past_actions=True), toy.demonstrations(1.0, 1)[0]
     case = Case("", policy, policy.conditioning(), policy.target_return)
     actor = Actor(policy, case.conditioning, case.target_return[None], 1)
-    acted = [
-        actor.act(state, reward)
-        for state, reward in zip(episode.observations, np.roll(episode.rewards, 1), strict=True)
-    ]
+    acted = [actor.act(state) for state in episode.observations]
     recorded = Episode(episode.observations, np.concatenate(acted), episode.rewards)
     np.testing.assert_allclose(predicted_chunks(case, recorded)[:, 0], recorded.actions, atol=1e-4)
 
