@@ -59,15 +59,16 @@ def _params(settings: Mapping[str, Any], seed: int) -> Params:
 
 def _store(data: Data, params: Params, path: Path) -> str:
     """Writes it, and returns what the report calls the data."""
-    if isinstance(data, str | PathLike | Episode) or not isinstance(data, Iterable):
-        data = [data]  # type: ignore[assignment]
-    listed: Any = data if isinstance(data, Mapping) else list(data)  # type: ignore[arg-type]
-    if isinstance(listed, list) and listed and all(isinstance(each, str | PathLike) for each in listed):
-        sources = [Path(each) for each in listed]
-        for line in convert(sources, path, params.data.read, cameras=params.vision.cameras):
-            say(line)
-        return ", ".join(source.resolve().name for source in sources)
-    write_store(path, listed if isinstance(listed, Mapping) else {params.data.read.task or TASK: listed})
+    if not isinstance(data, Mapping):
+        listed: list[Any] = list(data) if isinstance(data, Iterable) and not isinstance(data, str) else [data]
+        if listed and all(isinstance(each, str | PathLike) for each in listed):
+            sources = [Path(each).expanduser() for each in listed]
+            say("\n".join(convert(sources, path, params.data.read, cameras=params.vision.cameras)))
+            return ", ".join(source.resolve().name for source in sources)
+        data = {params.data.read.task or TASK: listed}
+    if not all(isinstance(episodes, Iterable) for episodes in data.values()):
+        raise DpdtError("a dict of data must hold a list of `dpdt.Episode` for each task")
+    write_store(path, data)
     return "episodes in memory"
 
 
@@ -140,7 +141,7 @@ def train(data: Data, *, settings: Mapping[str, Any] | None = None, seed: int = 
     `settings` takes the keys of params.yaml, dotted or nested. It prints the verdict; `agent.report` is the page.
     """
     params = _params(settings or {}, seed)
-    with tempfile.TemporaryDirectory(prefix="dpdt-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="dpdt-") as scratch, _as_its_own_process():
         folder = Path(scratch)
         name = _store(data, params, folder / "data.zarr")
         results = _run(params, Store(folder / "data.zarr"), folder)

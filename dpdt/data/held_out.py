@@ -1,9 +1,8 @@
 """Which of a task's episodes are kept back for measuring. An episode's side follows from its content."""
 
 import hashlib
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
-from itertools import count
 
 from dpdt.data.episodes import Episode
 
@@ -28,16 +27,6 @@ def divided(episodes: Iterable[Episode], share: float, purpose: str = "") -> tup
         listed = [replace(episode, number=place) for place, episode in enumerate(listed)]
     draws = [_draw(episode, purpose) for episode in listed]
     ordered = sorted(set(draws))
-    limit = min(max(1, sum(draw < share for draw in ordered)), int(max(0.5, share) * len(ordered)))
-    sides = [[e for e, draw in zip(listed, draws, strict=True) if (draw < ordered[limit]) == held] for held in (0, 1)]
+    count = min(max(1, sum(draw < share for draw in ordered)), int(max(0.5, share) * len(ordered)))
+    sides = [[e for e, draw in zip(listed, draws, strict=True) if (draw < ordered[count]) == held] for held in (0, 1)]
     return sides[0], sides[1]
-
-
-def places_of(episodes: Iterable[Episode], vacated: Collection[int] = ()) -> list[int]:
-    """A repeated episode has the place of its first copy."""
-    free, places = (place for place in count() if place not in vacated), dict[bytes, int]()
-    digests = [episode.digest() for episode in episodes]
-    for digest in digests:
-        if digest not in places:
-            places[digest] = next(free)
-    return [places[digest] for digest in digests]

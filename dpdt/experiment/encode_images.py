@@ -70,7 +70,7 @@ def encode_images(plan: FeaturesPlan, stores: Sequence[Store], folder: Path, job
     episodes: dict[str, tuple[str, Frames]] = {}
     for store in stores:
         for task in store.tasks:
-            images, archives = store.load(task).images, store.reels(task)
+            images, archives = store.load(task).images, store.archives(task)
             for camera in encoder.cameras:
                 for archive, frames in zip(archives[camera], images[camera], strict=True):
                     episodes[features_file(camera, archive)] = camera, frames

@@ -29,7 +29,7 @@ def split_of(plan: SplitPlan, store: Store, features: Path) -> Split:
 
     def seen(task: str) -> dict[str, np.ndarray]:
         return {
-            column: np.concatenate([np.load(features / features_file(camera, a)) for a in store.reels(task)[camera]])
+            column: np.concatenate([np.load(features / features_file(camera, a)) for a in store.archives(task)[camera]])
             for column, camera in sorted(encoder["columns"].items() if encoder else ())
         }
 

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from torch import Tensor, nn
+from torch.optim import AdamW, Optimizer
 
 from dpdt.policy.policy import Policy
 from dpdt.training.batches import Batch
 from dpdt.training.early_stopping import Stop
 from dpdt.training.losses import action_loss
-from dpdt.training.optimiser import AdamW, Optimiser
 
 # (parameters, peak learning rate)
 Groups = Sequence[tuple[Iterable[nn.Parameter], float]]
 Losses = Mapping[str, Callable[[Policy, Batch], Tensor]]
+DEFAULT_OPTIMISER = partial(AdamW, betas=(0.9, 0.95), weight_decay=1e-4, fused=True)
 
 
 def _listed(groups: Groups) -> Groups:
@@ -29,7 +31,7 @@ class Objective:
     groups: Groups
     losses: Losses
     # From torch's list of parameter groups to an optimiser; any class of `torch.optim` will do.
-    optimiser: Callable[[list[dict]], Optimiser] = AdamW
+    optimiser: Callable[[list[dict]], Optimizer] = DEFAULT_OPTIMISER
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "groups", _listed(self.groups))

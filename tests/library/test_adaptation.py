@@ -23,6 +23,7 @@ from dpdt.training.features import episode_deviations, pooled, shared_statistics
 from dpdt.training.losses import alignment_loss
 from tests import toy
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("toy")]
 EVERY_FORM = [(method, name) for method in METHODS for name in ADAPTATIONS if adaptation_of(method, name)]
 
 

@@ -16,6 +16,8 @@ from dpdt.policy.hardware import Hardware
 from dpdt.training.loop import Trainer
 from tests import toy
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("toy")]
+
 
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_learns_the_toy_task(name):
@@ -39,10 +41,13 @@ def test_every_method_repeats_and_spends_its_budget(name):
     assert sum(phase.steps for phase in METHODS[name].phases(METHODS[name].build(setup), setup)) == 7
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_every_method_takes_a_step_at_the_papers_size(name):
+# The others differ from one of these only in their weights or adaptations.
+@pytest.mark.parametrize("name", ["mt_orl", "soft_prompt", "hdt", "prompt_dt", "dpdt"])
+def test_every_kind_of_method_takes_a_step_at_the_papers_size(name):
     sizes = {
-        key.removeprefix("model."): value for key, value in preset_values("paper").items() if key.startswith("model.")
+        key.removeprefix("model."): value
+        for key, value in preset_values("paper").items()
+        if key.startswith("model.") and value != "auto"
     }
     setup = replace(
         toy.make_setup(name=name, **sizes),

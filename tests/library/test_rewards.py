@@ -27,7 +27,7 @@ from dpdt.policy.world_models import LearnedReward, ModelBasedPolicy
 from tests import toy
 from tests.second_device import GPU, SecondDevice
 
-pytestmark = pytest.mark.xdist_group("rewards")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("rewards")]
 TINY = {"reward_steps": 2, "dynamics_steps": 2, "coach_steps": 1}
 
 

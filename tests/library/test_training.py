@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import dpdt
+from dpdt.data.held_out import divided
 from dpdt.data.windows import Windows
 from dpdt.errors import DpdtError
 from dpdt.methods import METHODS
@@ -15,10 +16,10 @@ from dpdt.policy.prompts import DecomposedPrompt
 from dpdt.resume import Saves
 from dpdt.training.batches import Batch
 from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
+from dpdt.training.early_stopping import WATCHED_SHARE
 from dpdt.training.features import feature_statistics, pooled
 from dpdt.training.loop import Trainer, train
 from dpdt.training.losses import action_loss, alignment_loss, distillation_loss
-from dpdt.training.optimiser import AdamW
 from tests import toy
 
 TEACHERS = METHODS["dpdt"].teachers
@@ -140,20 +141,6 @@ def test_a_step_never_reads_from_the_device():
     assert gradients and all(gradient.is_meta for gradient in gradients)
 
 
-def test_the_optimiser_is_torchs_adamw():
-    torch.manual_seed(0)
-    ours, theirs = (torch.nn.Parameter(torch.ones(5)) for _ in range(2))
-    optimisers = (
-        AdamW([{"params": [ours], "lr": 0.1}]),
-        torch.optim.AdamW([theirs], 0.1, (0.9, 0.95), weight_decay=1e-4),
-    )
-    for gradient in torch.randn(4, 5):
-        ours.grad, theirs.grad = gradient.clone(), gradient.clone()
-        for optimiser in optimisers:
-            optimiser.step()
-    torch.testing.assert_close(ours, theirs)
-
-
 class Critic(dpdt.Helper):
     def __init__(self, inputs):
         super().__init__(inputs=inputs)
@@ -221,3 +208,21 @@ def test_lanes_give_the_loss_and_gradients_of_the_whole_batch(method, tasks, lan
         loss = action_loss(policy.requires_grad_(True), batch)
         results.append([loss, *torch.autograd.grad(loss, parameters, materialize_grads=True)])
     torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("is_last", [False, True])
+def test_only_the_last_phase_trains_on_the_episodes_that_stop_it(is_last, monkeypatch):
+    recipe, drawn = METHODS["dpdt"].teachers, set()
+    setup = replace(toy.make_setup(recipe, steps=30), patience=5, is_last=is_last)
+
+    def noting(policy, batch):
+        drawn.update(batch.windows.observations[..., 0].flatten().tolist())
+        return action_loss(policy, batch)
+
+    def phases(*given):
+        return [replace(phase, losses={"action": noting}) for phase in recipe.phases(*given)]
+
+    fit(replace(recipe, phases=phases), setup, 0, toy.CPU)
+    watched = [e for task in setup.data for e in divided(task.data, WATCHED_SHARE, "stopping")[1]]
+    # The toy's tasks share their starts.
+    assert bool(drawn.intersection(np.concatenate([e.observations[1:, 0] for e in watched]).tolist())) == is_last

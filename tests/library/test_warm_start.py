@@ -3,13 +3,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import dpdt
 from dpdt import Agent, DpdtError
+from dpdt.config.presets import preset_values
 from dpdt.data.episodes import Trajectories
 from dpdt.data.windows import TaskWindows
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import describe_tasks, fit
-from tests import toy
+from tests import post, toy
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("toy")]
 # In another order, with one task gone and one new.
 GOALS = {"new": 1.3, "goal-4": 2.0, "goal-0": -2.0, "goal-3": 1.0}
 
@@ -48,3 +51,31 @@ def test_every_method_begins_where_it_ended(name):
 def test_another_size_is_refused():
     with pytest.raises(DpdtError, match="has context 1, where this run has 2"):
         warm("dpdt", 1, context=2)
+
+
+def small(episodes, **settings):
+    return dpdt.train(episodes, settings=preset_values("smoke") | settings)
+
+
+def test_the_bounds_follow_the_new_data(tmp_path):
+    episodes = post.log("labels")
+    small(episodes).save(tmp_path / "start")
+    wider = [replace(episode, actions=3 * episode.actions) for episode in post.log("labels", 20, seed=1)]
+    agent = small(episodes + wider, **{"train.start": str(tmp_path / "start")})
+    assert "trains from nothing" not in agent.report and agent.policy.scaling.action_high.min() > 2
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"model.context": 3}, "has context 2"),
+        ({"data.held_out": 0.5}, "episodes that this run holds out"),
+        ({"suites.custom.ignored_dims": [0]}, "other ignored_dims"),
+        ({"methods": ["soft_prompt"]}, "is a checkpoint of dpdt"),
+    ],
+)
+def test_an_unfit_start_leads_to_a_cold_run_and_a_notice(change, cause, tmp_path):
+    episodes = post.log("labels", 30)
+    small(episodes).save(tmp_path / "start")
+    agent, cold = (small(episodes, **change, **{"train.start": start}) for start in (str(tmp_path / "start"), None))
+    assert cause in agent.report and toy.same_tensors(agent.policy.state_dict(), cold.policy.state_dict())

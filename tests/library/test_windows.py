@@ -92,7 +92,9 @@ def test_the_share_is_met_and_episodes_that_sort_earlier_move_none_across():
     episodes = list(numbered([2] * 400))
     sides = [{e.digest() for e in divided(episodes[first:], 0.25)[1]} for first in (0, 3, 380)]
     assert 80 < len(sides[0]) < 120
-    assert all(side == sides[0] & {e.digest() for e in episodes[n:]} for side, n in zip(sides[1:], (3, 380), strict=True))
+    assert all(
+        side == sides[0] & {e.digest() for e in episodes[n:]} for side, n in zip(sides[1:], (3, 380), strict=True)
+    )
 
 
 def test_a_repeated_episode_stays_with_its_copy_and_a_source_keeps_its_numbers():
