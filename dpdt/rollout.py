@@ -51,6 +51,8 @@ def roll_out(
         actions = act(observations)
         stopped |= running & np.isnan(actions).any(axis=1)
         actions = np.nan_to_num(actions)
+        # A refused observation may itself be NaN, which no episode can hold.
+        observations = np.nan_to_num(observations, posinf=0, neginf=0)
         seen.append(observations)
         taken.append(actions)
         outcomes = envs.step([action if live else None for action, live in zip(actions, running, strict=True)])
@@ -74,7 +76,7 @@ def roll_out(
                 controls[row, :n],
                 gains[row, :n],
                 terminated=bool(terminated[row]),
-                final_observation=observations[row],
+                final_observation=observations[row] if np.isfinite(observations[row]).all() else None,
                 success=successes[row],
             ),
             float(gains[row, :n].sum()),

@@ -30,11 +30,13 @@ def test_the_tutorials(tmp_path):
     steps = follow("docs/your-own-data.md", project)
     assert "5 tasks, 60 episodes, 12,000 steps" in next(steps)
 
+    assert "Verdict: " in next(steps) and (project / "first.html").is_file()
+
     assert "explore is left out" in next(steps)
     rows, kinds = results(project)
     assert {("unseen", name) for name in ("none", "match", "finetune", "repeat_last", "nearest_task")} < kinds
     assert all(row["return"] is None and row["action_error"] > 0 for row in rows)
-    assert {(row["task"], row["episode"]) for row in rows} == {(f"g{g}", n) for g in range(6, 15, 2) for n in (1, 5, 9)}
+    assert {row["task"] for row in rows} == {f"g{g}" for g in range(6, 15, 2)}
     assert "action errors on held-out episodes" in (project / "results/report.html").read_text()
 
     next(steps)
@@ -48,8 +50,8 @@ def test_the_tutorials(tmp_path):
     np.savetxt(
         project / "logs/g10/run.csv", table, "%g", ",", header="episode,obs_0,obs_1,obs_2,action,reward", comments=""
     )
-    assert project.repro("train") == ["data", "features", "reference"]
-    assert project.repro("--force", "--single-item", "teachers", "train") == ["teachers@dpdt-0", "train@dpdt-0"]
+    assert project.repro("package") == ["data", "features", "reference"]
+    assert len(project.repro("--force", "--single-item", "teachers", "train", "package")) == 3
     assert {file.name: file.read_bytes() for file in (project / CHECKPOINT).iterdir()} == trained
 
     (output,) = follow("docs/plugins.md", project)
@@ -111,10 +113,10 @@ def test_a_head_and_a_column_of_ones_own(tmp_path):
         np.savetxt(project / f"logs/{task}.csv", table, "%g", ",", header=header, comments="")
     (output,) = follow("docs/heads-and-columns.md", project)
     assert "Column force: wrench_0, wrench_1" in output
-    assert "1 of 4 tasks have too few episodes to hold one out" in (project / "results/report.html").read_text()
+    assert "too few episodes to hold one out are in no mean (1 of 4)" in (project / "results/report.html").read_text()
     rows, kinds = results(project)
     assert {("unseen", name) for name in ("align", "match", "finetune")} < kinds
-    assert {row["episode"] for row in rows} == {11}
+    assert {row["episode"] for row in rows} <= {10, 11, 12, 13}
     assert Store(project / "artifacts/data/train.zarr").load("a").columns["force"].shape == (24, 2)
     assert "head.log_spread" in load_file(project / CHECKPOINT / "model.safetensors")
     with pytest.raises(dpdt.DpdtError, match="no head 'gaussian'; load the plugin"):

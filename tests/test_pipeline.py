@@ -20,6 +20,7 @@ from dpdt.envs.locomotion import CheetahVel, task_index
 from dpdt.evaluation.rows import read_rows
 from dpdt.evaluation.statistics import estimate, grouped
 from dpdt.files import file_digest, read_json
+from dpdt.report.verdicts import policy_name
 from dpdt.seeding import seed_for
 from tests import needs
 from tests.manual import blocks, follow
@@ -48,6 +49,7 @@ def checkout(folder):
     identity = "git config user.name test; git config user.email test@example.com"
     # The report names the commit, which two checkouts must therefore share.
     project.env = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "1767225600 +0000")
+    project.env["SOURCE_DATE_EPOCH"] = "1767225600"
     project.run("bash", "-ec", f"dpdt preset smoke; git init -q; {identity}; git add .; git commit -qm smoke")
     return project
 
@@ -73,14 +75,16 @@ def test_the_results(project):
     assert all(row["success"] is None and row["action_error"] is None for row in rows)
     for (split, adaptation), group in groups.items():
         assert metrics["dpdt"][split][adaptation]["return"] == pytest.approx(estimate(group).mean, abs=1e-3)
-        assert re.search(rf"{adaptation} .* {estimate(group).text()} ", project.closing)
+        assert re.search(rf"{policy_name(adaptation)} .* {estimate(group).text()} ", project.closing)
     report = (project / "results/report.html").read_text()
     assert all(text in report for text in ("Preset <b>smoke</b>.", "higher is better", "2 labelled episodes"))
     assert "-139.88" not in report and "1.42M" not in report
     commit = project.run("git", "rev-parse", "HEAD")[:12]
     assert all(text in report for text in (commit, f"mujoco {version('mujoco')}", "data: sha256", "trained on: "))
-    best = max((key for key in groups if key[0] == "unseen"), key=lambda key: estimate(groups[key]).mean)
-    assert f"On unseen tasks the best is dpdt with {best[1]}: " in report
+    verdict = read_json(project / "results/about.json")["verdict"]
+    assert (
+        verdict[0].startswith("Verdict: ") and verdict[0] in report and all(line in project.closing for line in verdict)
+    )
     assert {address[:22] for address in re.findall(r'(?:src|href)="(.*?)"', report)} == {"data:image/png;base64,"}
     assert "dpdt-0-student-distillation" in project.run("dvc", "plots", "show", "--json")
 
@@ -92,7 +96,7 @@ def test_the_report_shows_its_numbers_on_a_phone(project):
         page = browser.new_page(viewport={"width": 390, "height": 800})
         page.goto((project / "results/report.html").as_uri())
         boxes = [cell.bounding_box() for cell in page.locator("td[data-name=return]").all()]
-        assert len(boxes) == 6 and all(box["x"] + box["width"] <= 390 for box in boxes)
+        assert len(boxes) == 12 and all(box["x"] + box["width"] <= 390 for box in boxes)
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
@@ -146,7 +150,7 @@ def test_the_policy_page_and_the_readme_example(project):
     assert file_digest(project / "artifacts/train/dpdt-0/checkpoint/model.safetensors") == original
     frames = imageio.imread(project / "task-15.mp4")
     assert len(frames) == 12 and (frames[0] != frames[-1]).any()
-    (example,) = (text for language, _, text in blocks("README.md") if language == "python")
+    _, example = (text for language, _, text in blocks("README.md") if language == "python")
     project.run("python", "-c", example)
 
     controller = runpy.run_path(project / "control.py")["Controller"](project / "policy.onnx")

@@ -113,7 +113,7 @@ def describe(policy: Policy, sentence: Sentence, occasion: Occasion) -> Policy:
         notices.append(notice)
     weights[weights < LEAST_WEIGHT * weights.max()] = 0
     weights /= weights.sum()
-    nearest = "" if asked.words in groups else f"it is read as worded like {sentences[int(weights.argmax())]!r}"
+    nearest = "" if asked.words in groups else f"the most similar training task is {sentences[int(weights.argmax())]!r}"
     blend = {int(task): float(weights[task]) for task in np.flatnonzero(weights)}
     adapted = policy.fork(blended(policy, blend)).aim_at(float(weights @ policy.scaling.task_targets.cpu().numpy()))
     return noted(

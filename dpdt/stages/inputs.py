@@ -4,14 +4,10 @@ from pathlib import Path
 
 from dpdt.data.reading import Store
 from dpdt.data.split import Split
-from dpdt.experiment.inputs import about_encoder, split_of
+from dpdt.experiment.inputs import split_of
 from dpdt.experiment.plans import SplitPlan
 from dpdt.stages.layout import FEATURES, TRAIN_STORE
 
 
 def open_split(plan: SplitPlan, store: Path = TRAIN_STORE) -> Split:
     return split_of(plan, Store(store), FEATURES)
-
-
-def about_eyes(plan: SplitPlan) -> object:
-    return about_encoder(plan, FEATURES)

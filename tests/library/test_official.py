@@ -73,5 +73,5 @@ def test_a_run_can_report_the_official_protocol_alone(tmp_path):
     assert (row["adaptation"], row["task"], row["return"], row["success"]) == ("official-ml", "reach-v3", None, 0)
     assert read_json(project / "results/metrics.json") == {"dpdt": {"unseen": {"official-ml": {"success": 0}}}}
     report = (project / "results/report.html").read_text()
-    assert "returns of 10 own rollouts at the same goal" in report and "with official-ml: success 0.00" in report
+    assert "returns of 10 own rollouts at the same goal" in report and "it never succeeds" in report
     assert "A return is" not in report and "no simulator" not in report

@@ -6,8 +6,9 @@ import pytest
 import torch
 
 import dpdt
+from dpdt.data.episodes import Trajectories
 from dpdt.data.held_out import divided
-from dpdt.data.windows import Windows
+from dpdt.data.windows import TaskWindows, Windows
 from dpdt.errors import DpdtError
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import fit
@@ -211,12 +212,13 @@ def test_lanes_give_the_loss_and_gradients_of_the_whole_batch(method, tasks, lan
 
 
 @pytest.mark.parametrize("is_last", [False, True])
-def test_only_the_last_phase_trains_on_the_episodes_that_stop_it(is_last, monkeypatch):
+def test_only_the_last_phase_trains_on_the_episodes_that_stop_it(is_last):
     recipe, drawn = METHODS["dpdt"].teachers, set()
-    setup = replace(toy.make_setup(recipe, steps=30), patience=5, is_last=is_last)
+    data = [TaskWindows(Trajectories.of(toy.demonstrations(goal, 20, n))) for n, goal in enumerate(toy.GOALS.values())]
+    setup = replace(toy.make_setup(recipe, steps=30), data=data, patience=5, is_last=is_last)
 
     def noting(policy, batch):
-        drawn.update(batch.windows.observations[..., 0].flatten().tolist())
+        drawn.update(batch.windows.actions.flatten().tolist())
         return action_loss(policy, batch)
 
     def phases(*given):
@@ -224,5 +226,6 @@ def test_only_the_last_phase_trains_on_the_episodes_that_stop_it(is_last, monkey
 
     fit(replace(recipe, phases=phases), setup, 0, toy.CPU)
     watched = [e for task in setup.data for e in divided(task.data, WATCHED_SHARE, "stopping")[1]]
-    # The toy's tasks share their starts.
-    assert bool(drawn.intersection(np.concatenate([e.observations[1:, 0] for e in watched]).tolist())) == is_last
+    # The toy's actions differ from step to step, but for those at its limit.
+    marks = set(np.concatenate([episode.actions[:, 0] for episode in watched]).tolist()) - {-toy.LIMIT, toy.LIMIT}
+    assert bool(drawn & marks) == is_last
