@@ -8,12 +8,15 @@ import numpy as np
 
 from data_prep.formats.base import Fault, Reading
 from data_prep.formats.rows import outcome
+from dpdt.data.columns import CORE
 from dpdt.data.episodes import Episode
 
 RESTART = Fault("time starts again", "the episode was split there; give each recording a number of its own")
 GAP = Fault(
     "steps are missing", "the episode was split there, so that no window or chunk spans the gap; check the logger"
 )
+SORTED = Fault("the rows are out of time's order", "they were put in order")
+UNSORTED = Fault("the rows are out of time's order", "they are stored as they lie; sort them if the clock is right")
 ONE_RATE = "a policy acts at one rate, so resample them or convert them apart"
 # A clock is steady if this share of its ticks lie within half of the usual one. A break is this many ticks.
 STEADY_SHARE, BREAK = 0.8, 4
@@ -116,11 +119,25 @@ def sticky_episodes(lengths: Sequence[int], terminated: Sequence[bool]) -> list[
     return found if len(found) >= LEAST_EPISODES and max(lengths) > 1 else []
 
 
+def _path_length(states: np.ndarray) -> float:
+    return float(np.abs(np.diff(states.astype(np.float64), axis=0)).sum())
+
+
 def examined(
     episode: Episode, times: np.ndarray | None, success: np.ndarray, name: str, row: int, reading: Reading
 ) -> Iterator[Episode]:
     """`success` has a mark a step, and `row` is the number of rows before it."""
     cuts = {}
+    if times is not None and not usual_tick(times) and usual_tick(np.sort(times)):
+        order = np.argsort(times)
+        # The states tell a shuffle from a clock that counts down. Frames can be read only in their order.
+        is_shuffled = _path_length(episode.observations[order]) < 0.9 * _path_length(episode.observations)
+        reading.found(SORTED if is_shuffled and not episode.images else UNSORTED, name)
+        if is_shuffled and not episode.images:
+            extras = {key: values[order] for key, values in episode.columns.items()}
+            core = {key: extras.pop(key, None) for key in CORE}
+            episode = replace(episode, **core, extras=extras, final_observation=None)
+            times, success = times[order], success[order]
     if times is not None and (tick := usual_tick(times)):
         cuts = breaks(times, tick)
         if (rate := rate_of(tick)) and rates_differ(first := reading.stated.setdefault("rate", rate), rate):

@@ -58,7 +58,7 @@ class Collector:
         return seed_for("collection", self.seed, job.task, job.number)
 
     def filmed(self, job: Job, episode: Episode, camera: str) -> Episode:
-        """Its actions are played again as the pictures are read, so that no batch of them is held in memory."""
+        """Its actions are played again as the images are read, so that no batch of them is held in memory."""
 
         def read(rows: range) -> Iterator[np.ndarray]:
             assert self.suite.make_env is not None
@@ -79,7 +79,7 @@ class Collector:
         noise = np.array([[0 if job.skill is None else self.action_noise] for job in jobs])
         clean = []
 
-        def act(observations: np.ndarray, _: np.ndarray | None = None) -> np.ndarray:
+        def act(observations: np.ndarray) -> np.ndarray:
             clean.append(np.clip([act(seen) for act, seen in zip(controllers, observations, strict=True)], -1, 1))
             drawn = np.array([random.standard_normal(self.action_dim) for random in streams])
             return np.clip(clean[-1] + noise * drawn, -1, 1).astype(np.float32)

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import traceback
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -127,6 +128,12 @@ class Input:
             if isinstance(error, OSError) and error.errno == errno.ENOSPC:
                 raise
             cause = " ".join(str(error).split())[:200] or type(error).__name__
+            is_ours = Path(traceback.extract_tb(error.__traceback__)[-1].filename).is_relative_to(Path(__file__).parent)
+            if is_ours and isinstance(error, TypeError | AttributeError | LookupError):
+                raise self.fault(
+                    f"the {self.format} reader met something that it does not know ({type(error).__name__}: {cause}); "
+                    "if the file opens in its own tools, this is a fault of dpdt's"
+                ) from error
             remedy = "save it as UTF-8 CSV" if self.format == "csv" else "copy or write it again"
             raise self.fault(
                 f"it cannot be read as {self.format}, so it is cut short, damaged or in another format "

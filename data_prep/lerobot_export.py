@@ -46,10 +46,10 @@ def write_video(frames: Frames, path: Path, rate: float, size: Sequence[int]) ->
         stream: Any = container.add_stream("h264", Fraction(rate).limit_denominator(1001), {"crf": "18", "g": "2"})
         stream.height, stream.width = size
         stream.pix_fmt = "yuv444p" if size[0] % 2 or size[1] % 2 else "yuv420p"
-        for number, picture in enumerate(frames):
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")))
+        for number, image in enumerate(frames):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(image), "rgb24")))
             if number % 10 == 0:
-                colours.append(picture[:: -(-size[0] // COLOURS_A_SIDE), :: -(-size[1] // COLOURS_A_SIDE)])
+                colours.append(image[:: -(-size[0] // COLOURS_A_SIDE), :: -(-size[1] // COLOURS_A_SIDE)])
         container.mux(stream.encode())
     return np.concatenate([each.reshape(-1, 3, 1, 1) for each in colours]) / np.float32(255)
 

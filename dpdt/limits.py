@@ -8,7 +8,7 @@ EPISODE_BYTES = 512 * 2**20
 # Past the free amount, a file's arrays may unpack to this many times its size.
 EXPANSION = 200
 EXPANSION_FREE_BYTES = 64 * 2**20
-PICTURE_PIXELS = 50_000_000
+IMAGE_PIXELS = 50_000_000
 DIMENSIONS = 10_000
 TASKS = 10_000
 # Of a model: tokens in a prompt, steps in a window, blocks, rank; and the width of a layer.

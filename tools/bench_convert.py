@@ -37,34 +37,48 @@ def write_file(path: Path, blocks: int) -> None:
                 dataset[index * BLOCK_ROWS : (index + 1) * BLOCK_ROWS] = values
 
 
+def timed(label: str, *arguments: object) -> float:
+    command = [sys.executable, "-c", "from flows.cli import main; main()", "convert", *map(str, arguments)]
+    began = time.monotonic()
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    if status:
+        sys.exit("the conversion failed")
+    cpu, megabytes = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
+    print(f"{label}: {cpu:.1f} s of CPU, {time.monotonic() - began:.1f} s elapsed, peak memory {megabytes:.0f} MB")
+    return cpu
+
+
 def measure(blocks: int) -> float:
     with tempfile.TemporaryDirectory() as scratch:
-        source = Path(scratch) / "steps.hdf5"
-        write_file(source, blocks)
-        command = [
-            sys.executable,
-            "-c",
-            "from flows.cli import main; main()",
-            "convert",
-            source,
-            f"{scratch}/out",
-        ]
-        began = time.monotonic()
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-        if status:
-            sys.exit("the conversion failed")
-        cpu = usage.ru_utime + usage.ru_stime
-        print(
-            f"{source.stat().st_size / 1e9:.2f} GB, {blocks * BLOCK_ROWS:,} rows: {cpu:.1f} s of CPU, "
-            f"{time.monotonic() - began:.1f} s elapsed, peak memory {usage.ru_maxrss * 1024 / 1e6:.0f} MB"
-        )
-    return cpu
+        write_file(source := Path(scratch) / "steps.hdf5", blocks)
+        return timed(f"{source.stat().st_size / 1e9:.2f} GB, {blocks * BLOCK_ROWS:,} rows", source, f"{scratch}/out")
+
+
+def measure_append() -> None:
+    random = np.random.default_rng(0)
+    names = ["episode", *(f"obs_{n}" for n in range(STATES)), *(f"action_{n}" for n in range(ACTIONS)), "reward"]
+
+    def write_log(path: Path, rows: int) -> None:
+        values = np.column_stack([np.arange(rows) // 200, random.normal(size=(rows, len(names) - 1))])
+        np.savetxt(path, values, fmt="%.6f", delimiter=",", header=",".join(names), comments="")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        (logs := Path(scratch) / "logs").mkdir()
+        for number in range(50):
+            write_log(logs / f"{number}.csv", 10_000)
+        timed("500,000 steps in 50 CSV files", logs, f"{scratch}/out")
+        write_log(logs / "50.csv", 200)
+        timed("one more episode", logs, f"{scratch}/out", "--append")
+        timed("nothing new", logs, f"{scratch}/out", "--append")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=2.15, help="the size of the larger file")
-    blocks = max(1, round(parser.parse_args().gigabytes * 1e9 / (10 * BLOCK_ROWS * ROW_BYTES)))
+    parser.add_argument("--append", action="store_true", help="measure an append to a store of CSV logs instead")
+    if (arguments := parser.parse_args()).append:
+        return measure_append()
+    blocks = max(1, round(arguments.gigabytes * 1e9 / (10 * BLOCK_ROWS * ROW_BYTES)))
     small, large = measure(blocks), measure(10 * blocks)
     print(f"ten times the rows took {large / small:.1f} times the CPU time")
 

@@ -1,16 +1,17 @@
 """Trains one goal-conditioned PPO expert for a locomotion suite, keeping snapshots along the way."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.type_aliases import RolloutBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
 from data_prep.experts.batched_env import BatchedLocomotion
-from data_prep.experts.two_core_ppo import TwoCorePPO
 from dpdt.envs.locomotion import FAMILIES, AntDir
 from dpdt.resume import Saves
 from dpdt.seeding import generator_for, seed_for
@@ -18,6 +19,41 @@ from dpdt.seeding import generator_for, seed_for
 ENVS = 256
 STEPS_A_ROUND = 16 * ENVS
 SNAPSHOTS = 48
+CLIP_RANGE = 0.2
+
+
+class TwoCorePPO(PPO):
+    """The actor and the critic learn on a core each: the critic's gradients are a third of an update's time.
+
+    For separate networks and no entropy bonus, the result is that of `PPO` to the bit.
+    """
+
+    def _update_info_buffer(self, infos: Any, dones: Any = None) -> None:
+        """Nothing reads it."""
+
+    def _critic_gradients(self, batch: RolloutBufferSamples) -> None:
+        values = self.policy.predict_values(batch.observations).flatten()
+        (self.vf_coef * torch.nn.functional.mse_loss(batch.returns, values)).backward()
+
+    def _actor_gradients(self, batch: RolloutBufferSamples) -> None:
+        log_prob = self.policy.get_distribution(batch.observations).log_prob(batch.actions)
+        advantages = (batch.advantages - batch.advantages.mean()) / (batch.advantages.std() + 1e-8)
+        ratio = torch.exp(log_prob - batch.old_log_prob)
+        (-torch.min(advantages * ratio, advantages * ratio.clamp(1 - CLIP_RANGE, 1 + CLIP_RANGE)).mean()).backward()
+
+    def train(self) -> None:
+        optimiser, parameters = self.policy.optimizer, list(self.policy.parameters())
+        self._update_learning_rate(optimiser)
+        # A new thread does not inherit the limit of one torch thread.
+        with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as other_core:
+            for _ in range(self.n_epochs):
+                for batch in self.rollout_buffer.get(self.batch_size):
+                    optimiser.zero_grad()
+                    critic = other_core.submit(self._critic_gradients, batch)
+                    self._actor_gradients(batch)
+                    critic.result()
+                    torch.nn.utils.clip_grad_norm_(parameters, self.max_grad_norm)
+                    optimiser.step()
 
 
 def train_expert(

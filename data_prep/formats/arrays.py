@@ -75,12 +75,13 @@ def read_arrays(
     task_key: str | None = "task",
     name: str = "",
     state: Sequence[str] = (),
+    action: Sequence[str] = (),
 ) -> Episodes:
-    """Each array needs only a shape and slices. `name` is that of the one episode, and `state` the format's usual."""
+    """Each array needs only a shape and slices. `name` is the one episode's; `state` and `action` are the usual."""
     shapes = {key: shape_of(values) for key, values in arrays.items()}
     rows = {key: shape[1:] for key, shape in shapes.items()}
     cameras = chosen_cameras((key for key in rows if is_rgb(rows[key]) and not key.startswith("next")), reading)
-    fields = choose_fields(rows, reading, task_key=task_key, usual_state=state, cameras=cameras)
+    fields = choose_fields(rows, reading, task_key=task_key, usual_state=state, usual_action=action, cameras=cameras)
     first = fields.action[0]
     if fields.time and shapes[fields.time][:1] != shapes[first][:1]:
         fields = replace(fields, time=None)
@@ -113,10 +114,10 @@ def read_arrays(
         allowance.spend(key, math.prod(shapes[key]) * item_bytes)
     version = (lambda: f"{of_file()} {name}") if (of_file := reading.version) else None
     frames = {camera: Frames.of(key, arrays[key], version) for camera, key in cameras.items()}
-    for camera, pictures in frames.items():
-        if len(pictures) != shapes[first][0]:
+    for camera, images in frames.items():
+        if len(images) != shapes[first][0]:
             raise DpdtError(
-                f"the camera {camera} has {len(pictures):,} frames for {shapes[first][0]:,} steps; "
+                f"the camera {camera} has {len(images):,} frames for {shapes[first][0]:,} steps; "
                 f"give it one a step, {WITHOUT}"
             )
     reading.expected_rows = reading.expected_rows or (0 if name else shapes[first][0])

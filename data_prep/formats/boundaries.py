@@ -38,7 +38,7 @@ class Holding:
     name: str = ""
     # An episode may leave a task and come back to it.
     tasks_alternate: bool = False
-    # By camera, a picture for each row.
+    # By camera, an image for each row.
     frames: Mapping[str, Frames] = field(default_factory=dict)
     # Where success is not given by row: a mark for each episode, or one for all.
     success: np.ndarray | None = None

@@ -22,7 +22,7 @@ from dpdt.config.schema import ReadOptions
 from dpdt.errors import DpdtError
 
 SEPARATORS = ",;\t"
-LONGEST_LINE, LINES_LOOKED_AT = 2**20, 60
+LONGEST_LINE, LINES_LOOKED_AT = 2**20, 100
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 # `1,200` could be either kind of number, and so proves nothing.
 DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
@@ -37,17 +37,15 @@ class Header:
     has_decimal_commas: bool
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
-
-
-def _split(line: str) -> tuple[list[str], str]:
-    # Decimal commas can outnumber the semicolons between them, but only in a line of numbers.
-    for separator in SEPARATORS[::-1]:
-        if len(cells := _cells(line, separator)) > 1 and all(map(NUMBER.fullmatch, cells)):
-            return cells, separator
-    separator = max(SEPARATORS, key=line.count)
-    return _cells(line.lstrip().removeprefix("#"), separator), separator
+def _rows(lines: list[str], separator: str) -> dict[int, list[str]]:
+    """Those of several cells, by the line that each ends on."""
+    rows, reader = {}, csv.reader((line.lstrip("# ") for line in lines), delimiter=separator, skipinitialspace=True)
+    # Under the wrong separator, a long line is one cell past the module's limit.
+    with suppress(csv.Error):
+        for cells in reader:
+            if sum(bool(cell.strip()) for cell in cells) > 1:
+                rows[reader.line_num] = [cell.strip() for cell in cells]
+    return rows
 
 
 def _names_the_fields(names: list[str], options: ReadOptions) -> bool:
@@ -57,28 +55,29 @@ def _names_the_fields(names: list[str], options: ReadOptions) -> bool:
 
 
 def find_header(path: Path, options: ReadOptions) -> Header:
-    """The fullest of the opening lines that names the fields. With none, columns are known by their places, from 1."""
+    """The fullest of the opening rows that names the fields. With none, columns are known by their places, from 1.
+
+    `csv.Sniffer` is no help here: titles, decimal commas and vectors in cells each mislead it.
+    """
     with path.open(encoding="utf-8-sig") as file:
-        numbered = enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), start=1)
-        lines = dict(islice(((number, line) for number, line in numbered if line.strip()), LINES_LOOKED_AT))
-    split = {number: _split(line) for number, line in lines.items()}
-    widths = {number: sum(map(bool, cells)) for number, (cells, _) in split.items()}
-    numeric = next((n for n, (cells, _) in split.items() if widths[n] > 1 and all(map(NUMBER.fullmatch, cells))), None)
-    opening = [number for number in split if widths[number] > 1 and (numeric is None or number <= numeric)]
+        lines = list(islice(iter(lambda: file.readline(LONGEST_LINE), ""), LINES_LOOKED_AT))
+    rows = {(line, mark): cells for mark in SEPARATORS for line, cells in _rows(lines, mark).items()}
+    numeric = min((key for key, cells in rows.items() if all(map(NUMBER.fullmatch, cells))), default=None)
+    opening = [key for key in rows if numeric is None or key[0] < numeric[0] or key == numeric]
     if not opening:
         raise DpdtError("no line lists column names; separate them with commas, semicolons or tabs")
-    named = [number for number in opening if _names_the_fields(split[number][0], options)]
-    number = max(named or opening, key=widths.__getitem__)
-    names, separator = split[number]
-    if not named and number == numeric and all(len(split[n][0]) != len(names) for n in opening[:-1]):
-        names, number = [str(place + 1) for place in range(len(names))], number - 1
+    named = [key for key in opening if _names_the_fields(rows[key], options)]
+    number, separator = max(named or opening, key=lambda key: sum(map(bool, rows[key])))
+    names = rows[number, separator]
+    if not named and numeric and all(len(rows[key]) != len(rows[numeric]) for key in opening if key != numeric):
+        names, number, separator = [str(place + 1) for place in range(len(rows[numeric]))], numeric[0] - 1, numeric[1]
         if not (options.state_keys and options.action_keys):
             raise DpdtError(
-                f"the header is missing: line {numeric} holds only numbers; add a line of column names, or give "
+                f"the header is missing: line {number + 1} holds only numbers; add a line of column names, or give "
                 f"their places from 1 to {len(names)}, as in --state-keys 1,2 --action-keys 3 --episode-key 4"
             )
-    cells = [cell for n, line in lines.items() if n > number for cell in _cells(line, separator)]
-    if not cells:
+    cells = [cell for (line, mark), row in rows.items() if line > number and mark == separator for cell in row]
+    if not "".join(lines[number:]).strip() and len(lines) < LINES_LOOKED_AT:
         raise DpdtError("there are no rows below the column names; record it again or remove it")
     has_points = any("." in cell and NUMBER.fullmatch(cell) for cell in cells)
     return Header(names, separator, number, any(map(DECIMAL_COMMA.fullmatch, cells)) and not has_points)

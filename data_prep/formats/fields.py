@@ -80,7 +80,7 @@ def _words(name: str) -> set[str]:
     return set(re.split(r"[^a-z]+", plain(name)))
 
 
-def _is_picture(row: tuple[int, ...]) -> bool:
+def _is_image(row: tuple[int, ...]) -> bool:
     sides = [side for side in row if side > 1]
     return len(sides) > 2 or (len(sides) == 2 and math.prod(sides) > LARGEST_MATRIX)
 
@@ -91,7 +91,7 @@ class _Chooser:
         self.spellings: dict[str, list[str]] = {}
         for name in shapes:
             self.spellings.setdefault(plain(name), []).append(name)
-        self.cameras = {name for name in shapes if _is_picture(shapes[name]) or _words(name) & CAMERA_WORDS}
+        self.cameras = {name for name in shapes if _is_image(shapes[name]) or _words(name) & CAMERA_WORDS}
 
     def exactly(self, key: str) -> str | None:
         found = self.spellings.get(plain(key), [])
@@ -113,7 +113,7 @@ class _Chooser:
         chosen: list[str] = []
         for key in given:
             name = self.exactly(key)
-            if name is not None and _is_picture(self.shapes[name]):
+            if name is not None and _is_image(self.shapes[name]):
                 raise DpdtError(f"{name} holds images, which are a camera and not a vector; leave it out of {flag}")
             found = [name] if name is not None else [n for n in self.family(key) if n not in self.cameras]
             if not found:
@@ -171,12 +171,13 @@ def choose_fields(
     *,
     task_key: str | None = "task",
     usual_state: Sequence[str] = (),
+    usual_action: Sequence[str] = (),
     cameras: Mapping[str, str] | None = None,
 ) -> Fields:
-    """The format's own task field and state hold unless the user says otherwise. `cameras` are those that it reads."""
+    """The format's own task field, state and action hold unless the user names others. It reads `cameras`."""
     options, chooser = reading.options, _Chooser(shapes)
     state = chooser.vector("state", options.state_keys or usual_state, STATE)
-    action = chooser.vector("action", options.action_keys, ACTION)
+    action = chooser.vector("action", options.action_keys or usual_action, ACTION)
     episode = chooser.single(options.episode_key, EPISODE, "--episode-key")
     truncated = chooser.single(options.truncated_key, TRUNCATED, "--truncated-key")
     terminated = chooser.single(options.terminated_key, TERMINATED, "--terminated-key")
@@ -249,6 +250,11 @@ def chosen_cameras(keys: Iterable[str], reading: Reading) -> dict[str, str]:
     named = {_slug(re.split(r"[./]", key)[-1]): key for key in fields}
     if len(named) < len(fields):
         named = {_slug(key): key for key in fields}
+    if len(named) < len(fields):
+        # Names in other scripts are spelled by their code points.
+        named = {_slug(re.split(r"[./]", key)[-1].encode("unicode_escape").decode()): key for key in fields}
+    if len(named) < len(fields):
+        raise DpdtError(f"the cameras {listed(fields)} differ only in case or punctuation; name them apart")
     if reading.cameras is None:
         return named
     for name in reading.cameras:

@@ -13,7 +13,7 @@ import numpy as np
 from data_prep.formats.arrays import Allowance, read_arrays
 from data_prep.formats.base import Episodes, Reading
 from data_prep.formats.fields import EPISODE, TERMINATED, TRUNCATED, success_among
-from data_prep.text import label, natural_order
+from data_prep.text import label, listed, natural_order
 from dpdt.data.frames import decoded
 from dpdt.errors import DpdtError
 
@@ -66,7 +66,7 @@ def is_aloha(path: Path, head: bytes) -> bool:
 
 
 class _Compressed:
-    """Mobile ALOHA keeps each picture as a JPEG in a padded row of bytes."""
+    """Mobile ALOHA keeps each image as a JPEG in a padded row of bytes."""
 
     def __init__(self, rows: h5py.Dataset) -> None:
         self.rows = rows
@@ -85,9 +85,10 @@ def read_aloha(path: Path, reading: Reading) -> Episodes:
         for key, values in arrays.items():
             if key.startswith("observations/images/") and values.ndim == 2 and values.dtype == np.uint8:
                 arrays[key] = _Compressed(values)
+        action = ("action", "base_action") if "base_action" in arrays else ()
         state = (ALOHA_STATE,) if ALOHA_STATE in arrays else ()
         for task, episode in read_arrays(
-            arrays, reading, Allowance(path.stat().st_size), one_episode=True, state=state
+            arrays, reading, Allowance(path.stat().st_size), one_episode=True, state=state, action=action
         ):
             # ACT keeps a task's episodes in a folder of its name.
             folder = path.absolute().parent.name if named else None
@@ -126,6 +127,13 @@ def read_robomimic(path: Path, reading: Reading) -> Episodes:
         if not (names := _demonstrations(file)):
             raise DpdtError("it has no groups data/demo_N; leave --format out")
         data = file["data"]
+        if "mask/train" in file:
+            splits = [key for key in ("mask/train", "mask/valid") if key in file]
+            allowance.spend("mask", sum(open_dataset(file, key).nbytes for key in splits))
+            kept = {label(name) for key in splits for name in file[key][:]}
+            if left_out := [name for name in names if name not in kept]:
+                reading.note(f"Left out, as they are not in {' or '.join(splits)}: {listed(left_out)}")
+            names = [name for name in names if name in kept]
         # LIBERO's is a text, or a list of words.
         words = _described(data, "problem_info").get("language_instruction", "")
         sentence = label(" ".join(words) if isinstance(words, list) else words).strip('"')
@@ -135,6 +143,9 @@ def read_robomimic(path: Path, reading: Reading) -> Episodes:
         for name in names:
             arrays = datasets(data[name], reading)
             state = next((usual for usual in USUAL_STATES if set(usual) <= set(arrays)), ())
+            state += tuple(
+                key for first in state if "robot0" in first and (key := first.replace("robot0", "robot1")) in arrays
+            )
             try:
                 for task, episode in read_arrays(arrays, reading, allowance, one_episode=True, name=name, state=state):
                     yield task or sentence or None, replace(episode, number=int(name.removeprefix("demo_")))

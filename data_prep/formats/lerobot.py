@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data_prep.formats import parquet_table
-from data_prep.formats.base import Episodes, Reading, first_bytes
+from data_prep.formats.base import Episodes, Fault, Reading, first_bytes
 from data_prep.formats.boundaries import Holding, split_episodes
 from data_prep.formats.fields import Fields, choose_fields, success_among
 from data_prep.formats.lerobot_cameras import camera_frames, kept_cameras
@@ -19,6 +19,12 @@ from data_prep.formats.rows import Block, marks, outcome
 from data_prep.text import label, natural_order
 from dpdt.errors import DpdtError
 from dpdt.files import read_json
+
+STATE = ("observation.state", "observation.environment_state")
+OTHER_TASK = Fault(
+    "task_index and meta/episodes name different tasks",
+    "the task of meta/episodes was taken; mend task_index, which merges often leave as it was",
+)
 
 
 def recognises(path: Path, _head: bytes) -> bool:
@@ -38,10 +44,15 @@ def read(path: Path, reading: Reading) -> Episodes:
     cameras = [key for key, about in features.items() if about.get("dtype") in ("video", "image")]
     columns = parquet_table.row_shapes(files[0])
     shapes = {key: shape for key, shape in columns.items() if key.rpartition(".")[0] not in cameras}
-    shapes |= dict.fromkeys(cameras, parquet_table.PICTURE)
-    fields = choose_fields(shapes, reading, task_key="task_index", cameras=kept_cameras(path, features, reading))
+    shapes |= dict.fromkeys(cameras, parquet_table.IMAGE)
+    state = STATE if set(STATE) <= set(shapes) else ()
+    fields = choose_fields(
+        shapes, reading, task_key="task_index", usual_state=state, cameras=kept_cameras(path, features, reading)
+    )
     described = _described_episodes(path)
-    holding = Holding(tasks_alternate=True, frames=camera_frames(path, info, described, files, dict(fields.cameras)))
+    holding = Holding(
+        tasks_alternate=True, frames=camera_frames(path, info, described, files, dict(fields.cameras), reading)
+    )
     only_task = list(_task_sentences(path).values()) if fields.task is None else []
     reading.expected_rows = max(map(len, holding.frames.values()), default=0)
     sentences = _task_sentences(path) if fields.task == "task_index" and not reading.options.task else None
@@ -53,9 +64,12 @@ def read(path: Path, reading: Reading) -> Episodes:
                 episode = replace(episode, success=outcome(marks(value)))
         if sentences is not None and task not in sentences:
             raise DpdtError(f"task_index {task} is not among the tasks under meta/; restore them or give --task")
-        if task is None and len(listed := about.get("tasks") or only_task) == 1:
-            task = label(listed[0])
-        yield task if sentences is None else sentences[str(task)], episode
+        task = task if sentences is None else sentences[str(task)]
+        stated = label(listed[0]) if len(listed := about.get("tasks") or only_task) == 1 else None
+        if sentences and stated != task and stated in sentences.values():
+            reading.found(OTHER_TASK, f"episode {episode.number}")
+            task = stated
+        yield task or stated, episode
         widths = episode.observations.shape[1], episode.actions.shape[1]
     reading.observation_names = _names(features, fields.state, widths[0]) or reading.observation_names
     reading.action_names = _names(features, fields.action, widths[1]) or reading.action_names

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
 
-from data_prep.formats.base import Reading, file_version, first_bytes
+from data_prep.formats.base import Fault, Reading, file_version, first_bytes
 from data_prep.formats.fields import WITHOUT, chosen_cameras, is_rgb
 from dpdt.data.frames import Frames, decoded
 from dpdt.errors import DpdtError
@@ -44,7 +44,7 @@ class Clip:
         except (av.FFmpegError, IndexError) as error:
             raise self._fault("is cut short or is no MP4 video") from error
 
-    def check(self) -> None:
+    def spare_frames(self) -> int:
         """From the file's index alone, so that a fault shows before any long work."""
         if not self.file.exists():
             raise self._fault("is missing")
@@ -52,10 +52,12 @@ class Clip:
         with self._opened() as (_, stream):
             held = stream.frames - round(self.start * self.rate) if stream.frames else self.steps
         frames = held if self.end is None else min(held, round((self.end - self.start) * self.rate))
-        if frames != self.steps:
+        # Some writers give the time of the last frame as the end, and not that of the one after.
+        if min(held, frames + 1) < self.steps:
             raise self._fault(f"has {max(frames, 0):,} frames for {self.steps:,} steps")
+        return max(frames - self.steps, 0)
 
-    def pictures(self, rows: range) -> Iterator[np.ndarray]:
+    def images(self, rows: range) -> Iterator[np.ndarray]:
         with self._opened() as (container, stream):
             origin, row = stream.start_time or 0, rows.start
             container.seek(origin + int((self.start + row / self.rate) / stream.time_base), stream=stream)
@@ -71,6 +73,10 @@ class Clip:
         raise self._fault(f"ends after {row:,} frames of {self.steps:,}")
 
 
+LONG_VIDEO = Fault(
+    "a video has more frames than its episode has steps",
+    "its first frames were kept; check that they are the right take",
+)
 V2_PATH = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
 
 
@@ -113,12 +119,21 @@ def _clips(
         yield Clip(path / name, f"episode {episode}, camera {camera}: {name}", steps, info["fps"], start or 0, end)
 
 
+def _check(clips: list[Clip], reading: Reading) -> None:
+    for clip in clips:
+        if spare := clip.spare_frames():
+            reading.found(LONG_VIDEO, f"{clip.called.partition(':')[0]}, {spare:,} more")
+    for first, second in pairwise(sorted(clips, key=lambda clip: (clip.file, clip.start))):
+        if first.file == second.file and round((second.start - first.start) * first.rate) < first.steps:
+            raise DpdtError(f"{second.called} shares frames with {first.called}; mend meta/episodes, {WITHOUT}")
+
+
 def _filmed(clips: list[Clip]) -> Frames:
     starts = np.cumsum([0, *(clip.steps for clip in clips)])
 
     def read(rows: range) -> Iterator[np.ndarray]:
         for part, own in _locate(starts, rows):
-            yield from clips[part].pictures(own)
+            yield from clips[part].images(own)
 
     def version(rows: range) -> str:
         return str([(file_version(clips[part].file), clips[part].start, own) for part, own in _locate(starts, rows)])
@@ -138,7 +153,7 @@ def _embedded(
                 for cell in islice((cell for batch in batches for cell in batch[0]), inner.start, inner.stop):
                     if not (content := (cell.as_py() or {}).get("bytes")):
                         raise DpdtError(
-                            f"episode {episodes[row]}, camera {camera}: a picture is missing; restore it, {WITHOUT}"
+                            f"episode {episodes[row]}, camera {camera}: an image is missing; restore it, {WITHOUT}"
                         )
                     yield decoded(content)
                     row += 1
@@ -149,7 +164,12 @@ def _embedded_version(files: list[Path], starts: np.ndarray, key: str, rows: ran
 
 
 def camera_frames(
-    path: Path, info: dict[str, Any], described: dict[int, Any], files: list[Path], cameras: dict[str, str]
+    path: Path,
+    info: dict[str, Any],
+    described: dict[int, Any],
+    files: list[Path],
+    cameras: dict[str, str],
+    reading: Reading,
 ) -> dict[str, Frames]:
     """Each over all the dataset's rows."""
     if not cameras:
@@ -164,7 +184,6 @@ def camera_frames(
             frames[camera] = Frames(read, range(len(episodes)), partial(_embedded_version, files, starts, key))
             continue
         clips = list(_clips(path, info, described, camera, key, lengths))
-        for clip in clips:
-            clip.check()
+        _check(clips, reading)
         frames[camera] = _filmed(clips)
     return frames

@@ -15,8 +15,8 @@ from data_prep.formats.rows import Block
 from dpdt.errors import DpdtError
 
 BATCH_ROWS = 16384
-# Stands for the shape of anything stored as a picture: the schema gives no sizes.
-PICTURE = (2, 2, 2)
+# Stands for the shape of anything stored as an image: the schema gives no sizes.
+IMAGE = (2, 2, 2)
 
 
 def recognises(_path: Path, head: bytes) -> bool:
@@ -34,12 +34,12 @@ def _row_shape(name: str, kind: pa.DataType) -> tuple[int, ...]:
     while is_list(kind):
         kind, depth = kind.value_type, depth + 1
     if depth > 2 or (name.endswith(".bytes") and pa.types.is_binary(kind)):
-        return PICTURE
+        return IMAGE
     return (2,) if depth else ()
 
 
 def row_shapes(path: Path) -> RowShapes:
-    schema = _flat(pq.read_schema(path).empty_table()).schema
+    schema = _flat(pa.Table.from_batches([], pq.read_schema(path))).schema
     if len(set(schema.names)) < len(schema.names):
         raise DpdtError("two columns have the same name; rename one")
     return {column.name: _row_shape(column.name, column.type) for column in schema}

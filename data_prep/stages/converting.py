@@ -5,8 +5,8 @@ from pathlib import Path
 from data_prep.convert import convert
 from dpdt.errors import DpdtError
 from dpdt.experiment.plans import Conversion
+from dpdt.progress import say
 from dpdt.stages.layout import TRAIN_STORE
-from dpdt.stages.runtime import say
 
 
 def convert_source(plan: Conversion, folder: Path, resume: Path) -> None:

@@ -2,10 +2,10 @@
 
 from dpdt.experiment.plans import ExpertPlan
 from dpdt.files import atomic, write_json
-from dpdt.progress import progress
+from dpdt.progress import progress, say
 from dpdt.resume import Saves
 from dpdt.stages.layout import EXPERT, EXPERT_WEIGHTS
-from dpdt.stages.runtime import say, stage
+from dpdt.stages.runtime import stage
 
 
 def main() -> None:

@@ -48,12 +48,12 @@ def _checked_column(name: str, values: ArrayLike) -> np.ndarray:
     return rows[:, 0]
 
 
-def _checked_frames(name: str, pictures: Any, steps: int) -> Frames:
+def _checked_frames(name: str, frames: Any, steps: int) -> Frames:
     if name == "state" or not re.fullmatch(NAME, str(name)):
         raise DpdtError(f"a camera cannot be named {name!r}; choose other lower-case letters, digits and underscores")
-    if len(pictures) != steps:
-        raise DpdtError(f"the camera {name} has {len(pictures):,} frames for {steps:,} steps; give one a step")
-    return Frames.of(name, pictures)
+    if len(frames) != steps:
+        raise DpdtError(f"the camera {name} has {len(frames):,} frames for {steps:,} steps; give one a step")
+    return Frames.of(name, frames)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,7 @@ class Episode:
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
     # What its source calls it, where that is a whole number.
     number: int | None = None
-    # By camera, a picture a step: an array of (steps, height, width, 3), which becomes `Frames`.
+    # By camera, an image a step: an array of (steps, height, width, 3), which becomes `Frames`.
     images: Mapping[str, Any] = field(default_factory=dict)
     # Whether it did its task; None where that is unknown.
     success: bool | None = None
@@ -145,7 +145,7 @@ class Trajectories:
     # NaN, and -1, where an episode has none.
     final_observations: Float[np.ndarray, "episodes state"]
     episode_numbers: Int[np.ndarray, " episodes"]
-    # By camera, each episode's pictures.
+    # By camera, each episode's images.
     images: Mapping[str, Sequence[Frames]] = field(default_factory=dict)
     # 1, 0, or -1 where the outcome is unknown.
     success: Int[np.ndarray, " episodes"] = field(default_factory=lambda: np.empty(0, np.int8))

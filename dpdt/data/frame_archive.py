@@ -1,4 +1,4 @@
-"""How a store keeps one camera's pictures of one episode: a ZIP file of PNGs or JPEGs, named by its digest."""
+"""How a store keeps one camera's images of one episode: a ZIP file of PNGs or JPEGs, named by its digest."""
 
 import io
 import shutil
@@ -13,7 +13,7 @@ from dpdt.data.frames import Frames, decoded
 from dpdt.errors import DpdtError
 from dpdt.files import file_digest, json_digest, link_or_copy
 
-# Up to this many pixels, pictures are kept exactly. PNGs of larger ones would take ten times the space and time.
+# Up to this many pixels, images are kept exactly. PNGs of larger ones would take ten times the space and time.
 LOSSLESS_PIXELS, JPEG_QUALITY = 256 * 256, 90
 
 
@@ -36,13 +36,13 @@ def _write(frames: Frames, path: Path, longest_side: int | None) -> None:
     from PIL import Image
 
     with zipfile.ZipFile(path, "w") as archive:
-        for number, picture in enumerate(frames):
-            image, content = Image.fromarray(picture), io.BytesIO()
+        for number, frame in enumerate(frames):
+            image, content = Image.fromarray(frame), io.BytesIO()
             if longest_side:
                 image.thumbnail((longest_side, longest_side), Image.Resampling.BILINEAR)
             kind = "png" if image.width * image.height <= LOSSLESS_PIXELS else "jpeg"
             image.save(content, kind, quality=JPEG_QUALITY, compress_level=3)
-            # A bare ZipInfo has a fixed date, so the same pictures give the same bytes.
+            # A bare ZipInfo has a fixed date, so the same images give the same bytes.
             archive.writestr(zipfile.ZipInfo(f"{number:06}.{kind}"), content.getvalue())
 
 

@@ -1,4 +1,4 @@
-"""A camera's pictures, one a step. They are read only when asked for, so an episode of any length fits in memory."""
+"""A camera's images, one a step. They are read only when asked for, so an episode of any length fits in memory."""
 
 from __future__ import annotations
 
@@ -10,24 +10,24 @@ from typing import Any
 import numpy as np
 
 from dpdt.errors import DpdtError
-from dpdt.limits import PICTURE_PIXELS, check_limit
+from dpdt.limits import IMAGE_PIXELS, check_limit
 
 BLOCK_VALUES = 2**23
 
 
 def checked_picture(name: str, values: Any) -> np.ndarray:
     """(height, width, 3) bytes. Floats run from 0 to 1, or to 255."""
-    picture = np.asarray(values)
-    if picture.ndim == 3 and picture.shape[-1] != 3 and picture.shape[0] == 3:
-        picture = picture.transpose(1, 2, 0)
-    if picture.ndim != 3 or picture.shape[-1] != 3 or not picture.size or picture.dtype.kind not in "iuf":
-        raise DpdtError(f"{name} must give RGB pictures of shape (height, width, 3), not {picture.shape}")
-    if picture.dtype == np.uint8:
-        return picture
-    low, high = picture.min(), picture.max()
+    image = np.asarray(values)
+    if image.ndim == 3 and image.shape[-1] != 3 and image.shape[0] == 3:
+        image = image.transpose(1, 2, 0)
+    if image.ndim != 3 or image.shape[-1] != 3 or not image.size or image.dtype.kind not in "iuf":
+        raise DpdtError(f"{name} must give RGB images of shape (height, width, 3), not {image.shape}")
+    if image.dtype == np.uint8:
+        return image
+    low, high = image.min(), image.max()
     if not 0 <= low <= high <= 255:
-        raise DpdtError(f"{name} holds values from {low:g} to {high:g}; a picture's run from 0 to 1, or to 255")
-    return np.rint(picture * 255 if picture.dtype.kind == "f" and high <= 1 else picture).astype(np.uint8)
+        raise DpdtError(f"{name} holds values from {low:g} to {high:g}; an image's run from 0 to 1, or to 255")
+    return np.rint(image * 255 if image.dtype.kind == "f" and high <= 1 else image).astype(np.uint8)
 
 
 def decoded(content: bytes) -> np.ndarray:
@@ -42,7 +42,7 @@ class Frames:
 
     read: Callable[[range], Iterator[np.ndarray]]
     rows: range
-    # Of rows, a text that changes whenever their pictures may have; None where that cannot be known.
+    # Of rows, a text that changes whenever their images may have; None where that cannot be known.
     version: Callable[[range], str] | None = None
 
     @staticmethod
@@ -51,7 +51,7 @@ class Frames:
         if isinstance(array, Frames):
             return array
         count, *row = getattr(array, "shape", None) or (len(array), *np.shape(array[0]))
-        check_limit(f"the size of a picture of {name}", int(np.prod(row)) // 3, PICTURE_PIXELS)
+        check_limit(f"the size of an image of {name}", int(np.prod(row)) // 3, IMAGE_PIXELS)
         size = max(1, BLOCK_VALUES // max(1, int(np.prod(row))))
 
         def read(rows: range) -> Iterator[np.ndarray]:
@@ -65,7 +65,7 @@ class Frames:
 
     def __iter__(self) -> Iterator[np.ndarray]:
         whole = range(self.rows.start, self.rows[-1] + 1) if self.rows else range(0)
-        return (picture for place, picture in enumerate(self.read(whole)) if place % self.rows.step == 0)
+        return (image for place, image in enumerate(self.read(whole)) if place % self.rows.step == 0)
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):

@@ -54,7 +54,7 @@ class Store:
             self._stored: dict[str, list[int]] = manifest.get("columns") or core
             # Format 2 could hold success only a step at a time. It is the outcome, as in `Episode`.
             self.columns = {name: row for name, row in self._stored.items() if name != "success" or name in COLUMNS}
-            # The height and width of each one's first picture.
+            # The height and width of each one's first image.
             self.cameras: dict[str, list[int]] = manifest.get("cameras", {})
             self.provenance: dict[str, Any] = manifest["provenance"]
             self._entries = {entry["name"]: entry for entry in manifest["tasks"]}

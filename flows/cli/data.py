@@ -105,7 +105,7 @@ def convert(
     sticky_terminals: StickyTerminals = False,
     trim_idle: TrimIdle = False,
     cameras: Cameras = None,
-    image_size: Annotated[int | None, _reading("--image-size", "N", "Shrink pictures to N pixels a side.")] = None,
+    image_size: Annotated[int | None, _reading("--image-size", "N", "Shrink images to N pixels a side.")] = None,
     plugins: Plugins = None,
 ) -> None:
     """Turn trajectory files into one store, or a store into a Minari or LeRobot dataset."""

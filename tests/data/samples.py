@@ -205,14 +205,14 @@ def save_aloha(path, episode):
 
 
 def filmed(episodes, cameras=("top",), size=(16, 24)):
-    """Each picture is of one colour, which tells its camera, episode and step."""
+    """Each image is of one colour, which tells its camera, episode and step."""
 
-    def pictures(steps, *marks):
+    def images(steps, *marks):
         colours = np.array([[*(20 + 50 * mark for mark in marks), 10 + 20 * (step % 12)] for step in range(steps)])
         return np.broadcast_to(colours[:, None, None], (steps, *size, 3)).astype(np.uint8)
 
     return [
-        replace(episode, images={name: pictures(len(episode), n, number % 4) for n, name in enumerate(cameras)})
+        replace(episode, images={name: images(len(episode), n, number % 4) for n, name in enumerate(cameras)})
         for number, episode in enumerate(episodes)
     ]
 

@@ -65,7 +65,7 @@ def test_changed_and_removed_files_are_noticed_and_dropped_only_when_asked(tmp_p
     assert_same_episodes(list(Store(tmp_path / "store").load("lift")), [EPISODES[0], EPISODES[5]])
 
 
-def test_pictures_are_carried_over(tmp_path):
+def test_images_are_carried_over(tmp_path):
     episodes = samples.filmed(EPISODES[:2])
     for number, episode in enumerate(episodes):
         samples.save_aloha(tmp_path / f"logs/lift/episode_{number}.hdf5", episode)

@@ -136,6 +136,7 @@ def write_small_files_with_huge_arrays(folder):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
+@pytest.mark.slow
 def test_small_files_that_declare_huge_arrays_are_refused_under_a_memory_cap(tmp_path):
     (folder := tmp_path / "logs").mkdir()
     write_small_files_with_huge_arrays(folder)

@@ -1,4 +1,4 @@
-"""Pictures, from each format that has them into a store and out again."""
+"""Images, from each format that has them into a store and out again."""
 
 import io
 import json
@@ -27,7 +27,7 @@ EPISODES = samples.filmed(samples.make_episodes((5, 14, 7)), ("top", "wrist"))
 VIDEO = "videos/observation.images.wrist/chunk-000/file-001.mp4"
 
 
-def assert_same_pictures(found, expected, tolerance=0):
+def assert_same_images(found, expected, tolerance=0):
     for ours, theirs in zip(found, expected, strict=True):
         assert list(ours.images) == list(theirs.images)
         for camera, frames in theirs.images.items():
@@ -42,9 +42,9 @@ def dataset(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["store", "robomimic", "diffusion_policy", "diffusion_policy_zip"])
-def test_pictures_are_kept_exactly_or_left_out(name, tmp_path, converter):
+def test_images_are_kept_exactly_or_left_out(name, tmp_path, converter):
     source = samples.SAMPLES[name](tmp_path / "log", EPISODES)
-    assert_same_pictures(converter.episodes(source), EPISODES)
+    assert_same_images(converter.episodes(source), EPISODES)
     assert converter.store(source, cameras=["wrist"], image_size=12).cameras == {"wrist": [8, 12]}
     assert converter.store(source, cameras=[]).cameras == {}
     assert "no camera 'side'" in converter.refusal(source, cameras=["side"])
@@ -53,7 +53,7 @@ def test_pictures_are_kept_exactly_or_left_out(name, tmp_path, converter):
 @pytest.mark.parametrize("source", sorted((ROOT / "tests/fixtures/makers").iterdir()), ids=lambda path: path.name)
 def test_files_that_their_makers_own_writers_made_of_these_episodes(source, converter):
     found = converter.episodes(source)
-    assert_same_pictures(found, samples.filmed(EPISODES, ("top", "wrist"), (64, 96)), 8)
+    assert_same_images(found, samples.filmed(EPISODES, ("top", "wrist"), (64, 96)), 8)
     for ours, theirs in zip(found, EPISODES, strict=True):
         assert (ours.observations == theirs.observations).all() and (ours.actions == theirs.actions).all()
 
@@ -71,17 +71,17 @@ def test_aloha_files_are_episodes_of_their_folders_task_compressed_or_not(tmp_pa
     assert converter.last.tasks == ["fold_towel"] and "(aloha)" in converter.said
     with h5py.File(tmp_path / "fold_towel/episode_1.hdf5", "a") as file:
         rows = []
-        for picture in file.pop("observations/images/top")[:]:
-            Image.fromarray(picture[..., ::-1]).save(content := io.BytesIO(), "jpeg")
+        for image in file.pop("observations/images/top")[:]:
+            Image.fromarray(image[..., ::-1]).save(content := io.BytesIO(), "jpeg")
             rows.append(np.frombuffer(content.getvalue().ljust(2000, b"\0"), np.uint8))
         file["observations/images/top"] = rows
-    assert_same_pictures(converter.episodes(tmp_path), EPISODES, 4)
+    assert_same_images(converter.episodes(tmp_path), EPISODES, 4)
 
 
 def test_an_export_to_lerobot_converts_back(dataset, converter):
     found = converter.episodes(dataset)
     assert_same_episodes(found, EPISODES)
-    assert_same_pictures(found, EPISODES, 6)
+    assert_same_images(found, EPISODES, 6)
     assert (converter.last.tasks, converter.last.action_names) == (["Pick the cube"], ["pan", "lift"])
 
 
@@ -94,7 +94,7 @@ def test_lerobot_v2_has_a_video_an_episode(tmp_path, converter):
     (videos := folder / "videos/chunk-000/observation.images.top").mkdir(parents=True)
     for number, episode in enumerate(episodes):
         write_video(episode.images["top"], videos / f"episode_{number:06}.mp4", 30, (16, 24))
-    assert_same_pictures(converter.episodes(folder), episodes, 6)
+    assert_same_images(converter.episodes(folder), episodes, 6)
 
 
 @given(st.integers(0, 13), st.integers(1, 14))
@@ -104,8 +104,8 @@ def test_any_stretch_of_a_shared_video_gives_its_own_frames(tmp_path_factory, fi
         write_video(frames, path, 30, (16, 24))
     count = min(count, 14 - first)
     clip = Clip(path, "clip", count, 30, first / 30, (first + count) / 30)
-    clip.check()
-    np.testing.assert_allclose(np.array(list(clip.pictures(range(count))), int), frames[first : first + count], atol=6)
+    assert clip.spare_frames() == 0
+    np.testing.assert_allclose(np.array(list(clip.images(range(count))), int), frames[first : first + count], atol=6)
 
 
 @pytest.mark.parametrize(
@@ -125,15 +125,15 @@ def test_a_bad_video_is_refused_by_episode_and_camera(harm, cause, dataset, conv
 
 
 def test_an_interrupted_conversion_decodes_only_what_it_lacks(dataset, tmp_path, converter, monkeypatch):
-    pictures, decoded = Clip.pictures, []
+    images, decoded = Clip.images, []
 
     def counted(clip, rows):
         decoded.append(clip.called)
         if len(decoded) == 5:
             raise KeyboardInterrupt
-        return pictures(clip, rows)
+        return images(clip, rows)
 
-    monkeypatch.setattr(Clip, "pictures", counted)
+    monkeypatch.setattr(Clip, "images", counted)
     with pytest.raises(KeyboardInterrupt):
         convert(dataset, tmp_path / "out", ReadOptions())
     assert not (tmp_path / "out").exists()
@@ -149,7 +149,7 @@ def test_a_damaged_reel_is_refused(tmp_path):
         summarise(Store(tmp_path / "a"))
 
 
-def test_pictures_must_line_up_with_steps():
+def test_images_must_line_up_with_steps():
     with pytest.raises(DpdtError, match="camera top has 3 frames for 2 steps"):
         Episode([1, 2], [1, 2], images={"top": np.zeros((3, 4, 4, 3), np.uint8)})
 

@@ -1,5 +1,7 @@
 """Folders of files: which are read, which task each belongs to, and what is never overwritten."""
 
+import subprocess
+import sys
 from pathlib import PurePath
 
 import pytest
@@ -140,3 +142,9 @@ def test_another_programs_zarr_folder_is_read_and_never_replaced(tmp_path, conve
         convert(log(tmp_path / "a.csv"), theirs, ReadOptions(), overwrite=True)
     assert contents(theirs) == before
     assert_same_episodes(converter.episodes(theirs), EPISODES)
+
+
+@pytest.mark.slow
+def test_reading_needs_no_pipeline_simulator_or_model():
+    program = "import sys, data_prep.appending; print(*{'dvc', 'prefect', 'mujoco', 'torch'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout.strip() == b""

@@ -31,6 +31,7 @@ SAME = {
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "a title": "Monday's runs\n\n" + CLEAN,
     "a logger's lines": "sep=,\n# Exported: 2026-01-05, 09:30\n" + CLEAN,
+    "a line break in a name": CLEAN.replace("obs_1", '"obs\n1"'),
     "padded name": CLEAN.replace("push", "push\0"),
     "a separate accent": CLEAN.replace("é", "e\u0301", 1),
 }

@@ -1,8 +1,13 @@
 """What holds for every entry of the registry."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from data_prep.formats import FORMATS
+from data_prep.formats.base import Reading
+from data_prep.inputs import Input
+from dpdt.config.schema import ReadOptions
 from tests.data.checks import assert_same_episodes, contents
 from tests.data.samples import SAMPLES, make_episodes
 
@@ -52,3 +57,11 @@ def test_a_broken_file_is_refused(name, harm, tmp_path, converter):
 
 def test_a_key_that_is_not_there_is_named(name, tmp_path, converter):
     assert "--state-keys" in converter.refusal(SAMPLES[name](tmp_path / "log", EPISODES), state_keys=["pose"])
+
+
+@settings(max_examples=4)
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=4), st.integers(2, 12), st.integers(1, 12))
+def test_episodes_of_any_lengths_and_widths_are_read_as_written(name, tmp_path_factory, lengths, states, actions):
+    episodes = make_episodes(lengths, states=states, actions=actions)
+    source = Input(SAMPLES[name](tmp_path_factory.mktemp("any") / "log", episodes), "log", "task")
+    assert_same_episodes([episode for _, episode in source.episodes(Reading(ReadOptions()))], episodes)

@@ -46,5 +46,14 @@ def test_the_table_of_task_names():
 
 def test_every_format_and_usual_field_name_is_listed():
     assert all(f"\n| `{name}` |" in PAGE for name in FORMATS)
-    for names in (fields.STATE, fields.ACTION, fields.REWARD, fields.TERMINATED, fields.TRUNCATED, fields.EPISODE):
+    for names in (
+        fields.STATE,
+        fields.ACTION,
+        fields.REWARD,
+        fields.TERMINATED,
+        fields.TRUNCATED,
+        fields.EPISODE,
+        fields.SUCCESS,
+        fields.INTERVENTION,
+    ):
         assert ", ".join(f"`{name}`" for name in names) in PAGE

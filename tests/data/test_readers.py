@@ -77,7 +77,7 @@ def test_nested_observations_are_joined_and_cameras_named(tmp_path, converter):
     ]
 
 
-def test_parquet_structs_and_pictures(tmp_path, converter):
+def test_parquet_structs_and_images(tmp_path, converter):
     arrays = flat_arrays(EPISODES)
     arrays["observation"] = [
         {"state": row, "top": {"bytes": b"\x89PNG", "path": "a.png"}} for row in arrays.pop("observations").tolist()

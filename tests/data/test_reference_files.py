@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 import zarr
 
+from data_prep.formats.base import Reading
+from data_prep.inputs import Input
+from dpdt.config.schema import ReadOptions
 from dpdt.data.summary import summarise
 
+pytestmark = pytest.mark.slow
 TOTALS = ("tasks", "episodes", "steps", "observation_dim", "action_dim")
 
 
@@ -75,3 +79,10 @@ def test_pusht(summary_of, converter, reference_data):
     for number in (0, 101, 205):
         rows = slice(data.episode_starts[number], data.episode_ends[number])
         np.testing.assert_array_equal(data.images["img"][number], source[rows])
+
+
+def test_lerobot_v2_with_its_videos_and_sentence(reference_data):
+    source = Input(reference_data / "lerobot/so101_cloth", "cloth", "cloth")
+    tasks, episodes = zip(*source.episodes(Reading(ReadOptions())), strict=True)
+    assert set(tasks) == {"bimanual cloth manipulation"} and (len(episodes), sum(map(len, episodes))) == (25, 5541)
+    assert episodes[-1].images["cam1"][-1].shape == (128, 128, 3)

@@ -43,6 +43,7 @@ def test_a_store_of_format_1_opens_whole():
     assert_same_episodes(list(store.load("Push / pull")), [Episode([[0, 0]], [0], [0])])
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(
     st.dictionaries(
