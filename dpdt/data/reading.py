@@ -83,11 +83,6 @@ class Store:
             success,
         )
 
-    @property
-    def vacated(self) -> dict[str, list[int]]:
-        """By task, the places of episodes that were dropped. No other takes them, so none changes sides."""
-        return self.provenance.get("vacated", {})
-
     def archives(self, task: str) -> dict[str, list[FrameArchive]]:
         """By camera, each episode's."""
         folder, digests = self.path / self._entries[task]["group"] / FRAMES, self._entries[task].get("frames", {})
