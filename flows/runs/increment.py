@@ -1,5 +1,6 @@
 """A run that does only what is new: it grows a store beside the deliveries, and begins from the live policy."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,8 +8,10 @@ from data_prep.appending import append
 from dpdt.config.base import spelled_plainly, validated
 from dpdt.config.schema import ReadOptions
 from dpdt.deploy.card import read_card
+from dpdt.errors import DpdtError
 from dpdt.files import file_digest, json_digest
 from dpdt.plugins import load_plugins, plugin_files
+from flows.runs.keys import keys_of_params
 from flows.runs.overrides import Overrides, overridden
 from flows.runs.promotion import Deliveries
 from flows.runs.snapshot import Snapshot
@@ -21,9 +24,16 @@ STORE = "data.zarr"
 class Increment:
     overrides: Overrides
     inputs: str
-    # Whether the last delivery came of the same data, code and params.
+    # Whether the last delivery came of the same inputs.
     is_done: bool
     lines: list[str]
+
+
+def _is_delivered(deliveries: Deliveries, inputs: str) -> bool:
+    with suppress(DpdtError):
+        last = deliveries.named(None)
+        return read_card(last).inputs == inputs and deliveries.has_decision(last) and not deliveries.damage(last)
+    return False
 
 
 def increment(snapshot: Snapshot, overrides: Overrides, deliveries: Deliveries) -> Increment:
@@ -32,13 +42,18 @@ def increment(snapshot: Snapshot, overrides: Overrides, deliveries: Deliveries) 
     options = validated(ReadOptions, params["data"]["read"], "data.read.")
     cameras = [spelled_plainly(name) for name in params["vision"]["cameras"]]
     lines = append(Path(params["data"]["source"]), store, options, cameras=cameras, prune=True)
-    inputs = json_digest([file_digest(store / "zarr.json"), snapshot.tree, overrides])
     # The store is read as it stands, with no options.
-    plain = {f"data.read.{key}": value for key, value in default_params()["data"]["read"].items()}
-    changes = {key: value for key, value in plain.items() if params["data"]["read"][key[10:]] != value}
+    plain = default_params()["data"]["read"]
+    changes = {f"data.read.{key}": value for key, value in plain.items() if params["data"]["read"][key] != value}
     changes["data.source"] = str(store)
+    # Without the live policy, or each promotion would call for another run.
+    keys = keys_of_params(overridden(params, changes))
+    inputs = json_digest([keys, file_digest(store / "zarr.json"), snapshot.pipeline, repr(params)])
+    with deliveries.lock:
+        deliveries.catch_up()
     if (live := deliveries.live) and "train.start" not in overrides:
-        changes["train.start"] = str(live.resolve() / read_card(live).checkpoint)
-    newest = deliveries.folders()[-1:]
-    is_done = any(deliveries.has_decision(last) and read_card(last).inputs == inputs for last in newest)
-    return Increment(overrides | changes, inputs, is_done, lines)
+        if damage := deliveries.damage(live):
+            lines.append(f"This run starts cold, since the live policy does not load: {damage}")
+        else:
+            changes["train.start"] = str(live.resolve() / read_card(live).checkpoint)
+    return Increment(overrides | changes, inputs, _is_delivered(deliveries, inputs), lines)

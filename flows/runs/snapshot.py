@@ -86,6 +86,11 @@ class Snapshot:
         dirty = git(root, "diff-tree", "-r", head, tree, "--", *code)
         return cls(root, head, tree, params, head[:12] + ("-dirty" if dirty else ""))
 
+    @property
+    def pipeline(self) -> str:
+        """Names dvc.yaml by its content, and a checkout's own code, which need not be this process's."""
+        return git(self.root, "ls-tree", self.tree, "--", "dvc.yaml", *PACKAGES)
+
     def save_experiment(self, label: str, tree: str) -> str:
         """Its name follows from its content, so a run that changes nothing adds no experiment."""
         word = re.sub(r"[^a-z0-9_]+", "-", label.lower()).strip("-")[:40] or "sweep"

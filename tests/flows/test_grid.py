@@ -11,6 +11,7 @@ from dpdt.errors import DpdtError
 from dpdt.evaluation.rows import read_rows
 from dpdt.experiment.params import checked_params
 from dpdt.files import write_json
+from flows.runs.keys import keys_of_params
 from flows.runs.overrides import overridden
 from flows.runs.sweeps.cells import plan_sweep
 from flows.runs.sweeps.gathering import Gathered
@@ -74,6 +75,7 @@ def test_a_bad_file_is_refused_with_its_cause(cells_of, text, cause):
         cells_of(text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [path.stem for path in sorted(GRIDS.glob("*.yaml"))])
 def test_every_cell_of_a_named_sweep_passes_every_check(name, monkeypatch):
     monkeypatch.chdir(ROOT)
@@ -94,31 +96,41 @@ def test_every_cell_of_a_named_sweep_passes_every_check(name, monkeypatch):
         (["two.yaml", "--gather"], "2 of 2 cells have no result"),
     ],
 )
-def test_bad_flags_are_refused(project, flags, cause):
-    assert cause in project.run("dpdt", "sweep", *flags, fails=True)
+def test_bad_flags_are_refused(project, command, flags, cause):
+    assert cause in command("sweep", *flags, status=1)
 
 
-def test_the_manuals_dry_runs(project):
+def test_the_manuals_dry_runs(project, command):
     (project / "actors.yaml").write_text(examples("sweeps.md", "yaml")[0])
-    commands = [line for line in examples("sweeps.md", "sh")[0].splitlines() if "--dry-run" in line]
-    assert [project.run(*shlex.split(command)).count("to do cell") for command in commands] == [4, 2]
+    lines = [line for line in examples("sweeps.md", "sh")[0].splitlines() if "--dry-run" in line]
+    assert [command(*shlex.split(line)[1:]).count("to do cell") for line in lines] == [4, 2]
 
 
-def test_a_cell_is_no_longer_done_once_its_inputs_change(project):
-    def record():
-        return plan_sweep("two.yaml", {}, ())[1][0].record
+@pytest.mark.slow
+def test_a_cell_is_no_longer_done_once_what_its_stages_read_changes(project, tmp_path, monkeypatch):
+    def cell():
+        return plan_sweep("two.yaml", {}, ())[1][0]
 
-    records = [record()]
-    project.set({"prompt_len": 77})  # which the cell overrides
-    assert record() == records[0]
-    for change in (
-        lambda: project.set({"student.rank": 2}),
-        lambda: write_log(project / "data/source/new.csv"),
-        lambda: (project / "plugins/mine.py").write_text("# new"),
+    def upgrade_torch():
+        (tmp_path / "site/torch-9.dist-info").mkdir(parents=True)
+        (tmp_path / "site/torch-9.dist-info/METADATA").write_text("Name: torch\nVersion: 9\n")
+        monkeypatch.syspath_prepend(tmp_path / "site")
+
+    # A simulator that lies outside the project and its plugins.
+    (simulator := tmp_path / "far_simulator.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    write_log(project / "data/source/a.csv")
+    project.set({"suite": "custom", "suites.custom.env_id": "far_simulator:Far-v0"})
+    for change, matters in (
+        (lambda: project.set({"prompt_len": 77}), False),  # which the cell overrides
+        (lambda: project.set({"student.rank": 2}), True),
+        (lambda: write_log(project / "data/source/new.csv"), True),
+        (lambda: simulator.write_text("GRAVITY = 2"), True),
+        (upgrade_torch, True),
     ):
+        write_json(cell().record, {"keys": keys_of_params(cell().params)})
         change()
-        assert record() not in records
-        records.append(record())
+        assert cell().is_done != matters
 
 
 def test_gathering_replaces_only_the_same_settings_method_and_seed(project):

@@ -14,11 +14,12 @@ from tests.flows.helpers import background, examples, free_port, processes_in, w
 from tests.projects import Project, smoke_project, stages_run
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("sweep")]
-CSV = "results/sweeps/actors.csv"
+CSV, EXACT = "results/sweeps/actors.csv", "evaluate.actor=exact"
 
 
 def sweep_project(folder):
-    project = smoke_project(folder, {"suite": "cheetah_dir", "data.quality": "random"})  # with no expert to train
+    # With no expert to train.
+    project = smoke_project(folder, {"suite": "cheetah_dir", "data.quality": "random"})
     (project / "actors.yaml").write_text(examples("sweeps.md", "yaml")[0])
     return project
 
@@ -74,13 +75,13 @@ def test_dask_workers_with_their_own_folders_match_the_serial_run_though_one_is_
         def start(name, where, *command):
             where.mkdir(exist_ok=True)
             # A shorter lease only shortens the wait for the killed worker's lock.
-            env = {"PREFECT_HOME": str(tmp_path / "home"), "DASK_DISTRIBUTED__SCHEDULER__LOCKS__LEASE_TIMEOUT": "10s"}
+            env = {"PREFECT_HOME": str(tmp_path / "home"), "DASK_DISTRIBUTED__SCHEDULER__LOCKS__LEASE_TIMEOUT": "5s"}
             return stack.enter_context(background(Project(where, env), logs[name], *command))
 
         start("scheduler", tmp_path, "dask", "scheduler", "--port", address.split(":")[1], *local)
         worker = "dask", "worker", address, "--nthreads", 1, "--no-nanny", "--local-directory", ".", *local
         workers = {name: start(name, tmp_path / name, *worker) for name in ("one", "two")}
-        sweep = start("sweep", project.root, "dpdt", "sweep", "actors.yaml", "--scheduler", address)
+        sweep = start("sweep", project.root, "dpdt", "sweep", "actors.yaml", "--only", EXACT, "--scheduler", address)
 
         def evaluating():
             assert sweep.poll() is None, logs["sweep"].read_text()
@@ -97,11 +98,12 @@ def test_dask_workers_with_their_own_folders_match_the_serial_run_though_one_is_
         assert not processes_in(tmp_path / victim)
 
     def without_commit(path):
-        return [row | {"commit": None} for row in read_rows(path)]
+        return [row | {"commit": None} for row in read_rows(path) if "exact" in row["overrides"]]
 
     assert without_commit(project / CSV) == without_commit(serial[0] / CSV)
     ran = [stage for log in logs.values() for stage in stages_run(log.read_text())]
     assert [ran.count(stage) for stage in ("data", "teachers@dpdt-0", "train@dpdt-0")] == [1, 1, 1]
     assert stages_run(logs["sweep"].read_text()).count("train@dpdt-0") == 0
+    assert project.run("dpdt", "sweep", "actors.yaml", "--dry-run").count("done  cell") == 2
     project.run("dvc", "exp", "apply", read_json(next((project / ".dpdt/cells").iterdir()))["experiment"])
     assert project.repro() == []

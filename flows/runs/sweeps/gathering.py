@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from dpdt.errors import DpdtError
-from dpdt.evaluation.rows import Row, is_compressed, read_rows, read_table, with_numbers, write_rows
+from dpdt.evaluation.rows import COLUMNS, Row, is_compressed, read_rows, read_table, with_numbers, write_rows
 from dpdt.files import read_json
 from dpdt.stages.layout import RESULTS
 from flows.runs.snapshot import project_lock
 from flows.runs.stages import Log
-from flows.runs.sweeps.cells import LATER_COLUMNS, SWEEP_COLUMNS, Cell, Sweep
+from flows.runs.sweeps.cells import SWEEP_COLUMNS, Cell, Sweep
 
 # A cell, and why it failed if it did.
 Outcome = tuple[Cell, str | None]
@@ -54,10 +54,11 @@ class Gathered:
     def held(self) -> dict[Any, list[Row]]:
         rows = read_table(self.path) if self.path.exists() else []
         foreign = DpdtError(f"{self.path} is not a sweep's CSV file, and would be overwritten; choose another path")
+        columns = set(rows[0]) if rows else set()
         if (
             self.path.exists()
             and self.path.stat().st_size
-            and (not rows or {*rows[0], *LATER_COLUMNS} != {*SWEEP_COLUMNS})
+            and not {*COLUMNS, "overrides"} <= columns <= {*SWEEP_COLUMNS}
         ):
             raise foreign
         try:
@@ -94,9 +95,10 @@ def one_by_one(run: Callable[[Cell], object], cells: Sequence[Cell]) -> Iterator
 
 def complete(gathered: Gathered, cells: Sequence[Cell], execute: Executor, log: Log, show: Log) -> None:
     """Run the cells that are not done, and `show` the report. Failures are raised once the others have ended."""
-    waiting = [cell for cell in cells if not cell.record.exists()]
-    log(f"{len(cells) - len(waiting)} of {len(cells)} cells are already done")
-    gathered.add(cell for cell in cells if cell.record.exists())
+    done = {cell.number: cell for cell in cells if cell.is_done}
+    waiting = [cell for cell in cells if cell.number not in done]
+    log(f"{len(done)} of {len(cells)} cells are already done")
+    gathered.add(done.values())
     failures = {}
     for cell, cause in execute(waiting) if waiting else ():
         if cause:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from dpdt.errors import DpdtError
-from dpdt.stages.finished import rows_in
 from flows.runs.copies import copy_of_project, copy_of_tree
 from flows.runs.dvc_internals import project_dvc_config
 from flows.runs.git import git, git_bytes
@@ -71,4 +70,4 @@ def receive(sweep: Sweep, cell: Cell, parcel: Parcel, watcher: Watcher) -> None:
     parcel.unpack(root)
     with copy_of_tree(root, parcel.tree, project_dvc_config(root)) as copy:
         run_stages(copy, watcher, after="dvc.yaml")
-        sweep.finish(cell, parcel.tree, rows_in(copy.folder))
+        sweep.finish(cell, parcel.tree, copy.folder)
