@@ -7,11 +7,10 @@ from statistics import fmean, stdev
 from scipy.special import stdtrit
 
 from dpdt.evaluation.rows import Row, sign_of
-from dpdt.evaluation.statistics import grouped, seed_means
+from dpdt.evaluation.statistics import grouped
 from dpdt.report.tables import Table
+from dpdt.report.verdicts import OWN_PROMPT, candidates
 
-OWN = "own_prompt"
-NOT_POLICIES = ("repeat_last", "hold_pose", "nearest_task")
 # The first that tells two policies apart decides. With a cost a step, an early crash has the better return.
 RANKED_MEASURES = ("success", "return", "action_error")
 # Shares of the other side's mean size, or of all episodes for success.
@@ -54,28 +53,19 @@ class Comparison:
 
 
 def best_rows(rows: Sequence[Row]) -> list[Row]:
-    """Those of the best method and adaptation, on unseen tasks where there are any."""
-    policies = [row for row in rows if row["adaptation"] not in NOT_POLICIES]
-    # Meta-World's own protocols give a rate and no return, and name nothing that can be served.
-    policies = [row for row in policies if row["return"] is not None] or policies
-    groups = grouped([row for row in policies if row["split"] == "unseen"] or policies, "method", "adaptation")
-
-    def rank(group: list[Row]) -> list[float]:
-        means = {measure: seed_means(group, measure).values() for measure in RANKED_MEASURES}
-        return [sign_of(measure) * fmean(each) if each else 0 for measure, each in means.items()]
-
-    return max(groups.values(), key=rank)
+    """Those of the method and adaptation that the report's verdict is of."""
+    return (candidates(rows, "unseen") or candidates(rows, "seen"))[0]
 
 
 def served_scores(rows: Sequence[Row], method: str, adaptation: str, seed: int) -> Scores:
     """A training task is served with its own prompt, and any other with the adaptation."""
     own = [row for row in rows if (row["method"], row["seed"]) == (method, seed)]
-    prompted = {row["task"] for row in own if row["adaptation"] == OWN}
+    prompted = {row["task"] for row in own if row["adaptation"] == OWN_PROMPT}
     errors = {(row["adaptation"], row["task"], row["episode"]): row["action_error"] for row in own}
     scores: Scores = {}
     for row in own:
         task, episode = row["task"], row["episode"]
-        if row["adaptation"] == (OWN if task in prompted else adaptation):
+        if row["adaptation"] == (OWN_PROMPT if task in prompted else adaptation):
             # Recorded episodes are numbered anew when some are dropped. The error of repeating actions names them.
             name = errors.get(("repeat_last", task, episode), episode)
             scores[task, name] = row | {"hold_pose": errors.get(("hold_pose", task, episode))}

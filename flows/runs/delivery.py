@@ -11,13 +11,14 @@ from typing import Any
 
 from dpdt.config.yaml_file import read_yaml
 from dpdt.deploy.card import CARD, Card
-from dpdt.deploy.promotion_gate import OWN, Decision, best_rows
+from dpdt.deploy.promotion_gate import Decision, best_rows
 from dpdt.errors import DpdtError
 from dpdt.evaluation.rows import read_rows
 from dpdt.experiment.plans import AdaptedEntry
 from dpdt.files import atomic, read_json, write_json
 from dpdt.plugins import load_plugins, plugin_files
 from dpdt.report.about import ABOUT
+from dpdt.report.verdicts import OWN_PROMPT
 from dpdt.stages.finished import data_digest, report_plan
 from dpdt.stages.layout import ADAPTED_INDEX, PARAMS, REFERENCE, RESULTS, cell_output, checkpoint_of
 from flows.runs.promotion import ROWS, Deliveries, delivery_digest, digest_of
@@ -45,7 +46,7 @@ def _write_delivery(run: Path, draft: Path, checkpoints: dict[str, Path], about:
     plan, results, rows = report_plan(run), run / RESULTS, read_rows(run / RESULTS / ROWS)
     for name, checkpoint in checkpoints.items():
         shutil.copytree(checkpoint, draft / "checkpoints" / name, copy_function=shutil.copyfile)
-    for file in (results / "report.html", results / ROWS, run / PARAMS, *results.glob(ABOUT)):
+    for file in (results / "report.html", results / ROWS, run / PARAMS, results / ABOUT):
         shutil.copyfile(file, draft / file.name)
     best, seed, data = best_rows(rows)[0], plan.seeds[0], read_json(run / REFERENCE)["data"]
     card = Card(
@@ -56,7 +57,7 @@ def _write_delivery(run: Path, draft: Path, checkpoints: dict[str, Path], about:
         checkpoint=f"checkpoints/{best['method']}-{seed}",
         figures=read_json(results / "metrics.json"),
     )
-    prompted = {row["task"] for row in rows if (row["method"], row["adaptation"]) == (card.method, OWN)}
+    prompted = {row["task"] for row in rows if (row["method"], row["adaptation"]) == (card.method, OWN_PROMPT)}
     card.adapted = _copy_adapted(run / cell_output("adapt", card.method, seed), draft, card, prompted)
     write_json(draft / CARD, card.model_dump())
 

@@ -120,11 +120,7 @@ def test_the_best_is_the_most_successful_and_then_the_best_rewarded():
     assert best_rows(measured) == measured[2:]
 
 
-def test_an_official_success_rate_decides_only_where_there_is_no_return():
-    own, *official = rows(
-        "method adaptation split task success return",
-        ("dpdt", "own_prompt", "seen", "a", 1, 9.0),
-        ("mt_orl", "official-ml", "unseen", "b", 0.2, None),
-        ("dpdt", "official-ml", "unseen", "b", 0.7, None),
-    )
-    assert best_rows([*official, own]) == [own] and best_rows(official) == official[1:]
+def test_official_success_rates_can_be_compared():
+    keys, labels = "adaptation split task episode success", ("official-ml", "unseen", "b", 0)
+    worse, better = (served_scores(rows(keys, (*labels, rate)), "dpdt", "official-ml", 0) for rate in (0.2, 0.7))
+    assert judge(better, [worse]).passes and not judge(worse, [better]).passes
