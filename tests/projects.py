@@ -83,9 +83,18 @@ def stages_run(output):
     return re.findall(r"Running stage '(.+?)':", output)
 
 
+@cache
+def _first_smoke_project():
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    init_project(folder)
+    edit_yaml(folder / "params.yaml", preset_values("smoke") | {"train.curves": []})
+    return folder
+
+
 def smoke_project(folder, values=None):
     """A project at the smoke preset, with dotted params keys set to `values`."""
-    init_project(folder)
-    project = Project(folder)
-    project.set(preset_values("smoke") | {"train.curves": []} | (values or {}))
+    project = Project(shutil.copytree(_first_smoke_project(), folder, dirs_exist_ok=True))
+    if values:
+        project.set(values)
     return project

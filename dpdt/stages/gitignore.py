@@ -16,26 +16,31 @@ from dpdt.stages.layout import DEFAULT_SOURCE
 GITIGNORE = Path(".gitignore")
 
 
-def ignore_patterns(root: Path, source: Path) -> list[str]:
+def _all_but_pointers(name: str) -> tuple[str, ...]:
+    """DVC does not read a .dvc file that git ignores."""
+    return f"{name}/**", f"!{name}/**/", f"!{name}/**/*.dvc"
+
+
+# `plan` depends on this folder wherever the data is.
+IN_DEFAULT_SOURCE = (*_all_but_pointers(f"/{DEFAULT_SOURCE}"), f"!/{DEFAULT_SOURCE}/README.md")
+
+
+def _patterns(root: Path, source: Path) -> tuple[str, ...]:
     path = Path(os.path.relpath(root / source, root))
-    if path.parts[:1] in ((), ("..",)):
-        return []
+    if path.parts[:1] in ((), ("..",)) or path.is_relative_to(DEFAULT_SOURCE):
+        return ()
     name = "/" + re.sub(r"[][*?\\]| $", r"\\\g<0>", path.as_posix()).replace("\n", "?")
-    if path == DEFAULT_SOURCE:
-        return [f"{name}/**", f"!{name}/**/", f"!{name}/**/*.dvc", f"!{name}/README.md"]
-    # DVC does not read a pointer that git ignores.
-    if any((root / path).rglob("*.dvc")):
-        return [f"{name}/**", f"!{name}/**/", f"!{name}/**/*.dvc"]
-    return [name]
+    return _all_but_pointers(name) if any((root / path).rglob("*.dvc")) else (name,)
 
 
-def add_to_gitignore(folder: Path, patterns: list[str]) -> None:
+def ignore_source(folder: Path, root: Path, source: Path) -> None:
+    """In `folder`, which is the project at `root` or a copy of it."""
     file = folder / GITIGNORE
     content = file.read_bytes() if file.exists() else b""
-    lines = list(map(os.fsencode, patterns))
-    if not set(lines) <= set(content.splitlines()):
+    lines = [os.fsencode(pattern) for pattern in (*IN_DEFAULT_SOURCE, *_patterns(root, source))]
+    if missing := [line for line in lines if line not in content.splitlines()]:
         ending = b"\n" if content and not content.endswith(b"\n") else b""
-        write_bytes(file, content + ending + b"".join(line + b"\n" for line in lines))
+        write_bytes(file, content + ending + b"".join(line + b"\n" for line in missing))
 
 
 def _check_copy(root: Path, source: Path) -> None:
@@ -55,4 +60,4 @@ def _check_copy(root: Path, source: Path) -> None:
 def keep_out_of_git(source: Path) -> None:
     root = Path(os.environ.get("DVC_ROOT", ".")).resolve()
     _check_copy(root, source)
-    add_to_gitignore(Path(), ignore_patterns(root, source))
+    ignore_source(Path(), root, source)

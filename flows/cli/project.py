@@ -22,12 +22,11 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folde
 @app.command()
 def preset(name: Annotated[str, typer.Argument(help="smoke, quick, gpt2, paper, robot or light")]) -> None:
     """Rewrite the sizes in params.yaml, keeping its comments."""
-    from dpdt.config.presets import switched_to
-    from dpdt.config.yaml_file import flatten, read_yaml
+    from dpdt.config.presets import preset_values
     from dpdt.stages.layout import PARAMS
     from flows.runs.template import edit_params
 
-    edit_params(PARAMS, switched_to(name, flatten(read_yaml(PARAMS))))
+    edit_params(PARAMS, preset_values(name))
     print(f"{PARAMS} now holds the {name.lower()} preset; run `dvc repro`")
 
 
@@ -37,8 +36,8 @@ def upgrade(
 ) -> None:
     """Bring this project's dvc.yaml and params.yaml up to date, keeping your values and comments."""
     from flows.runs.snapshot import project_root
-    from flows.runs.upgrade import upgrade_project
+    from flows.runs.upgrade import earlier_defaults, upgrade_project
 
     changes = upgrade_project(project_root(), dry_run=dry_run)
-    done = "Nothing was written" if dry_run else "Upgraded; commit the changes, and the folder `watched`"
-    print(*changes, done if changes else "The project is up to date", sep="\n")
+    done = "Nothing was written" if dry_run else "Upgraded; commit the changes"
+    print(*[*changes, *earlier_defaults(Path()), done] if changes else ["The project is up to date"], sep="\n")

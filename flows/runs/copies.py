@@ -13,7 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from dpdt.errors import DpdtError
-from dpdt.stages.gitignore import GITIGNORE, add_to_gitignore, ignore_patterns
+from dpdt.stages.gitignore import GITIGNORE, ignore_source
 from dpdt.stages.layout import CODE_ROOT, PARAMS
 from flows.runs.dvc_internals import project_dvc_config
 from flows.runs.git import git
@@ -104,5 +104,5 @@ def copy_of_project(snapshot: Snapshot, overrides: Overrides) -> Iterator[Copy]:
             if key != "plugins" or not (copy.folder / path).exists():
                 _link(copy, path)
         # As `plan` would leave it, or that stage would never be found in the cache.
-        add_to_gitignore(copy.folder, ignore_patterns(root, paths["data.source"]))
+        ignore_source(copy.folder, root, paths["data.source"])
         yield copy

@@ -7,26 +7,27 @@ from pathlib import Path
 from dpdt.config.yaml_file import read_yaml, yaml_text
 from dpdt.errors import DpdtError
 from dpdt.files import write_text
-from dpdt.stages.gitignore import ignore_patterns
-from dpdt.stages.layout import CODE_ROOT, DEFAULT_SOURCE, PACKAGES
+from dpdt.stages.layout import CODE_ROOT, PACKAGES
 from flows.runs.dvc_internals import set_local_remote
 from flows.runs.git import git, identity
-from flows.runs.template import COPIED, INSTALLED, default_params, template_path, template_text
+from flows.runs.template import (
+    COPIED,
+    IGNORED,
+    INSTALLED,
+    PIPELINE,
+    default_params,
+    runs_installed_code,
+    template_path,
+    template_text,
+)
 
-IGNORED = {
-    ".gitignore": (
-        *("__pycache__/", "/.venv/", "/.dpdt/", "/artifacts/", "/results/", "/dvc_plots/"),
-        *ignore_patterns(Path(), DEFAULT_SOURCE),
-    ),
-    ".dvcignore": ("__pycache__", "/.dpdt"),
-}
 LOCK = "dvc.lock"
 
 
 def _first_lock() -> str:
     """`dvc exp run` warns of each output that dvc.lock does not name, but passes over one that its cache lacks."""
     method, seed, stages = default_params()["methods"][0], default_params()["seeds"][0], {}
-    for name, stage in read_yaml(template_path("dvc.yaml"))["stages"].items():
+    for name, stage in read_yaml(template_path(PIPELINE))["stages"].items():
         paths = (
             path.replace("${item.method}", method).replace("${item.seed}", str(seed))
             for path in (*stage["outs"], *stage.get("metrics", ()))
@@ -34,11 +35,6 @@ def _first_lock() -> str:
         outs = [{"path": path, "hash": "md5", "md5": "f" * 32} for path in paths]
         stages[f"{name}@{method}-{seed}" if "matrix" in stage else name] = {"cmd": "not run yet", "outs": outs}
     return yaml_text({"schema": "2.0", "stages": stages})
-
-
-def _is_project(folder: Path) -> bool:
-    pipeline = folder / "dvc.yaml"
-    return pipeline.is_file() and f"remote://{INSTALLED}/".encode() in pipeline.read_bytes()
 
 
 def _link_installation(folder: Path) -> None:
@@ -50,11 +46,10 @@ def _link_installation(folder: Path) -> None:
 
 def init_project(folder: Path) -> bool:
     """Whether the project is new. One that exists, such as a clone, is only linked to this installation."""
-    if _is_project(folder):
+    if runs_installed_code(folder):
         _link_installation(folder)
         return False
-    files = {name: template_text(name) for name in COPIED} | {LOCK: _first_lock()}
-    files |= {name: "\n".join(patterns) + "\n" for name, patterns in IGNORED.items()}
+    files = {name: template_text(name) for name in (*COPIED, *IGNORED)} | {LOCK: _first_lock()}
     if taken := [name for name in files if os.path.lexists(folder / name)]:
         raise DpdtError(f"{folder} already has {', '.join(taken)}; choose a new folder, or move those away")
     for name in files:

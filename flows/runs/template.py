@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dpdt.config.yaml_file import edit_yaml, read_yaml, set_values
+from dpdt.stages.gitignore import IN_DEFAULT_SOURCE
 from dpdt.stages.layout import CODE_ROOT, PACKAGES, PARAMS
 
 # A DVC remote, set for each machine, that names the folder of the installed packages. Through it the
@@ -15,18 +16,20 @@ INSTALLED = "installed"
 DVC_CONFIG = ".dvc/config"
 # In a clone, DVC must know the remote's name before it will even pull. `dpdt init` then gives its true place.
 PLACEHOLDER = f"['remote \"{INSTALLED}\"']\n    url = ../run-dpdt-init-here-first\n"
-WATCHED_FILES = ("watched/README.md", "watched/.gitignore")
+PIPELINE = "dvc.yaml"
 COPIED = (
-    "dvc.yaml", "params.yaml", "data/source/README.md", "plugins/README.md", DVC_CONFIG, ".dvc/.gitignore",
-    *WATCHED_FILES,
+    PIPELINE, "params.yaml", "data/source/README.md", "plugins/README.md", DVC_CONFIG, ".dvc/.gitignore",
+    "watched/README.md", "watched/.gitignore",
 )  # fmt: skip
-# Keys for which a new project holds another value than the default, because that must give the released results.
-AS_RELEASED = {
-    "train.use_rewards": False,
-    "data.evidence": "first",
-    "guard.enabled": False,
-    "model.head": "mean_squared",
+IGNORED = {
+    ".gitignore": ("__pycache__/", "/.venv/", "/.dpdt/", "/artifacts/", "/results/", "/dvc_plots/", *IN_DEFAULT_SOURCE),
+    ".dvcignore": ("__pycache__", "/.dpdt"),
 }
+
+
+def runs_installed_code(folder: Path) -> bool:
+    """As a project of `dpdt init` does. A checkout runs its own."""
+    return (folder / PIPELINE).is_file() and f"remote://{INSTALLED}/".encode() in (folder / PIPELINE).read_bytes()
 
 
 def template_path(name: str | Path) -> Path:
@@ -36,8 +39,10 @@ def template_path(name: str | Path) -> Path:
 
 
 def template_text(name: str) -> str:
+    if name in IGNORED:
+        return "".join(f"{pattern}\n" for pattern in IGNORED[name])
     text = template_path(name).read_text(encoding="utf-8")
-    if name == "dvc.yaml":
+    if name == PIPELINE:
         for package in PACKAGES:
             text = text.replace(f"      - {package}\n", f"      - remote://{INSTALLED}/{package}\n")
     return text + PLACEHOLDER if name == DVC_CONFIG else text
@@ -46,19 +51,16 @@ def template_text(name: str) -> str:
 @cache
 def default_params() -> dict[str, Any]:
     """Every key, with its default. The schema says the same, but takes seconds to import."""
-    defaults = read_yaml(template_path(PARAMS))
-    set_values(defaults, AS_RELEASED)
-    return defaults
+    return read_yaml(template_path(PARAMS))
 
 
 def missing_keys(params: dict[str, Any], defaults: dict[str, Any] | None = None, prefix: str = "") -> dict[str, Any]:
     """By dotted key, the default of each key or whole group that `params` lacks."""
     missing = {}
     for key, default in (default_params() if defaults is None else defaults).items():
-        if key not in params or (params[key] is None and isinstance(default, dict) and prefix != "suites."):
+        if key not in params or (params[key] is None and isinstance(default, dict)):
             missing[prefix + key] = default
-        # A suite that the file names is as the file has it: its own absent keys mean something else.
-        elif isinstance(default, dict) and isinstance(params[key], dict) and prefix != "suites.":
+        elif isinstance(default, dict) and isinstance(params[key], dict):
             missing |= missing_keys(params[key], default, f"{prefix}{key}.")
     return missing
 

@@ -1,105 +1,122 @@
 """Brings a project's files up to date, keeping all that its user wrote in them."""
 
-import copy
 import difflib
 import re
 from pathlib import Path
 from typing import Any
 
-from dpdt.config.yaml_file import read_yaml, yaml_text
+from ruamel.yaml import YAML
+
+from dpdt.config.yaml_file import flatten, read_yaml, yaml_text
 from dpdt.errors import DpdtError
 from dpdt.files import write_text
-from dpdt.report.about import ABOUT
-from dpdt.stages.layout import CURVES, FEATURES, PARAMS, RESULTS, TRAIN_STORE, TRAINING_DATA, WATCHED
+from dpdt.stages.layout import PARAMS
 from flows.runs.template import (
+    COPIED,
     DVC_CONFIG,
+    IGNORED,
     INSTALLED,
+    PIPELINE,
     PLACEHOLDER,
-    WATCHED_FILES,
+    default_params,
     missing_keys,
+    runs_installed_code,
     template_path,
     template_text,
 )
 
-PIPELINE = Path("dvc.yaml")
-# stage, list, the entry that it now has, and the entry that this replaces
-PIPELINE_CHANGES = (
-    ("plan", "deps", WATCHED, None),
-    ("reference", "outs", TRAINING_DATA, None),
-    ("reference", "deps", FEATURES, None),
-    ("report", "outs", RESULTS / ABOUT, None),
-    ("teachers", "deps", TRAINING_DATA, TRAIN_STORE),
-    ("train", "deps", TRAINING_DATA, TRAIN_STORE),
-)
+# What stages once listed, and now list more narrowly.
+RETIRED_PATHS = ("artifacts/data/train.zarr", "artifacts/train/${item.method}-${item.seed}")
+# Earlier defaults, and what today's gives. A file cannot tell whether its user chose them, so they are only named.
+EARLIER_DEFAULTS = {
+    "guard.enabled": (False, "limits each action's change, and refuses states far from the data"),
+    "train.use_rewards": (False, "clones the successes, and not the failures too"),
+    "evaluate.actor": ("cached", "scores the policy as it is deployed"),
+    "evaluate.episodes": (10, "plays enough episodes for a verdict on few tasks"),
+    "train.simplify_one_task": (False, "trains no teachers for one task"),
+    "data.evidence": ("first", "lets the seed choose the episodes that adaptations see"),
+    "model.head": ("mean_squared", "chooses the loss by the suite"),
+    "student.start": ("teachers", "fits the first prompts to the teachers'"),
+    "student.distill_weight": (1.0, "goes with that start"),
+}
+# DVC corrupts the rest of the file when it empties a list that has a comment on its key's line.
+COMMENTED_LIST = re.compile(r"^( *)([\w-]+:)(?: *( \[[^#\n]*\]))? +(#.*)\n(?(3)|(?= *- ))", re.MULTILINE)
 
 
-def _upgraded_pipeline(document: dict[str, Any]) -> bool:
-    changed = False
-    for stage, part, new, old in PIPELINE_CHANGES:
-        try:
-            entries = document["stages"][stage][part]
-        except (KeyError, TypeError) as error:
-            raise DpdtError(f"{PIPELINE} has no {part} for the stage {stage}, so it is not a dpdt project's") from error
-        if any(new.as_posix() in (entry if isinstance(entry, dict) else [entry]) for entry in entries):
-            continue
-        if old and old.as_posix() in entries:
-            entries[entries.index(old.as_posix())] = new.as_posix()
+def _merge_paths(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
+    for part in [part for part in ("deps", "outs", "metrics") if part in theirs]:
+        entries = ours.setdefault(part, [])
+        for path in set(RETIRED_PATHS) - set(theirs[part]):
+            if path in entries:
+                entries.remove(path)
+        for index, path in enumerate(theirs[part]):
+            if not any(path in (entry if isinstance(entry, dict) else [entry]) for entry in entries):
+                entries.insert(index, path)
+
+
+def _upgrade_pipeline(document: dict[str, Any], template: dict[str, Any]) -> None:
+    stages = document.get("stages")
+    if not isinstance(stages, dict) or not all(isinstance(stages.get(name), dict) for name in ("plan", "train")):
+        raise DpdtError(f"{PIPELINE} lacks the stages plan and train, so it is not a dpdt project's")
+    place = 0
+    for name, stage in template["stages"].items():
+        if name in stages:
+            _merge_paths(stages[name], stage)
         else:
-            entries.insert(0, new.as_posix())
-        changed = True
-    if "features" not in (stages := document["stages"]):
-        added = read_yaml(template_path(PIPELINE), keep_comments=True)["stages"]["features"]
-        stages.insert(list(stages).index("reference"), "features", added)
-        changed = True
-    if (live := (CURVES / "metrics.json").as_posix()) not in document.setdefault("metrics", []):
-        document["metrics"].append(live)
-        changed = True
-    return changed
+            if "matrix" in stage:
+                stage["matrix"] = stages["train"].get("matrix", stage["matrix"])
+            stages.insert(place, name, stage)
+        place = list(stages).index(name) + 1
+    _merge_paths(document, template)
 
 
-def _upgraded_params(document: dict[str, Any]) -> bool:
-    missing = missing_keys(document)
-    for dotted, default in missing.items():
+def _upgrade_params(document: dict[str, Any], template: dict[str, Any]) -> None:
+    for dotted in missing_keys(document):
         *groups, key = dotted.split(".")
         ours: Any = document
-        theirs: Any = read_yaml(template_path(PARAMS), keep_comments=True)
+        theirs: Any = template
         for group in groups:
             ours, theirs = ours[group], theirs[group]
-        if isinstance(default, dict):
-            value = theirs[key]
-            _set_like(value, default)
-        else:
-            value = copy.deepcopy(default)
         remark = theirs.ca.items.get(key, [None] * 3)[2]
         comment = re.match(r"# *(.*)", remark.value) if remark and not ours.fa.flow_style() else None
         # Before the last key: what follows that one, such as a blank line, belongs to the end of the group.
         ours.pop(key, None)
-        ours.insert(min(list(theirs).index(key), max(len(ours) - 1, 0)), key, value, comment and comment[1])
-    return bool(missing)
+        ours.insert(min(list(theirs).index(key), max(len(ours) - 1, 0)), key, theirs[key], comment and comment[1])
 
 
-def _set_like(commented: dict[str, Any], values: dict[str, Any]) -> None:
-    for key, value in values.items():
-        if isinstance(value, dict):
-            _set_like(commented[key], value)
-        elif commented[key] != value:
-            commented[key] = value
+def _text(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig") if path.exists() else ""
 
 
 def upgrade_project(root: Path, *, dry_run: bool = False) -> list[str]:
     """The changes, as the lines of a diff. Nothing is written unless all of them can be made."""
-    texts = {Path(name): template_text(name) for name in WATCHED_FILES if not (root / name).exists()}
-    config = (root / DVC_CONFIG).read_text(encoding="utf-8") if (root / DVC_CONFIG).exists() else ""
-    if f"remote://{INSTALLED}/".encode() in (root / PIPELINE).read_bytes() and f'"{INSTALLED}"' not in config:
-        texts[Path(DVC_CONFIG)] = f"{config.rstrip()}\n{PLACEHOLDER}".lstrip()
-    for path, upgraded in ((PIPELINE, _upgraded_pipeline), (PARAMS, _upgraded_params)):
-        document = read_yaml(root / path, keep_comments=True)
-        if upgraded(document):
-            texts[path] = yaml_text(document)
+    texts = {name: template_text(name) for name in (*COPIED, *IGNORED) if not (root / name).exists()}
+    pipeline = _text(template_path(PIPELINE))
+    if runs_installed_code(root):
+        pipeline, config = template_text(PIPELINE), texts.get(DVC_CONFIG) or _text(root / DVC_CONFIG)
+        if f'"{INSTALLED}"' not in config:
+            texts[DVC_CONFIG] = f"{config.rstrip()}\n{PLACEHOLDER}".lstrip()
+    for name, upgrade, template in (
+        (PIPELINE, _upgrade_pipeline, pipeline),
+        (PARAMS.name, _upgrade_params, template_text(PARAMS.name)),
+    ):
+        upgrade(document := read_yaml(root / name, keep_comments=True), YAML().load(template))
+        texts[name] = _text(root / name) if document == read_yaml(root / name) else yaml_text(document)
+    texts[PARAMS.name] = COMMENTED_LIST.sub(r"\1\4\n\1\2\3\n", texts[PARAMS.name])
     lines: list[str] = []
-    for path, text in texts.items():
-        old = (root / path).read_text(encoding="utf-8-sig") if (root / path).exists() else ""
-        lines += difflib.unified_diff(old.splitlines(), text.splitlines(), str(path), str(path), n=1, lineterm="")
-    for path, text in {} if dry_run else texts.items():
-        write_text(root / path, text)
+    for name, text in texts.items():
+        old = _text(root / name)
+        lines += difflib.unified_diff(old.splitlines(), text.splitlines(), name, name, n=1, lineterm="")
+        if text != old and not dry_run:
+            write_text(root / name, text)
     return lines
+
+
+def earlier_defaults(root: Path) -> list[str]:
+    held, defaults = flatten(read_yaml(root / PARAMS)), flatten(default_params())
+    return [
+        f"{key} is {str(old).lower()}, an earlier release's default. "
+        f"Unless you chose it, set it to {str(defaults[key]).lower()}, which {gain}."
+        for key, (old, gain) in EARLIER_DEFAULTS.items()
+        if held.get(key) == old
+    ]

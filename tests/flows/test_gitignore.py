@@ -3,7 +3,7 @@
 import pytest
 
 from dpdt.config.yaml_file import edit_yaml, read_yaml
-from dpdt.stages.gitignore import add_to_gitignore, ignore_patterns
+from dpdt.stages.gitignore import ignore_source
 from flows.runs.git import git, identity
 from tests.projects import smoke_project
 
@@ -71,6 +71,15 @@ def test_a_copy_that_lacks_some_of_the_data_is_refused_and_one_that_dvc_tracks_i
     assert_git_has_no_data(project)
 
 
+@pytest.mark.slow
+def test_a_first_experiment_opens_with_no_warning_and_plan_ignores_the_source(tmp_path):
+    project = smoke_project(tmp_path / "project", {"suite": "custom"})
+    project.env = identity(project.root)
+    record(project, "recordings/a.mp4")
+    assert "WARNING" not in project.run("dvc", "exp", "run", "plan", "-S", "data.source=recordings")
+    assert project.run("git", "check-ignore", "recordings/a.mp4")
+
+
 @pytest.mark.parametrize("name", ["logs", "one.csv", "a/#b*", "!x ", "数据"])
 def test_the_line_is_added_once_and_matches_that_path_alone(tmp_path, name):
     git(tmp_path, "init")
@@ -78,8 +87,9 @@ def test_the_line_is_added_once_and_matches_that_path_alone(tmp_path, name):
     for path in (tmp_path / name, tmp_path / f"{name}2"):
         path.touch()
     (tmp_path / ".gitignore").write_bytes(b"\xff\r\n.gitignore")
-    for _ in range(2):
-        add_to_gitignore(tmp_path, ignore_patterns(tmp_path, tmp_path / name))
+    ignore_source(tmp_path, tmp_path, tmp_path / name)
+    once = (tmp_path / ".gitignore").read_bytes()
+    for source in (tmp_path / name, tmp_path.parent / "elsewhere"):
+        ignore_source(tmp_path, tmp_path, source)
     assert git(tmp_path, "ls-files", "-z", "--others", "--exclude-standard") == f"{name}2\0"
-    assert len((tmp_path / ".gitignore").read_bytes().splitlines()) == 3
-    assert ignore_patterns(tmp_path, tmp_path.parent / "elsewhere") == []
+    assert (tmp_path / ".gitignore").read_bytes() == once

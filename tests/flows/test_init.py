@@ -30,6 +30,7 @@ def test_other_files_stay_out_of_the_commit_and_git_needs_no_name(tmp_path, monk
     assert str(ROOT) not in git(tmp_path, "show", "HEAD")
 
 
+@pytest.mark.slow
 def test_init_links_a_clone_and_changes_none_of_its_files(tmp_path):
     original = smoke_project(tmp_path / "original")
     original.run("git", "clone", ".", tmp_path / "clone")
@@ -64,6 +65,7 @@ def test_an_upgrade_invalidates_the_stages_whose_code_changed(tmp_path):
     assert [name for name, plan in plans().items() if plan != before[name]] == ["report"]
 
 
+@pytest.mark.slow
 def test_help_imports_nothing_heavy():
     script = "import sys, flows.cli; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()

@@ -13,6 +13,7 @@ from flows.runs.stages import run_stages
 from tests.flows.helpers import background, processes_in, users_files, wait_for
 from tests.projects import smoke_project
 
+pytestmark = pytest.mark.slow
 PIPELINE = """
 stages:
   data:
@@ -43,7 +44,7 @@ def run(overrides=None, target="dvc.yaml"):
         return (copy.folder / "artifacts/data").read_text(), ran, snapshot.save_experiment("run", copy.result_tree())
 
 
-@pytest.mark.parametrize("kind", ["tracked", "ignored", "outside", "absolute", "dvc add", "behind a link"])
+@pytest.mark.parametrize("kind", ["tracked", "untracked", "outside", "absolute", "dvc add", "behind a link"])
 def test_a_run_sees_the_source_as_it_is_now(project, tmp_path, kind):
     source = {"outside": "../my logs", "absolute": str(tmp_path / "logs"), "behind a link": "disk/logs"}.get(
         kind, "logs"
@@ -53,16 +54,16 @@ def test_a_run_sees_the_source_as_it_is_now(project, tmp_path, kind):
         (project / "disk").symlink_to(tmp_path / "disk")
     (project / source).mkdir()
     (project / source / "a.log").write_text("a")
-    if kind == "ignored":
-        (project / ".git/info/exclude").write_text("logs")
     if kind == "dvc add":
         project.run("dvc", "add", source)
-    project.run("git", "add", ".")
+    if kind != "untracked":
+        project.run("git", "add", ".")
     (project / source / "b.log").write_text("b")
     before = users_files(project)
     data, _, experiment = run({"data.source": source})
     assert data == "ab"
     assert users_files(project) == before
+    assert "b.log" not in project.run("git", "rev-list", "--objects", "--all")
     project.run("dvc", "exp", "apply", experiment)
     assert (project / "artifacts/model").read_text() == "ab"
     assert sorted(path.name for path in (project / source).iterdir()) == ["a.log", "b.log"]
@@ -84,7 +85,7 @@ def test_an_experiment_that_stops_at_the_data_claims_no_later_stage(project):
 
 
 def test_runs_side_by_side_build_a_shared_stage_once(project):
-    (project / "dvc.yaml").write_text(PIPELINE % "sleep 2")
+    (project / "dvc.yaml").write_text(PIPELINE % "sleep 1")
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(run, [{"prompt_len": 1}, {"prompt_len": 2}])
     assert sorted(first[1] + second[1]) == ["data", "train"]
