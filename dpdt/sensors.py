@@ -1,19 +1,44 @@
 """What a policy senses besides the state, and so needs of a simulator."""
 
+from collections.abc import Mapping
 from copy import deepcopy
+from typing import Any
 
+import numpy as np
+import torch
+
+from dpdt.data.frames import checked_picture
 from dpdt.envs.sensing import Senses
-from dpdt.policy.encoders.vision import ImageEncoder
 from dpdt.policy.policy import Policy
+from dpdt.policy.transforms import IMAGE, Step, apply, image_transforms
 
 
 def cameras_of(policy: Policy) -> list[str]:
-    return list(eyes.cameras) if (eyes := policy.helper(ImageEncoder)) else []
+    return list(policy.spec.cameras.values())
+
+
+class _Cameras:
+    """A policy's image transforms, for simulators, which may run in other processes and on the CPU."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.transforms, self.columns = deepcopy(image_transforms(policy)), policy.spec.cameras
+        for transform in self.transforms:
+            transform.args[0].cpu()  # type: ignore[attr-defined]
+
+    @torch.no_grad()
+    def __call__(self, state: np.ndarray, images: Mapping[str, Any], memory: Any, elapsed: int) -> tuple[dict, Any]:
+        """Each camera's column, and the next memory. That of a refused camera is NaN, which the actor refuses."""
+        named = {IMAGE + camera: checked_picture(f"the camera {camera}", image) for camera, image in images.items()}
+        named["observations"], unused = np.asarray(state, np.float32), torch.empty(0)
+        observation = {name: torch.tensor(np.array([values])) for name, values in named.items()}
+        step = apply(self.transforms, Step(observation, unused, unused, unused, memory, elapsed))
+        columns = {}
+        for column, camera in self.columns.items():
+            is_refused = any(rows for cause, rows in step.faults.items() if cause.startswith(f"the camera {camera} "))
+            columns[column] = step.observation[column][0].numpy() + (np.nan if is_refused else 0)
+        return columns, step.camera_memory
 
 
 def senses_of(policy: Policy) -> Senses:
-    spec, eyes = policy.spec, policy.helper(ImageEncoder)
-    if eyes is None:
-        return Senses(list(spec.sensors))
-    # Simulators may run in other processes, on the CPU.
-    return Senses(list(spec.sensors), eyes.columns, deepcopy(eyes).cpu().look, spec.context, spec.execute)
+    spec = policy.spec
+    return Senses(list(spec.sensors), cameras_of(policy), _Cameras(policy), spec.context, spec.execute)

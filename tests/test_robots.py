@@ -36,11 +36,11 @@ def test_three_commands_take_a_lerobot_folder_to_a_guarded_policy(tmp_path, refe
     project.run("bash", "-ec", preset)
     project.set(BRIEF)
     output = project.run("bash", "-ec", rest)
-    assert "there are no teachers" in output and "finetune is left out" in output and "4 recorded starts" in output
+    assert "6 of 6 actions command a position" in output and "Verdict: do not run this." in output
     errors = {
         name: each["action_error"] for name, each in read_json(project / "results/metrics.json")["dpdt"]["seen"].items()
     }
-    assert errors["none"] == errors["own_prompt"] < errors["hold_pose"]
+    assert errors["own_prompt"] < errors["hold_pose"]
     assert "Is it any good?" in (project / "results/report.html").read_text()
 
     (project / "control.py").write_text(

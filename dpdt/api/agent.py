@@ -20,22 +20,31 @@ from dpdt.adaptation.describe import DESCRIBE
 from dpdt.adaptation.evidence import Demonstrations, Evidence, Sentence, States
 from dpdt.adaptation.gathering import Practice, gather
 from dpdt.adaptation.running import clipping_notice, run_adaptation
-from dpdt.api.validation import checked_episodes, checked_states, one_env, opened_env, rows_to_reset
+from dpdt.api.validation import (
+    checked_episodes,
+    checked_observation,
+    checked_states,
+    known_keys,
+    one_env,
+    opened_env,
+    rows_to_reset,
+    unknown_key_notice,
+)
 from dpdt.config.base import spelled_plainly, validated
 from dpdt.data.episodes import Episode, finite_rows
 from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
 from dpdt.methods import required_adaptation
 from dpdt.policy.actor import Actor
-from dpdt.policy.guard import Guard
 from dpdt.policy.hardware import choose_hardware
 from dpdt.policy.origin import Adapted
 from dpdt.policy.policy import Policy
 from dpdt.seeding import seed_for
 from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
 
-# A state, or by name the state, each camera's picture and every further column that the policy senses.
+# A state, or by name the state, each camera's image and every further column that the policy senses.
 Seen = ArrayLike | Mapping[str, Any]
+LOG = logging.getLogger("dpdt")
 FAR = "a state is far from the training data (distance %.1f, where 1 is the limit); check its units and its order"
 
 
@@ -50,7 +59,7 @@ def _announced(adapted: Policy) -> Agent:
     if (record := adapted.origin.adaptation) and record.clipped:
         warn(clipping_notice(record.clipped), stacklevel=3)
     if record and record.notice:
-        logging.getLogger("dpdt").warning("%s: %s", record.name, record.notice)
+        LOG.warning("%s: %s", record.name, record.notice)
     return Agent(adapted)
 
 
@@ -65,6 +74,8 @@ class Agent:
         self._actor: Actor | None = None
         # A head that samples gets new noise after each reset, and the same noise in every run.
         self._resets = 0
+        self._camera_memory: torch.Tensor | None = None
+        self._unknown_keys: set[str] = set()
         # Of the states that it last acted in, from the training data; above 1 is far. None if it has no guard.
         self.distance: np.ndarray | None = None
         # The report as an HTML page, on an agent that `dpdt.train` returned.
@@ -89,7 +100,8 @@ class Agent:
             raise DpdtError("an instruction is a sentence, such as 'open the drawer'")
         if not self.policy.conditioner.per_task:
             raise DpdtError(f"the method {self.policy.origin.method} has no prompt for each task to choose among")
-        occasion = Occasion(validated(DESCRIBE.settings, settings or {}, "describe."), 0, range(len(self.tasks)))
+        chosen = {**self.policy.origin.adapt_settings.get("describe", {}), **(settings or {})}
+        occasion = Occasion(validated(DESCRIBE.settings, chosen, "describe."), 0, range(len(self.tasks)))
         return _announced(run_adaptation("describe", DESCRIBE, self.policy, Sentence(text), occasion))
 
     def reset(self, envs: Sequence[int] | Sequence[bool] | np.ndarray | None = None) -> None:
@@ -100,35 +112,47 @@ class Agent:
         elif self._actor:
             self._actor.restart(rows_to_reset(envs, self._actor.rows))
 
+    def _next_episode(self, *, keep_images: bool) -> Agent:
+        """As after `reset()`, but this one is unchanged. With `keep_images`, a frozen camera is still known."""
+        agent = Agent(self.policy)
+        agent._resets = self._resets + 1
+        agent._camera_memory = self._actor.camera_memory if keep_images and self._actor else None
+        return agent
+
     def act(self, observation: Seen, reward: ArrayLike | None = None) -> np.ndarray:
         """The action, in your units, for one state or for a row of states an environment.
 
-        `reward` is what the previous action earned. Without it, the episode is taken to be on target.
+        `reward` is what the previous action earned, if the policy reads returns. A step that is refused raises an
+        error, and leaves the history as it was.
         """
-        policy = self.policy
-        states, is_single = checked_states(policy, observation)
-        actor = self._actor or Actor(
-            policy, policy.conditioning(), policy.target_return[None], len(states), seed=seed_for("act", self._resets)
-        )
-        if len(states) != actor.rows:
-            raise DpdtError(f"these are {len(states)} states for {actor.rows} running episodes; call reset()")
+        named, is_single = checked_observation(self.policy, observation)
+        rows = len(named["observations"])
+        actor = self._actor or self._new_actor(rows)
+        if rows != actor.rows:
+            raise DpdtError(f"these are {rows} states for {actor.rows} running episodes; call reset()")
         rewards = None if reward is None else finite_rows("reward", np.reshape(reward, -1))
-        if rewards is not None and len(rewards) != len(states):
-            raise DpdtError(f"there are {len(rewards)} rewards for {len(states)} states; give one each")
-        actions = actor.act(states, rewards)
-        self._signal(states, is_single=is_single)
-        self._actor = actor
+        if rewards is not None and len(rewards) != rows:
+            raise DpdtError(f"there are {len(rewards)} rewards for {rows} states; give one each")
+        was_far = actor.distance is not None and bool((actor.distance > 1).any())
+        actions, self._actor = actor.act(named, rewards), actor
+        if actor.distance is not None:
+            distance = actor.distance.cpu().numpy()
+            self.distance = distance[0] if is_single else distance
+            if (distance > 1).any() and not was_far:
+                LOG.warning(FAR, distance.max())
+        known = known_keys(self.policy)
+        for key in observation.keys() - {*known, *self._unknown_keys} if isinstance(observation, Mapping) else ():
+            self._unknown_keys.add(key)
+            LOG.warning(unknown_key_notice(key, known))
         return actions[0] if is_single else actions
 
-    def _signal(self, states: np.ndarray, *, is_single: bool) -> None:
-        if (guard := self.policy.helper(Guard)) is None:
-            return
-        was_far = self._actor is not None and self.distance is not None and (self.distance > 1).any()
-        scaled = self.policy.scaling.observations(torch.tensor(states, device=self.policy.device))
-        distance = guard.distance(scaled).cpu().numpy()
-        self.distance = distance[0] if is_single else distance
-        if (distance > 1).any() and not was_far:
-            logging.getLogger("dpdt").warning(FAR, distance.max())
+    def _new_actor(self, rows: int) -> Actor:
+        policy = self.policy
+        actor = Actor(
+            policy, policy.conditioning(), policy.target_return[None], rows, seed=seed_for("act", self._resets)
+        )
+        actor.camera_memory = self._camera_memory
+        return actor
 
     def adapt(
         self,
@@ -143,7 +167,7 @@ class Agent:
         """A new agent for a new task, from one kind of evidence. This one is unchanged.
 
         By default `episodes` are used to `finetune`, `states` (one array an episode) to `match`, and `env` to
-        `explore`. `settings` takes the keys of `adapt.<how>` in params.yaml.
+        `explore`. `settings` takes the keys of `adapt.<how>` in params.yaml; the others are as in the policy's run.
         """
         given = [default for default, value in
                  (("finetune", episodes), ("match", states), ("explore", env)) if value is not None]  # fmt: skip
@@ -156,10 +180,12 @@ class Agent:
                 f"{name} needs a sentence; use for_instruction, or the --instruction of export, record and evaluate"
             )
         labelled = [] if episodes is None else checked_episodes(policy, episodes)
-        seen = [] if states is None else [checked_states(policy, each, steps=True)[0] for each in states]
+        seen = [] if states is None else [checked_states(policy, each) for each in states]
         count = len(labelled) or len(seen)
         implied = adaptation.playing_settings() if env is not None else {"episodes": count} if count else {}
-        chosen = validated(adaptation.settings, implied | (settings or {}), f"{name}.")
+        # What is given here decides where the evidence comes from.
+        scored = {k: v for k, v in policy.origin.adapt_settings.get(name, {}).items() if k not in adaptation.plays_when}
+        chosen = validated(adaptation.settings, scored | implied | (settings or {}), f"{name}.")
         if adaptation.plays(chosen):
             if env is None:
                 raise DpdtError(f"{name} tries the task out, so it needs an environment")

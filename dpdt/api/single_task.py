@@ -1,5 +1,7 @@
-"""The work of `dpdt adapt`, `dpdt evaluate` and `dpdt record`: one agent, on one task."""
+"""The work of the commands that take a checkpoint: one agent, on one task."""
 
+import logging
+import shlex
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
@@ -15,7 +17,7 @@ from dpdt.config.base import spelled_plainly, validated
 from dpdt.config.schema import SuiteChoice
 from dpdt.data.episodes import Episode
 from dpdt.data.held_out import divided
-from dpdt.envs.registry import build_suite, make_declared_env
+from dpdt.envs.registry import PLUGIN_HINT, build_suite, make_declared_env
 from dpdt.envs.rendering import prepare_rendering
 from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
@@ -30,6 +32,34 @@ from dpdt.sensors import cameras_of
 EPISODES_TO_MEASURE = 5
 
 
+def needs_task(policy: Policy) -> bool:
+    """Whether it has a prompt for each of many tasks, and none is chosen."""
+    is_adapted = policy.adapted is not None or policy.origin.adaptation is not None
+    return policy.conditioner.per_task and len(policy.tasks) > 1 and not is_adapted
+
+
+def shipped(agent: Agent, *, shared: bool = False) -> Agent:
+    """With the prompt that the report scored. The shared one, for tasks that it never saw, must be asked for."""
+    policy, tasks = agent.policy, agent.tasks
+    if needs_task(policy) and not shared:
+        raise DpdtError(
+            f"this policy has a prompt for each of {len(tasks)} tasks; choose one with --prompt, such as "
+            f"--prompt {shlex.quote(tasks[0])}, or give --instruction, or --shared-prompt for a task that it never saw"
+        )
+    has_one = policy.conditioner.per_task and len(tasks) == 1 and not (policy.adapted or policy.origin.adaptation)
+    return agent.for_task(tasks[0]) if has_one and not shared else agent
+
+
+def as_shipped_for(agent: Agent, task: str) -> tuple[Agent, str]:
+    """As `export --prompt TASK` would ship it; and if there was a choice of prompts, which one it has."""
+    if not needs_task(agent.policy):
+        return shipped(agent), ""
+    try:
+        return agent.for_task(task), f"{task} is a training task, and has its own prompt"
+    except DpdtError:
+        return agent, f"{task} is no training task, and has the shared prompt; --prompt chooses another"
+
+
 def open_env(policy: Policy, env: str, arguments: dict, render_mode: str | None = None) -> gymnasium.Env:
     """`env` is a Gymnasium id, or else a task of the suite that the policy was trained on."""
     if render_mode := render_mode or ("rgb_array" if cameras_of(policy) else None):
@@ -39,10 +69,13 @@ def open_env(policy: Policy, env: str, arguments: dict, render_mode: str | None 
     choice = SuiteChoice(**policy.origin.suite)
     suite = build_suite(choice.model_copy(update={"tuning_tasks": (), "unseen": ()}), policy.tasks)
     if suite.make_env is None or suite.horizon is None:
-        raise DpdtError(f"{env!r} is not a Gymnasium id, and the suite {suite.name} has no simulator")
+        raise DpdtError(f"{env!r} is not a Gymnasium id, and the suite {suite.name} has no simulator; {PLUGIN_HINT}")
     is_only_task = env == suite.name and len(suite.tasks) == 1
-    made = suite.make_env(suite.tasks[0] if is_only_task else find_task(env, suite.tasks), render_mode)
-    return gymnasium.wrappers.TimeLimit(made, suite.horizon)
+    try:
+        task = suite.tasks[0] if is_only_task else find_task(env, suite.tasks)
+    except DpdtError as error:
+        raise DpdtError(f"{error}; {PLUGIN_HINT}") from error
+    return gymnasium.wrappers.TimeLimit(suite.make_env(task, render_mode), suite.horizon)
 
 
 def played(
@@ -50,8 +83,10 @@ def played(
 ) -> Iterator[Rollout]:
     simulator = one_env(policy, env)
     for start in (seed_for("evaluation", seed, number) for number in range(episodes)):
-        actor = Actor(policy, policy.conditioning(), policy.target_return[None], 1, seed=start)
+        actor = Actor(policy, policy.conditioning(), policy.target_return[None], 1, seed=start, stops=True)
         yield from roll_out(simulator, [("", start)], actor.act, on_step)
+        for cause in actor.stopped.values():
+            logging.getLogger("dpdt").warning("an episode was stopped: %s", cause)
 
 
 def mean_return(
@@ -63,8 +98,9 @@ def mean_return(
 def simulated_scores(policy: Policy, env: gymnasium.Env, episodes: int, seed: int) -> dict[str, Any]:
     rollouts = list(played(policy, env, episodes, seed))
     returns, successes = [each.total_reward for each in rollouts], [each.success for each in rollouts]
-    success = {} if None in successes else {"success": fmean(map(bool, successes))}
-    return {"episodes": episodes, "return": fmean(returns), **success, "lowest": min(returns), "highest": max(returns)}
+    # An environment may tell of success only when it happens.
+    success = {} if set(successes) == {None} else {"success": fmean(map(bool, successes))}
+    return {"episodes": episodes, **success, "return": fmean(returns), "lowest": min(returns), "highest": max(returns)}
 
 
 def recorded_scores(policy: Policy, episodes: Sequence[Episode]) -> dict[str, Any]:
@@ -103,20 +139,18 @@ def adapt_and_compare(
         after = before.adapt(**evidence, how=how, seed=seed, settings=settings)
     policies, record = (before.policy, after.policy), after.policy.origin.adaptation
     assert record is not None
+    lines = [f"{record.name} saw {record.saw}", *([clipping_notice(record.clipped)] if record.clipped else [])]
     if env is not None:
-        measure = f"Return over {EPISODES_TO_MEASURE} fresh episodes"
-        scores = [mean_return(policy, env, EPISODES_TO_MEASURE, seed) for policy in policies]
-    else:
-        measure = f"Action error on {len(held_out)} held-out episodes"
-        if not held_out:
-            measure = "Too few episodes to hold any out. Action error on those it adapted to, which flatters it"
-        scores = [mean_error(policy, held_out or used) for policy in policies]
-    notices = [clipping_notice(record.clipped)] if record.clipped else []
-    return after, [
-        f"{record.name} saw {record.saw}",
-        *notices,
-        f"{measure}: {scores[0]:.5g} before, {scores[1]:.5g} after",
-    ]
+        old, new = (simulated_scores(policy, env, EPISODES_TO_MEASURE, seed) for policy in policies)
+        over = f"over {EPISODES_TO_MEASURE} fresh episodes"
+        if "success" in old or "success" in new:
+            lines.append(f"Success {over}: {old.get('success', 0):.0%} before, {new.get('success', 0):.0%} after")
+        return after, [*lines, f"Return {over}: {old['return']:.5g} before, {new['return']:.5g} after"]
+    measure = f"Action error on {len(held_out)} held-out episodes"
+    if not held_out:
+        measure = "Too few episodes to hold any out. Action error on those it adapted to, which flatters it"
+    errors = [mean_error(policy, held_out or used) for policy in policies]
+    return after, [*lines, f"{measure}: {errors[0]:.5g} before, {errors[1]:.5g} after"]
 
 
 def film(agent: Agent, env: gymnasium.Env, seed: int) -> tuple[list[np.ndarray], float]:

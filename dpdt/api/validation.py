@@ -1,5 +1,6 @@
 """What users hand to an agent, checked against its policy and put into one form."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,61 +10,102 @@ import gymnasium
 import numpy as np
 
 from dpdt.data.episodes import Episode, finite_rows
+from dpdt.data.frames import checked_picture
 from dpdt.envs.registry import DEFAULT_HORIZON, make_declared_env
 from dpdt.envs.sensing import sensing
 from dpdt.envs.simulators import OneEnv
-from dpdt.errors import DpdtError
+from dpdt.errors import DpdtError, nearest_choice
 from dpdt.policy.encoders.vision import ImageEncoder
 from dpdt.policy.policy import Policy
+from dpdt.policy.transforms import IMAGE
 from dpdt.sensors import cameras_of, senses_of
 
 
-def _rows(name: str, values: Any) -> np.ndarray:
-    listed: Any = values if np.iterable(values) else [values]
-    return finite_rows(name, listed)
+def known_keys(policy: Policy) -> list[str]:
+    """Of an observation."""
+    spec = policy.spec
+    return ["state", *(spec.cameras.get(name, name) for name in spec.sensors), *(["images"] if spec.cameras else [])]
 
 
-def _looked_at(policy: Policy, pictures: Mapping[str, Any], *, is_single: bool = False) -> dict[str, np.ndarray]:
-    if (eyes := policy.helper(ImageEncoder)) is None:
-        return {}
-    for camera in eyes.cameras:
-        if camera not in pictures or not np.iterable(pictures[camera]) or not len(pictures[camera]):
-            raise DpdtError(f"the policy sees through the camera {camera}; give its pictures under that name")
-    return {
-        column: eyes.look(camera, [pictures[camera]] if is_single else pictures[camera])
-        for column, camera in eyes.columns.items()
-    }
+def unknown_key_notice(key: object, known: list[str]) -> str:
+    return f"the key {key!r} is ignored; {nearest_choice(key, known)}"
 
 
-def checked_states(policy: Policy, seen: Any, *, steps: bool = False) -> tuple[np.ndarray, bool]:
-    """Rows of whole states, and whether it was a single one. With `steps`, it is an episode's and never single."""
+def _rows(name: str, values: Any, size: int, *, is_single: bool) -> np.ndarray:
+    """Whether they are finite is for the transforms to say."""
+    try:
+        with np.errstate(over="ignore"):
+            rows = np.asarray(values, np.float32)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise DpdtError(f"{name} must be numbers, the same count in every row") from error
+    if rows.ndim > 2 or not rows.size:
+        raise DpdtError(f"{name} must be a vector, or a row of values an environment, not of shape {rows.shape}")
+    rows = rows.reshape(1, -1) if is_single or not rows.ndim else rows.reshape(len(rows), -1)
+    if rows.shape[1] != size:
+        raise DpdtError(f"the policy takes rows of {size} {name} values, not {rows.shape[1]}")
+    return rows
+
+
+def _named(policy: Policy, seen: Any, *, may_be_single: bool) -> tuple[dict[str, Any], bool]:
+    """Rows of each sensed column, with a camera's images in the place of its own; and whether it was one step."""
     if isinstance(seen, tuple) and len(seen) == 2 and isinstance(seen[1], dict):
         raise DpdtError("this is a pair of a state and an info, as `env.reset()` gives; pass the state alone")
-    named: dict[str, Any] = dict(seen) if isinstance(seen, Mapping) else {"state": seen}
-    if "state" not in named:
-        raise DpdtError(f"give the state under the key 'state'; there are only {list(named)}")
-    state = named.pop("state")
-    states = _rows("the state", state)
-    is_single = not steps and np.ndim(state) == 1
-    columns = {"observations": states.T if is_single else states}
-    for name in named.keys() & policy.spec.sensors.keys():
-        columns[name] = _rows(name, named[name]).T if is_single else _rows(name, named[name])
-    pictures = named["images"] if isinstance(named.get("images"), Mapping) else named
-    columns |= _looked_at(policy, pictures, is_single=is_single)
-    for name, values in columns.items():
-        if len(values) != len(columns["observations"]):
-            raise DpdtError(f"there are {len(values)} rows of {name} for {len(columns['observations'])} states")
-    return policy.spec.side_by_side(columns), is_single
+    given: Mapping[str, Any] = seen if isinstance(seen, Mapping) else {"state": seen}
+    if "state" not in given:
+        raise DpdtError(f"give the state under the key 'state'; there are only {list(given)}")
+    state, named = given["state"], {}
+    is_single = may_be_single and np.iterable(state) and not np.ndim(next(iter(state), 0))
+    images = given["images"] if isinstance(given.get("images"), Mapping) else given
+    for column, shape in policy.spec.sensed.items():
+        if camera := policy.spec.cameras.get(column):
+            if camera not in images or not np.iterable(images[camera]) or not len(images[camera]):
+                raise DpdtError(f"the policy sees through the camera {camera}; give its images under that name")
+            named[IMAGE + camera] = [images[camera]] if is_single else images[camera]
+        elif (name := "state" if column == "observations" else column) in given:
+            named[column] = _rows(name, given[name], math.prod(shape), is_single=is_single)
+        else:
+            raise DpdtError(f"the policy also senses the column {name}, which is not given")
+    for name, values in named.items():
+        if len(values) != len(named["observations"]):
+            raise DpdtError(f"there are {len(values)} rows of {name} for {len(named['observations'])} states")
+    return named, is_single
+
+
+def checked_observation(policy: Policy, seen: Any) -> tuple[dict[str, np.ndarray], bool]:
+    """As the input transforms take it, with a row an environment; and whether it was a single one."""
+    named, is_single = _named(policy, seen, may_be_single=True)
+    for camera in cameras_of(policy):
+        images = [checked_picture(f"the camera {camera}", image) for image in named[IMAGE + camera]]
+        if len({image.shape for image in images}) > 1:
+            raise DpdtError(f"the camera {camera} gives images of several sizes in one batch")
+        named[IMAGE + camera] = np.stack(images)
+    return named, is_single
+
+
+def _encoded(policy: Policy, images: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    if (encoder := policy.helper(ImageEncoder)) is None:
+        return {}
+    if missing := [camera for camera in encoder.cameras if camera not in images]:
+        raise DpdtError(f"the policy sees through the camera {missing[0]}; give its images under that name")
+    return {column: encoder.look(camera, images[camera]) for column, camera in encoder.columns.items()}
+
+
+def checked_states(policy: Policy, seen: Any) -> np.ndarray:
+    """An episode's whole states."""
+    named, _ = _named(policy, seen, may_be_single=False)
+    images = {camera: named.pop(IMAGE + camera) for camera in cameras_of(policy)}
+    columns = {name: finite_rows(name, values) for name, values in named.items()}
+    return policy.spec.side_by_side(columns | _encoded(policy, images))
 
 
 def checked_episodes(policy: Policy, episodes: Any) -> list[Episode]:
-    """With the columns that the policy makes of their pictures."""
-    checked, spec, eyes = [], policy.spec, policy.helper(ImageEncoder)
+    """With the columns that the policy makes of their images."""
+    checked, spec = [], policy.spec
     for episode in episodes if isinstance(episodes, Iterable) else [episodes]:
         if not isinstance(episode, Episode):
             raise DpdtError(f"episodes holds a {type(episode).__name__}; wrap each episode in `dpdt.Episode`")
-        if eyes and not eyes.columns.keys() <= episode.extras.keys():
-            episode = replace(episode, extras={**episode.extras, **_looked_at(policy, episode.images)})
+        if not spec.cameras.keys() <= episode.extras.keys():
+            episode = replace(episode, extras={**episode.extras, **_encoded(policy, episode.images)})
         spec.side_by_side(episode.columns)
         if episode.actions.shape[1] != spec.action_dim:
             raise DpdtError(f"the policy has {spec.action_dim} action values, not {episode.actions.shape[1]}")

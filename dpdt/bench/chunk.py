@@ -22,8 +22,7 @@ def chunk_milliseconds() -> dict[str, float]:
     spec = ModelSpec(JOINTS, JOINTS, prefix_len=preset["prompt_len"], returns=False, **sizes)
     policy = Policy(spec, ["task"], Fixed(prefix=[1, spec.prefix_len, spec.width]))
     policy.backbone.randomise()
-    policy.guard = guard = Guard(JOINTS, JOINTS, limits_change=True)
-    guard.far.fill_(torch.inf)
+    policy.guard = Guard(JOINTS, JOINTS, range(JOINTS))
     agent, threads, seconds = Agent(policy), torch.get_num_threads(), []
     torch.set_num_threads(1)
     for state in np.random.default_rng(0).normal(size=((CHUNKS + 1) * spec.execute, JOINTS)):

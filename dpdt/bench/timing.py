@@ -51,7 +51,9 @@ def make_setup(backbone: str, shape: Shape) -> Setup:
         [str(task) for task in range(shape.tasks)],
         [TaskWindows(Trajectories.of([episode])) for episode in episodes],
         Declared(),
-        ModelSettings.model_validate({"backbone": backbone, "pretrained": True, "past_actions": True, **sizes}),
+        ModelSettings.model_validate(
+            {"backbone": backbone, "pretrained": True, "past_actions": True, "head": "mean_squared", **sizes}
+        ),
         BatchSettings(tasks=shape.tasks, windows=shape.windows, accumulation=1),
         shape.prompt_len,
         steps=1000,

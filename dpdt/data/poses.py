@@ -8,6 +8,23 @@ from dpdt.data.episodes import Trajectories
 
 # An action follows a state dimension that lies nearer to it than this share of the action's own deviation.
 NEAR = 0.7
+# The cosine above which two series are one, but for their scale.
+ALIKE = 0.9
+# An action whose deviation is below this share of the widest one's may belong to a parked joint.
+PARKED = 0.02
+
+
+def _cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return first.T @ second / np.outer(np.linalg.norm(first, axis=0), np.linalg.norm(second, axis=0)).clip(1e-30)
+
+
+def _are_velocities(tasks: Sequence[Trajectories], states: np.ndarray, dims: np.ndarray) -> np.ndarray:
+    """Whether each of these state dimensions is the rate of change of some other."""
+    lasts = np.cumsum([n for task in tasks for n in np.diff(task.episode_ends, prepend=0)])[:-1] - 1
+    changes, later = (np.delete(each, lasts, axis=0) for each in (np.diff(states, axis=0), states[1:, dims]))
+    others = np.delete(changes, dims, axis=1)
+    # The distance to a goal shrinks in proportion to the position too, but it only mirrors that position.
+    return ((_cosines(others, later) > ALIKE) & (np.abs(_cosines(others, changes[:, dims])) < ALIKE)).any(0)
 
 
 def pose_matrix(tasks: Sequence[Trajectories], ignored_dims: Sequence[int] = ()) -> np.ndarray:
@@ -15,9 +32,20 @@ def pose_matrix(tasks: Sequence[Trajectories], ignored_dims: Sequence[int] = ())
     states = np.concatenate([task.observations for task in tasks], dtype=np.float64)
     actions = np.concatenate([task.actions for task in tasks], dtype=np.float64)
     squares = np.square(states).mean(0)[:, None] + np.square(actions).mean(0) - 2 * states.T @ actions / len(states)
-    squares[list(ignored_dims)] = np.inf
+    nearest, spreads = squares.argmin(0), actions.std(0)
+    follows = (squares.min(0) < (NEAR * spreads) ** 2) & (np.ptp(actions, axis=0) > 0)
+    is_parked = ~follows & (spreads <= PARKED * spreads.max())
     matrix = np.zeros(squares.shape, np.float32)
-    follows = (squares.min(0) < NEAR**2 * actions.var(0)) & (np.ptp(actions, axis=0) > 0)
-    # A few among many are chance.
-    matrix[squares.argmin(0), np.arange(actions.shape[1])] = follows * (follows.mean() >= 0.5)
+    # A few among many moving ones are chance.
+    if not follows.any() or 2 * follows.sum() < (~is_parked).sum():
+        return matrix
+    follows[follows] = ~_are_velocities(tasks, states, nearest[follows])
+    matrix[nearest[follows], follows] = 1
+    # Parked joints cannot be told apart by their values, so each keeps its place beside the nearest moving one.
+    for action in np.flatnonzero(is_parked & follows.any()):
+        beside = np.flatnonzero(follows)[np.abs(np.flatnonzero(follows) - action).argmin()]
+        dim = nearest[beside] + action - beside
+        if 0 <= dim < len(matrix) and squares[dim, action] < (PARKED * spreads.max()) ** 2:
+            matrix[dim, action] = 1
+    matrix[list(ignored_dims)] = 0
     return matrix

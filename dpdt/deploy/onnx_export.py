@@ -1,10 +1,11 @@
-"""A policy as one ONNX file, with its prompt, normaliser, action scaling and guard inside."""
+"""A policy as one ONNX file: its transforms, and its network with the prompt inside."""
 
 import json
 import logging
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,92 +14,125 @@ from torch import Tensor, nn
 from dpdt.data.windows import Windows
 from dpdt.errors import DpdtError
 from dpdt.files import atomic
+from dpdt.policy.camera_check import CameraCheck
 from dpdt.policy.encoders.vision import ImageEncoder
 from dpdt.policy.guard import Guard
 from dpdt.policy.hardware import Hardware
 from dpdt.policy.policy import Policy
+from dpdt.policy.transforms import IMAGE, NO_ACTION, Step, apply, input_transforms, output_transforms
 
 TOLERANCE = 1e-4
+MEMORY = "camera_memory"
+
+
+def _window(policy: Policy) -> int:
+    """The guard reads the step before, even where the network does not."""
+    return max(policy.spec.context, 2 if policy.helper(Guard) else 1)
 
 
 class _OneStep(nn.Module):
     """From a window of fixed size, filled from its start, to the action at step `length - 1`."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, inputs: list[str]) -> None:
         super().__init__()
-        self.policy = policy
+        self.policy, self.inputs = policy, inputs
         # Computed now, so that the graph holds the prompt's keys and values as constants.
         self.memory = policy.remember(policy.conditioning().map(Tensor.detach))
         self.act = policy.head.exportable()
-        has = {"action": True, "chunk": policy.spec.chunk > 1, "distance": policy.helper(Guard) is not None}
-        self.outputs = [name for name in has if has[name]]
 
-    def forward(
-        self, observations: Tensor, actions: Tensor, to_go: Tensor, length: Tensor, *further: Tensor
-    ) -> list[Tensor]:
-        policy, guard, count = self.policy, self.policy.helper(Guard), len(self.policy.spec.sensors)
-        sensors, noise = dict(zip(policy.spec.sensors, further[:count], strict=True)), further[count:]
-        if eyes := policy.helper(ImageEncoder):
-            sensors |= {column: eyes(camera, sensors[column]) for column, camera in eyes.columns.items()}
-        windows = Windows(observations, actions, to_go, **sensors).map(lambda values: values[None, None])
-        features = policy.read_features(policy.transform(policy.tokens(windows), self.memory)[0])
-        states = policy.scaling.states(windows)[0, 0]
-        seen, state = (each.index_select(0, length - 1)[0] for each in (observations, states))
-        chunk = policy.chunks(self.act(features[0, 0].index_select(0, length - 1)[0], *noise), seen)
-        previous, planned = actions.index_select(0, (length - 2).clamp(min=0))[0], []
-        start = guard.first_action if guard else policy.scaling.to_user_units(torch.zeros_like(previous))
-        held = torch.where((length > 1) & previous.isfinite(), previous, start)
-        for place, action in enumerate(chunk):
-            previous = policy.guarded(action, previous, (length == 1) & (place == 0), seen)
-            planned.append(previous)
+    def planned(self, given: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The outputs, and whether each cause of refusal holds."""
+        policy, spec, length = self.policy, self.policy.spec, given["length"]
+        last, before = length - 1, (length - 2).clamp(min=0)
+        observation = {name: given[name] for name in given if name in spec.sensed or name.startswith(IMAGE)}
+        # Each step of the window is a row here. Only the last one's checks count: the others had their turn.
+        steps, blank = len(given["actions"]), given["observations"].new_zeros
+        parts = [
+            given[name][before].reshape(1, -1) if name in given else blank(1, *spec.sensed[name])
+            for name in spec.sensed
+        ]
+        memory = given[MEMORY].expand(steps, -1, -1) if MEMORY in given else None
+        window = Step(observation, (length == 1).expand(steps), torch.cat(parts, 1), given["actions"][before], memory)
+        apply(input_transforms(policy), window)
+
+        first = (length - spec.context).clamp(min=0)
+        rows, seen = first + torch.arange(spec.context), given["observations"][last]
+        columns = spec.apart(window.state) | {"actions": given["actions"], "returns": given["returns_to_go"]}
+        tokens = policy.tokens(Windows(**columns).map(lambda values: values[rows][None, None]))
+        features = policy.read_features(policy.transform(tokens, self.memory)[0])[0, 0][last - first]
+        outputs = self.act(features[0], *([given["noise"]] if "noise" in given else []))
+
+        step, chunk = Step({"observations": seen}, length == 1, window.state[before], window.previous_action), []
+        for action in policy.chunks(outputs, seen[0]):
+            step.action = action[None]
+            chunk.append(apply(output_transforms(policy), step).action)
+            step.previous_action, step.is_first = step.action, torch.zeros(1, dtype=torch.bool)
+        found = {"action": chunk[0][0]} | ({"chunk": torch.cat(chunk)} if spec.chunk > 1 else {})
+        found |= {} if window.distance is None else {"distance": window.distance[last]}
+        found |= {} if window.camera_memory is None else {f"next_{MEMORY}": window.camera_memory[last][0]}
         # Every file takes the same inputs, even where the policy reads no returns or past actions.
-        given = (chunk, states.square(), actions, to_go, *noise)
-        is_sound = torch.stack([each.sum() for each in given]).sum().isfinite()
-        held = held.clamp(policy.scaling.action_low, policy.scaling.action_high)
-        chunk = torch.where(is_sound, torch.stack(planned), held)
-        found = {"action": chunk[0], "chunk": chunk}
-        if guard:
-            distance = guard.distance(state[None])
-            found["distance"] = torch.where(is_sound & distance.isfinite(), distance, torch.inf)
-        return [found[name] for name in self.outputs]
+        total = torch.stack([each.sum() for each in (*chunk, given["actions"], given["returns_to_go"])]).sum()
+        return found, {cause: is_so[last] for cause, is_so in window.faults.items()} | {
+            NO_ACTION: ~total.isfinite()[None]
+        }
+
+    def forward(self, *values: Tensor) -> list[Tensor]:
+        found, faults = self.planned(dict(zip(self.inputs, values, strict=True)))
+        # ONNX cannot raise an error, but an index out of range does. A runtime that lets one pass gets NaN.
+        one = torch.where(torch.cat(list(faults.values())).any(0, keepdim=True), torch.nan, 1)
+        for is_so in faults.values():
+            one = one.index_select(0, is_so.long())
+        return [value * one for value in found.values()]
+
+
+def _name_the_checks(graph: Any, causes: list[str]) -> None:
+    """The runtime's error quotes the name of the node that failed."""
+    node = graph.outputs[0].producer().inputs[1].producer()
+    for cause in reversed(causes):
+        assert node.op_type == "Gather"
+        node.name, node = cause, node.inputs[0].producer()
 
 
 def _example(policy: Policy) -> dict[str, Tensor]:
-    spec, scaling, generator = policy.spec, policy.scaling, torch.Generator().manual_seed(0)
-    noise = torch.randn(spec.context, spec.state_dim, generator=generator)
+    """A window near the training data's mean."""
+    spec, scaling, steps, generator = policy.spec, policy.scaling, _window(policy), torch.Generator().manual_seed(0)
+    noise = 0.1 * torch.randn(steps, spec.state_dim, generator=generator)
     gain = torch.where(scaling.observation_gain > 0, scaling.observation_gain, 1)
     sensed = {name: values.contiguous() for name, values in spec.apart(scaling.observation_mean + noise / gain).items()}
-    inputs, eyes = {}, policy.helper(ImageEncoder)
+    inputs, encoder = {}, policy.helper(ImageEncoder)
     for name in spec.sensors:
-        if eyes and (camera := eyes.columns.get(name)):
-            shape = (spec.context, *eyes.cameras[camera], 3)
-            inputs[f"image_{camera}"] = torch.randint(256, shape, generator=generator, dtype=torch.uint8)
+        if encoder and (camera := spec.cameras.get(name)):
+            grey = torch.randint(256, (steps, *encoder.cameras[camera], 1), generator=generator, dtype=torch.uint8)
+            inputs[IMAGE + camera] = grey.repeat(1, 1, 1, 3)
         else:
             inputs[name] = sensed[name]
     return {
         "observations": sensed["observations"],
-        "actions": scaling.to_user_units(torch.zeros(spec.context, spec.action_dim)),
-        "returns_to_go": policy.target_return.repeat(spec.context),
-        "length": torch.tensor([spec.context]),
+        "actions": scaling.to_user_units(torch.zeros(steps, spec.action_dim)),
+        "returns_to_go": policy.target_return.repeat(steps),
+        "length": torch.tensor([steps]),
         **inputs,
         **({"noise": torch.randn(policy.head.noise_dim, generator=generator)} if policy.head.noise_dim else {}),
+        **({MEMORY: check.no_memory(1)[0]} if (check := policy.helper(CameraCheck)) else {}),
     }
 
 
 def _metadata(policy: Policy) -> dict[str, object]:
     spec, guard = policy.spec, policy.helper(Guard)
     low, high = guard.state_range[:, : spec.observation_dim].tolist() if guard else (None, None)
+    limits = [float(limit) if limit.isfinite() else None for limit in guard.max_change] if guard else []
     return {
         "observation_names": policy.origin.observation_names,
         "action_names": policy.origin.action_names,
         "rate": policy.origin.rate,
-        "cameras": eyes.cameras if (eyes := policy.helper(ImageEncoder)) else {},
+        "cameras": encoder.cameras if (encoder := policy.helper(ImageEncoder)) else {},
         "observation_low": low,
         "observation_high": high,
         "action_low": policy.scaling.action_low.tolist(),
         "action_high": policy.scaling.action_high.tolist(),
-        "max_change": guard.max_change.tolist() if guard and guard.limits_change else None,
-        **{name: getattr(spec, name) for name in ("context", "chunk", "execute", "blend")},
+        "max_change": limits if any(limit is not None for limit in limits) else None,
+        "context": _window(policy),
+        **{name: getattr(spec, name) for name in ("chunk", "execute", "blend")},
         "noise_dim": policy.head.noise_dim,
         "target_return": float(policy.target_return),
         "reward_on_target": float(policy.target_return / policy.scaling.episode_steps),
@@ -110,30 +144,39 @@ def export_onnx(policy: Policy, destination: Path, *, overwrite: bool = False) -
     """Write the file, check it against torch, and return the seconds that each of many calls took."""
     try:
         import onnxruntime
-        import onnxscript  # noqa: F401
+        from onnxscript import ir
     except ImportError as error:
         raise DpdtError("exporting needs the onnx extra: pip install '.[onnx]' in the dpdt checkout") from error
     onnxruntime.disable_telemetry_events()
     policy = policy.fork().run_on(Hardware())
-    module, example, metadata = _OneStep(policy).eval(), _example(policy), _metadata(policy)
+    example = _example(policy)
+    module = _OneStep(policy, list(example)).eval()
+    expected, faults = module.planned(example)
+    if cause := next((cause for cause, is_so in faults.items() if is_so), None):
+        raise DpdtError(f"the policy cannot be exported: on a trial step, {cause}")
     with atomic(destination, overwrite=overwrite) as draft, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         program = torch.onnx.export(
-            module, tuple(example.values()), input_names=list(example), output_names=module.outputs, verbose=False
+            module, tuple(example.values()), input_names=list(example), output_names=list(expected), verbose=False
         )
         assert program is not None
-        program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
+        graph = program.model.graph
+        _name_the_checks(graph, list(faults))
+        if MEMORY in example:
+            # An input with a default may be left out, as at an episode's first step.
+            graph.inputs[-1].const_value = ir.tensor(example[MEMORY].numpy(), name=MEMORY)
+            graph.register_initializer(graph.inputs[-1])
+        program.model.metadata_props.update({key: json.dumps(value) for key, value in _metadata(policy).items()})
         # The exporter notes each node's source file and line, which would leak local paths.
-        for node in program.model.graph.all_nodes():
+        for node in graph.all_nodes():
             node.metadata_props.clear()
         program.save(draft, external_data=False)
-        session = onnxruntime.InferenceSession(draft, providers=["CPUExecutionProvider"])
-        feed = {name: value.numpy() for name, value in example.items()}
-        scaled = policy.scaling.actions
-        difference = (
-            (scaled(torch.from_numpy(session.run(None, feed)[0])) - scaled(module(*example.values())[0])).abs().max()
-        )
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        session = onnxruntime.InferenceSession(draft, options, providers=["CPUExecutionProvider"])
+        feed, scaled = {name: value.numpy() for name, value in example.items()}, policy.scaling.actions
+        difference = (scaled(torch.from_numpy(session.run(None, feed)[0])) - scaled(expected["action"])).abs().max()
         if not difference <= TOLERANCE:
             raise DpdtError(f"the exported policy differs from the original by {difference:.2g}, so it is not kept")
     seconds = []

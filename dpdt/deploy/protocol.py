@@ -6,6 +6,10 @@ import msgpack
 import numpy as np
 
 from dpdt.errors import DpdtError
+from dpdt.limits import DIMENSIONS
+
+# In lists and dicts, which are slow to read. An array's bytes do not count.
+MOST_VALUES, MOST_KEYS = 200_000, 1000
 
 
 def _numpy_value(fields: dict) -> Any:
@@ -20,10 +24,22 @@ def _numpy_value(fields: dict) -> Any:
 
 
 def unpacked(message: bytes | str) -> dict[str, Any]:
+    left = MOST_VALUES
+
+    def counted(values: Any) -> Any:
+        nonlocal left
+        if (left := left - len(values) - 1) < 0:
+            raise DpdtError(f"a request may hold {MOST_VALUES:,} values in lists; send images as arrays")
+        return _numpy_value(values) if isinstance(values, dict) else values
+
     try:
-        request = msgpack.unpackb(message, object_hook=_numpy_value)
+        limits = {"max_array_len": DIMENSIONS, "max_map_len": MOST_KEYS}
+        request = msgpack.unpackb(message, object_hook=counted, list_hook=counted, **limits)
     except (ValueError, TypeError, KeyError, OverflowError, SyntaxError, msgpack.UnpackException) as error:
-        raise DpdtError("a request must be a binary msgpack message, with arrays as openpi packs them") from error
+        raise DpdtError(
+            "a request must be a binary msgpack message, with arrays as openpi packs them, "
+            f"and no list of over {DIMENSIONS:,} values"
+        ) from error
     if not isinstance(request, dict):
         raise DpdtError("a request must be a dict that holds `state`")
     # openpi's examples put this before each key.

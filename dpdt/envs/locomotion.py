@@ -5,15 +5,18 @@ The rules are written over the last axis, so that the expert's batched simulator
 
 from functools import cache, partial
 from importlib.resources import files
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import gymnasium
-import mujoco
 import numpy as np
 
 from dpdt.envs.rendering import prepare_rendering
 from dpdt.envs.suite import Suite
 from dpdt.errors import DpdtError
+
+# Imported where it is used: a robot's computer needs the tasks' names and goals, and no MuJoCo.
+if TYPE_CHECKING:
+    import mujoco
 
 FRAME_SKIP = 5
 HORIZON = 200
@@ -28,8 +31,10 @@ ANT_ANGLES = np.array([
 
 
 @cache
-def load_model(xml: str) -> mujoco.MjModel:
+def load_model(xml: str) -> "mujoco.MjModel":
     """Only the floor collides with a limb. Listing those pairs spares MuJoCo the search, and changes no bit."""
+    import mujoco
+
     spec = mujoco.MjSpec.from_file(str(files("gymnasium") / "envs/mujoco/assets" / xml))
     floor, *limbs = spec.geoms
     for limb in limbs:
@@ -51,6 +56,8 @@ class Locomotion(gymnasium.Env):
     ground_dims: ClassVar[int]
 
     def __init__(self, task: int = 0, render_mode: str | None = None) -> None:
+        import mujoco
+
         if task not in range(len(self.goals)):
             raise DpdtError(f"task must be a whole number from 0 to {len(self.goals) - 1}, not {task!r}")
         self.goal = self.goals[task]
@@ -81,6 +88,8 @@ class Locomotion(gymnasium.Env):
         return self.data.qpos[: self.ground_dims].copy()
 
     def set_state(self, qpos: np.ndarray, qvel: np.ndarray) -> None:
+        import mujoco
+
         mujoco.mj_resetData(self.model, self.data)
         self.data.qpos[:], self.data.qvel[:] = qpos, qvel
         mujoco.mj_forward(self.model, self.data)
@@ -91,6 +100,8 @@ class Locomotion(gymnasium.Env):
         return self.observe(), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
+        import mujoco
+
         before = self.ground_position()
         self.data.ctrl[:] = action
         mujoco.mj_step(self.model, self.data, FRAME_SKIP)
@@ -98,6 +109,8 @@ class Locomotion(gymnasium.Env):
         return self.observe(), float(reward), bool(self.has_fallen(self.data.qpos)), False, {}
 
     def render(self) -> Any:
+        import mujoco
+
         prepare_rendering()
         self._renderer = self._renderer or mujoco.Renderer(self.model, *FRAME_SHAPE)
         self._renderer.update_scene(self.data, camera="track")

@@ -24,6 +24,7 @@ SUITES: dict[str, Callable[[str], Suite]] = {
 }
 # For a user's environment that declares no step limit of its own.
 DEFAULT_HORIZON = 1000
+PLUGIN_HINT = "if a plugin registers that environment, load it first (--plugins FOLDER)"
 
 
 def make_declared_env(
@@ -33,7 +34,8 @@ def make_declared_env(
     try:
         env = gymnasium.make(env_id, **arguments)
     except (gymnasium.error.Error, ImportError, TypeError) as error:
-        raise DpdtError(f"cannot make {env_id!r} with {arguments}: {error}") from error
+        hint = "" if env_id in gymnasium.registry else f"; {PLUGIN_HINT}"
+        raise DpdtError(f"cannot make {env_id!r} with {arguments}: {str(error).rstrip('.')}{hint}") from error
     for role, space in (("actions", env.action_space), ("observations", env.observation_space)):
         if not isinstance(space, gymnasium.spaces.Box) or len(space.shape) != 1:
             raise DpdtError(f"{env_id} has {role} in {space}; dpdt needs continuous vectors")

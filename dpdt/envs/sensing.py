@@ -1,7 +1,7 @@
 """Where a simulator gives the further columns that a policy senses: in its `info`, or by drawing."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
@@ -14,9 +14,9 @@ from dpdt.errors import DpdtError
 @dataclass(frozen=True)
 class Senses:
     columns: Sequence[str] = ()
-    # By column, its camera; and from a camera's pictures to that column's rows.
-    cameras: Mapping[str, str] = field(default_factory=dict)
-    look: Callable[[str, Iterable[Any]], np.ndarray] | None = None
+    cameras: Sequence[str] = ()
+    # From a state, each camera's image, a memory and the steps since the last call, to their columns and a new memory.
+    encode: Callable[[np.ndarray, Mapping[str, Any], Any, int], tuple[dict, Any]] | None = None
     # The policy reads only the last `context` steps, and only every `execute` steps. Drawing the others is wasted.
     context: int = 1
     execute: int = 1
@@ -25,30 +25,33 @@ class Senses:
 class _Sensing(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, senses: Senses) -> None:
         super().__init__(env)
-        self._senses, self._steps, self._seen = senses, 0, dict[str, np.ndarray]()
+        self._senses, self._steps, self._encoded = senses, 0, dict[str, np.ndarray]()
+        self._memory, self._drawn_at = None, 0
 
-    def _look(self, camera: str, info: dict) -> np.ndarray:
-        senses = self._senses
+    def _image(self, camera: str, info: dict) -> Any:
         # A drawing can stand for only one camera.
-        picture = info[camera] if camera in info else picture_of(self.env) if len(senses.cameras) == 1 else None
-        if picture is None or senses.look is None:
+        image = info[camera] if camera in info else picture_of(self.env) if len(self._senses.cameras) == 1 else None
+        if image is None:
             raise DpdtError(
-                f"the policy sees through the camera {camera}, so the environment must give its picture in each "
+                f"the policy sees through the camera {camera}, so the environment must give its image in each "
                 "`info`; for a single camera, render_mode='rgb_array' will do"
             )
-        return senses.look(camera, [picture])[0]
+        return image
 
     def _joined(self, observation: np.ndarray, info: dict) -> np.ndarray:
         senses = self._senses
-        if -self._steps % senses.execute < senses.context:
-            self._seen = {column: self._look(camera, info) for column, camera in senses.cameras.items()}
-        given = info | self._seen
+        if senses.encode and senses.cameras and -self._steps % senses.execute < senses.context:
+            images = {camera: self._image(camera, info) for camera in senses.cameras}
+            self._encoded, self._memory = senses.encode(observation, images, self._memory, self._steps - self._drawn_at)
+            self._drawn_at = self._steps
+        given = info | self._encoded
         if missing := [name for name in senses.columns if name not in given]:
             raise DpdtError(f"the policy senses {missing[0]}, so the environment must give it in each `info`")
         return np.hstack([observation, *(given[name] for name in senses.columns)])
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
-        (observation, info), self._steps = self.env.reset(seed=seed, options=options), 0
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._steps, self._memory, self._drawn_at = 0, None, 0
         return self._joined(observation, info), info
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, Any, bool, bool, dict]:

@@ -1,4 +1,7 @@
-"""Acting in a batch of environments: history, return-to-go and the user's units."""
+"""Acting in a batch of environments: the input transforms, the network on its history, and the output transforms."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -6,12 +9,32 @@ from torch import Tensor
 
 from dpdt.data.windows import Windows
 from dpdt.errors import DpdtError
-from dpdt.policy.action_queue import ActionQueue
 from dpdt.policy.backbone import Memory
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
+from dpdt.policy.transforms import TOO_FAR, Step, apply, input_transforms, output_transforms
 
 LAST_TOKEN = slice(-1, None)
+
+
+@dataclass(frozen=True)
+class ActionQueue:
+    """The sum of the chunks that cover each coming step, (rows, chunk, action); and their count."""
+
+    sums: Tensor
+    counts: Tensor
+
+    def adding(self, chunks: Tensor, due: Tensor, dropped: Tensor) -> "ActionQueue":
+        """Rows that are `due` take their new chunk; `dropped` ones first forget the earlier chunks."""
+        due, kept = due[:, None, None], ~dropped[:, None, None]
+        return ActionQueue(torch.where(kept, self.sums, 0) + torch.where(due, chunks, 0), self.counts * kept + due)
+
+    @property
+    def action(self) -> Tensor:
+        return self.sums[:, 0] / self.counts[:, 0]
+
+    def advanced(self) -> "ActionQueue":
+        return ActionQueue(*(torch.nn.functional.pad(each[:, 1:], (0, 0, 0, 1)) for each in (self.sums, self.counts)))
 
 
 class Actor:
@@ -20,6 +43,9 @@ class Actor:
     Exact, it recomputes the last K steps for each action. Cached, it keeps the window's keys and values and
     computes only the new tokens. Those hold their positions, so the window cannot slide: it grows to K
     steps and then restarts from its last quarter. Training covers every such length.
+
+    A step that a transform refuses raises an error, and is not recorded. With `stops`, only its row ends: that gets
+    NaN actions from then on, and `stopped` holds the cause.
     """
 
     @torch.no_grad()
@@ -34,93 +60,103 @@ class Actor:
         seed: int = 0,
         stops: bool = False,
     ) -> None:
-        spec = policy.spec
-        # With `stops`, a refused row gets NaN actions from then on, and this says why.
-        self.stops, self.stopped = stops, dict[int, str]()
+        spec, self.rows = policy.spec, len(targets) * envs
         # The cache must see every step, and steps within a chunk never reach the transformer.
         self.policy, self.cached = policy, cached and spec.execute == 1
+        self.stops, self.stopped = stops, dict[int, str]()
         self._generator = torch.Generator().manual_seed(seed)
         self._task_memory = policy.remember(conditioning)
         self._window_memory: Memory | None = None
-        self._targets = targets.to(policy.device)[:, None].expand(-1, envs)
+        self._targets = targets.to(policy.device).repeat_interleave(envs)
+        self._by_task, zeros = (len(targets), envs), self._targets.new_zeros
         shapes = {**spec.sensed, "actions": [spec.action_dim], "returns": []}
-        self._history = Windows(
-            **{name: self._targets.new_zeros(len(targets), envs, spec.context, *row) for name, row in shapes.items()}
-        )
+        self._history = Windows(**{name: zeros(self.rows, spec.context, *row) for name, row in shapes.items()})
         # How many of each row's last steps are in its window.
-        self._lengths = np.zeros((len(targets), envs), dtype=int)
+        self._lengths = np.zeros(self.rows, dtype=int)
         self._steps_taken = np.zeros_like(self._lengths)
-        self._agenda = ActionQueue.empty(self._targets, spec.chunk, spec.action_dim)
-        self._previous = self._targets.new_zeros(*self._lengths.shape, spec.action_dim)
-
-    @property
-    def rows(self) -> int:
-        return self._lengths.size
+        self._queue = ActionQueue(zeros(self.rows, spec.chunk, spec.action_dim), zeros(self.rows, spec.chunk, 1))
+        # Of the last step that was recorded.
+        self._state, self._action = zeros(self.rows, spec.state_dim), zeros(self.rows, spec.action_dim)
+        self.camera_memory: Tensor | None = None
+        self.distance: Tensor | None = None
 
     def restart(self, rows: np.ndarray) -> None:
         """Begin new episodes in some rows. The cache holds windows of one length, so it is given up."""
-        self._lengths.reshape(-1)[rows] = self._steps_taken.reshape(-1)[rows] = 0
+        self._lengths[rows] = self._steps_taken[rows] = 0
+        self.stopped = {row: cause for row, cause in self.stopped.items() if self._steps_taken[row]}
         self.cached = False
 
     @torch.no_grad()
-    def act(self, states: np.ndarray, rewards: np.ndarray | None = None) -> np.ndarray:
-        """`states` holds the sensed columns side by side, and `rewards` followed the previous actions.
+    def act(self, observation: Mapping[str, np.ndarray] | np.ndarray, rewards: np.ndarray | None = None) -> np.ndarray:
+        """`observation` is as a `Step` holds it, or else a simulator's: the sensed columns side by side.
 
-        Without rewards, the episode is taken to be on target.
+        `rewards` followed the previous actions. Without them, the episode is taken to be on target.
         """
+        policy, is_first = self.policy, self._marked(self._steps_taken == 0)
+        if isinstance(observation, Mapping):
+            named = {name: torch.tensor(values, device=policy.device) for name, values in observation.items()}
+        else:
+            named = policy.spec.apart(self._targets.new_tensor(observation).view(self.rows, -1))
+        step = Step(named, is_first, self._state, self._action, self.camera_memory)
+        self._refuse(apply(input_transforms(policy, has_images=isinstance(observation, Mapping)), step))
+
         before = self._history, self._lengths.copy(), self._window_memory
-        self._record(states, rewards)
-        seen, is_first = self._history.observations[:, :, -1], self._marked(self._steps_taken == 0)
-        agenda = self._with_due_chunks(seen, is_first)
-        actions = self.policy.guarded(agenda.action, self._previous, is_first[..., None], seen)
-        self._history["actions"][:, :, -1] = actions
-        chosen = actions.flatten(0, 1).cpu().numpy()
-        if self.stops:
-            refused = np.flatnonzero(~np.isfinite(chosen).all(1)).tolist()
-            self.stopped = dict.fromkeys(refused, "the policy has no finite action") | self.stopped
-            chosen = np.where(np.isin(range(self.rows), list(self.stopped))[:, None], np.nan, chosen)
-        elif not np.isfinite(chosen).all():
+        self._record(step, rewards)
+        queue = self._with_due_chunks(step)
+        step.action = queue.action
+        try:
+            self._refuse(apply(output_transforms(policy), step))
+        except DpdtError:
             self._history, self._lengths, self._window_memory = before
-            raise DpdtError(
-                f"the policy has no finite action for a state whose largest value is {np.abs(states).max():.3g}; "
-                "check the state and its units (the step was not recorded)"
-            )
-        self._agenda, self._previous = agenda.advanced(), actions.clone()
+            raise
+        self._history["actions"][:, -1] = step.action
+        self._queue, self._state, self._action = queue.advanced(), step.state, step.action
+        self.camera_memory, self.distance = step.camera_memory, step.distance
         self._steps_taken += 1
-        return chosen
+        actions = step.action.cpu().numpy().copy()
+        actions[list(self.stopped)] = np.nan
+        return actions
+
+    def _refuse(self, step: Step) -> None:
+        for row in set(np.flatnonzero(step.is_refused.cpu().numpy()).tolist()) - self.stopped.keys():
+            cause = next(cause for cause, rows in step.faults.items() if rows[row])
+            if not self.stops:
+                size = f" (its largest value is {step.state[row].abs().max():.3g})" if cause == TOO_FAR else ""
+                raise DpdtError(f"{f'in row {row}, ' if self.rows > 1 else ''}{cause}{size}")
+            self.stopped[row] = cause
 
     def _marked(self, rows: np.ndarray) -> Tensor:
         return torch.from_numpy(rows).to(self.policy.device)
 
-    def _with_due_chunks(self, observations: Tensor, is_first: Tensor) -> ActionQueue:
-        spec = self.policy.spec
-        if not (due := self._steps_taken % spec.execute == 0).any():
-            return self._agenda
-        chunks = self.policy.chunks(self._extend_window() if self.cached else self._recompute_window(), observations)
-        return self._agenda.adding(chunks, self._marked(due), is_first if spec.blend else self._marked(due))
-
-    def _record(self, states: np.ndarray, rewards: np.ndarray | None) -> None:
-        def batched(values: np.ndarray, *row: int) -> Tensor:
-            return self._targets.new_tensor(values).view(*self._lengths.shape, *row)
-
-        earned = self._targets / self.policy.scaling.episode_steps if rewards is None else batched(rewards)
-        is_first = batched(self._lengths == 0).bool()
-        to_go = torch.where(is_first, self._targets, self._history["returns"][:, :, -1] - earned)
-        self._history = self._history.map(lambda values: values.roll(-1, dims=2))
-        for name, values in (self.policy.spec.apart(batched(states, -1)) | {"returns": to_go}).items():
-            self._history[name][:, :, -1] = values
+    def _record(self, step: Step, rewards: np.ndarray | None) -> None:
+        targets = self._targets
+        earned = (
+            targets / self.policy.scaling.episode_steps if rewards is None else targets.new_tensor(rewards).view(-1)
+        )
+        to_go = torch.where(step.is_first, targets, self._history["returns"][:, -1] - earned)
+        self._history = self._history.map(lambda values: values.roll(-1, dims=1))
+        for name, values in (self.policy.spec.apart(step.state) | {"returns": to_go}).items():
+            self._history[name][:, -1] = values
         self._lengths += 1
 
+    def _with_due_chunks(self, step: Step) -> ActionQueue:
+        spec = self.policy.spec
+        if not (due := self._steps_taken % spec.execute == 0).any():
+            return self._queue
+        outputs = self._extend_window() if self.cached else self._recompute_window()
+        chunks = self.policy.chunks(outputs, step.observation["observations"])
+        return self._queue.adding(chunks, self._marked(due), step.is_first if spec.blend else self._marked(due))
+
     def _tokens(self, steps: int) -> Tensor:
-        return self.policy.tokens(self._history.map(lambda values: values[:, :, -steps:]))
+        return self.policy.tokens(self._history.map(lambda values: values[:, -steps:].unflatten(0, self._by_task)))
 
     def _predict(self, tokens: Tensor, memory: Memory) -> Tensor:
         outputs, self._window_memory = self.policy.transform(tokens, memory, LAST_TOKEN)
-        return self.policy.read_actions(outputs, self._generator)[:, :, 0]
+        return self.policy.head.predict(self.policy.read_features(outputs), self._generator)[:, :, 0].flatten(0, 1)
 
     def _recompute_window(self) -> Tensor:
         self._lengths = np.minimum(self._lengths, self.policy.spec.context)
-        longest, *shorter = sorted(set(self._lengths.flat), reverse=True)
+        longest, *shorter = sorted(set(self._lengths), reverse=True)
         actions = self._predict(self._tokens(longest), self._task_memory)
         for length in shorter:
             rows = self._marked(self._lengths == length)

@@ -1,4 +1,4 @@
-"""What stands between a policy and a robot, besides the bounds: a largest change a step, and a signal of odd states."""
+"""What the training data says of a sound step: how far a state may lie, and how much an action may change."""
 
 from collections.abc import Sequence
 
@@ -6,14 +6,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dpdt.data.poses import pose_matrix
 from dpdt.data.scaling import Scaling
 from dpdt.data.windows import TaskWindows
 from dpdt.policy.parts import Helper
 from dpdt.policy.spec import ModelSpec
 
 LANDMARKS, STATES_TO_FIT = 256, 4096
-# Both limits leave this much room past what the training data did.
-ROOM = 1.5
+# Limits leave this much room past what the training data did. A jump of the state is twice that data's largest step.
+ROOM, JUMP = 1.5, 2
+# How far past the training data's range a state is refused: in sizes of a value, and in ranges of a commanded position.
+SIZES, RANGES = 10, 2
+# Whatever the data was like, a flag, a quaternion or an angle in radians may take any of its values.
+LEAST_MARGIN = 2 * np.pi
+# Of a dimension's range: the least change that counts as its largest.
+LEAST_CHANGE = 0.02
 
 
 def _spread_out(states: Tensor) -> Tensor:
@@ -30,46 +37,114 @@ def _to_nearest(states: Tensor, landmarks: Tensor) -> Tensor:
     return squares.amin(-1).clamp(min=0).sqrt()
 
 
+def largest_change(episodes: Sequence[np.ndarray]) -> np.ndarray:
+    """Of each dimension in one step, whatever a few glitches did.
+
+    A median of three drops a lone bad row, and keeps a gripper's snap; a quantile then drops a bad episode. The median
+    also smooths honest noise, so most of the raw changes count too.
+    """
+    padded = [np.vstack([each[:1], each[:1], each]) for each in episodes]
+    smooth = [np.median([each[:-2], each[1:-1], each[2:]], axis=0) for each in padded]
+    peaks = [np.abs(np.diff(each, axis=0)).max(0, initial=0) for each in smooth]
+    raw = np.abs(np.concatenate([np.diff(each[1:], axis=0) for each in padded]))
+    spans = np.median([np.ptp(each, axis=0) for each in smooth], axis=0)
+    usual = np.quantile(peaks, 0.9, axis=0, method="lower"), np.quantile(raw, 0.95, axis=0), LEAST_CHANGE * spans
+    return np.max(usual, axis=0)
+
+
+def margins(low: Tensor, high: Tensor, is_pose: Tensor) -> Tensor:
+    """From a range of states. A dimension that hardly moved is judged by the others, and a constant one loosely."""
+    spans, sizes = high - low, torch.maximum(low.abs(), high.abs())
+    if not (moves := spans > 1e-6 * sizes.clamp(min=1)).any():
+        return torch.full_like(spans, torch.inf)
+    sizes = torch.where(moves, sizes.clamp(min=sizes[moves].quantile(0.75)), 100 * sizes.max().clamp(min=1))
+    found = (SIZES * sizes).clamp(min=LEAST_MARGIN)
+    if (is_pose & moves).any():
+        return torch.where(is_pose, RANGES * spans.clamp(min=spans[is_pose & moves].median()), found)
+    return found
+
+
 class Guard(Helper):
+    """`dims` are the places in a whole state that hold no camera's values. The observations come first."""
+
     # In the policy's scaled units.
     landmarks: Tensor
     far: Tensor
-    # In the user's units.
-    max_change: Tensor
-    first_action: Tensor
+    # In the user's units, and infinite where there is no limit.
     state_range: Tensor
+    margin: Tensor
+    max_jump: Tensor
+    max_change: Tensor
+    pose_matrix: Tensor
 
-    def __init__(self, state_dim: int, action_dim: int, limits_change: bool) -> None:
-        super().__init__(state_dim=state_dim, action_dim=action_dim, limits_change=limits_change)
-        self.limits_change = limits_change
-        shapes = {"landmarks": [LANDMARKS, state_dim], "far": [], "state_range": [2, state_dim]}
-        for name, shape in (shapes | {"max_change": [action_dim], "first_action": [action_dim]}).items():
-            self.register_buffer(name, torch.zeros(shape))
+    def __init__(self, observation_dim: int, action_dim: int, dims: Sequence[int]) -> None:
+        super().__init__(observation_dim=observation_dim, action_dim=action_dim, dims=list(dims))
+        self.dims = list(dims)
+        for name, initial in {
+            "landmarks": torch.zeros(LANDMARKS, len(dims)),
+            "far": torch.tensor(torch.inf),
+            "state_range": torch.zeros(2, len(dims)),
+            "margin": torch.full([len(dims)], torch.inf),
+            "max_jump": torch.full([observation_dim], torch.inf),
+            "max_change": torch.full([action_dim], torch.inf),
+            "pose_matrix": torch.zeros(observation_dim, action_dim),
+        }.items():
+            self.register_buffer(name, initial)
 
-    def fit(self, tasks: Sequence[TaskWindows], spec: ModelSpec, scaling: Scaling, max_change: Sequence[float]) -> None:
-        """With no `max_change`, it comes from the recorded actions."""
-        episodes = [episode for task in tasks for episode in task.data]
-        states = np.concatenate([spec.side_by_side(episode.columns) for episode in episodes])
-        is_odd = np.repeat(np.arange(len(episodes)) % 2 == 1, [len(episode) for episode in episodes])
+    def fit_states(self, tasks: Sequence[TaskWindows], spec: ModelSpec, scaling: Scaling) -> None:
+        self.pose_matrix.copy_(torch.from_numpy(pose_matrix([task.data for task in tasks], scaling.ignored_dims)))
+        names = [name for name in spec.sensed if name not in spec.cameras]
+        states = np.concatenate([np.column_stack([task.data.columns[name] for name in names]) for task in tasks])
+        lengths = np.concatenate([task.ends - task.starts for task in tasks])
+        is_odd = np.repeat(np.arange(len(lengths)) % 2 == 1, lengths)
         # A lone episode is split in time.
         is_odd = is_odd if is_odd.any() else np.arange(len(states)) >= len(states) // 2
         rows = np.unique(np.linspace(0, len(states) - 1, STATES_TO_FIT).astype(int))
-        scaled = scaling.observations(torch.from_numpy(states[rows]).to(scaling.action_low.device)).cpu()
+        mean, gain = (each[self.dims].cpu() for each in (scaling.observation_mean, scaling.observation_gain))
+        scaled = (torch.from_numpy(states[rows]) - mean) * gain
         known, fresh = (scaled[is_odd[rows] == half] for half in (False, True))
         # How far a fresh episode of the same kind strays is what sets "far".
         strays = _to_nearest(fresh, _spread_out(known)).quantile(0.99) if len(known) and len(fresh) else 0
         self.landmarks.copy_(_spread_out(scaled))
         self.far.fill_(ROOM * max(float(strays), float(_to_nearest(scaled, self.landmarks).max()), 0.1))
-        changes = np.concatenate(
-            [np.diff(episode.actions, axis=0, prepend=episode.actions[:1]) for episode in episodes]
-        )
-        self.max_change.copy_(torch.tensor(max_change or ROOM * np.abs(changes).max(0)))
-        self.first_action.copy_(torch.tensor(np.median([episode.actions[0] for episode in episodes], axis=0)))
+
+        is_pose, is_seen = self.pose_matrix.any(1), gain != 0
         self.state_range.copy_(torch.tensor(np.array([states.min(0), states.max(0)])))
+        low, high = torch.tensor(np.quantile(states[rows], [0.005, 0.995], axis=0)).float() * is_seen
+        padded = torch.cat([is_pose, is_pose.new_zeros(len(low) - len(is_pose))])
+        self.margin.copy_(torch.where(is_seen, margins(low, high, padded), torch.inf))
+        steps = torch.tensor(np.max([largest_change(np.split(t.observations, t.ends[:-1])) for t in tasks], axis=0))
+        # Where there is a pose, objects may jump: a person can move one.
+        counts = (is_pose if is_pose.any() else is_seen[: len(is_pose)]) & (steps > 0)
+        self.max_jump.copy_(torch.where(counts, JUMP * _with_parked(steps, is_pose), torch.inf))
+
+    def fit_limit(self, tasks: Sequence[TaskWindows], is_position: np.ndarray, *, everywhere: bool) -> None:
+        """An episode's first action counts as a change from the pose."""
+        poses, changes = self.pose_matrix.numpy(), []
+        for task in tasks:
+            starts = np.where(poses.any(0), task.observations[task.starts] @ poses, task.actions[task.starts])
+            episodes = zip(starts, np.split(task.actions, task.ends[:-1]), strict=True)
+            changes.append(largest_change([np.vstack([start, actions]) for start, actions in episodes]))
+        positions = torch.from_numpy(is_position)
+        largest = _with_parked(torch.tensor(np.max(changes, axis=0)), positions)
+        self.max_change.copy_(torch.where(positions | everywhere, ROOM * largest, torch.inf))
 
     def distance(self, scaled_states: Tensor) -> Tensor:
-        """From the training data. Above 1 is far."""
-        return _to_nearest(scaled_states, self.landmarks) / self.far
+        """Of whole states, from the training data. Above 1 is far."""
+        return _to_nearest(scaled_states[..., self.dims], self.landmarks) / self.far
 
-    def limited(self, actions: Tensor, previous: Tensor) -> Tensor:
-        return actions.clamp(previous - self.max_change, previous + self.max_change) if self.limits_change else actions
+    def is_beyond(self, states: Tensor, previous: Tensor, is_first: Tensor) -> Tensor:
+        """Which values are absurd. What a robot reached step by step is not, however far it lies from the data."""
+        (low, high), states = self.state_range, states[..., self.dims]
+        previous = torch.where(is_first[..., None], low, previous[..., self.dims])
+        return (states < torch.minimum(low, previous) - self.margin) | (
+            states > torch.maximum(high, previous) + self.margin
+        )
+
+
+def _with_parked(changes: Tensor, is_position: Tensor) -> Tensor:
+    """A joint that the data never moved may still creep, or it could never reach its place."""
+    moving = changes[is_position & (changes > 0)]
+    return (
+        torch.where(is_position, changes.clamp(min=LEAST_CHANGE * moving.median()), changes) if len(moving) else changes
+    )

@@ -1,12 +1,14 @@
-"""The Decision Transformer: input and output layers around the backbone, and a task's conditioning."""
+"""The Decision Transformer: input and output layers around the backbone, and a task's conditioning.
+
+What acting adds before and after it is in transforms.py.
+"""
 
 from __future__ import annotations
 
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +18,6 @@ from dpdt.data.windows import TaskWindows, Windows
 from dpdt.policy.backbone import Backbone, Memory
 from dpdt.policy.chunking import Chunking
 from dpdt.policy.conditioning import Conditioner, Conditioning, Fixed
-from dpdt.policy.guard import Guard
 from dpdt.policy.hardware import Hardware
 from dpdt.policy.heads import head_named
 from dpdt.policy.layers import small_network
@@ -50,10 +51,10 @@ class Policy(nn.Module):
         # Its own target return, once `aim_at` has given it one.
         self.aim: float | None = None
         self.backbone = Backbone(spec.blocks, spec.heads, spec.width, spec.positions)
-        self.lifting, self.chunking = StateEncoder(spec), Chunking(spec)
+        self.state_encoder, self.chunking = StateEncoder(spec), Chunking(spec)
         sizes = {
             "to_go": (1, 0),
-            "state": (self.lifting.output_dim, spec.io_hidden),
+            "state": (self.state_encoder.output_dim, spec.io_hidden),
             "action": (spec.action_dim, 0),
         }
         self.embed = nn.ModuleDict({token: small_network(*sizes[token], spec.width) for token in spec.layout})
@@ -69,7 +70,7 @@ class Policy(nn.Module):
         """Of the network's inputs and outputs."""
         self.scaling.fit(data, declared)
         self.chunking.fit(data, self.scaling)
-        self.lifting.fit(data, self.scaling, self.chunking)
+        self.state_encoder.fit(data, self.scaling, self.chunking)
 
     def start_from(self, name: str, revision: str | None = None) -> None:
         load_pretrained(self.backbone, name, revision)
@@ -94,16 +95,11 @@ class Policy(nn.Module):
         self.scaling.admit_returns(self.aim, self.aim)
         return self
 
-    @property
-    def about(self) -> dict[str, Any]:
-        """A copy of `origin` as plain data."""
-        return {key: value for key, value in asdict(self.origin).items() if value is not None}
-
     def helper(self, kind: type[H]) -> H | None:
         return next((child for child in self.children() if isinstance(child, kind)), None)
 
     def io_parameters(self) -> list[nn.Parameter]:
-        return [*self.embed.parameters(), *self.head.parameters(), *self.lifting.parameters()]
+        return [*self.embed.parameters(), *self.head.parameters(), *self.state_encoder.parameters()]
 
     def adapted_parameters(self) -> list[nn.Parameter]:
         """Those of a fork's own conditioning."""
@@ -132,7 +128,7 @@ class Policy(nn.Module):
     def tokens(self, windows: Windows) -> Tensor:
         """(tasks, windows, tokens, width), ending at the last state: no prediction reads the last action."""
         inputs = self.scaling.inputs(windows)
-        inputs["state"] = self.lifting(inputs["state"], self.chunking.from_object(windows.observations))
+        inputs["state"] = self.state_encoder(inputs["state"], self.chunking.from_object(windows.observations))
         # These layers stay in fp32: they are small, and bf16 would round states and actions to 3 digits.
         tokens = torch.stack([layer(inputs[token]) for token, layer in self.embed.items()], dim=3).flatten(2, 3)
         return tokens[:, :, :-1] if self.spec.past_actions else tokens
@@ -146,9 +142,6 @@ class Policy(nn.Module):
     def read_features(self, outputs: list[Tensor]) -> Tensor:
         return self.backbone.final_norm(outputs[-1].float())
 
-    def read_actions(self, outputs: list[Tensor], generator: torch.Generator | None = None) -> Tensor:
-        return self.head.predict(self.read_features(outputs), generator)
-
     def targets(self, windows: Windows) -> Tensor:
         """What the head is to predict at each step."""
         return self.chunking.targets(windows, self.scaling)
@@ -156,14 +149,6 @@ class Policy(nn.Module):
     def chunks(self, outputs: Tensor, observations: Tensor) -> Tensor:
         """The head's outputs at these states, in the user's units: (..., chunk, action)."""
         return self.chunking.to_user_units(outputs, observations, self.scaling)
-
-    def guarded(self, actions: Tensor, previous: Tensor, is_first: Tensor, observations: Tensor) -> Tensor:
-        """An episode's first action starts from the pose, where it commands one. The bounds come before all else."""
-        if (guard := self.helper(Guard)) is None:
-            return actions
-        start = torch.where(self.chunking.follows, self.chunking.pose(observations), actions)
-        limited = guard.limited(actions, torch.where(is_first, start, previous))
-        return limited.clamp(self.scaling.action_low, self.scaling.action_high)
 
     def features(self, windows: Windows, conditioning: Conditioning) -> Tensor:
         """What the head reads at each step: (tasks, windows, steps, width)."""

@@ -13,8 +13,12 @@ from dpdt.errors import DpdtError
 from dpdt.files import file_digest, read_json
 from dpdt.policy.backbone import Backbone
 
-# Taken where `model.revision` is null, so that a change on the hub changes no result.
-TESTED_REVISIONS = {"openai-community/gpt2": "607a30d783dfa663caf39e06633721c8d4cfcd7e"}
+# Taken where no revision is given, so that a change on the hub changes no result.
+TESTED_REVISIONS = {
+    "openai-community/gpt2": "607a30d783dfa663caf39e06633721c8d4cfcd7e",
+    "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+}
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from torch import Tensor
 
+from dpdt.data.columns import PIXELS, SIGHT
 from dpdt.errors import DpdtError
 
 
@@ -50,6 +51,17 @@ class ModelSpec:
     def state_dim(self) -> int:
         """Of all that the state token reads."""
         return sum(math.prod(shape) for shape in self.sensed.values())
+
+    @property
+    def cameras(self) -> dict[str, str]:
+        """By column, the camera whose images it is made of."""
+        return {name: name.partition("_")[2] for name in self.sensors if name.startswith((SIGHT, PIXELS))}
+
+    @property
+    def numeric_dims(self) -> list[int]:
+        """The places in a whole state that hold no camera's values."""
+        names = [name for name, shape in self.sensed.items() for _ in range(math.prod(shape))]
+        return np.flatnonzero(~np.isin(names, list(self.cameras))).tolist()
 
     def side_by_side(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         """Rows of the sensed columns, joined into whole states."""

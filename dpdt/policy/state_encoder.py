@@ -22,7 +22,7 @@ LEAST_CHANGE = 0.01
 class StateEncoder(nn.Module):
     """The state with its angles as cosine and sine, its change since the step before, and random Fourier features.
 
-    Pictures take no part in those; their keypoints are put beside them.
+    Images take no part in those; their keypoints are put beside them.
     """
 
     frequencies: Tensor
@@ -63,10 +63,10 @@ class StateEncoder(nn.Module):
     def forward(self, states: Tensor, from_object: Tensor | None = None) -> Tensor:
         """(..., steps, state)"""
         points = [network(self.spec.apart(states)[name]) for name, network in self.keypoints.items()]
-        lifted = self._lifted(self._unwrapped(states, from_object))
-        return torch.cat([lifted, *points], -1) if points else lifted
+        expanded = self._expanded(self._unwrapped(states, from_object))
+        return torch.cat([expanded, *points], -1) if points else expanded
 
-    def _lifted(self, states: Tensor) -> Tensor:
+    def _expanded(self, states: Tensor) -> Tensor:
         """A window's first step has no change."""
         if not self.spec.fourier_features:
             return states

@@ -5,14 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+import dpdt.policy.camera_check
 import dpdt.policy.encoders.vision
 import dpdt.policy.prompts
 import dpdt.policy.world_models  # noqa: F401  (their classes must be known by name)
 from dpdt.errors import DpdtError
-from dpdt.files import atomic, file_digest
+from dpdt.files import atomic, file_digest, read_json
 from dpdt.policy.conditioning import Conditioner
+from dpdt.policy.guard import JUMP, ROOM, Guard, margins
 from dpdt.policy.parts import Part
 from dpdt.policy.policy import Policy
 from dpdt.policy.pretrained import weights_digest
@@ -89,6 +93,26 @@ def _base_tensors(path: Path, base: Base, backbone: str | None) -> dict[str, Ten
     return load_checkpoint(folder, backbone).state_dict()
 
 
+def _guard_from_format_2(path: Path, policy: Policy, tensors: dict[str, Tensor]) -> None:
+    """It watched the cameras' values too, refused nothing, and knew the pose only through relative actions."""
+    guard, limits_change = policy.helper(Guard), read_json(path / MANIFEST)["parts"]["guard"]["config"]["limits_change"]
+    assert guard is not None
+    del tensors["guard.first_action"]
+    poses, change = tensors.get("chunking.pose_matrix", guard.pose_matrix), tensors["guard.max_change"]
+    low, high = tensors["guard.state_range"][:, guard.dims]
+    is_pose = functional.pad(poses.any(1), (0, len(low) - len(poses)))
+    is_seen, jumps = tensors["scaling.observation_gain"][guard.dims] != 0, JUMP / ROOM * poses @ change
+    migrated = {
+        "landmarks": tensors["guard.landmarks"][:, guard.dims],
+        "state_range": torch.stack([low, high]),
+        "margin": torch.where(is_seen, margins(low, high, is_pose), torch.inf),
+        "max_jump": torch.where(jumps > 0, jumps, torch.inf),
+        "max_change": change if limits_change else guard.max_change,
+        "pose_matrix": poses,
+    }
+    tensors |= {f"guard.{name}": value for name, value in migrated.items()}
+
+
 def load_checkpoint(path: Path, backbone: str | None = None) -> Policy:
     """`backbone` says where the pretrained weights are, if not where they were in training."""
     manifest = read_manifest(path)
@@ -101,10 +125,14 @@ def load_checkpoint(path: Path, backbone: str | None = None) -> Policy:
     policy.aim, policy.origin, trained_on = manifest.aim, manifest.origin, manifest.pretrained
     if manifest.base:
         tensors = _base_tensors(path, manifest.base, backbone) | tensors
+    if manifest.format_version < 3:
+        tensors = {re.sub(r"^lifting\.", "state_encoder.", name): value for name, value in tensors.items()}
     if manifest.format_version == 1:
         tensors = {re.sub(r"^head\.", "head.layers.", name): value for name, value in tensors.items()}
         if (adapted := policy.origin.adaptation) and adapted.task:
             policy.aim = float(tensors["scaling.task_targets"][policy.tasks.index(adapted.task)])
+    if "guard.first_action" in tensors:
+        _guard_from_format_2(path, policy, tensors)
     if trained_on and not manifest.backbone_stored:
         name = backbone or trained_on.name
         policy.start_from(name, trained_on.revision if name == trained_on.name else None)

@@ -1,14 +1,24 @@
-"""Fits a trained policy's guard on the episodes of its training tasks."""
+"""Fits a trained policy's guard on the recorded episodes of its training tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 
+import numpy as np
+import torch
+
+from dpdt.data.poses import pose_matrix
 from dpdt.data.windows import TaskWindows
 from dpdt.errors import DpdtError
+from dpdt.policy.camera_check import CameraCheck
+from dpdt.policy.encoders.vision import ImageEncoder
 from dpdt.policy.guard import Guard
 from dpdt.policy.policy import Policy
 
 # The value of `guard.max_change`.
 MaxChange = str | float | tuple[float, ...] | None
+# How long an image may repeat. Where the data has no rate, it is taken to be a slow one.
+FROZEN_SECONDS, SLOW_RATE = 0.75, 10
+CAMERA_EPISODES, NAMES_LISTED = 24, 12
 
 
 def declared_change(max_change: MaxChange, action_dim: int) -> list[float]:
@@ -21,9 +31,58 @@ def declared_change(max_change: MaxChange, action_dim: int) -> list[float]:
     return values
 
 
+def _listed(texts: Iterable[str]) -> str:
+    first, rest = np.split(np.array(list(texts)), [NAMES_LISTED])
+    return ", ".join(first) + (f" and {len(rest)} more" if len(rest) else "")
+
+
+def _notices(policy: Policy, guard: Guard, is_position: np.ndarray) -> list[str]:
+    names = np.array(policy.origin.action_names or [f"action {dim}" for dim in range(len(is_position))])
+    limits, is_shown = guard.max_change.numpy(), guard.pose_matrix.any(0).numpy()
+    is_limited = np.isfinite(limits)
+    if is_position.any():
+        notices = [f"{is_position.sum()} of {len(names)} actions command a position: {_listed(names[is_position])}"]
+    else:
+        notices = ["no action commands a position that the state measures, so they are taken for torques or velocities"]
+    if is_limited.any():
+        changes = (f"{name} {limit:.3g}" for name, limit in zip(names[is_limited], limits[is_limited], strict=True))
+        notices.append(f"the most that an action may change in a step: {_listed(changes)}")
+    if not is_limited.all():
+        notices.append(f"there is no limit on the change of {_listed(names[~is_limited])}; guard.max_change sets one")
+    if (is_hidden := is_position & ~is_shown).any():
+        notices.append(f"ignored_dims hides the pose of {_listed(names[is_hidden])}, so its first action has no limit")
+    return notices
+
+
+def _camera_check(policy: Policy, encoder: ImageEncoder, data: Sequence[TaskWindows]) -> CameraCheck:
+    patience = max(2, int(FROZEN_SECONDS * (policy.origin.rate or SLOW_RATE)))
+    check = CameraCheck(list(encoder.cameras), encoder.size, policy.spec.observation_dim, patience)
+    check.gain.copy_(policy.scaling.observation_gain[: len(check.gain)].cpu())
+    for camera in encoder.cameras:
+        episodes = []
+        for task in data:
+            each = list(zip(task.data.images[camera], np.split(task.observations, task.ends[:-1]), strict=True))
+            episodes += each[:: -(-len(each) * len(data) // CAMERA_EPISODES)]
+        check.fit(camera, episodes, partial(encoder.resize_all, camera))
+    return check
+
+
+@torch.no_grad()
 def add_guard(policy: Policy, data: Sequence[TaskWindows], max_change: MaxChange) -> list[str]:
     """Returns what the user should know of it."""
-    spec = policy.spec
-    policy.guard = guard = Guard(spec.state_dim, spec.action_dim, max_change is not None)
-    guard.fit(data, spec, policy.scaling, declared_change(max_change, spec.action_dim))
-    return []
+    spec, guard = policy.spec, Guard(policy.spec.observation_dim, policy.spec.action_dim, policy.spec.numeric_dims)
+    guard.fit_states(data, spec, policy.scaling)
+    # A position is limited even where the policy may not see it.
+    poses = pose_matrix([task.data for task in data]) if policy.scaling.ignored_dims else guard.pose_matrix.numpy()
+    if declared := declared_change(max_change, spec.action_dim):
+        guard.max_change.copy_(torch.tensor(declared))
+    else:
+        guard.fit_limit(data, poses.any(0), everywhere=max_change is not None)
+    notices = _notices(policy, guard, poses.any(0))
+    policy.guard = guard.to(policy.device)
+    if encoder := policy.helper(ImageEncoder):
+        check = _camera_check(policy, encoder, data)
+        blind = [camera for camera, most in zip(check.cameras, check.most_motion, strict=True) if most.isinf()]
+        notices += [f"the camera {camera} does not show the robot move, so a freeze is not noticed" for camera in blind]
+        policy.camera_check = check.to(policy.device)
+    return notices

@@ -69,6 +69,10 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
 def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
     renamed = {"Eyes": "ImageEncoder", "ImaginingCoach": "ModelBasedPolicy"}
     parts = {name: part | {"kind": renamed.get(part["kind"], part["kind"])} for name, part in old["parts"].items()}
+    spec = ModelSpec(**old["spec"])
+    if "guard" in parts and parts["guard"]["kind"] == "Guard":
+        config = {"observation_dim": spec.observation_dim, "action_dim": spec.action_dim, "dims": spec.numeric_dims}
+        parts["guard"]["config"] = config
     return old | {"parts": parts}
 
 

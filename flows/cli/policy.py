@@ -1,5 +1,6 @@
 """Commands that work on a checkpoint."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,9 +20,12 @@ app = typer.Typer()
 
 Checkpoint = Annotated[Path, typer.Argument(help="Such as artifacts/train/dpdt-0/checkpoint.")]
 Backbone = Annotated[str | None, typer.Option(metavar="FOLDER", help="Where GPT-2 is, if it has moved.")]
-Plugins = data.Plugins
+Plugins = Annotated[
+    Path | None, typer.Option(metavar="FOLDER", help="Load the plugins in this folder; in a project, its own.")
+]
 Prompt = Annotated[str | None, typer.Option(metavar="TASK", help="Use this training task's own prompt.")]
 Instruction = Annotated[str | None, typer.Option(metavar="SENTENCE", help="Take the prompt from these words.")]
+Shared = Annotated[bool, typer.Option("--shared-prompt", help="Use the prompt for tasks that it never saw.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing file.")]
 Seed = Annotated[int, typer.Option(help="Of every random choice.")]
 EnvArgs = Annotated[
@@ -30,7 +34,7 @@ EnvArgs = Annotated[
 ENV_HELP = "A task of the checkpoint's suite, or a Gymnasium id."
 
 
-def _assignments(texts: list[str] | None) -> dict[str, Any]:
+def assignments(texts: list[str] | None) -> dict[str, Any]:
     from ruamel.yaml import YAML, YAMLError
 
     try:
@@ -39,22 +43,43 @@ def _assignments(texts: list[str] | None) -> dict[str, Any]:
         raise DpdtError(f"each of {texts} must have the form KEY=VALUE") from error
 
 
-def _open(
-    checkpoint: Path,
-    backbone: str | None,
-    plugins: Path | None,
-    prompt: str | None = None,
-    instruction: str | None = None,
-) -> "Agent":
+_assignments = assignments
+
+
+def _load_plugins(folder: Path | None) -> None:
+    """Inside a project, its own are the default."""
+    from dpdt.config.yaml_file import read_yaml
+
+    if folder is None and Path("dvc.yaml").is_file() and Path("params.yaml").is_file():
+        own = Path(str(read_yaml(Path("params.yaml")).get("plugins", "plugins")))
+        folder = own if own.is_dir() else None
+    data.load_plugin_folder(folder)
+
+
+def _open(checkpoint: Path, backbone: str | None, plugins: Path | None) -> "Agent":
     from dpdt.api.agent import load
 
-    if prompt and instruction is not None:
-        raise DpdtError("give only one of --prompt and --instruction")
-    data.load_plugin_folder(plugins)
-    agent = load(checkpoint, backbone=backbone)
+    _load_plugins(plugins)
+    return load(checkpoint, backbone=backbone)
+
+
+def _chosen(agent: "Agent", prompt: str | None, instruction: str | None, *, shared: bool) -> "Agent | None":
+    """None where no flag chooses a prompt."""
+    if bool(prompt) + (instruction is not None) + shared > 1:
+        raise DpdtError("give only one of --prompt, --instruction and --shared-prompt")
     if instruction is not None:
         return agent.for_instruction(instruction)
-    return agent.for_task(prompt) if prompt else agent
+    return agent.for_task(prompt) if prompt else agent if shared else None
+
+
+def _for_task(agent: "Agent", task: str) -> "Agent":
+    from data_prep.text import one_line
+    from dpdt.api.single_task import as_shipped_for
+
+    agent, notice = as_shipped_for(agent, task)
+    if notice:
+        print(one_line(notice), file=sys.stderr)
+    return agent
 
 
 @contextmanager
@@ -102,6 +127,7 @@ def adapt(
     episode_key: data.EpisodeKey = None,
     terminated_key: data.TerminatedKey = None,
     truncated_key: data.TruncatedKey = None,
+    success_key: data.SuccessKey = None,
     task: data.Task = None,
     skip_bad: data.SkipBad = False,
 ) -> None:
@@ -113,10 +139,10 @@ def adapt(
         raise DpdtError("give --data, --env or both")
     _refuse_existing(destination, overwrite=False)
     before = _open(checkpoint, backbone, plugins)
-    simulator = None if env is None else single_task.open_env(before.policy, env, _assignments(env_args))
+    simulator = None if env is None else single_task.open_env(before.policy, env, assignments(env_args))
     with _recordings(context, source, before) as store:
         episodes = only_task(source, store) if source and store else []
-        after, lines = single_task.adapt_and_compare(before, episodes, simulator, how, seed, _assignments(settings))
+        after, lines = single_task.adapt_and_compare(before, episodes, simulator, how, seed, assignments(settings))
     after.save(destination)
     print(*lines, f"Wrote {destination}", sep="\n")
 
@@ -131,6 +157,7 @@ def evaluate(
     episodes: Annotated[int, typer.Option(min=1, help="To play in --env.")] = 10,
     prompt: Prompt = None,
     instruction: Instruction = None,
+    shared: Shared = False,
     seed: Seed = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     backbone: Backbone = None,
@@ -144,25 +171,27 @@ def evaluate(
     task_key: data.TaskKey = None,
     terminated_key: data.TerminatedKey = None,
     truncated_key: data.TruncatedKey = None,
+    success_key: data.SuccessKey = None,
     task: data.Task = None,
     skip_bad: data.SkipBad = False,
 ) -> None:
     """Score a checkpoint, adapted or not, on recorded episodes or in an environment."""
     import json
 
-    from data_prep.wording import one_line
+    from data_prep.text import one_line
     from dpdt.api import single_task
 
     if (source is None) == (env is None):
         raise DpdtError("give one of --data and --env")
-    agent = _open(checkpoint, backbone, plugins, prompt, instruction)
+    agent, scores = _open(checkpoint, backbone, plugins), {}
+    chosen = _chosen(agent, prompt, instruction, shared=shared)
     with _recordings(context, source, agent, sys.stderr) as store:
-        scores = (
-            {n: single_task.recorded_scores(agent.policy, list(store.load(n))) for n in store.tasks} if store else {}
-        )
+        for name, recorded in ((name, store.load(name)) for name in store.tasks) if store else ():
+            scores[name] = single_task.recorded_scores((chosen or _for_task(agent, name)).policy, list(recorded))
     if env is not None:
-        with single_task.open_env(agent.policy, env, _assignments(env_args)) as simulator:
-            scores[env] = single_task.simulated_scores(agent.policy, simulator, episodes, seed)
+        with single_task.open_env(agent.policy, env, assignments(env_args)) as simulator:
+            policy = (chosen or _for_task(agent, env)).policy
+            scores[env] = single_task.simulated_scores(policy, simulator, episodes, seed)
     lines = (f"{one_line(n)}: " + ", ".join(f"{k} {v:.5g}" for k, v in each.items()) for n, each in scores.items())
     print(json.dumps(scores, indent=1) if as_json else "\n".join(lines))
 
@@ -173,6 +202,7 @@ def export(
     destination: Annotated[Path, typer.Argument(help="The ONNX file.")],
     prompt: Prompt = None,
     instruction: Instruction = None,
+    shared: Shared = False,
     overwrite: Overwrite = False,
     backbone: Backbone = None,
     plugins: Plugins = None,
@@ -180,12 +210,13 @@ def export(
     """Write a policy as ONNX, with its prompt, normaliser and action scaling inside."""
     import numpy as np
 
+    from dpdt.api.single_task import shipped
     from dpdt.deploy.onnx_export import export_onnx
 
     _refuse_existing(destination, overwrite=overwrite)
-    seconds = export_onnx(
-        _open(checkpoint, backbone, plugins, prompt, instruction).policy, destination, overwrite=overwrite
-    )
+    agent = _open(checkpoint, backbone, plugins)
+    policy = (_chosen(agent, prompt, instruction, shared=shared) or shipped(agent)).policy
+    seconds = export_onnx(policy, destination, overwrite=overwrite)
     median, slowest = 1000 * np.percentile(seconds, [50, 99])
     print(f"Wrote {destination}\nOne call here: median {median:.2f} ms, 99th percentile {slowest:.2f} ms")
 
@@ -198,6 +229,7 @@ def record(
     env_args: EnvArgs = None,
     prompt: Prompt = None,
     instruction: Instruction = None,
+    shared: Shared = False,
     seed: Seed = 0,
     overwrite: Overwrite = False,
     backbone: Backbone = None,
@@ -210,8 +242,40 @@ def record(
     if destination.suffix.lower() not in (".mp4", ".gif"):
         raise DpdtError(f"{destination} must end in .mp4 or .gif")
     _refuse_existing(destination, overwrite=overwrite)
-    agent = _open(checkpoint, backbone, plugins, prompt, instruction)
-    with single_task.open_env(agent.policy, env, _assignments(env_args), "rgb_array") as simulator:
+    agent = _open(checkpoint, backbone, plugins)
+    agent = _chosen(agent, prompt, instruction, shared=shared) or _for_task(agent, env)
+    with single_task.open_env(agent.policy, env, assignments(env_args), "rgb_array") as simulator:
         frames, total = single_task.film(agent, simulator, seed)
         write_video(destination, frames, simulator.metadata.get("render_fps", 20), overwrite=overwrite)
     print(f"Wrote {destination}: {len(frames)} steps, return {total:.1f}")
+
+
+@app.command()
+def host(
+    checkpoint: Annotated[Path, typer.Argument(help="A checkpoint, or a folder of deliveries.")],
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    address: Annotated[
+        str, typer.Option("--host", help="Beyond loopback, it needs a key in DPDT_HOST_KEY.")
+    ] = "127.0.0.1",
+    prompt: Annotated[str | None, typer.Option(metavar="TASK", help="For requests that give no prompt.")] = None,
+    shared: Shared = False,
+    max_megabytes: Annotated[int, typer.Option(min=1, help="Of a request.")] = 16,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    backbone: Backbone = None,
+    plugins: Plugins = None,
+) -> None:
+    """Serve a policy to openpi's clients, and take up a new one between episodes."""
+    from functools import partial
+
+    # One step is too small to share among threads, and their pool would not survive a fork.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    from dpdt.api.agent import load
+    from dpdt.deploy.policy_version import LoadedVersion
+    from dpdt.deploy.server import KEY_VARIABLE, Host, check_address
+
+    check_address(address, key := os.environ.get(KEY_VARIABLE))
+    if prompt and shared:
+        raise DpdtError("give only one of --prompt and --shared-prompt")
+    _load_plugins(plugins)
+    loaded = partial(LoadedVersion, load=partial(load, backbone=backbone, device=device), prompt=prompt, shared=shared)
+    Host(checkpoint, loaded, key).run(address, port, max_megabytes * 2**20)

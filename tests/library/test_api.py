@@ -1,5 +1,7 @@
+import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -22,11 +24,12 @@ def test_every_public_name_loads():
     assert all(getattr(dpdt, name).__name__ == name for name in dpdt.__all__)
 
 
-def test_the_api_imports_neither_dvc_nor_prefect_and_the_package_not_even_torch():
+@pytest.mark.slow
+def test_acting_imports_no_pipeline_store_or_simulator_and_the_package_not_even_torch():
     program = (
         "import sys, dpdt; assert 'torch' not in sys.modules;"
-        f"dpdt.load({str(toy.ROOT / 'tests/fixtures/checkpoint_v1')!r}).act([0, 1]);"
-        "assert not {'dvc', 'prefect'} & set(sys.modules)"
+        f"dpdt.load({str(toy.ROOT / 'tests/fixtures/checkpoint_v1')!r}).for_instruction('goal 1').act([0, 1]);"
+        "assert not {'dvc', 'prefect', 'mujoco', 'zarr'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
 
@@ -45,6 +48,7 @@ def test_a_batch_acts_as_its_environments_would_alone_also_after_a_partial_reset
         np.testing.assert_allclose(np.array(together)[steps, row], alone, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_acting_needs_no_reward(agent):
     own, env = agent.for_task("goal-4"), toy.Point(2.0)
     state = env.reset(seed=0)[0]
@@ -54,6 +58,7 @@ def test_acting_needs_no_reward(agent):
 
 
 @pytest.mark.parametrize("kind", ["episodes", "states", "env"])
+@pytest.mark.slow
 def test_each_kind_of_evidence_helps(agent, kind):
     episodes = toy.demonstrations(1.8, 5, seed=1)
     evidence = {
@@ -115,6 +120,7 @@ def test_a_huge_state_is_refused_and_leaves_the_history_as_it_was():
     assert np.array_equal(harmed.act([2, 1], -0.5), spared.act([2, 1], -0.5))
 
 
+@pytest.mark.slow
 def test_evidence_may_be_one_episode_a_generator_or_an_id(agent):
     (episode,), few = toy.demonstrations(1.5, 1), {"steps": 2}
     listed, alone, generated = (
@@ -135,7 +141,44 @@ def test_an_adaptation_of_any_kind_that_breaks_the_policy_is_refused(agent, monk
 
 
 @pytest.mark.parametrize(("how", "saw"), [("explore", "returns of 10 own rollouts"), (None, "2 labelled episodes")])
+@pytest.mark.slow
 def test_given_data_and_an_environment_each_adaptation_takes_what_it_needs(agent, how, saw):
     env = gymnasium.make("ToyPoint-v0", goal=1.5)
     _, lines = adapt_and_compare(agent, toy.demonstrations(1.5, 2), env, how, 0, {})
     assert lines[0].endswith(f"saw {saw}") and lines[-1].startswith("Return over")
+
+
+def test_adapting_starts_from_the_settings_that_the_run_was_scored_with(agent):
+    policy, episodes = agent.policy.fork(), toy.demonstrations(1.5, 3)
+    scored = {"finetune": {"steps": 3, "lr": 0.02, "episodes": 1}, "describe": {"temperature": 0.5}}
+    policy.origin = replace(policy.origin, adapt_settings=scored | {"match": {"states": "rollouts"}})
+    record = Agent(policy).adapt(episodes=episodes, settings={"steps": 2}).policy.origin.adaptation
+    assert record.settings.items() >= {"steps": 2, "lr": 0.02}.items() and record.saw == "3 labelled episodes"
+    assert Agent(policy).for_instruction("goal 1").policy.origin.adaptation.settings["temperature"] == 0.5
+    assert "stored" in Agent(policy).adapt(states=[episodes[0].observations]).policy.origin.adaptation.saw
+
+
+@pytest.mark.slow
+def test_commands_ask_for_the_task_and_score_the_prompt_that_would_ship(agent, command, tmp_path, monkeypatch):
+    suite = {"name": "toy", "env_id": "ToyPoint-v0", "env_args": {task: {"goal": g} for task, g in toy.GOALS.items()}}
+    monkeypatch.setattr(agent.policy, "origin", replace(agent.policy.origin, suite=suite))
+    agent.save(saved := tmp_path / "saved")
+    assert "choose one with --prompt" in command("export", saved, tmp_path / "policy.onnx", status=1)
+    unasked, own, shared = (
+        json.loads(command("evaluate", saved, "--env", "goal-4", "--episodes", 2, "--json", *flags))["goal-4"]["return"]
+        for flags in ([], ["--prompt", "goal-4"], ["--shared-prompt"])
+    )
+    assert unasked == own > shared + 5
+
+
+def test_commands_load_the_plugins_of_the_project_that_they_run_in(agent, command, tmp_path, monkeypatch):
+    agent.save(tmp_path / "saved")
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own/own_point.py").write_text(
+        "import gymnasium\ngymnasium.register('OwnPoint-v0', 'tests.toy:Point', max_episode_steps=2)"
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    assert "--plugins" in command("evaluate", "saved", "--env", "OwnPoint-v0", status=1)
+    (tmp_path / "dvc.yaml").touch(), (tmp_path / "params.yaml").write_text("plugins: own")
+    assert "episodes 10, return" in command("evaluate", "saved", "--env", "OwnPoint-v0")

@@ -18,7 +18,7 @@ from dpdt.policy.pretrained import Pretrained
 from dpdt.policy.spec import ModelSpec
 from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
 from dpdt.training.manifest import Blueprint, Manifest
-from tests import toy
+from tests import arm, toy
 
 FIXTURE = toy.ROOT / "tests/fixtures/checkpoint_v1"
 
@@ -29,6 +29,7 @@ def actions(agent):
 
 
 @pytest.mark.parametrize("name", METHODS)
+@pytest.mark.slow
 def test_a_reloaded_policy_acts_identically(name, tmp_path):
     agent = Agent(toy.trained(name, steps=10, context=3))
     if name != "mt_bc":
@@ -39,6 +40,7 @@ def test_a_reloaded_policy_acts_identically(name, tmp_path):
     assert np.array_equal(actions(loaded), actions(agent))
 
 
+@pytest.mark.slow
 def test_a_format_1_checkpoint_opens_whole():
     agent = dpdt.load(FIXTURE, precision="fp32")
     held = {name.replace("head.layers.", "head."): value for name, value in agent.policy.cpu().state_dict().items()}
@@ -75,6 +77,7 @@ def test_a_newer_format_is_refused_by_name(tmp_path):
         dpdt.load(tmp_path)
 
 
+@pytest.mark.slow
 def test_frozen_gpt2_is_named_not_stored_and_another_backbone_is_refused(tmp_path):
     policy = toy.train_method("soft_prompt", steps=1, pretrained=True, blocks=1, heads=12, width=768)
     save_checkpoint(policy, tmp_path / "saved")
@@ -107,6 +110,20 @@ def test_a_format_2_checkpoint_opens_whole():
     assert agent.policy.origin.adaptation.saw == "5 labelled episodes" and toy.mean_return(agent, -1.5) > -7
 
 
+@pytest.mark.parametrize("name", ["guard_v2", "checkpoint_v3"])
+def test_a_guarded_checkpoint_acts_as_it_did_also_once_saved_again(name, tmp_path):
+    folder = FIXTURE.with_name(name)
+    acted = json.loads((folder / "acted.json").read_text())
+    dpdt.load(folder / "checkpoint").save(tmp_path / "again")
+    for path in (folder / "checkpoint", tmp_path / "again"):
+        agent = dpdt.load(path, precision="fp32")
+        seen = [{"state": s, "top": arm.image(s)} if agent.policy.spec.cameras else s for s in acted["states"]]
+        np.testing.assert_allclose([agent.act(each) for each in seen], acted["actions"], atol=1e-3)
+        assert agent.distance == pytest.approx(acted["distance"], abs=1e-3)
+        with pytest.raises(DpdtError, match="absurdly far"):
+            agent.act({"state": np.degrees(acted["states"][0]), "top": arm.image([0, 0])})
+
+
 @pytest.mark.parametrize("record", [Manifest, Blueprint, ModelSpec, Origin, Adapted, Pretrained])
 def test_every_field_of_a_checkpoint_has_a_default(record):
     assert isinstance(record(), record)
@@ -121,7 +138,8 @@ def test_a_module_that_is_no_helper_keeps_its_tensors(tmp_path):
     assert np.array_equal(actions(loaded), actions(Agent(policy)))
 
 
+@pytest.mark.slow
 def test_a_class_cannot_take_the_name_of_a_built_in_one():
-    program = "import dpdt\nclass DecomposedPrompt(dpdt.Conditioner): pass"
+    program = "import dpdt\nclass DecomposedPrompt(dpdt.Conditioner): pass\ndpdt.load"
     refusal = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
-    assert "DpdtError: dpdt.policy.prompts already has a class named DecomposedPrompt" in refusal
+    assert "already has a class named DecomposedPrompt; choose another name" in refusal

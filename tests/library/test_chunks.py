@@ -25,10 +25,10 @@ from dpdt.evaluation.checks import check_task
 from dpdt.evaluation.measures import Case, action_error, held_chunks, predicted_chunks
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import fit
-from dpdt.policy.guard import Guard
 from dpdt.policy.hardware import Hardware
 from dpdt.resume import Saves
 from dpdt.training.early_stopping import Stop, energy_score
+from dpdt.training.guarding import add_guard
 from dpdt.training.loop import Trainer, train
 from tests import toy
 from tests.second_device import GPU, SecondDevice
@@ -58,8 +58,7 @@ def sweeps(count, seed=0, steps=40):
 def arm():
     setup = setup_for(sweeps(8), 200, **ARM)
     policy = fit(METHODS["dpdt"], setup, 0, toy.CPU).policy
-    policy.guard = Guard(2, 2, limits_change=True)
-    policy.guard.fit(setup.data, policy.spec, policy.scaling, [])
+    add_guard(policy, setup.data, None)
     policy.origin = replace(policy.origin, method="dpdt", action_names=("lift", "elbow"), rate=30)
     return policy
 
@@ -72,6 +71,7 @@ def test_a_chunk_follows_its_step_and_holds_its_episodes_last_action(lengths, co
     assert windows.chunks[..., 0].equal(torch.minimum(firsts + torch.arange(chunk), lasts))
 
 
+@pytest.mark.slow
 def test_of_two_equally_good_actions_flow_takes_both_and_mean_squared_neither():
     episodes = [Episode(np.zeros(2), np.full(2, side)) for side in (-1, 1) * 10]
 
@@ -90,6 +90,7 @@ def test_only_actions_that_command_positions_follow_the_state():
     assert not pose_matrix([Trajectories.of(toy.demonstrations(1, 5))]).any()
 
 
+@pytest.mark.slow
 def test_chunks_come_back_from_the_heads_units():
     policy = arm()
     windows = draw_windows([TaskWindows(Trajectories.of(sweeps(8)))], np.random.default_rng(1), 500, 2, 6)
@@ -111,6 +112,7 @@ def test_the_actor_executes_a_part_of_each_chunk_or_blends_them(blend, expected,
     assert agent.act([[1], [7]])[:, 0].tolist() == [1, 35]
 
 
+@pytest.mark.slow
 def test_sampling_is_seeded_and_survives_saving(tmp_path):
     def actions(agent):
         return np.array([agent.act(state) for state in sweeps(1, seed=1)[0].observations])
@@ -124,6 +126,7 @@ def test_sampling_is_seeded_and_survives_saving(tmp_path):
 
 
 @pytest.mark.parametrize("head", ["flow", "mean_squared"])
+@pytest.mark.slow
 def test_chunks_are_distilled_and_adapted_on_a_second_device(head):
     with SecondDevice():
         policy = toy.train_method("dpdt", 1, Hardware(str(GPU)), blocks=1, **ARM | {"head": head})
@@ -134,6 +137,7 @@ def test_chunks_are_distilled_and_adapted_on_a_second_device(head):
             assert np.isfinite(Agent(policy).adapt(**evidence, how=name, settings=few).act([0, 1])).all()
 
 
+@pytest.mark.slow
 def test_a_flow_policy_learns_its_tasks_and_a_new_one():
     agent = Agent(toy.train_method("dpdt", 250, blocks=1, head="flow", chunk=2))
     adapted = agent.adapt(episodes=toy.demonstrations(1.8, 5, seed=1))
@@ -143,6 +147,7 @@ def test_a_flow_policy_learns_its_tasks_and_a_new_one():
     )
 
 
+@pytest.mark.slow
 def test_the_checks_tell_a_policy_that_moves_from_one_that_stands_still():
     used, held = sweeps(8), sweeps(2, seed=1)
     poses, still = pose_matrix([Trajectories.of(used)]), arm().fork()
@@ -162,6 +167,7 @@ def test_the_energy_score_prefers_both_modes_to_their_mean_or_to_one():
     assert scores[0] < 0.6 and scores[1:] == [1, 1]
 
 
+@pytest.mark.slow
 def test_a_phase_stops_on_its_measure_then_settles_on_all_episodes_also_after_a_resume(tmp_path):
     setup, method = setup_for(sweeps(3), 100), METHODS["dpdt"]
 
@@ -184,6 +190,7 @@ def test_a_phase_stops_on_its_measure_then_settles_on_all_episodes_also_after_a_
     assert len(train(*begun(list(range(50, 0, -1)), []), 0)) == 100
 
 
+@pytest.mark.slow
 def test_the_guard_limits_each_step_and_signals_radians_for_degrees(caplog):
     agent, states = Agent(arm()), sweeps(1, seed=2)[0].observations
     with caplog.at_level(logging.WARNING):
@@ -195,6 +202,7 @@ def test_the_guard_limits_each_step_and_signals_radians_for_degrees(caplog):
     assert changes.max() == pytest.approx(1, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_guard_holds_in_onnx(tmp_path):
     export_onnx(arm(), tmp_path / "arm.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "arm.onnx")
@@ -214,9 +222,8 @@ def test_the_guard_holds_in_onnx(tmp_path):
     assert distance > 1
     assert (np.abs(np.diff([episode.actions[4], *chunk], axis=0)) <= np.array(about["max_change"]) + 1e-4).all()
     for broken in (np.nan, np.inf, 1e38):
-        _, chunk, distance = run([broken, 0])
-        assert (chunk == episode.actions[4]).all() and distance == np.inf
-    assert np.abs(run([np.nan, 0], length=1)[0] - [-90, 80]).max() < 3
+        with pytest.raises(Exception, match=r"the state (holds NaN|is absurdly far)"):
+            run([broken, 0])
 
 
 def test_noise_moves_the_states_of_a_batch_and_neither_its_actions_nor_the_data():

@@ -21,6 +21,7 @@ GPT2 = "openai-community/gpt2"
 
 
 @pytest.mark.parametrize("blocks", [2, 12])
+@pytest.mark.slow
 def test_blocks_match_transformers_in_outputs_and_prompt_gradients(blocks):
     torch.manual_seed(0)
     ours = Backbone(blocks, 12, 768, 16).requires_grad_(False)
@@ -40,6 +41,7 @@ def test_blocks_match_transformers_in_outputs_and_prompt_gradients(blocks):
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_folder_gives_the_same_weights_as_the_name(tmp_path):
     GPT2Model.from_pretrained(GPT2, n_layer=1).save_pretrained(tmp_path)
     by_name, by_folder = Backbone(1, 12, 768, 8), Backbone(1, 12, 768, 8)
@@ -123,6 +125,7 @@ def test_data_with_no_rewards_has_no_return_token():
     assert replace(setup).policy().spec.layout == ("state", "action")
 
 
+@pytest.mark.slow
 def test_training_imports_on_a_bare_host():
     absent = "gymnasium zarr pydantic rich mujoco scipy jaxtyping dvc prefect"
     needed = "dpdt.training.checkpoint, dpdt.training.loop, dpdt.training.features"

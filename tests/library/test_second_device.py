@@ -40,6 +40,7 @@ def test_it_refuses_what_cuda_refuses(mistake):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_it_trains_adapts_acts_and_saves(method, tmp_path):
     with SecondDevice() as device:
         policy = toy.train_method(method, steps=1, hardware=ON_GPU, blocks=1, context=2, past_actions=True)

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from dpdt.data.pacing import paced
 
 import dpdt
 from dpdt.adaptation import ADAPTATIONS
 from dpdt.adaptation.describe import Wording, _between, offsets
+from dpdt.data.split import paced
 from dpdt.envs.registry import SUITES, SuiteChoice, build_suite
 from dpdt.envs.sentences import check_sentences, sentence_of
 from dpdt.errors import DpdtError
@@ -34,6 +34,7 @@ def heaviest(agent):
     return max(blend_of(agent), key=blend_of(agent).get)
 
 
+@pytest.mark.slow
 def test_a_number_between_two_tasks_gives_a_policy_better_than_either():
     agent = places()
     told = agent.for_instruction("go to 0.5 metres")
@@ -65,6 +66,7 @@ def test_angles_wrap_round():
     assert blend_of(agent.for_instruction("head -90 degrees")) == {"goal-3": 1}
 
 
+@pytest.mark.slow
 def test_other_words_find_the_task_with_the_real_encoder(tmp_path):
     agent = agent_with(["open the drawer", "press the button", "wipe the table", "stack 2 cubes", "pour the water"])
     for text, task in (("push the switch", "goal-1"), ("clean the desk", "goal-2"), ("fill the glass", "goal-4")):

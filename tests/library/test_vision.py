@@ -25,7 +25,7 @@ from dpdt.methods.fitting import describe_tasks, fit
 from dpdt.policy.encoders.resnet import read_resnet
 from dpdt.policy.encoders.vision import ImageEncoder
 from dpdt.policy.origin import Origin
-from tests import needs, toy
+from tests import arm, needs, toy
 from tests.second_device import GPU, SecondDevice
 
 SHAPE, RESNET = (30, 40), "timm/resnet18.a1_in1k"
@@ -64,11 +64,13 @@ def recordings(count):
 @cache
 def seeing(encoder):
     network, tensors = (None, {}) if encoder == "learned" else read_resnet(encoder, 1)
-    eyes, episodes = ImageEncoder({"top": SHAPE}, 24, 4, network), recordings(30)
+    vision, episodes = ImageEncoder({"top": SHAPE}, 24, 4, network), recordings(30)
     if network:
-        eyes.network.load_state_dict(tensors)
-    eyes.fit("top", [episode.images["top"] for episode in episodes])
-    seen = [replace(e, extras={column: eyes.look("top", e.images["top"]) for column in eyes.columns}) for e in episodes]
+        vision.network.load_state_dict(tensors)
+    vision.fit("top", [episode.images["top"] for episode in episodes])
+    seen = [
+        replace(e, extras={column: vision.look("top", e.images["top"]) for column in vision.columns}) for e in episodes
+    ]
     recipe = METHODS["dpdt"].teachers
     setup = replace(
         toy.make_setup(recipe, steps=200, blocks=1),
@@ -78,11 +80,12 @@ def seeing(encoder):
     )
     policy = fit(recipe, setup, 0, toy.CPU).policy
     describe_tasks(policy, setup, 0)
-    policy.eyes, policy.origin = eyes, Origin("dpdt")
+    policy.image_encoder, policy.origin = vision, Origin("dpdt")
     return dpdt.Agent(policy)
 
 
 @both_encoders
+@pytest.mark.slow
 def test_it_finds_the_dot_in_python_in_a_simulator_and_in_onnx(encoder, tmp_path):
     seeing(encoder).save(tmp_path / "checkpoint")
     agent, places = dpdt.load(tmp_path / "checkpoint", precision="fp32"), [-0.6, 0.1, 0.5]
@@ -100,6 +103,7 @@ def test_it_finds_the_dot_in_python_in_a_simulator_and_in_onnx(encoder, tmp_path
 
 
 @both_encoders
+@pytest.mark.slow
 def test_it_adapts_from_episodes_with_pictures_on_a_second_device(encoder):
     episodes, trained = recordings(2), seeing(encoder).policy
     with SecondDevice() as device:
@@ -111,17 +115,18 @@ def test_it_adapts_from_episodes_with_pictures_on_a_second_device(encoder):
 @pytest.mark.parametrize(
     ("seen", "cause"),
     [
-        ([0], "sees through the camera top"),
-        ({"state": [0], "top": np.zeros(SHAPE)}, "must give RGB pictures"),
-        ({"state": [0], "top": np.full((*SHAPE, 3), np.nan)}, "holds values"),
-        ({"state": np.zeros((2, 1)), "top": [picture(0)]}, "1 rows of .* for 2 states"),
+        ([0, 1], "sees through the camera top"),
+        ({"state": [0, 1], "top": np.zeros(SHAPE)}, "must give RGB pictures"),
+        ({"state": [0, 1], "top": np.full((*SHAPE, 3), np.nan)}, "holds values"),
+        ({"state": np.zeros((2, 2)), "top": [picture(0)]}, "1 rows of .* for 2 states"),
     ],
 )
 def test_missing_or_wrong_pictures_are_refused(seen, cause):
     with pytest.raises(dpdt.DpdtError, match=cause):
-        dpdt.Agent(seeing(RESNET).policy).act(seen)
+        dpdt.Agent(arm.seeing()).act(seen)
 
 
+@pytest.mark.slow
 def test_only_the_steps_that_a_policy_reads_are_drawn():
     policy, env = seeing(RESNET).policy.fork(), Dot()
     policy.spec = replace(policy.spec, context=2, chunk=4, execute=4)
@@ -133,13 +138,14 @@ def test_only_the_steps_that_a_policy_reads_are_drawn():
     assert drawn == [1, 1, 2, 3, 3, 3, 4, 5]
 
 
+@pytest.mark.slow
 def test_the_resnet_is_the_published_one():
     from safetensors.torch import load_file
     from torch.nn import functional
 
     from dpdt.policy.pretrained import locate
 
-    theirs, network = load_file(locate(RESNET, None, "model.safetensors")), seeing(RESNET).policy.eyes.network
+    theirs, network = load_file(locate(RESNET, None, "model.safetensors")), seeing(RESNET).policy.image_encoder.network
 
     def layer(maps, convolution, norm, stride=1):
         weight = theirs[f"{convolution}.weight"]
@@ -156,6 +162,7 @@ def test_the_resnet_is_the_published_one():
 
 
 @pytest.mark.parametrize("name", ["cheetah_vel", "mt10", "pusht"])
+@pytest.mark.slow
 def test_built_in_suites_draw_what_moves(name):
     needs.renderer()
     suite = build_suite(SuiteChoice(name=name))
@@ -167,7 +174,7 @@ def test_built_in_suites_draw_what_moves(name):
         assert first.shape[2] == 3 and first.std() > 5 and (picture_of(env) != first).any()
 
 
-def test_format_2_opens_with_pictures_eyes_and_a_base():
+def test_format_2_opens_with_images_an_encoder_and_a_base():
     folder = toy.ROOT / "tests/fixtures/cameras_v2"
     (episode,) = Store(folder / "store.zarr").load("dot")
     assert (np.asarray(episode.images["top"]) == np.asarray(recordings(1)[0].images["top"])).all()

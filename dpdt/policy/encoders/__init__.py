@@ -1,1 +1,1 @@
-"""From sentences and pictures to vectors."""
+"""From sentences and images to vectors."""

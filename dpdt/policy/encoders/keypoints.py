@@ -1,4 +1,4 @@
-"""A small network that learns, with the policy, which places in a picture matter."""
+"""A small network that learns, with the policy, which places in an image matter."""
 
 import math
 

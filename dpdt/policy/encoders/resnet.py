@@ -39,10 +39,10 @@ class ResNet(nn.Module):
         super().__init__()
         self.stem, self.blocks = _convolution(stem), nn.ModuleList(_Block(*block) for block in blocks)
 
-    def forward(self, pictures: Tensor) -> list[Tensor]:
-        """From (pictures, 3, height, width), between 0 and 1, to the last maps of each resolution."""
-        mean, spread = (pictures.new_tensor(each)[:, None, None] for each in (IMAGENET_MEAN, IMAGENET_SPREAD))
-        first = self.stem((pictures - mean) / spread).relu()
+    def forward(self, images: Tensor) -> list[Tensor]:
+        """From (images, 3, height, width), between 0 and 1, to the last maps of each resolution."""
+        mean, spread = (images.new_tensor(each)[:, None, None] for each in (IMAGENET_MEAN, IMAGENET_SPREAD))
+        first = self.stem((images - mean) / spread).relu()
         levels, maps = {}, nn.functional.max_pool2d(first, 3, 2, 1)
         for block in self.blocks:
             maps = block(maps)
@@ -58,6 +58,8 @@ def read_resnet(name: str, stages: int) -> tuple[dict, dict[str, Tensor]]:
         raise DpdtError(f"the image encoder {name} is damaged ({error}); fetch it again") from error
     if not {"conv1.weight", "bn1.weight", "layer1.0.conv1.weight"} <= given.keys():
         raise DpdtError(f"the image encoder {name} is not a ResNet in timm's layout, such as timm/resnet18.a1_in1k")
+    if any(".se." in key for key in given):
+        raise DpdtError(f"the image encoder {name} has squeeze-and-excitation layers; choose a plain ResNet")
     tensors: dict[str, Tensor] = {}
 
     def folded(ours: str, convolution: str, norm: str, stride: int) -> list[int]:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from dpdt.errors import DpdtError
+from dpdt.policy.pretrained import TESTED_REVISIONS
 
 
 @cache
@@ -18,8 +19,10 @@ def _encoder(name: str) -> tuple[Any, Any]:
 
     logging.set_verbosity_error()
     logging.disable_progress_bar()
+    revision = TESTED_REVISIONS.get(name, "main")
     try:
-        return AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name, use_safetensors=True).eval()
+        model = AutoModel.from_pretrained(name, revision=revision, use_safetensors=True)
+        return AutoTokenizer.from_pretrained(name, revision=revision), model.eval()
     except (OSError, ValueError) as error:
         raise DpdtError(
             f"the sentence encoder {name!r} is not a model's folder and could not be downloaded; "

@@ -1,4 +1,4 @@
-"""From each camera's pictures to a column that a policy senses. Nothing here is trained by gradient."""
+"""From each camera's images to a column that a policy senses. Nothing here is trained by gradient."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
@@ -10,12 +10,17 @@ from torch import Tensor, nn
 
 from dpdt.data.columns import PIXELS, SIGHT
 from dpdt.data.frames import checked_picture
+from dpdt.errors import DpdtError
 from dpdt.policy.encoders.resnet import ResNet
 from dpdt.policy.parts import Helper
 
-PICTURES_A_PASS, PICTURES_A_BACKGROUND = 16, 128
+IMAGES_A_PASS, IMAGES_A_BACKGROUND = 16, 128
 # Of the strongest direction's spread. A weaker one is not blown up to count like the others.
 LEAST_SPREAD = 0.01
+# An image is refused past these, the second against its shape in training.
+LONGEST_SIDE, MOST_STRETCH = 16_384, 4
+# The brightest byte of a black bar.
+BAR = 8
 
 
 def _shrinking(given: int, size: int, like: Tensor) -> Tensor:
@@ -25,8 +30,20 @@ def _shrinking(given: int, size: int, like: Tensor) -> Tensor:
     return torch.from_numpy((shares * size / given).astype(np.float32)).to(like.device)
 
 
+def _without_bars(images: Tensor, stretch: float) -> Tensor:
+    """openpi's clients pad an image to a square. `stretch` is its height for its width, over that in training."""
+    axis = 1 if stretch > 1 else 2
+    size = int(images.shape[axis])
+    kept = int(size / max(stretch, 1 / stretch) + 1e-6)
+    start = (size - kept) // 2
+    # Sizes were rounded, so a bar's inner edge is unsure.
+    if start < 3 or any(images.narrow(axis, first, start - 2).max() > BAR for first in (0, size - start + 2)):
+        return images
+    return images.narrow(axis, start, kept)
+
+
 def centres(masses: Tensor) -> Tensor:
-    """Of each channel of (pictures, channels, side, side), from -1 to 1: (pictures, 2 * channels)."""
+    """Of each channel of (images, channels, side, side), from -1 to 1: (images, 2 * channels)."""
     places = (2 * torch.arange(masses.shape[-1], device=masses.device) + 1) / masses.shape[-1] - 1
     rows, columns = masses.sum(3), masses.sum(2)
     return torch.cat([rows @ places, columns @ places], 1) / (rows.sum(2).repeat(1, 2) + 1e-6)
@@ -55,7 +72,7 @@ class _View(nn.Module):
 
 
 class ImageEncoder(Helper):
-    """`cameras` gives each one's height and width. With no `network`, a column is the shrunken picture itself."""
+    """`cameras` gives each one's height and width. With no `network`, a column is the shrunken image itself."""
 
     def __init__(
         self, cameras: Mapping[str, Sequence[int]], size: int, features: int, network: dict[str, Any] | None
@@ -72,40 +89,49 @@ class ImageEncoder(Helper):
         """By column, its camera."""
         return {(SIGHT if self.network else PIXELS) + camera: camera for camera in self.cameras}
 
-    def shrunk(self, pictures: Tensor) -> Tensor:
-        """From (pictures, height, width, 3) bytes to (pictures, 3, size, size), from 0 to 1."""
-        values = pictures.permute(0, 3, 1, 2) / self.get_buffer("white")
+    def resized(self, camera: str, images: Tensor) -> Tensor:
+        """From (images, height, width, 3) bytes to (images, 3, size, size), from 0 to 1."""
+        (height, width), trained = map(int, images.shape[1:3]), self.cameras[camera]
+        stretch = height * trained[1] / (width * trained[0])
+        if max(height, width) > LONGEST_SIDE or max(stretch, 1 / stretch) > MOST_STRETCH:
+            raise DpdtError(
+                f"the camera {camera} is {height} x {width}, but was {trained[0]} x {trained[1]} in training"
+            )
+        values = _without_bars(images, stretch).permute(0, 3, 1, 2) / self.get_buffer("white")
         if tuple(values.shape[2:]) == (self.size, self.size):
             return values
         rows, columns = (_shrinking(int(given), self.size, values) for given in values.shape[2:])
         return rows @ values @ columns.T
 
-    def forward(self, camera: str, pictures: Tensor) -> Tensor:
+    def forward(self, camera: str, resized: Tensor) -> Tensor:
         if self.network is None:
-            return self.shrunk(pictures).flatten(1)
-        return self.views[list(self.cameras).index(camera)](self.network(self.shrunk(pictures)))
+            return resized.flatten(1)
+        return self.views[list(self.cameras).index(camera)](self.network(resized))
 
-    def _passes(self, camera: str, pictures: Iterable[Any]) -> Iterable[Tensor]:
-        checked = (checked_picture(f"the camera {camera}", picture) for picture in pictures)
-        while some := list(islice(checked, PICTURES_A_PASS)):
-            yield torch.from_numpy(np.stack(some)).to(self.get_buffer("white").device)
+    def _passes(self, camera: str, images: Iterable[Any]) -> Iterable[Tensor]:
+        checked = (checked_picture(f"the camera {camera}", image) for image in images)
+        while some := list(islice(checked, IMAGES_A_PASS)):
+            yield self.resized(camera, torch.from_numpy(np.stack(some)).to(self.get_buffer("white").device))
+
+    def resize_all(self, camera: str, images: Iterable[Any]) -> Tensor:
+        return torch.cat(list(self._passes(camera, images))).cpu()
 
     @torch.no_grad()
-    def look(self, camera: str, pictures: Iterable[Any]) -> np.ndarray:
-        """A row for each picture."""
-        return torch.cat([self(camera, some) for some in self._passes(camera, pictures)]).cpu().numpy()
+    def look(self, camera: str, images: Iterable[Any]) -> np.ndarray:
+        """The camera's column: a row for each image."""
+        return torch.cat([self(camera, some) for some in self._passes(camera, images)]).cpu().numpy()
 
     @torch.no_grad()
     def fit(self, camera: str, episodes: Iterable[Iterable[np.ndarray]]) -> None:
-        """On some pictures of each of some training episodes."""
+        """On some images of each of some training episodes."""
         if self.network is None:
             return
         view = self.views[list(self.cameras).index(camera)]
         assert isinstance(view, _View)
-        shown = torch.cat([self.shrunk(some) for pictures in episodes for some in self._passes(camera, pictures)])
-        for number, maps in enumerate(self.network(shown[:: -(-len(shown) // PICTURES_A_BACKGROUND)])):
+        shown = torch.cat([some for images in episodes for some in self._passes(camera, images)])
+        for number, maps in enumerate(self.network(shown[:: -(-len(shown) // IMAGES_A_BACKGROUND)])):
             view.get_buffer(f"background_{number}").copy_(maps.median(0).values)
-        places = torch.cat([view.places(self.network(some)) for some in shown.split(PICTURES_A_PASS)]).cpu().double()
+        places = torch.cat([view.places(self.network(some)) for some in shown.split(IMAGES_A_PASS)]).cpu().double()
         _, spreads, axes = torch.linalg.svd((places - places.mean(0)) / len(places) ** 0.5, full_matrices=False)
         kept = (axes.T / spreads.clamp(min=max(LEAST_SPREAD * float(spreads[0]), 1e-4)))[:, : view.axes.shape[1]]
         view.mean.copy_(places.mean(0))
