@@ -25,6 +25,8 @@ class Card(BaseModel):
     # A digest of the stages' keys and the data, whatever training began from.
     inputs: str = ""
     started_from: str | None = None
+    # Of training. One says so if the start did not fit, and was passed over.
+    notices: list[str] = Field(default_factory=list)
     data: dict[str, Any] = Field(default_factory=dict)
     method: str
     # The adaptation that tasks with no prompt of their own are served with.

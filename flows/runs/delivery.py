@@ -20,7 +20,7 @@ from dpdt.plugins import load_plugins, plugin_files
 from dpdt.report.about import ABOUT
 from dpdt.report.verdicts import OWN_PROMPT
 from dpdt.stages.finished import data_digest, report_plan
-from dpdt.stages.layout import ADAPTED_INDEX, PARAMS, REFERENCE, RESULTS, cell_output, checkpoint_of
+from dpdt.stages.layout import ADAPTED_INDEX, PARAMS, RECORD, REFERENCE, RESULTS, cell_output, checkpoint_of
 from flows.runs.promotion import ROWS, Deliveries, delivery_digest, digest_of
 from flows.runs.stages import environment
 from flows.runs.template import with_defaults
@@ -55,6 +55,7 @@ def _write_delivery(run: Path, draft: Path, checkpoints: dict[str, Path], about:
         method=best["method"],
         adaptation=best["adaptation"],
         checkpoint=f"checkpoints/{best['method']}-{seed}",
+        notices=read_json(run / cell_output("train", best["method"], seed) / RECORD)["notices"],
         figures=read_json(results / "metrics.json"),
     )
     prompted = {row["task"] for row in rows if (row["method"], row["adaptation"]) == (card.method, OWN_PROMPT)}

@@ -46,8 +46,8 @@ def increment(snapshot: Snapshot, overrides: Overrides, deliveries: Deliveries) 
     plain = default_params()["data"]["read"]
     changes = {f"data.read.{key}": value for key, value in plain.items() if params["data"]["read"][key] != value}
     changes["data.source"] = str(store)
-    # Without the live policy, or each promotion would call for another run.
-    keys = keys_of_params(overridden(params, changes))
+    # Not of the live policy, or each promotion would call for another run.
+    keys = keys_of_params(overridden(params, changes | {"train.start": overrides.get("train.start")}))
     inputs = json_digest([keys, file_digest(store / "zarr.json"), snapshot.pipeline, repr(params)])
     with deliveries.lock:
         deliveries.catch_up()
