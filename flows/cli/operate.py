@@ -53,9 +53,9 @@ def sweep(
 
     if dry_run:
         for each in chosen:
-            say("done " if each.record.exists() else "to do", each)
+            say("done " if each.is_done else "to do", each)
     elif cell is not None:
-        if not chosen[0].record.exists():
+        if not chosen[0].is_done:
             run(chosen[0])
         say(f"{chosen[0]}: done")
     elif gather:
