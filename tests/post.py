@@ -49,7 +49,9 @@ def _towards(aim, place):
     return (aim - place) / max(SPEED, np.linalg.norm(aim - place))
 
 
-def _driven(manner, place, side):
+def driven(manner, place, first):
+    """It passes on the side that it began nearer to."""
+    side = np.sign(first[0])
     if manner == "crashes":
         return _towards(POST, place)
     if place[1] < -0.05:
@@ -57,15 +59,17 @@ def _driven(manner, place, side):
     return _towards(GOAL if manner == "arrives" else np.array([0.35 * side, 0.7]), place)
 
 
-def log(rewards, count=60, seed=0, *, labelled=True):
-    """Of ten episodes, three drive into the post and one stalls short of the goal. Each passes on its nearer side."""
-    env, episodes = gymnasium.make(f"Post-{rewards}-v0"), []
+def log(rewards, count=60, seed=0, *, labelled=True, robot="Post", driver=driven):
+    """Of ten episodes, three crash and one stalls short of the goal."""
+    env, episodes = gymnasium.make(f"{robot}-{rewards}-v0"), []
     for number in range(count):
         manner = ["arrives", "crashes", "arrives", "stalls", *["arrives", "crashes", "arrives"] * 2][number % 10]
         state, steps, done = env.reset(seed=1000 * (seed + 1) + number)[0], [], False
-        side = np.sign(state[0])
+        first, space = state, env.action_space
         while not done:
-            action = np.clip(_driven(manner, state, side) + env.np_random.normal(0, 0.15, 2), -1, 1)
+            action = np.clip(
+                driver(manner, state, first) + env.np_random.normal(0, 0.15 * space.high), space.low, space.high
+            )
             following, reward, terminated, truncated, info = env.step(action)
             steps.append((state, action, reward))
             state, done = following, terminated or truncated
@@ -77,9 +81,9 @@ def log(rewards, count=60, seed=0, *, labelled=True):
     return episodes
 
 
-def deployed_success(agent, rewards, episodes=100, *, passes_rewards=False):
+def deployed_success(agent, rewards, episodes=100, *, passes_rewards=False, robot="Post"):
     """Through the public agent, from starts that neither the log nor the report has."""
-    env, arrivals = gymnasium.make(f"Post-{rewards}-v0"), 0
+    env, arrivals = gymnasium.make(f"{robot}-{rewards}-v0"), 0
     for seed in range(episodes):
         state, reward, done = env.reset(seed=10**6 + seed)[0], None, False
         agent.reset()

@@ -10,7 +10,7 @@ import dpdt
 from dpdt.config.presets import preset_values
 from dpdt.data.episodes import Trajectories
 from dpdt.offline_rl.ranking import in_words, rank, worth_cloning
-from tests import post, toy
+from tests import dock, post, toy
 
 # Only the size of the model differs from the defaults. tools/outcomes.py measures those.
 SMALL = preset_values("light") | {"train.teacher_steps": 200, "train.student_steps": 200, "rewards.reward_steps": 20}
@@ -25,14 +25,17 @@ def outcomes(rewards):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rewards", ["sparse", "cost", "closeness", "labels"])
-def test_the_deployed_policy_succeeds_as_often_as_its_report_says(rewards, capsys):
-    agent = dpdt.train(post.log(rewards), settings=SMALL | {"suites.custom.env_id": f"Post-{rewards}-v0"})
-    deployed = post.deployed_success(agent, rewards)
-    reported = re.search(r"succe\D*(\d+)%", capsys.readouterr().err.rpartition("evaluation: done")[2])
+@pytest.mark.parametrize(
+    ("robot", "rewards"), [("Post", "sparse"), ("Dock", "cost"), ("Post", "closeness"), ("Dock", "labels")]
+)
+def test_the_deployed_policy_succeeds_as_often_as_its_report_says(robot, rewards, capsys):
+    log = post.log(rewards, robot=robot, driver={"Post": post.driven, "Dock": dock.driven}[robot])
+    agent = dpdt.train(log, settings=SMALL | {"suites.custom.env_id": f"{robot}-{rewards}-v0"})
+    deployed = post.deployed_success(agent, rewards, 50, robot=robot)
+    reported = re.search(r"Success is (\d+)%", capsys.readouterr().err)
     assert deployed >= 0.9 and abs(int(reported[1]) / 100 - deployed) <= 0.05
     if rewards == "sparse":
-        assert post.deployed_success(agent, rewards, passes_rewards=True) == deployed
+        assert post.deployed_success(agent, rewards, 50, passes_rewards=True) == deployed
 
 
 @pytest.mark.parametrize("rewards", post.REWARDS)
