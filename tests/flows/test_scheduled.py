@@ -1,8 +1,8 @@
 """What the flows do to their fields and their environment, with no server."""
 
 import os
+import re
 from types import SimpleNamespace
-from typing import get_args
 from urllib.request import getproxies, proxy_bypass
 
 import pytest
@@ -10,6 +10,7 @@ import pytest
 from dpdt.config.presets import FILES
 from dpdt.errors import DpdtError
 from flows.scheduled.server import bypass_proxy
+from tests.flows.helpers import ROOT
 
 
 @pytest.mark.parametrize(
@@ -30,10 +31,14 @@ def test_a_proxy_is_kept_for_all_but_loopback_and_a_password_in_the_clear(monkey
 
 
 @pytest.mark.slow
-def test_the_form_offers_every_preset():
-    from flows.scheduled.flows import Preset
+def test_the_forms_have_the_manuals_fields_and_every_preset():
+    from flows.scheduled.deployments import form, pipeline, prepare_data, sweep
 
-    assert set(get_args(Preset)) == set(FILES)
+    manual = (ROOT / "docs/prefect.md").read_text()
+    for flow in (prepare_data, pipeline, sweep):
+        fields = re.search(rf"^\| `{flow.name}` \|.*?\|(.*?)\|", manual, re.MULTILINE)[1]
+        assert re.findall(r"`(\w+)`", fields) == list(form(flow).properties)
+    assert set(form(pipeline).properties["preset"]["anyOf"][0]["enum"]) == set(FILES)
 
 
 @pytest.mark.slow

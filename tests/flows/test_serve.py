@@ -133,13 +133,12 @@ def test_artifacts_are_readable_at_1280_pixels(served, new_page, ui_run):
             page.set_viewport_size({"width": 1280, "height": 860})
             page.wait_for_timeout(8000)
             page.screenshot(path=screenshot)
-    with new_page(f"artifacts/artifact/{artifacts['plot']['id']}") as page:
-        page.wait_for_function("document.querySelector('main img[src*=pictures]')?.naturalWidth > 100")
     names = ["cheetah_vel", "adapt.finetune.episodes=5", "unseen", "finetune", "prompt_dt"]
     wide = Table(["adaptation"] * 5 + ["standing still"] * 7, [names + ["-1170.0 ± 207.5"] * 7]).markdown()
-    text = "\n".join([artifacts["results"]["data"], narrow_tables(wide), wide])
+    text = "\n".join([artifacts["results"]["data"], f"![]({artifacts['plot']['data']})\n", narrow_tables(wide), wide])
     with new_page(f"artifacts/artifact/{served.post('/artifacts/', {'type': 'markdown', 'data': text})['id']}") as page:
         expect(page.get_by_role("cell", name="unseen").first).to_be_visible()
+        page.wait_for_function("document.querySelector('main img[src*=pictures]')?.naturalWidth > 100")
         overflows = "tables => tables.map(table => table.offsetWidth > table.parentElement.offsetWidth)"
         *ours, as_it_was = page.locator("table").evaluate_all(overflows)
     assert as_it_was and not any(ours)
