@@ -48,15 +48,22 @@ def append(
         return [*not_read(not_data), *_Append(old, inputs, options, cameras, prune).run()]
 
 
-def _flags(options: dict[str, Any], keys: Sequence[str]) -> str:
-    flags = {f"--{key.replace('_', '-')}": options.get(key) for key in keys}
+def _flags(options: dict[str, Any], keys: set[str]) -> str:
+    flags = {f"--{key.replace('_', '-')}": options.get(key) for key in sorted(keys)}
     return ", ".join(f"no {flag}" if value is None else f"{flag} {value}" for flag, value in flags.items())
+
+
+def _archives_by_version(store: Store) -> dict[str, Path]:
+    """Images whose source has not changed need not be encoded again."""
+    paths = {a.path.stem: a.path for task in store.tasks for each in store.archives(task).values() for a in each}
+    return {version: paths[name] for version, name in store.provenance.get("images", {}).items() if name in paths}
 
 
 def _updated(stored: Episode, offered: Episode) -> Episode:
     """A copy with no labels does not wipe those that the store has."""
     success = stored.success if offered.success is None else offered.success
-    return replace(offered, success=success, extras={**stored.extras, **offered.extras})
+    final = stored.final_observation if offered.final_observation is None else offered.final_observation
+    return replace(offered, success=success, final_observation=final, extras={**stored.extras, **offered.extras})
 
 
 def _numbers(episode: Episode) -> bytes:
@@ -87,46 +94,42 @@ class _Append:
         self.old, self.inputs, self.prune = old, inputs, prune
         self.cameras = list(old.cameras) if cameras is None else cameras
         self.origins = origins_of(old)
-        records = records_in(self.origins)
-        whole = {
-            record.digest: record for record, count in records.items() if count == record.episodes and record.digest
-        }
+        held = records_in(self.origins)
+        whole = {record.digest: record for record in held if held[record] == record.episodes and record.digest}
         known = {each.name: whole[digest] for each in inputs if (digest := each.digest(self.cameras)) in whole}
-        names = {each.name for each in inputs}
-        namesakes = [record for record in records if record.name in names]
-        # A store may have several sources, each with its own options.
-        self.inherited = next(
-            (each.options for each in (*known.values(), *namesakes)), old.provenance.get("options", {})
-        )
-        if all(is_store(each.path) for each in inputs):
-            self.inherited = {key: value for key, value in self.inherited.items() if key in OPTIONS}
-        self.options = ReadOptions(**self.inherited | options.model_dump(exclude_unset=True))
+        inherited = self._inherited(known)
+        self.options = ReadOptions(**inherited | options.model_dump(exclude_unset=True))
         given = given_options(self.options)
-        self.changed = [key for key in ReadOptions.model_fields if given.get(key) != self.inherited.get(key)]
-        recut = set(self.changed) - HARMLESS_OPTIONS
-        is_resized = "image_size" in recut and old.cameras
-        if not prune and (
-            is_resized or (recut and known) or (recut - {"task"} and names & {*old.provenance.get("files", ())})
-        ):
-            raise self._other_options()
-        is_alike = set(self.changed) <= {"skip_bad"} and set(self.cameras) == set(old.cameras)
-        self.unchanged = {name: record for name, record in known.items() if is_alike}
-        archives = {a.path.stem: a.path for task in old.tasks for each in old.archives(task).values() for a in each}
-        # By the version of its source, each frame archive that need not be encoded again.
-        self.images = {
-            key: archives[name] for key, name in old.provenance.get("images", {}).items() if name in archives
-        }
+        changed = {key for key in {*given, *inherited} if given.get(key) != inherited.get(key)}
+        if not prune and self._would_clash(changed - HARMLESS_OPTIONS, known):
+            raise DpdtError(
+                one_line(
+                    f"{old.path} was made with {_flags(inherited, changed)}, not {_flags(given, changed)}; "
+                    "leave that out, or read the source anew with --prune"
+                )
+            )
+        # By name, the inputs that need no parsing.
+        self.unchanged = known if changed <= {"skip_bad"} and set(self.cameras) == set(old.cameras) else {}
+        self.images = _archives_by_version(old)
         self.counts = Counter[str]()
         # The origins of the episodes that the source no longer holds.
         self.left: dict[Record | None, None] = {}
 
-    def _other_options(self) -> DpdtError:
-        return DpdtError(
-            one_line(
-                f"{self.old.path} holds these files as read with {_flags(self.inherited, self.changed)}, not "
-                f"{_flags(given_options(self.options), self.changed)}; leave that out, or read them anew with --prune"
-            )
-        )
+    def _inherited(self, known: dict[str, Record]) -> dict[str, Any]:
+        """The options that these files were last read with: a store may have several sources, each with its own."""
+        names = {each.name for each in self.inputs}
+        records = [*known.values(), *(record for record in records_in(self.origins) if record.name in names)]
+        options = records[0].options if records else self.old.provenance.get("options", {})
+        are_stores = all(is_store(each.path) for each in self.inputs)
+        return {key: value for key, value in options.items() if key in OPTIONS or not are_stores}
+
+    def _would_clash(self, changed: set[str], known: dict[str, Record]) -> bool:
+        """Whether these options would mix image sizes, or store a file's steps a second way."""
+        if "image_size" in changed and self.old.cameras:
+            return True
+        # Another source may use the same file names for another task.
+        has_namesakes = bool({each.name for each in self.inputs} & set(self.old.provenance.get("files", ())))
+        return bool(changed and known) or (bool(changed - {"task"}) and has_namesakes)
 
     def _standard(self) -> Standard:
         old = self.old
@@ -204,15 +207,14 @@ class _Append:
     def _provenance(self, origins: Origins, new: Store | None) -> dict[str, Any]:
         earlier = self.old.provenance
         options = given_options(self.options) if self.prune else earlier.get("options", {})
-        images = {key: path.stem for key, path in self.images.items()} | (
-            new.provenance.get("images", {}) if new else {}
-        )
+        images = {version: path.stem for version, path in self.images.items()}
+        images |= new.provenance.get("images", {}) if new else {}
         provenance = provenance_of(origins, options, images)
         if self.prune:
             return provenance
-        if None not in self.left:
+        if None not in self.left and "inputs" in earlier:
             return {key: value for key, value in earlier.items() if key not in (*STATED, "notices")} | provenance
-        # Some episodes have no record, so all that was said of them still holds.
+        # What was said of episodes with no record still holds.
         for part in ("files", "formats", "notices"):
             provenance[part] = list(dict.fromkeys([*earlier.get(part, ()), *provenance.get(part, ())]))
         return earlier | provenance

@@ -8,7 +8,6 @@ import numpy as np
 
 from data_prep.formats.base import Fault, Reading
 from data_prep.formats.rows import outcome
-from dpdt.data.columns import CORE
 from dpdt.data.episodes import Episode
 
 RESTART = Fault("time starts again", "the episode was split there; give each recording a number of its own")
@@ -134,9 +133,14 @@ def examined(
         is_shuffled = _path_length(episode.observations[order]) < 0.9 * _path_length(episode.observations)
         reading.found(SORTED if is_shuffled and not episode.images else UNSORTED, name)
         if is_shuffled and not episode.images:
-            extras = {key: values[order] for key, values in episode.columns.items()}
-            core = {key: extras.pop(key, None) for key in CORE}
-            episode = replace(episode, **core, extras=extras, final_observation=None)
+            episode = replace(
+                episode,
+                observations=episode.observations[order],
+                actions=episode.actions[order],
+                rewards=None if episode.rewards is None else episode.rewards[order],
+                extras={key: values[order] for key, values in episode.extras.items()},
+                final_observation=None,
+            )
             times, success = times[order], success[order]
     if times is not None and (tick := usual_tick(times)):
         cuts = breaks(times, tick)

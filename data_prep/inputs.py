@@ -93,9 +93,11 @@ class Input:
                 raise DpdtError("it holds no episodes; record it again or remove it")
 
     def _files(self) -> list[Path]:
-        found = [self.path]
+        found, visited = [self.path], set()
         for folder, subfolders, names in os.walk(self.path, followlinks=True):
-            subfolders[:] = [name for name in subfolders if not name.startswith(HIDDEN)]
+            visited.add(Path(folder).resolve())
+            unseen = (name for name in sorted(subfolders) if Path(folder, name).resolve() not in visited)
+            subfolders[:] = [name for name in unseen if not name.startswith(HIDDEN)]
             found += [Path(folder, name) for name in names if not name.startswith(HIDDEN)]
         return sorted(filter(Path.is_file, found))
 

@@ -97,7 +97,7 @@ def read_aloha(path: Path, reading: Reading) -> Episodes:
 
 DEMONSTRATION = re.compile(r"demo_(\d{1,15})")
 # The low-dimensional inputs of each maker's own policies. The files hold much else, some of it twice.
-USUAL_STATES = (
+USUAL_STATES: tuple[tuple[str, ...], ...] = (
     ("obs/robot0_eef_pos", "obs/robot0_eef_quat", "obs/robot0_gripper_qpos", "obs/object"),
     ("obs/robot0_eef_pos", "obs/robot0_eef_quat", "obs/robot0_gripper_qpos"),
     ("obs/joint_states", "obs/gripper_states"),

@@ -215,7 +215,9 @@ class StoreWriter:
     def finish(self) -> None:
         if self._layout is None:
             raise DpdtError("there are no episodes to store")
-        shapes = dict(self._layout.shapes) | ({"intervention": ()} if self._has_interventions else {})
+        shapes = dict(self._layout.shapes)
+        if self._has_interventions:
+            shapes["intervention"] = ()
         manifest: dict[str, Any] = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,

@@ -8,12 +8,18 @@ import h5py
 import numpy as np
 import pytest
 
+from data_prep.collect import Collector, Job
+from data_prep.experts.demonstrator import Demonstrator
 from data_prep.lerobot_export import export_lerobot
 from data_prep.minari_export import export_minari
+from data_prep.stages.collecting import play_once
 from dpdt import Episode, write_store
+from dpdt.config.schema import SuiteChoice
 from dpdt.data import store as writing
 from dpdt.data.reading import Store, read_store
 from dpdt.data.summary import summarise
+from dpdt.envs.registry import build_suite
+from dpdt.envs.simulators import Simulators
 from tests.data import samples
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -119,3 +125,12 @@ def test_exports_keep_outcomes_and_interventions(labels, tmp_path, converter, mo
     for exported in (tmp_path / "lerobot", export_minari(store, "lab/arm-v0")):
         assert outcomes(converter.episodes(exported)) == labels
         assert converter.last.load("arm").columns["intervention"].tolist() == STEPS.tolist()
+
+
+@pytest.mark.slow
+def test_collected_episodes_keep_their_outcomes(tmp_path):
+    suite = build_suite(SuiteChoice(name="detour"))
+    with Simulators(suite) as envs:
+        collector = Collector(suite, envs, Demonstrator(), 0, 0, store_clean_actions=False)
+        jobs = [Job(suite.tasks[0], 0, skill=1), Job(suite.tasks[0], 1, skill=None)]
+        assert outcomes(play_once(collector, jobs, tmp_path / "batch.npz")) == [True, False]
