@@ -12,15 +12,18 @@ from dpdt.api.agent import Agent
 from dpdt.api.validation import known_keys, unknown_key_notice
 from dpdt.deploy.policy_version import LoadedVersion
 from dpdt.errors import DpdtError
+from dpdt.limits import DIMENSIONS, check_limit
 from dpdt.policy.guard import Guard
 
 OWN_KEYS = ("prompt", "reset", "reward")
 LONGEST_PROMPT, MOST_UNKNOWN_KEYS = 1000, 50
 # A pause is a silence of this long, and of this many steps at the data's rate.
 PAUSE_SECONDS, PAUSE_STEPS = 1.0, 5
+# Times the change of the step before.
+SUDDEN = 4
 
 
-def _checked(request: dict[str, Any], size: int) -> np.ndarray:
+def _checked(request: dict[str, Any]) -> np.ndarray:
     """The state. Sizes are checked before anything is copied."""
     prompt, state = request.get("prompt"), request.get("state")
     if not (prompt is None or (isinstance(prompt, str) and len(prompt) <= LONGEST_PROMPT)):
@@ -29,8 +32,7 @@ def _checked(request: dict[str, Any], size: int) -> np.ndarray:
         raise DpdtError("reset must be true or false")
     if not isinstance(state, list | np.ndarray) or np.ndim(state) != 1:
         raise DpdtError("a request must hold `state`, as one vector")
-    if len(state) != size:
-        raise DpdtError(f"the policy takes {size} state values, not {len(state):,}")
+    check_limit("the number of state values", len(state), DIMENSIONS)
     return np.asarray(state, float)
 
 
@@ -43,11 +45,12 @@ class Session:
         self._digest, self._named = "", set[str]()
         # The state that it last acted in; None once the episode has ended.
         self._state: np.ndarray | None = None
+        self._change: np.ndarray | float = 0
         self._answered = time.monotonic()
 
     async def answer(self, version: LoadedVersion, request: dict[str, Any]) -> dict[str, Any]:
         policy, silence = version.agent.policy, time.monotonic() - self._answered
-        state = _checked(request, policy.spec.observation_dim)
+        state = _checked(request)
         prompt = request.get("prompt", self._prompt) or None
         if request.get("reset") or silence > max(PAUSE_SECONDS, PAUSE_STEPS / (policy.origin.rate or np.inf)):
             self._state = None
@@ -74,6 +77,7 @@ class Session:
             action = agent.act({key: request[key] for key in keys if key in request}, request.get("reward"))
         if is_jump and self._is_glitch(agent):
             raise DpdtError("the state jumped to far from the training data; if an episode began, send `reset`")
+        self._change = 0 if self._state is None else np.abs(state - self._state)
         self._agent, self._digest, self._state = agent, digest, state
         reply = {"actions": action[None], "policy": digest}
         reply |= {} if agent.distance is None else {"distance": float(agent.distance)}
@@ -91,7 +95,9 @@ class Session:
         guard = self._agent and self._agent.policy.helper(Guard)
         if not guard or self._state is None or len(self._state) != len(state):
             return False
-        return bool((np.abs(state - self._state) > guard.max_jump.cpu().numpy()).any())
+        # In a new task, things move that never did in training. Only a pose is held to its old speed.
+        usual = 0 if guard.pose_matrix.any() else SUDDEN * self._change
+        return bool((np.abs(state - self._state) > np.maximum(guard.max_jump.cpu().numpy(), usual)).any())
 
     def _unknown(self, request: dict[str, Any], known: list[str]) -> list[str]:
         keys = [key for key in request if key not in known and key[:100] not in self._named]

@@ -100,9 +100,10 @@ def test_a_bad_request_gets_its_cause_and_the_connection_goes_on(hosted):
     objects = {b"__ndarray__": True, b"data": bytes(16), b"dtype": "|O", b"shape": [2]}
     for request, cause in [
         ({}, "must hold `state`"),
-        ({"state": np.ones(3)}, "2 state values, not 3"),
         ({"state": state}, "needs a prompt; its tasks are goal-0, "),
         ({"state": np.nan * state, "prompt": "new"}, "NaN"),
+        ({"state": np.ones(3)}, "2 state values, not 3"),
+        ({"state": np.ones(10**5, np.uint8)}, "over the limit"),
         ({"state": objects}, "must hold numbers"),
         ({"state": state, "prompt": 3}, "prompt must be"),
         ([1], "must be a dict"),
@@ -178,6 +179,15 @@ def test_a_pause_or_a_jump_begins_an_episode_and_a_glitch_does_not(sweeping, mon
     with pytest.raises(dpdt.DpdtError, match="jumped to far from the training data"):
         asyncio.run(client.answer(sweeping, {"state": [2.0, -1.0]}))
     assert (asyncio.run(client.answer(sweeping, {"state": states[26]}))["actions"] == agent.act(states[26])).all()
+
+
+def test_with_no_pose_a_steady_speed_that_training_never_showed_is_one_jump_at_most(tmp_path):
+    episodes = [replace(each, actions=each.actions[:, 2]) for each in arm.sweeps(2)]
+    policy = arm.untrained(episodes, chunk=8, execute=8)[0]
+    version, client = LoadedVersion(Version.at(saved(policy, tmp_path / "wheel")), dpdt.load), session.Session()
+    _, *replies = (asyncio.run(client.answer(version, {"state": [step, 1]}))["actions"][0] for step in range(5))
+    agent = dpdt.Agent(version.policy_for(None))
+    assert replies == [agent.act([step, 1]) for step in range(1, 5)]
 
 
 @pytest.mark.slow
