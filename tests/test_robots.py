@@ -16,9 +16,9 @@ from dpdt.data.split import Split
 from dpdt.envs.registry import SuiteChoice, build_suite
 from dpdt.envs.simulators import Simulators
 from dpdt.evaluation.rows import read_rows
+from dpdt.experiment.reference import _data_samples
 from dpdt.files import read_json
 from dpdt.rollout import roll_out
-from dpdt.stages.reference import data_returns
 from tests.manual import blocks
 from tests.projects import smoke_project
 from tests.toy import ROOT
@@ -76,6 +76,7 @@ def split_of(name, source, folder):
     return Split(Store(folder / "store"), SuiteChoice(name=name), 0.25)
 
 
+@pytest.mark.slow
 def test_a_recorded_pusht_episode_replays_and_scores_its_best_step(tmp_path, reference_data):
     split = split_of("pusht", reference_data / "pusht", tmp_path)
     episode = next(iter(split.usable(*split.training_tasks)))
@@ -89,6 +90,7 @@ def test_a_recorded_pusht_episode_replays_and_scores_its_best_step(tmp_path, ref
     assert best > 0.8 and sum(step[1] for step in steps) == pytest.approx(min(best, 1))
 
 
+@pytest.mark.slow
 def test_the_door_has_its_datas_shape_references_and_horizon(tmp_path, reference_data):
     split = split_of("door", reference_data / "minari", tmp_path)
     split.check_dimensions()
@@ -96,12 +98,13 @@ def test_the_door_has_its_datas_shape_references_and_horizon(tmp_path, reference
         {"random": -45.807, "expert": 2940.578}, abs=1e-3
     )
     # Whole episodes earn 803 on average, most of it after step 200.
-    assert 150 < data_returns(split, *split.training_tasks)["data_return"] < 220
+    assert 150 < _data_samples(split, *split.training_tasks)["return"]["mean"] < 220
     with Simulators(split.suite, 1) as envs:
         (idle,) = roll_out(envs, [("door", 0)], lambda *_: np.zeros((1, 28), np.float32))
     assert len(idle.episode) == 200 and -60 < idle.total_reward < -30 and not idle.success
 
 
+@pytest.mark.slow
 def test_detours_demonstrations_take_both_sides_and_pause_where_going_straight_fails():
     suite = build_suite(SuiteChoice(name="detour"))
     with Simulators(suite) as envs:

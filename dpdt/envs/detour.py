@@ -47,15 +47,15 @@ class Detour(gymnasium.Env):
 
     def render(self) -> np.ndarray:  # type: ignore[override, unused-ignore]
         axis = np.linspace(-1, 1, PIXELS)
-        grid, picture = np.dstack(np.meshgrid(axis, -axis)), np.full((PIXELS, PIXELS, 3), 255, np.uint8)
+        grid, image = np.dstack(np.meshgrid(axis, -axis)), np.full((PIXELS, PIXELS, 3), 255, np.uint8)
         discs = (
             (POST, POST_RADIUS, (90, 90, 90)),
             (self.goal, GOAL_RADIUS, (60, 170, 90)),
             (self.place, 0.04, (40, 90, 200)),
         )
         for centre, radius, colour in discs:
-            picture[np.linalg.norm(grid - centre, axis=-1) < radius] = colour
-        return picture
+            image[np.linalg.norm(grid - centre, axis=-1) < radius] = colour
+        return image
 
 
 def detour_suite(name: str) -> Suite:

@@ -32,7 +32,7 @@ RECORDED = {
 class BestStep(gymnasium.Wrapper):
     """PushT. It pays only for a new best, so that an episode's return is its highest reward."""
 
-    def picture(self) -> Any:
+    def camera_image(self) -> Any:
         """As in the recordings: small, and with no mark of the action."""
         return self.unwrapped._render()  # type: ignore[attr-defined]
 

@@ -28,6 +28,6 @@ def prepare_rendering(*, needs_opengl: bool = True) -> None:
 
 def picture_of(env: gymnasium.Env) -> np.ndarray | None:
     """What its camera sees, where that differs from what it draws for people."""
-    if env.has_wrapper_attr("picture"):
-        return env.get_wrapper_attr("picture")()
+    if env.has_wrapper_attr("camera_image"):
+        return env.get_wrapper_attr("camera_image")()
     return np.asarray(env.render()) if env.render_mode == "rgb_array" else None

@@ -51,7 +51,7 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
 
 
 def divide_threads(device: str) -> int:
-    """Leaves torch one thread, and returns how many lanes or workers may take the place of the others.
+    """Leaves torch one thread, and returns how many threads or workers of ours may take the place of the others.
 
     Call it before torch computes anything: workers are forked, which OpenMP's threads do not survive.
     """

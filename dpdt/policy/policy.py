@@ -152,8 +152,8 @@ class Policy(nn.Module):
 
     def features(self, windows: Windows, conditioning: Conditioning) -> Tensor:
         """What the head reads at each step: (tasks, windows, steps, width)."""
-        tokens, given, lanes = self.tokens(windows), conditioning.tensors(), self.hardware.lanes
-        if lanes == 1 or not torch.is_grad_enabled():
+        tokens, given, threads = self.tokens(windows), conditioning.tensors(), self.hardware.lanes
+        if threads == 1 or not torch.is_grad_enabled():
             return self.read_features(self.transform(tokens, self.remember(conditioning))[0])
 
         def run(part: Tensor, *values: Tensor) -> Tensor:
@@ -161,11 +161,11 @@ class Policy(nn.Module):
             return self.read_features(self.transform(part, memory)[0])
 
         # With too few tasks to go round, each stands several times, with a part of its windows.
-        copies = math.gcd(tokens.shape[1], lanes // math.gcd(lanes, len(tokens)))
+        copies = math.gcd(tokens.shape[1], threads // math.gcd(threads, len(tokens)))
         parts = tokens.unflatten(1, (copies, -1)).flatten(0, 1)
         values = [value.expand(len(tokens), *value.shape[1:]).repeat_interleave(copies, 0) for value in given.values()]
         trained = [parameter for parameter in self.backbone.parameters() if parameter.requires_grad]
-        features = across_threads(run, min(lanes, len(parts)), [parts, *values], trained)
+        features = across_threads(run, min(threads, len(parts)), [parts, *values], trained)
         return features.unflatten(0, (-1, copies)).flatten(1, 2)
 
     def forward(self, windows: Windows, conditioning: Conditioning, generator: torch.Generator | None = None) -> Tensor:

@@ -1,7 +1,7 @@
 """A batch in parts, each on a thread of its own.
 
 OpenMP's threads meet after every operation, so one that has lost its core to another process stalls the rest hundreds
-of times a step. Lanes meet twice.
+of times a step. These meet twice.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,44 +16,49 @@ T = TypeVar("T")
 
 
 @cache
-def _threads(lanes: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=(1,))
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
 
 
-def in_threads(work: Callable[[int], T], count: int, lanes: int) -> list[T]:
+def in_threads(work: Callable[[int], T], count: int, threads: int) -> list[T]:
     """`work` of each number below `count`."""
-    return list((_threads(lanes).map if lanes > 1 else map)(work, range(count)))
+    return list((_pool(threads).map if threads > 1 else map)(work, range(count)))
 
 
 class _Joined(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, run: Callable[..., Tensor], lanes: int, divided: int, *tensors: Tensor) -> Tensor:
-        def forward(lane: int) -> tuple[list[Tensor], Tensor]:
-            parts = [t.tensor_split(lanes)[lane].detach().requires_grad_(t.requires_grad) for t in tensors[:divided]]
+    def forward(ctx: Any, run: Callable[..., Tensor], threads: int, divided: int, *tensors: Tensor) -> Tensor:
+        def forward(thread: int) -> tuple[list[Tensor], Tensor]:
+            parts = [
+                t.tensor_split(threads)[thread].detach().requires_grad_(t.requires_grad) for t in tensors[:divided]
+            ]
             with torch.enable_grad():
                 return [*parts, *tensors[divided:]], run(*parts)
 
-        ctx.lanes, ctx.divided = in_threads(forward, lanes, lanes), divided
-        return torch.cat([output.detach() for _, output in ctx.lanes])
+        ctx.parts, ctx.divided = in_threads(forward, threads, threads), divided
+        return torch.cat([output.detach() for _, output in ctx.parts])
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        lanes, wanted = len(ctx.lanes), [index for index, is_needed in enumerate(ctx.needs_input_grad[3:]) if is_needed]
+        threads, wanted = (
+            len(ctx.parts),
+            [index for index, is_needed in enumerate(ctx.needs_input_grad[3:]) if is_needed],
+        )
 
-        def backward(lane: int) -> Sequence[Tensor]:
-            inputs, output = ctx.lanes[lane]
-            own = gradient.tensor_split(lanes)[lane]
+        def backward(thread: int) -> Sequence[Tensor]:
+            inputs, output = ctx.parts[thread]
+            own = gradient.tensor_split(threads)[thread]
             return torch.autograd.grad(output, [inputs[index] for index in wanted], own, materialize_grads=True)
 
         joined = {
             index: torch.cat(parts) if index < ctx.divided else sum(parts[1:], parts[0])
-            for index, parts in zip(wanted, zip(*in_threads(backward, lanes, lanes), strict=True), strict=True)
+            for index, parts in zip(wanted, zip(*in_threads(backward, threads, threads), strict=True), strict=True)
         }
         return None, None, None, *map(joined.get, range(len(ctx.needs_input_grad) - 3))
 
 
 def across_threads(
-    run: Callable[..., Tensor], lanes: int, divided: Sequence[Tensor], shared: Sequence[Tensor]
+    run: Callable[..., Tensor], threads: int, divided: Sequence[Tensor], shared: Sequence[Tensor]
 ) -> Tensor:
     """`run(*divided)`, by parts of their first axis. `shared` are the other tensors in it that need gradients."""
-    return _Joined.apply(run, lanes, len(divided), *divided, *shared)
+    return _Joined.apply(run, threads, len(divided), *divided, *shared)

@@ -74,11 +74,12 @@ def add_guard(policy: Policy, data: Sequence[TaskWindows], max_change: MaxChange
     guard.fit_states(data, spec, policy.scaling)
     # A position is limited even where the policy may not see it.
     poses = pose_matrix([task.data for task in data]) if policy.scaling.ignored_dims else guard.pose_matrix.numpy()
+    is_position = np.asarray(poses.any(0))
     if declared := declared_change(max_change, spec.action_dim):
         guard.max_change.copy_(torch.tensor(declared))
     else:
-        guard.fit_limit(data, poses.any(0), everywhere=max_change is not None)
-    notices = _notices(policy, guard, poses.any(0))
+        guard.fit_limit(data, is_position, everywhere=max_change is not None)
+    notices = _notices(policy, guard, is_position)
     policy.guard = guard.to(policy.device)
     if encoder := policy.helper(ImageEncoder):
         check = _camera_check(policy, encoder, data)

@@ -52,7 +52,10 @@ def test_what_cannot_be_followed_exactly_is_said(caplog):
     assert heaviest(places().for_instruction("go to 7 metres")) == "goal-4"
     assert "beyond every training task" in caplog.text
     assert len(blend_of(places().for_instruction("go far"))) == 5
-    assert "0 numbers where they have 1" in caplog.text and "worded like 'go to -2 metres'" in caplog.text
+    assert (
+        "0 numbers where they have 1" in caplog.text
+        and "most similar training task is 'go to -2 metres'" in caplog.text
+    )
     for text, cause in (("go to 1,500 metres", "thousands or decimals"), (" ", "is a sentence"), (3, "is a sentence")):
         with pytest.raises(DpdtError, match=cause):
             places().for_instruction(text)

@@ -47,13 +47,14 @@ def suite_of(name, **choice):
 
 
 @pytest.mark.parametrize("name", SUITES)
+@pytest.mark.slow
 def test_every_task_of_every_suite_steps_and_a_reused_environment_repeats(name):
     suite, (tasks, unseen, states, actions) = suite_of(name), SHAPES[name]
     assert (len(suite.tasks), len(suite.unseen)) == (tasks, unseen) and name in toy.PARAMS.suites
-    # The larger suites hold the same environments.
-    larger = {"ml10": "ml45", "mt10": "mt50"}.get(name)
-    assert not larger or set(suite.tasks) < set(suite_of(larger).tasks)
-    for task in suite.tasks[:1] if larger else suite.tasks:
+    # The other suites of Meta-World hold the same environments.
+    is_repeat = name in ("ml10", "mt10", "ml45")
+    assert not is_repeat or set(suite.tasks) <= set(suite_of("mt50").tasks)
+    for task in suite.tasks[:: len(suite.tasks) - 1] if is_repeat else suite.tasks:
         with suite.make_env(task) as env:
             runs = []
             for seed in (1, 2, 1):
@@ -83,6 +84,7 @@ def test_the_published_splits():
 
 
 @pytest.mark.parametrize("name", ["cheetah_vel", "cheetah_dir"])
+@pytest.mark.slow
 def test_stepping_from_recorded_states_reproduces_their_rewards(name, reference_data, tmp_path):
     convert(reference_data / "prompt_dt" / name, tmp_path / "store", ReadOptions())
     store, errors = Store(tmp_path / "store"), []
@@ -110,6 +112,7 @@ def test_tasks_are_found_as_files_and_users_name_them():
         find_task("cheetah_dir-7", tasks)
 
 
+@pytest.mark.slow
 def test_episodes_that_end_early_stop_alone():
     suite, random = suite_of("ant_dir"), np.random.default_rng(0)
     pushes = random.uniform(-1, 1, (200, 8, 8)).astype(np.float32)
@@ -127,6 +130,7 @@ def test_episodes_that_end_early_stop_alone():
         assert rollout.total_reward == played([row], cores=1)[0].total_reward
 
 
+@pytest.mark.slow
 def test_scripted_collection_succeeds_hides_the_goal_and_ignores_the_number_of_cores():
     suite = replace(suite_of("ml10", max_steps=120), tasks=("pick-place-v3", "door-open-v3"))
 
@@ -142,6 +146,7 @@ def test_scripted_collection_succeeds_hides_the_goal_and_ignores_the_number_of_c
         assert not first.episode.observations[:, 36:].any() and np.abs(first.episode.actions).max() <= 1
 
 
+@pytest.mark.slow
 def test_the_stored_action_is_the_one_that_was_executed_and_a_weak_script_wavers():
     suite = replace(suite_of("mt10", max_steps=60), tasks=("reach-v3",))
     with Simulators(suite, 1) as envs:
@@ -167,7 +172,8 @@ def test_evidence_of_mixed_quality_is_a_seeded_draw(tmp_path):
     first, again, other, in_order = (
         [e.observations[0, 0] for e in split.evidence("new", 5, seed)] for seed in (0, 0, 1, None)
     )
-    assert first == again != other and in_order == [0, 2, 3, 4, 5] != first and len(set(first)) == 5
+    assert first == again != other and len(set(first)) == 5
+    assert in_order == split.usable("new").observations[:5, 0].tolist() != first
 
 
 def test_the_experts_simulator_agrees_with_the_environment():
@@ -191,6 +197,7 @@ def test_only_the_expert_pays_for_a_tipped_cheetah(pitch):
     assert extra == pytest.approx(abs(pitch) - 0.5, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_resumed_expert_is_bit_identical(tmp_path):
     steps, reported = 3 * STEPS_A_ROUND, []
     unbroken = train_expert("cheetah_vel", steps, 0, Saves(None), lambda _: None)
@@ -218,6 +225,7 @@ def test_listing_the_contact_pairs_changes_no_bit(xml):
     assert np.array_equal(*ends)
 
 
+@pytest.mark.slow
 def test_the_expert_learns_on_two_cores_what_ppo_learns_on_one(monkeypatch):
     ours = train_expert("cheetah_vel", 2 * STEPS_A_ROUND, 0, Saves(None), lambda _: None)
     monkeypatch.setattr(ppo, "TwoCorePPO", ppo.PPO)
