@@ -88,8 +88,6 @@ class Store:
         folder, digests = self.path / self._entries[task]["group"] / FRAMES, self._entries[task].get("frames", {})
         return {camera: [FrameArchive(folder / f"{digest}.zip") for digest in each] for camera, each in digests.items()}
 
-    reels = archives
-
     def episodes(self, task: str) -> int:
         return self._entries[task]["episodes"]
 

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from data_prep.convert import convert
+from data_prep.formats.base import Reading
+from data_prep.inputs import Input
 from dpdt.config.schema import ReadOptions
 from dpdt.data.reading import Store
 from dpdt.errors import DpdtError
@@ -35,6 +37,12 @@ class Converter:
         assert set(destination.parent.iterdir()) == before
         # The folder is named after the test, so it must not satisfy a search for the cause.
         return message.replace(str(source.parent), "")
+
+
+def read(source, **options):
+    """Each episode with its task, and the record of the reading. Far quicker than writing a store."""
+    reading = Reading(ReadOptions(**options))
+    return list(Input(source, source.name, "task").episodes(reading)), reading
 
 
 def assert_same_episodes(found, expected):

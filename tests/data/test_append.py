@@ -119,6 +119,7 @@ def test_only_new_and_changed_files_are_parsed_and_only_once(tmp_path, monkeypat
     assert [call.args[0].name for call in read.call_args_list] == ["b.csv", "c.csv"]
 
 
+@pytest.mark.slow
 def test_the_stores_options_hold_and_others_are_refused(tmp_path):
     log(tmp_path, "a", EPISODES[:3])
     grow(tmp_path, {"task": "mine"})
@@ -134,6 +135,7 @@ def test_the_stores_options_hold_and_others_are_refused(tmp_path):
         append(tmp_path / "logs/lift/a.csv", tmp_path / "store", ReadOptions())
 
 
+@pytest.mark.slow
 def test_each_source_keeps_its_own_task(tmp_path):
     log(tmp_path, "a", EPISODES[:2])
     grow(tmp_path)
@@ -146,6 +148,7 @@ def test_each_source_keeps_its_own_task(tmp_path):
     assert sizes(tmp_path) == {"lift": 3, "push": 2}
 
 
+@pytest.mark.slow
 def test_labels_that_come_later_or_change_update_the_episodes(tmp_path):
     write_store(tmp_path / "store", {"lift": EPISODES[:2]})
     for marks, outcomes in (
@@ -159,6 +162,7 @@ def test_labels_that_come_later_or_change_update_the_episodes(tmp_path):
         assert [episode.success for episode in read_store(tmp_path / "store")["lift"]] == outcomes
 
 
+@pytest.mark.slow
 def test_a_mended_video_counts_and_no_other_is_encoded_again(tmp_path):
     source = shutil.copytree(ROOT / "tests/fixtures/makers/lerobot_0.3.3", tmp_path / "logs")
     top, wrist = (

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.data.checks import assert_same_episodes
+from tests.data.checks import assert_same_episodes, read
 from tests.data.samples import flat_arrays, make_episodes, save_csv
 
 CLEAN = """episode,task,obs_0,obs_1,action_0,reward,done
@@ -66,11 +66,10 @@ def test_the_clean_file(tmp_path, converter):
 
 
 @pytest.mark.parametrize("change", SAME)
-def test_another_spelling_gives_the_same_store(change, tmp_path, converter):
-    clean = converter.store(saved(tmp_path, CLEAN))
-    found = converter.store(saved(tmp_path, SAME[change]))
-    assert (found.observation_names, found.tasks) == (clean.observation_names, clean.tasks)
-    assert list(map(found.digest, found.tasks)) == list(map(clean.digest, clean.tasks))
+def test_another_spelling_gives_the_same_episodes(change, tmp_path):
+    (clean, _), (found, reading) = (read(saved(tmp_path, text)) for text in (CLEAN, SAME[change]))
+    assert ([task for task, _ in found], reading.observation_names) == (["café", "push"], ["obs_0", "obs_1"])
+    assert_same_episodes([episode for _, episode in found], [episode for _, episode in clean])
 
 
 @pytest.mark.parametrize("change", REFUSED)
@@ -109,6 +108,7 @@ def test_own_column_names_are_joined_in_the_order_given(tmp_path, converter):
     assert episode.actions.tolist() == [[1000], [2000]] and episode.terminated
 
 
+@pytest.mark.slow
 def test_a_file_of_several_blocks(tmp_path, converter):
     episodes = make_episodes([9000, 1, 11_000])
     source = save_csv(tmp_path / "log.csv", flat_arrays(episodes))

@@ -110,6 +110,7 @@ def with_metadata(tmp_path, episode, **changes):
 
 
 @pytest.mark.parametrize(("frames", "notice"), [(-1, False), (1, True)])
+@pytest.mark.slow
 def test_a_clip_that_ends_on_its_last_frame_or_runs_on_is_read(frames, notice, tmp_path, converter):
     clean = converter.store(ROOT / "tests/fixtures/makers/lerobot_0.4.4")
     store = converter.store(with_metadata(tmp_path, 0, to_timestamp=frames))

@@ -5,10 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data_prep.formats import FORMATS
-from data_prep.formats.base import Reading
-from data_prep.inputs import Input
-from dpdt.config.schema import ReadOptions
-from tests.data.checks import assert_same_episodes, contents
+from tests.data.checks import assert_same_episodes, contents, read
 from tests.data.samples import SAMPLES, make_episodes
 
 # An ALOHA file holds one episode and no rewards, so test_cameras.py has its own case.
@@ -28,11 +25,12 @@ def test_it_is_recognised_from_content_and_loses_nothing(name, tmp_path, convert
     assert "Stored 13 steps in 3 episodes" in converter.said
 
 
-def test_it_can_be_named_and_put_in_one_task(name, tmp_path, converter):
-    store = converter.store(SAMPLES[name](tmp_path / "log", EPISODES), format=name.upper(), task="my task")
-    assert store.tasks == ["my task"]
+def test_it_can_be_named_and_put_in_one_task(name, tmp_path):
+    found, _ = read(SAMPLES[name](tmp_path / "log", EPISODES), format=name.upper(), task="my task")
+    assert {task for task, _ in found} == {"my task"}
 
 
+@pytest.mark.slow
 def test_the_store_does_not_depend_on_where_the_source_lies(name, tmp_path, converter):
     (tmp_path / "here").mkdir()
     SAMPLES[name](tmp_path / "here" / "log", EPISODES)
@@ -63,5 +61,5 @@ def test_a_key_that_is_not_there_is_named(name, tmp_path, converter):
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=4), st.integers(2, 12), st.integers(1, 12))
 def test_episodes_of_any_lengths_and_widths_are_read_as_written(name, tmp_path_factory, lengths, states, actions):
     episodes = make_episodes(lengths, states=states, actions=actions)
-    source = Input(SAMPLES[name](tmp_path_factory.mktemp("any") / "log", episodes), "log", "task")
-    assert_same_episodes([episode for _, episode in source.episodes(Reading(ReadOptions()))], episodes)
+    found, _ = read(SAMPLES[name](tmp_path_factory.mktemp("any") / "log", episodes))
+    assert_same_episodes([episode for _, episode in found], episodes)

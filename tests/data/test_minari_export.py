@@ -17,6 +17,7 @@ def minari_root(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("rewards", [True, False])
+@pytest.mark.slow
 def test_an_export_loads_in_minari_and_converts_back(rewards, tmp_path, converter):
     episodes = [episode if rewards else replace(episode, rewards=None) for episode in make_episodes(range(1, 13))]
     episodes[0] = replace(episodes[0], final_observation=[7, 8, 9])

@@ -116,6 +116,7 @@ def test_a_store_of_format_3_opens_whole():
 
 
 @pytest.mark.parametrize("labels", [OUTCOMES, [True, None, False]])
+@pytest.mark.slow
 def test_exports_keep_outcomes_and_interventions(labels, tmp_path, converter, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     marked = zip(EPISODES, labels, np.split(STEPS, [4, 6]), strict=True)

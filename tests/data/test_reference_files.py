@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 import zarr
 
-from data_prep.formats.base import Reading
-from data_prep.inputs import Input
-from dpdt.config.schema import ReadOptions
 from dpdt.data.summary import summarise
+from tests.data.checks import read
 
 pytestmark = pytest.mark.slow
 TOTALS = ("tasks", "episodes", "steps", "observation_dim", "action_dim")
@@ -82,7 +80,6 @@ def test_pusht(summary_of, converter, reference_data):
 
 
 def test_lerobot_v2_with_its_videos_and_sentence(reference_data):
-    source = Input(reference_data / "lerobot/so101_cloth", "cloth", "cloth")
-    tasks, episodes = zip(*source.episodes(Reading(ReadOptions())), strict=True)
+    tasks, episodes = zip(*read(reference_data / "lerobot/so101_cloth")[0], strict=True)
     assert set(tasks) == {"bimanual cloth manipulation"} and (len(episodes), sum(map(len, episodes))) == (25, 5541)
     assert episodes[-1].images["cam1"][-1].shape == (128, 128, 3)

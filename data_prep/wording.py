@@ -1,3 +1,0 @@
-from data_prep.text import counted, one_line
-
-__all__ = ["counted", "one_line"]
