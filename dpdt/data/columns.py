@@ -32,7 +32,7 @@ CORE = tuple(COLUMNS)
 COLUMNS["clean_actions"] = Column()
 # 1 at the steps where a person had taken over from a policy.
 COLUMNS["intervention"] = Column(vector=False)
-# A camera's column has one of these before its name: an encoder's features, or the shrunken picture.
+# A camera's column has one of these before its name: an encoder's features, or the shrunken image.
 SIGHT, PIXELS = "sight_", "pixels_"
 _OF_CAMERAS = {SIGHT: Column(sensed=True, scaling="none"), PIXELS: Column(sensed=True, scaling="none")}
 # What stores, windows and the actor derive from the columns.
