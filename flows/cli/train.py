@@ -7,7 +7,7 @@ import typer
 
 from dpdt.errors import DpdtError
 from flows.cli.data import Plugins
-from flows.cli.policy import Seed, _assignments
+from flows.cli.policy import Seed, assignments
 
 app = typer.Typer()
 
@@ -34,7 +34,7 @@ def train(
     from dpdt.config.presets import preset_values
     from dpdt.files import write_text
 
-    given = (preset_values(preset) if preset else {}) | _assignments(settings)
+    given = (preset_values(preset) if preset else {}) | assignments(settings)
     if env:
         given[f"suites.{given.get('suite', 'custom')}.env_id"] = env
     if plugins:

@@ -20,10 +20,6 @@ def preset_values(name: str) -> dict[str, Any]:
     return _read(FILES[DEFAULT]) | _read(FILES[name.lower()])
 
 
-def switched_to(name: str, _: Mapping[str, Any]) -> dict[str, Any]:
-    return preset_values(name)
-
-
 def nearest_preset(flat_params: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     """The preset that params are closest to, and how they differ. A stored label could go stale."""
     changes = {
