@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -33,6 +34,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         slow.setdefault(item.path, []).append(item.get_closest_marker("slow") is not None)
     items.sort(key=lambda item: -sum(slow[item.path]) / len(slow[item.path]))
+
+
+def pytest_collection_finish():
+    """Or every full collection of garbage would walk all that torch and the others have imported."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

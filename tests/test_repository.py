@@ -5,6 +5,8 @@ import sys
 import tomllib
 from importlib.metadata import packages_distributions
 
+import pytest
+
 from dpdt.stages.code import imported_names
 from tests.toy import ROOT
 from tools import command_page
@@ -16,6 +18,7 @@ def plain(requirement):
     return re.sub(r"[_.]", "-", re.match(r"[\w.-]+", requirement)[0].lower())
 
 
+@pytest.mark.slow
 def test_every_import_is_declared_and_every_dependency_imported():
     ours, homes = {"dpdt", "data_prep", "flows"}, packages_distributions()
     modules = {

@@ -12,6 +12,15 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 WHEEL_LIMIT = 2_000_000
+LOG = ROOT / "tests/fixtures/release_0.1/project/logs/g6.csv"
+# With no project, and with neither DVC nor Prefect.
+THREE_LINES = f"""
+import sys, dpdt
+from dpdt.config.presets import preset_values
+dpdt.train({str(LOG)!r}, settings=preset_values("smoke")).save("policy")
+dpdt.load("policy").act([1, 0, 0])
+assert not {{"dvc", "prefect"}} & set(sys.modules)
+"""
 
 
 def main() -> None:
@@ -38,6 +47,8 @@ def main() -> None:
             project = scratch / label / "my-project"
             assert "up to date" in run("dvc", "status", folder=project)
             assert "cell 0" in run("dpdt", "sweep", "table1", "--dry-run", folder=project)
+            (library := scratch / label / "library").mkdir()
+            run("python", "-c", THREE_LINES, folder=library)
             print(f"{label}: a report of {(project / 'results/report.html').stat().st_size:,} bytes", flush=True)
             run("pip", "uninstall", "--quiet", "--yes", "dpdt")
 

@@ -28,7 +28,7 @@ def wait_for(condition, seconds=600):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {condition}"
-        time.sleep(0.5)
+        time.sleep(0.2)
     return found
 
 

@@ -10,7 +10,8 @@ import pytest
 from dpdt.evaluation.rows import read_rows
 from dpdt.files import read_json
 from flows.runs.sweeps.cells import SWEEP_COLUMNS
-from tests.flows.helpers import background, examples, free_port, processes_in, wait_for
+from tests.flows.helpers import OWN_DATA, background, examples, free_port, processes_in, wait_for, write_log
+from tests.flows.served import mock_proxy
 from tests.projects import Project, smoke_project, stages_run
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("sweep")]
@@ -18,8 +19,9 @@ CSV, EXACT = "results/sweeps/actors.csv", "evaluate.actor=exact"
 
 
 def sweep_project(folder):
-    # With no expert to train.
-    project = smoke_project(folder, {"suite": "cheetah_dir", "data.quality": "random"})
+    project = smoke_project(folder, OWN_DATA)
+    for seed, task in enumerate("abc"):
+        write_log(project / f"logs/{task}.csv", seed)
     (project / "actors.yaml").write_text(examples("sweeps.md", "yaml")[0])
     return project
 
@@ -71,12 +73,13 @@ def test_dask_workers_with_their_own_folders_match_the_serial_run_though_one_is_
     address, local = f"127.0.0.1:{free_port()}", ("--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0")
     logs = {name: tmp_path / f"{name}.log" for name in ("scheduler", "one", "two", "sweep")}
     with ExitStack() as stack:
+        proxies, proxied = stack.enter_context(mock_proxy())
 
         def start(name, where, *command):
             where.mkdir(exist_ok=True)
             # A shorter lease only shortens the wait for the killed worker's lock.
             env = {"PREFECT_HOME": str(tmp_path / "home"), "DASK_DISTRIBUTED__SCHEDULER__LOCKS__LEASE_TIMEOUT": "5s"}
-            return stack.enter_context(background(Project(where, env), logs[name], *command))
+            return stack.enter_context(background(Project(where, env | proxies), logs[name], *command))
 
         start("scheduler", tmp_path, "dask", "scheduler", "--port", address.split(":")[1], *local)
         worker = "dask", "worker", address, "--nthreads", 1, "--no-nanny", "--local-directory", ".", *local
@@ -85,17 +88,14 @@ def test_dask_workers_with_their_own_folders_match_the_serial_run_though_one_is_
 
         def evaluating():
             assert sweep.poll() is None, logs["sweep"].read_text()
-            running = (name for name in workers for process in processes_in(tmp_path / name) if is_evaluating(process))
-            return next(running, None)
-
-        def is_evaluating(process):
-            # As it was listed: by now it may have ended.
-            return "dpdt.stages.evaluate" in " ".join(process.info["cmdline"] or ())
+            return next((name for name in workers if "evaluate@dpdt-0" in stages_run(logs[name].read_text())), None)
 
         victim = wait_for(evaluating)
         os.kill(workers[victim].pid, signal.SIGKILL)
         assert sweep.wait(900) == 0, logs["sweep"].read_text()
         assert not processes_in(tmp_path / victim)
+
+    assert proxied == []
 
     def without_commit(path):
         return [row | {"commit": None} for row in read_rows(path) if "exact" in row["overrides"]]
