@@ -25,7 +25,4 @@ FORMS = {
 
 def register_adaptation(name: str, adaptation: Adaptation) -> None:
     """From a plugin. Once listed in `adaptations`, it runs on every method, with `adapt.<name>` as settings."""
-    # A plugin for release 0.1 was free to take this name.
-    if ADAPTATIONS.get(name) is DESCRIBE:
-        del ADAPTATIONS[name]
     register("adaptation", ADAPTATIONS, name, adaptation, reserved=("own_prompt", "repeat_last", "nearest_task"))

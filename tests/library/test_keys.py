@@ -33,6 +33,7 @@ def keys():
     return {each.name: Keys(params).of(each) for each in plans(params)}
 
 
+@pytest.mark.slow
 def test_each_stage_depends_on_the_code_that_it_runs(project):
     project.set({"methods": ["dpdt", "hdt"], "adaptations": ["none", "finetune"]})
     code = {name: key.code for name, key in keys().items()}

@@ -10,7 +10,7 @@ from dpdt.files import read_json
 from tests import toy
 from tests.projects import smoke_project
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 
 @pytest.fixture
@@ -63,7 +63,6 @@ def test_ml_holds_a_hidden_goal_through_ten_tries_and_three_scored_episodes(scri
     assert not np.allclose(episodes[0][1], episodes[13][1])
 
 
-@pytest.mark.slow
 def test_a_run_can_report_the_official_protocol_alone(tmp_path):
     values = {"suite": "ml10", "tuning_tasks": ["reach-v3"], "data.episodes": 1, "train.use_rewards": False}
     alone = {"evaluate.official_goals": 1, "adaptations": [], "evaluate.own_prompt": False}

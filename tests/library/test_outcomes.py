@@ -46,6 +46,7 @@ def test_the_successes_are_cloned_whatever_the_rewards(rewards):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("rewards", post.REWARDS)
+@pytest.mark.slow
 def test_with_no_outcomes_no_success_is_dropped(rewards, seed):
     succeeded = [episode.success for episode in post.log(rewards, seed=seed)]
     assert kept(post.log(rewards, seed=seed, labelled=False))[succeeded].all()

@@ -30,6 +30,7 @@ def test_quick_is_the_committed_preset(path):
 
 
 @pytest.mark.parametrize("name", FILES)
+@pytest.mark.slow
 def test_a_preset_is_valid_keeps_comments_and_can_be_undone(path, name):
     before, comments = read_yaml(path), path.read_text().count("#")
     edit_params(path, preset_values(name.upper()))
@@ -131,6 +132,7 @@ def test_yaml_past_the_limits_is_refused(path, text, message):
         ({"suites.ant_dir.step_scale": 9}, set()),
     ],
 )
+@pytest.mark.slow
 def test_a_key_reaches_only_the_stages_that_use_it(path, change, stages):
     before = planned(path)
     edit_yaml(path, change)

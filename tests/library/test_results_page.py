@@ -15,6 +15,7 @@ from tools.results_claims import claims_table, verdict
 ROOT = results_page.ROOT
 
 
+@pytest.mark.slow
 def test_the_pages_agree_with_the_published_rows(tmp_path):
     for page, text in results_page.pages(tmp_path).items():
         assert (ROOT / page).read_text() == text, f"{page} is stale: run python -m tools.results_page"

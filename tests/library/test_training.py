@@ -34,6 +34,7 @@ def teachers(steps=8, **batch):
     return policy, TEACHERS.phases(policy, setup)[0]
 
 
+@pytest.mark.slow
 def test_pretrained_weights_stay_bit_identical():
     sizes = {"pretrained": True, "blocks": 1, "heads": 12, "width": 768}
     untrained = toy.make_setup(**sizes).policy()
@@ -212,6 +213,7 @@ def test_lanes_give_the_loss_and_gradients_of_the_whole_batch(method, tasks, lan
 
 
 @pytest.mark.parametrize("is_last", [False, True])
+@pytest.mark.slow
 def test_only_the_last_phase_trains_on_the_episodes_that_stop_it(is_last):
     recipe, drawn = METHODS["dpdt"].teachers, set()
     data = [TaskWindows(Trajectories.of(toy.demonstrations(goal, 20, n))) for n, goal in enumerate(toy.GOALS.values())]
