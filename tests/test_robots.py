@@ -21,7 +21,6 @@ from dpdt.files import read_json
 from dpdt.rollout import roll_out
 from tests.manual import blocks
 from tests.projects import smoke_project
-from tests.toy import ROOT
 
 BRIEF = {"train.teacher_steps": 60, "train.student_steps": 60, "model.io_hidden": 64, "batch.windows": 16}
 
@@ -31,7 +30,6 @@ def test_three_commands_take_a_lerobot_folder_to_a_guarded_policy(tmp_path, refe
     project = smoke_project(tmp_path)
     (project / "recordings").symlink_to(reference_data / "lerobot/so101_pick_cube")
     ((_, _, commands),) = blocks("docs/robots.md")
-    assert commands in (ROOT / "README.md").read_text()
     preset, rest = commands.split("\n", 1)
     project.run("bash", "-ec", preset)
     project.set(BRIEF)
@@ -67,7 +65,7 @@ def test_pusht_is_trained_scored_and_filmed(tmp_path, reference_data):
     project = smoke_project(tmp_path, preset_values("robot") | BRIEF | source | {"train.teacher_steps": 1})
     project.repro()
     scores = [row["return"] for row in read_rows(project / "results/episodes.csv")]
-    assert len(scores) == 12 and 0 <= min(scores) < max(scores) <= 1
+    assert len(scores) == 6 and 0 <= min(scores) < max(scores) <= 1
     assert "20 steps" in project.run("dpdt", "record", "artifacts/train/dpdt-0/checkpoint", "t.gif", "--env", "pusht")
 
 

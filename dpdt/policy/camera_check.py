@@ -17,6 +17,8 @@ BLACK, PADDING = 0.1, 0.008
 LEAST_COLOUR_SPREAD = 0.05
 # In the state's deviations: motion that any camera which sees the robot must show.
 VISIBLE_MOTION = 0.25
+# Of an image's values, that change in a step.
+NOISY_SHARE = 0.5
 FAULTS = (
     "is black",
     "has black bars that it never had in training; send the image without padding",
@@ -106,17 +108,19 @@ class CameraCheck(Helper):
         self.most_motion[index] = torch.inf if hidden > VISIBLE_MOTION else max(2 * hidden, min(seen))
 
     def _motions(self, images: Tensor, states: Tensor) -> tuple[float, float]:
-        """The most motion that left the image as it was for long, and the least with which it kept changing.
+        """The most motion that left the image as it was for long, and the least with which it kept flickering.
 
-        A real camera's noise makes the second next to nothing. A drawn scene hides motion of less than a pixel.
+        A real camera's noise changes much of the image, so the second is next to nothing. A drawn scene has no noise,
+        and hides motion of less than a pixel.
         """
-        is_new = (images[1:] != images[:-1]).flatten(1).any(1)
+        changed = (images[1:] != images[:-1]).flatten(1).float().mean(1)
+        is_new, is_noisy = changed > 0, changed > NOISY_SHARE
         bounds, span = [0, *(is_new.nonzero()[:, 0] + 1).tolist(), len(images)], min(self.patience, len(is_new))
         runs = [self._motion(states[a:b], states[a]).max() for a, b in pairwise(bounds) if b - a > span]
         lively = [
             self._motion(states[first : first + self.patience + 1], states[first]).max()
             for first in range(len(images) - self.patience)
-            if is_new[first : first + self.patience].float().mean() > 0.5
+            if is_noisy[first : first + self.patience].float().mean() > 0.5
         ]
         return float(max(runs, default=0)), float(min(lively, default=VISIBLE_MOTION))
 

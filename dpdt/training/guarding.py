@@ -83,7 +83,10 @@ def add_guard(policy: Policy, data: Sequence[TaskWindows], max_change: MaxChange
     policy.guard = guard.to(policy.device)
     if encoder := policy.helper(ImageEncoder):
         check = _camera_check(policy, encoder, data)
-        blind = [camera for camera, most in zip(check.cameras, check.most_motion, strict=True) if most.isinf()]
-        notices += [f"the camera {camera} does not show the robot move, so a freeze is not noticed" for camera in blind]
+        for camera, weights, most in zip(check.cameras, check.colour_weights, check.most_motion, strict=True):
+            if not weights.any():
+                notices.append(f"the camera {camera} shows little colour, so BGR for RGB is not noticed")
+            if most.isinf():
+                notices.append(f"the camera {camera} does not show the robot move, so a freeze is not noticed")
         policy.camera_check = check.to(policy.device)
     return notices
