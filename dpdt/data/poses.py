@@ -7,9 +7,12 @@ import numpy as np
 from dpdt.data.episodes import Trajectories
 
 # An action follows a state dimension that lies nearer to it than this share of the action's own deviation.
-NEAR = 0.7
+# Half must be closer still: a torque on a sprung joint comes near the first.
+NEAR, CLOSE = 0.7, 0.5
 # The cosine above which two series are one, but for their scale.
 ALIKE = 0.9
+# The cosine, between a state's change and its way to an action, above which it follows that action from afar.
+PURSUES = 0.95
 # An action whose deviation is below this share of the widest one's may belong to a parked joint.
 PARKED = 0.02
 
@@ -18,10 +21,20 @@ def _cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return first.T @ second / np.outer(np.linalg.norm(first, axis=0), np.linalg.norm(second, axis=0)).clip(1e-30)
 
 
-def _are_velocities(tasks: Sequence[Trajectories], states: np.ndarray, dims: np.ndarray) -> np.ndarray:
+def _pursuit(states: np.ndarray, changes: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """(state, action): how well the way to the action explains the state's change, where the action alone does not.
+
+    It finds a position that is commanded far ahead of a slow robot.
+    """
+    gaps = np.square(states).sum(0)[:, None] + np.square(actions).sum(0) - 2 * states.T @ actions
+    along = changes.T @ actions - (changes * states).sum(0)[:, None]
+    cosines = along / (np.linalg.norm(changes, axis=0)[:, None] * np.sqrt(gaps.clip(0))).clip(1e-30)
+    return cosines * (1 - cosines**2 < (1 - _cosines(changes, actions) ** 2) / 2 - 1e-6)
+
+
+def _are_velocities(states: np.ndarray, changes: np.ndarray, dims: np.ndarray) -> np.ndarray:
     """Whether each of these state dimensions is the rate of change of some other."""
-    lasts = np.cumsum([n for task in tasks for n in np.diff(task.episode_ends, prepend=0)])[:-1] - 1
-    changes, later = (np.delete(each, lasts, axis=0) for each in (np.diff(states, axis=0), states[1:, dims]))
+    later = (states + changes)[:, dims]
     others = np.delete(changes, dims, axis=1)
     # The distance to a goal shrinks in proportion to the position too, but it only mirrors that position.
     return ((_cosines(others, later) > ALIKE) & (np.abs(_cosines(others, changes[:, dims])) < ALIKE)).any(0)
@@ -33,13 +46,21 @@ def pose_matrix(tasks: Sequence[Trajectories], ignored_dims: Sequence[int] = ())
     actions = np.concatenate([task.actions for task in tasks], dtype=np.float64)
     squares = np.square(states).mean(0)[:, None] + np.square(actions).mean(0) - 2 * states.T @ actions / len(states)
     nearest, spreads = squares.argmin(0), actions.std(0)
-    follows = (squares.min(0) < (NEAR * spreads) ** 2) & (np.ptp(actions, axis=0) > 0)
+    # Of the steps that have a next one.
+    rows = np.delete(
+        np.arange(len(states)), np.cumsum([n for t in tasks for n in t.episode_ends - t.episode_starts]) - 1
+    )
+    changes, is_near = states[rows + 1] - states[rows], squares.min(0) < (NEAR * spreads) ** 2
+    pursuit = _pursuit(states[rows], changes, actions[rows])
+    nearest = np.where(is_near, nearest, pursuit.argmax(0))
+    is_sure = (squares.min(0) < (CLOSE * spreads) ** 2) | (pursuit.max(0) > PURSUES)
+    follows = (is_near | is_sure) & (np.ptp(actions, axis=0) > 0)
     is_parked = ~follows & (spreads <= PARKED * spreads.max())
     matrix = np.zeros(squares.shape, np.float32)
     # A few among many moving ones are chance.
-    if not follows.any() or 2 * follows.sum() < (~is_parked).sum():
+    if not follows.any() or 2 * (follows & is_sure).sum() < (~is_parked).sum():
         return matrix
-    follows[follows] = ~_are_velocities(tasks, states, nearest[follows])
+    follows[follows] = ~_are_velocities(states[rows], changes, nearest[follows])
     matrix[nearest[follows], follows] = 1
     # Parked joints cannot be told apart by their values, so each keeps its place beside the nearest moving one.
     for action in np.flatnonzero(is_parked & follows.any()):

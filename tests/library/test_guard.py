@@ -71,6 +71,12 @@ def test_parked_joints_do_not_count_against_the_others():
     assert 0 < limits(episodes)[4] < 0.01
 
 
+def test_a_place_far_ahead_of_a_slow_robot_is_a_position():
+    pairs, steps = np.random.default_rng(0).uniform(-1, 1, (8, 2)), np.arange(20)
+    assert poses_of([Episode(goal + (start - goal) * 0.98**steps, goal + 0 * steps) for start, goal in pairs]).all()
+    assert not poses_of([Episode(start + speed * steps / 50, speed + 0 * steps) for start, speed in pairs]).any()
+
+
 def test_a_speed_that_the_state_measures_is_no_position():
     commands = np.sin(np.arange(200) / 10)
     speeds = np.append(0, commands[:-1])
@@ -120,6 +126,7 @@ def test_a_flailing_robot_in_an_unseen_task_is_never_refused(name, calm):
             return Episode(np.array([env.reset(seed=0)[0], *(env.step(each)[0] for each in actions[:-1])]), actions)
 
     agent = dpdt.Agent(arm.untrained([episode(suite.tasks[0], calm, 60) for _ in range(2)])[0])
+    assert agent.policy.guard.max_change.isinf().all()
     for task in suite.unseen[:3]:
         agent.reset()
         assert np.isfinite([agent.act(state) for state in episode(task, 1, 100).observations]).all()
