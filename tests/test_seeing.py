@@ -21,22 +21,25 @@ def test_a_suite_runs_from_pixels_and_again_from_its_checkpoint(tmp_path):
     assert "dpdt-0.student.action" in shown
 
     shutil.copytree(project / "artifacts/train/dpdt-0/checkpoint", project / "start")
-    eyes, kept = (project / "artifacts/features/eyes.json").read_bytes(), list(project.root.glob(".dpdt/features/*/*"))
+    encoder, kept = (
+        (project / "artifacts/features/encoder.json").read_bytes(),
+        list(project.root.glob(".dpdt/features/*/*")),
+    )
     project.set(
         {"train.start": "start", "train.start_share": 1, "train.curves": ["tensorboard", "mlflow"], "data.episodes": 4}
     )
-    project.repro("train")
+    project.repro("package")
     assert read_json(project / "artifacts/teachers/dpdt-0/training.json")["steps"] == 0
-    assert (project / "artifacts/features/eyes.json").read_bytes() == eyes
+    assert (project / "artifacts/features/encoder.json").read_bytes() == encoder
     assert len(list(project.root.glob(".dpdt/features/*/*"))) == len(kept) * 4 // 3
     losses = read_json(project / "artifacts/train/dpdt-0/training.json")["losses"]["student"]["action"]
     drawn = json.loads(project.run("python", "-c", READ_CURVES).splitlines()[-1])
     assert drawn == [pytest.approx(losses)] * 2
 
     shutil.copytree(project / "artifacts/train/dpdt-0/checkpoint", project / "start", dirs_exist_ok=True)
-    assert "train@dpdt-0" in project.repro("train")
+    assert "train@dpdt-0" in project.repro("package")
     project.set({"tuning_tasks": ["detour-0"]})
-    assert "which this run calls unseen" in project.run("dvc", "repro", "train", fails=True)
+    assert "calls unseen, so this run trains from nothing" in project.run("dvc", "repro", "train")
     shutil.rmtree(project / "artifacts/train", ignore_errors=True)
     stale = project.run("dpdt", "evaluate", "artifacts/adapt/dpdt-0/finetune/detour-2", "--env", "detour-2", fails=True)
     assert "only what an adaptation changed" in stale

@@ -43,9 +43,6 @@ def assignments(texts: list[str] | None) -> dict[str, Any]:
         raise DpdtError(f"each of {texts} must have the form KEY=VALUE") from error
 
 
-_assignments = assignments
-
-
 def _load_plugins(folder: Path | None) -> None:
     """Inside a project, its own are the default."""
     from dpdt.config.yaml_file import read_yaml
