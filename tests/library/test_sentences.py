@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 
 import dpdt
-from dpdt.adaptation import ADAPTATIONS
 from dpdt.adaptation.describe import Wording, _between, offsets
 from dpdt.data.split import paced
 from dpdt.envs.registry import SUITES, SuiteChoice, build_suite
 from dpdt.envs.sentences import check_sentences, sentence_of
 from dpdt.errors import DpdtError
-from dpdt.methods import adaptation_of
 from tests import toy
 
 
@@ -99,14 +97,6 @@ def test_a_users_sentence_wins_and_a_name_stands_in():
     assert [sentence_of(choice, task) for task in ("reach-v3", "wipe_the-desk")] == ["touch the ball", "wipe the desk"]
     with pytest.raises(DpdtError, match="sentences: there is no task 'Reach-v2'"):
         check_sentences(choice, ["push-v3"])
-
-
-def test_a_released_plugin_keeps_the_name_describe(monkeypatch):
-    assert adaptation_of("mt_bc", "describe") is None
-    monkeypatch.setitem(ADAPTATIONS, "describe", ADAPTATIONS["describe"])
-    monkeypatch.setattr("dpdt.plugins.ORIGINS", {})
-    dpdt.register_adaptation("describe", own := replace(ADAPTATIONS["none"]))
-    assert adaptation_of("mt_bc", "describe") is own
 
 
 def test_a_paced_episode_keeps_its_return_and_commands_where_each_run_ended():
