@@ -55,7 +55,7 @@ def _local_cluster(gpus: str) -> DaskTaskRunner:
 
 
 def _connect_workers_to_prefect(client: distributed.Client) -> None:
-    api = get_current_settings().api.url
+    api = str(get_current_settings().api.url)
     # A worker has its own host's proxy settings, and may join later.
     client.register_worker_callbacks(partial(bypass_proxy, api))
     for worker, reply in client.run(httpx.get, f"{api}/health", timeout=60, on_error="return").items():

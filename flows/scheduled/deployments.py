@@ -8,7 +8,7 @@ from uuid import UUID
 
 from prefect import Flow, get_client
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.actions import DeploymentUpdate
+from prefect.client.schemas.actions import DeploymentScheduleCreate, DeploymentUpdate
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.deployments.runner import RunnerDeployment
@@ -76,7 +76,8 @@ def _set_cron(client: SyncPrefectClient, deployment_id: UUID, cron: str, flags: 
     if earlier:
         client.update_deployment_schedule(deployment_id, earlier.id, schedule=schedule, parameters=fields)
     else:
-        client.create_deployment_schedules(deployment_id, [(schedule, True)], parameters=fields, slug=CRON_SLUG)
+        new = DeploymentScheduleCreate(schedule=schedule, active=True, parameters=fields, slug=CRON_SLUG)
+        client.create_deployment_schedules(deployment_id, [new])
     if deployment.paused or (earlier and not earlier.active):
         print("The --cron schedule was switched off in the UI, and stays off until it is switched on there")
 

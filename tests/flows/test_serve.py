@@ -305,7 +305,7 @@ def test_after_a_kill_the_next_start_ends_the_dead_run_and_keeps_all_settings(se
 
     deployment = f"/deployments/{served.deployment()['id']}"
     chosen = {"tags": ["night"], "description": "Ours", "parameters": {"seeds": [0]}, "concurrency_limit": 1}
-    chosen |= {"job_variables": {"env": {"ROOM": "2"}}, "paused": False}
+    chosen |= {"job_variables": {"env": {"ROOM": "2"}}, "paused": True}
     served.patch(deployment, chosen)
     served.post(f"{deployment}/schedules", [{"schedule": {"cron": "0" + NEVER_SOON}}])
     (cron,) = (each for each in served.deployment()["schedules"] if each["slug"])
