@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, CommentedMap
 
 from dpdt.config.yaml_file import flatten, read_yaml, yaml_text
 from dpdt.errors import DpdtError
@@ -56,7 +56,9 @@ def _merge_paths(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
 
 def _upgrade_pipeline(document: dict[str, Any], template: dict[str, Any]) -> None:
     stages = document.get("stages")
-    if not isinstance(stages, dict) or not all(isinstance(stages.get(name), dict) for name in ("plan", "train")):
+    if not isinstance(stages, CommentedMap) or not all(
+        isinstance(stages.get(name), dict) for name in ("plan", "train")
+    ):
         raise DpdtError(f"{PIPELINE} lacks the stages plan and train, so it is not a dpdt project's")
     place = 0
     for name, stage in template["stages"].items():
