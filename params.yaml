@@ -43,7 +43,7 @@ data:
     skip_bad: false  # list and skip unreadable files
     sticky_terminals: false  # the terminal flag stays set once at the goal
     trim_idle: false  # drop the still steps that open an episode
-    image_size: null  # shrink pictures to this many pixels a side as they are stored
+    image_size: null  # shrink images to this many pixels a side as they are stored
 
 precision: auto  # auto (bf16 where the hardware has it), fp32 or bf16
 max_steps: null  # cuts simulated episodes short; null keeps the suite's length

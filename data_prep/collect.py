@@ -8,7 +8,7 @@ import numpy as np
 from data_prep.experts.controllers import Controller, Expert
 from dpdt.data.episodes import Episode
 from dpdt.data.frames import Frames
-from dpdt.envs.rendering import picture_of
+from dpdt.envs.rendering import image_of
 from dpdt.envs.simulators import Simulators
 from dpdt.envs.suite import Suite
 from dpdt.rollout import Rollout, roll_out
@@ -66,7 +66,7 @@ class Collector:
                 env.reset(seed=self._start(job))
                 for step, action in enumerate(episode.actions[: rows.stop]):
                     if step in rows:
-                        yield np.ascontiguousarray(picture_of(env))
+                        yield np.ascontiguousarray(image_of(env))
                     env.step(action)
 
         frames = Frames(read, range(len(episode)), lambda rows: f"{job} {episode.digest().hex()} {rows}")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dpdt.data.frames import checked_picture
+from dpdt.data.frames import checked_image
 from dpdt.envs.sensing import Senses
 from dpdt.policy.policy import Policy
 from dpdt.policy.transforms import IMAGE, Step, apply, image_transforms
@@ -28,7 +28,7 @@ class _Cameras:
     @torch.no_grad()
     def __call__(self, state: np.ndarray, images: Mapping[str, Any], memory: Any, elapsed: int) -> tuple[dict, Any]:
         """Each camera's column, and the next memory. That of a refused camera is NaN, which the actor refuses."""
-        named = {IMAGE + camera: checked_picture(f"the camera {camera}", image) for camera, image in images.items()}
+        named = {IMAGE + camera: checked_image(f"the camera {camera}", image) for camera, image in images.items()}
         named["observations"], unused = np.asarray(state, np.float32), torch.empty(0)
         observation = {name: torch.tensor(np.array([values])) for name, values in named.items()}
         step = apply(self.transforms, Step(observation, unused, unused, unused, memory, elapsed))

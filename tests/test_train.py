@@ -48,9 +48,9 @@ def test_the_readmes_first_policy_needs_neither_dvc_nor_prefect(tmp_path):
     header = "episode,obs_x,obs_y,action_x,action_y,success"
     np.savetxt(tmp_path / "logs/reach.csv", rows, "%g", ",", header=header, comments="")
     example = next(text for language, _, text in blocks("README.md") if language == "python")
-    brief = f"import dpdt, functools, sys\ndpdt.train = functools.partial(dpdt.train, settings={SMOKE})\nstate = [0, -0.8]\n"
+    brief = f"import dpdt, functools, sys\ndpdt.train = functools.partial(dpdt.train, settings={SMOKE})\n"
     unused = "assert not {'dvc', 'dvclive', 'prefect', 'mujoco'} & sys.modules.keys()"
-    output = Project(tmp_path, warm=False).run(sys.executable, "-c", f"{brief}{example}\n{unused}")
+    output = Project(tmp_path, warm=False).run(sys.executable, "-c", f"{brief}state = [0, -0.8]\n{example}\n{unused}")
     assert "by their outcomes" in output and {path.name for path in tmp_path.iterdir()} == {"logs", "policy"}
 
 

@@ -1,16 +1,96 @@
-"""Runs an adaptation, checks what it gives, and records what it saw."""
+"""Runs an adaptation: builds the evidence that it may see, checks what it gives, and records what it saw."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from operator import itemgetter
 
 import numpy as np
 
-from dpdt.adaptation.base import Adaptation, Occasion
-from dpdt.adaptation.evidence import Demonstrations, Evidence
-from dpdt.adaptation.gathering import in_words
+from dpdt.adaptation.base import Adaptation, AdaptationSettings, Occasion
+from dpdt.adaptation.evidence import Demonstrations, Evidence, Sentence, States, Trials
+from dpdt.data.episodes import Episode
+from dpdt.envs.simulators import OneEnv
 from dpdt.errors import DpdtError
 from dpdt.policy.actor import Actor
+from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.origin import Adapted
 from dpdt.policy.policy import Policy
+from dpdt.rollout import Envs, Rollout, roll_out
+from dpdt.seeding import seed_for
+
+
+@dataclass(frozen=True)
+class Practice:
+    """A simulator to try the task in. Its episodes never share a seed with evaluation's."""
+
+    envs: Envs
+    task: str
+    seed: int
+    cached: bool = False
+
+    def play(self, policy: Policy, conditioning: Conditioning, episodes: range) -> list[Rollout]:
+        rows = conditioning.map(lambda value: value.expand(len(episodes), *value.shape[1:]))
+        if isinstance(self.envs, OneEnv) and len(episodes) > 1:
+            singles = [(rows.map(itemgetter([row])), episodes[row : row + 1]) for row in range(len(episodes))]
+            return [self.play(policy, *single)[0] for single in singles]
+        starts = [(self.task, seed_for("practice", self.seed, self.task, episode)) for episode in episodes]
+        actor = Actor(
+            policy,
+            rows,
+            policy.target_return.expand(len(episodes)),
+            1,
+            cached=self.cached,
+            stops=True,
+            seed=starts[0][1],
+        )
+        return roll_out(self.envs, starts, actor.act)
+
+
+def gather(
+    adaptation: Adaptation,
+    settings: AdaptationSettings,
+    policy: Policy,
+    episodes: Sequence[Episode],
+    practice: Practice | None,
+    sentence: str = "",
+) -> Evidence:
+    if adaptation.evidence is None:
+        return None
+    if adaptation.evidence is Sentence:
+        return Sentence(sentence)
+    if not adaptation.plays(settings):
+        stored = Demonstrations.of(episodes[: settings.episodes])
+        return stored.states(policy.spec) if adaptation.evidence is States else stored
+    assert practice is not None
+    if adaptation.evidence is States:
+        played = practice.play(policy, policy.conditioning(), range(settings.episodes))
+        return States.of([rollout.episode.observations for rollout in played])
+    return Trials(
+        lambda conditioning, numbers: [r.total_reward for r in practice.play(policy, conditioning, numbers)],
+        settings.episodes,
+    )
+
+
+def _episodes_in(evidence: Evidence) -> int:
+    if isinstance(evidence, Trials):
+        return evidence.used
+    if isinstance(evidence, States):
+        return len(evidence.episode_ends)
+    return len(evidence.episodes) if isinstance(evidence, Demonstrations) else 0
+
+
+def in_words(adaptation: Adaptation, settings: AdaptationSettings, evidence: Evidence) -> str:
+    count = _episodes_in(evidence)
+    plural = "" if count == 1 else "s"
+    if adaptation.evidence is None:
+        return "nothing"
+    if adaptation.evidence is Sentence:
+        return "its sentence"
+    if adaptation.evidence is Demonstrations:
+        return f"{count} labelled episode{plural}"
+    field = "states" if adaptation.evidence is States else "returns"
+    source = "own rollout" if adaptation.plays(settings) else "stored episode"
+    return f"{field} of {count} {source}{plural}"
 
 
 def _check_acts(name: str, policy: Policy) -> None:

@@ -18,8 +18,7 @@ from numpy.typing import ArrayLike
 from dpdt.adaptation.base import Occasion
 from dpdt.adaptation.describe import DESCRIBE
 from dpdt.adaptation.evidence import Demonstrations, Evidence, Sentence, States
-from dpdt.adaptation.gathering import Practice, gather
-from dpdt.adaptation.running import clipping_notice, run_adaptation
+from dpdt.adaptation.running import Practice, clipping_notice, gather, run_adaptation
 from dpdt.api.validation import (
     checked_episodes,
     checked_observation,

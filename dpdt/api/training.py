@@ -14,6 +14,7 @@ import torch
 import dpdt
 from data_prep.convert import convert
 from dpdt.api.agent import Agent, load
+from dpdt.api.single_task import needs_task
 from dpdt.config.schema import Params
 from dpdt.config.yaml_file import flatten, set_values
 from dpdt.data.episodes import Episode
@@ -151,5 +152,7 @@ def train(data: Data, *, settings: Mapping[str, Any] | None = None, seed: int = 
         "libraries": f"dpdt {dpdt.__version__}, torch {torch.__version__}",
     }
     agent.report = render(report_plan(params, name), results, trace)
+    if needs_task(agent.policy):
+        say(f"Each task was scored with its own prompt; take one with for_task({agent.tasks[0]!r}), or --prompt")
     say("\n".join(results.verdicts()))
     return agent

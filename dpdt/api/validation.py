@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from dpdt.data.episodes import Episode, finite_rows
-from dpdt.data.frames import checked_picture
+from dpdt.data.frames import checked_image
 from dpdt.envs.registry import DEFAULT_HORIZON, make_declared_env
 from dpdt.envs.sensing import sensing
 from dpdt.envs.simulators import OneEnv
@@ -75,7 +75,7 @@ def checked_observation(policy: Policy, seen: Any) -> tuple[dict[str, np.ndarray
     """As the input transforms take it, with a row an environment; and whether it was a single one."""
     named, is_single = _named(policy, seen, may_be_single=True)
     for camera in cameras_of(policy):
-        images = [checked_picture(f"the camera {camera}", image) for image in named[IMAGE + camera]]
+        images = [checked_image(f"the camera {camera}", image) for image in named[IMAGE + camera]]
         if len({image.shape for image in images}) > 1:
             raise DpdtError(f"the camera {camera} gives images of several sizes in one batch")
         named[IMAGE + camera] = np.stack(images)

@@ -15,7 +15,7 @@ from dpdt.limits import IMAGE_PIXELS, check_limit
 BLOCK_VALUES = 2**23
 
 
-def checked_picture(name: str, values: Any) -> np.ndarray:
+def checked_image(name: str, values: Any) -> np.ndarray:
     """(height, width, 3) bytes. Floats run from 0 to 1, or to 255."""
     image = np.asarray(values)
     if image.ndim == 3 and image.shape[-1] != 3 and image.shape[0] == 3:
@@ -56,7 +56,7 @@ class Frames:
 
         def read(rows: range) -> Iterator[np.ndarray]:
             for first in rows[::size]:
-                yield from (checked_picture(name, each) for each in array[first : min(first + size, rows.stop)])
+                yield from (checked_image(name, each) for each in array[first : min(first + size, rows.stop)])
 
         return Frames(read, range(count), (lambda rows: f"{version()} {name} {rows}") if version else None)
 

@@ -26,7 +26,7 @@ def prepare_rendering(*, needs_opengl: bool = True) -> None:
         raise DpdtError("drawing with no screen needs OSMesa; install the system package libosmesa6")
 
 
-def picture_of(env: gymnasium.Env) -> np.ndarray | None:
+def image_of(env: gymnasium.Env) -> np.ndarray | None:
     """What its camera sees, where that differs from what it draws for people."""
     if env.has_wrapper_attr("camera_image"):
         return env.get_wrapper_attr("camera_image")()

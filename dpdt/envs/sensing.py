@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from dpdt.envs.rendering import picture_of
+from dpdt.envs.rendering import image_of
 from dpdt.errors import DpdtError
 
 
@@ -30,7 +30,7 @@ class _Sensing(gymnasium.Wrapper):
 
     def _image(self, camera: str, info: dict) -> Any:
         # A drawing can stand for only one camera.
-        image = info[camera] if camera in info else picture_of(self.env) if len(self._senses.cameras) == 1 else None
+        image = info[camera] if camera in info else image_of(self.env) if len(self._senses.cameras) == 1 else None
         if image is None:
             raise DpdtError(
                 f"the policy sees through the camera {camera}, so the environment must give its image in each "

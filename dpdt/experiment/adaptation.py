@@ -10,8 +10,7 @@ from dpdt.adaptation.base import Adaptation, AdaptationSettings
 from dpdt.adaptation.changes import changes, nearest_tasks
 from dpdt.adaptation.describe import DESCRIBE
 from dpdt.adaptation.evidence import Sentence
-from dpdt.adaptation.gathering import Practice, gather
-from dpdt.adaptation.running import clipping_notice, run_adaptation
+from dpdt.adaptation.running import Practice, clipping_notice, gather, run_adaptation
 from dpdt.data.split import Split
 from dpdt.data.store import group_key
 from dpdt.envs.sentences import sentence_of

@@ -26,7 +26,7 @@ from dpdt.experiment.acting import occasion_of, open_policy, open_simulators
 from dpdt.experiment.plans import AdaptedEntry, EvaluatePlan, TrainingRecord
 from dpdt.experiment.workers import Job, side_by_side
 from dpdt.methods.fitting import PhaseRunner
-from dpdt.policy.guard import Guard
+from dpdt.policy.parts import Helper
 from dpdt.policy.policy import Policy
 from dpdt.policy.prompts import Demonstrated
 from dpdt.rollout import EPISODES_A_BATCH, Rollout
@@ -94,7 +94,11 @@ def protocols(
 
     def snapshot(path: Path, task: str) -> Case:
         earlier = load(path)
-        earlier.spec, earlier.guard = policy.spec, policy.helper(Guard)
+        # It acts as the checkpoint does: with the same settings, guard and image encoder.
+        earlier.spec = policy.spec
+        for name, helper in policy.named_children():
+            if isinstance(helper, Helper) and not hasattr(earlier, name):
+                setattr(earlier, name, helper)
         return zero_shot(earlier, task, policy.origin.seed)
 
     if has_own := per_task and plan.own_prompt:

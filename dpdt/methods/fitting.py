@@ -130,7 +130,9 @@ def describe_tasks(
     with progress("task statistics", len(setup.data)) as report:
         choose_examples(policy, setup, seed)
         while left := len(setup.data) - len(saved["features"]):
-            for features, deviations in in_threads(described, min(left, policy.hardware.lanes), policy.hardware.lanes):
+            for features, deviations in in_threads(
+                described, min(left, policy.hardware.threads), policy.hardware.threads
+            ):
                 saved["features"].append(features)
                 saved["deviations"] += deviations
             saves.save_when_due(lambda: saved)

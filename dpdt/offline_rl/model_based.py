@@ -134,8 +134,12 @@ class Imagination:
     def episodes(self, steps: Steps, task: int, seed: int) -> Trajectories:
         """Short episodes of the planner, with no rewards: a return-to-go would be the model's and not the world's."""
         device, scaling = self.planner.codes.device, self.reward.units.scaling
-        states = steps.at(self._starts(steps, generator_for("lessons", seed, task), EPISODES)).to(device).observations
-        generator = torch.Generator().manual_seed(seed_for("lessons", seed, task))
+        states = (
+            steps.at(self._starts(steps, generator_for("imagined episodes", seed, task), EPISODES))
+            .to(device)
+            .observations
+        )
+        generator = torch.Generator().manual_seed(seed_for("imagined episodes", seed, task))
         played = list(
             self.play(states, torch.full([EPISODES], task, device=device), EPISODE_STEPS, generator, EPISODE_NOISE)
         )

@@ -155,7 +155,7 @@ def rank(data: Trajectories, tolerance: float) -> Ranking:
 def corrections(episode: Episode) -> Iterator[Episode]:
     """Each run of steps in which a person had taken over from a policy."""
     drove = np.append(episode.extras.get("intervention", np.zeros(len(episode))) > 0, False)
-    for start in np.flatnonzero(drove[1:] & ~drove[:-1]) + 1:
+    for start in (np.flatnonzero(drove[1:] & ~drove[:-1]) + 1).tolist():
         yield episode.part(start, start + int(drove[start:].argmin()))
 
 
@@ -175,12 +175,12 @@ def in_words(tasks: Sequence[Trajectories], rankings: Sequence[Ranking]) -> list
         return f" in {count} of {len(tasks)} tasks" if len(tasks) > 1 else ""
 
     for by, why in (("outcome", "by their outcomes"), ("return", "as near their task's best return")):
-        kept = np.concatenate([ranking.kept for ranking in rankings if ranking.by == by] or [[]])
+        kept = np.array([is_kept for ranking in rankings if ranking.by == by for is_kept in ranking.kept], bool)
         if not kept.all():
             lines.append(f"{kept.sum():,} of {len(kept):,} episodes are chosen {why}; the rest are not cloned")
     if count := sum(len(worth_cloning(task, ranking)) - ranking.kept.sum() for task, ranking in pairs):
         lines.append(f"{count:,} corrections by a person, within the other episodes, are cloned too")
-    if count := sum((task.success == 0).all() for task in tasks):
+    if count := sum(bool((task.success == 0).all()) for task in tasks):
         lines.append(f"no episode succeeded{of_tasks(count)}, so there are only failures to clone")
     if count := sum(ranking.outcomes_unknown and (task.success < 0).all() for task, ranking in pairs):
         lines.append(

@@ -19,7 +19,7 @@ class Hardware:
     device: str = "cpu"
     precision: str = "fp32"
     # How many threads a batch is divided among. With more than one, torch itself should have one.
-    lanes: int = 1
+    threads: int = 1
 
     def autocast(self) -> AbstractContextManager:
         kind = torch.device(self.device).type

@@ -152,7 +152,7 @@ class Policy(nn.Module):
 
     def features(self, windows: Windows, conditioning: Conditioning) -> Tensor:
         """What the head reads at each step: (tasks, windows, steps, width)."""
-        tokens, given, threads = self.tokens(windows), conditioning.tensors(), self.hardware.lanes
+        tokens, given, threads = self.tokens(windows), conditioning.tensors(), self.hardware.threads
         if threads == 1 or not torch.is_grad_enabled():
             return self.read_features(self.transform(tokens, self.remember(conditioning))[0])
 

@@ -1,17 +1,156 @@
-"""A stage's cache key: its plan, with the code, weights and machine that the plan will meet."""
+"""Each stage's cache key: its plan, with the code, weights and machine that the plan will meet."""
 
-from functools import cache
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 
 import gymnasium
 
+from dpdt.config.base import Settings
 from dpdt.config.schema import Params
+from dpdt.data.columns import COLUMNS
+from dpdt.envs.locomotion import FAMILIES
+from dpdt.envs.recorded import RECORDED
+from dpdt.envs.registry import SUITES
+from dpdt.errors import DpdtError
+from dpdt.experiment.planning import (
+    adapt_plan,
+    evaluate_plan,
+    features_plan,
+    has_simulator,
+    package_plan,
+    split_plan,
+    training_plans,
+)
+from dpdt.experiment.plans import (
+    Collection,
+    Conversion,
+    DataPlan,
+    ExpertPlan,
+)
+from dpdt.experiment.report import report_plan
 from dpdt.files import file_digest
+from dpdt.methods import METHODS, adaptation_of
 from dpdt.plugins import ORIGINS, plugin_files
+from dpdt.policy.heads import HEADS
 from dpdt.policy.pretrained import source_identity
 from dpdt.stages.code import code_digests, home_of, imports_of
 from dpdt.stages.key import Device, Key
-from dpdt.stages.planning import Planned
+from dpdt.stages.layout import DEFAULT_SOURCE
+
+# Registry entries by (kind, name).
+Entries = dict[tuple[str, str], object]
+
+
+@dataclass(frozen=True)
+class Planned:
+    name: str
+    plan: Settings | None
+    # The entry point, and whichever of its late imports it will run.
+    modules: tuple[str, ...]
+    entries: Entries = field(default_factory=dict)
+    # Those whose version can change the result.
+    libraries: tuple[str, ...] = ()
+    opens_suite: bool = False
+    runs_model: bool = False
+
+
+def collects(params: Params) -> bool:
+    source = Path(params.data.source)
+    if source.resolve() != DEFAULT_SOURCE.resolve():
+        return False
+    return not any(not path.name.lower().startswith((".", "readme")) for path in source.iterdir())
+
+
+def _simulators(params: Params) -> tuple[str, ...]:
+    if params.suite in RECORDED:
+        return ("gymnasium", *RECORDED[params.suite].libraries)
+    if not has_simulator(params):
+        return ()
+    return ("gymnasium", "mujoco", *(["metaworld"] if params.is_meta_world else []))
+
+
+def _columns() -> Entries:
+    return {("column", name): column for name, column in COLUMNS.items()}
+
+
+def _data(params: Params) -> Iterator[Planned]:
+    data, suite, expert = params.data, params.suite_params, Planned("expert", None, ("data_prep.stages.expert",))
+    qualities = {data.quality, data.finetune_quality or data.quality}
+    if not collects(params):
+        if qualities != {"expert"}:
+            raise DpdtError(
+                "data.quality and data.finetune_quality choose what is collected; with data.source, reset them"
+            )
+        yield expert
+        plan = DataPlan(work=Conversion(source=data.source, read=data.read, cameras=params.vision.cameras))
+        yield Planned("data", plan, ("data_prep.stages.data", "data_prep.stages.converting"), _columns())
+        return
+    if params.suite not in SUITES:
+        raise DpdtError(f"the suite {params.suite} has no expert to collect from; set data.source to your files")
+    if len(params.vision.cameras) > 1:
+        raise DpdtError(f"the suite {params.suite} has one camera; list one name in vision.cameras")
+    if params.suite in FAMILIES and qualities != {"random"}:
+        steps = max(1, round(data.expert_steps * suite.expert_scale))
+        expert = Planned(
+            "expert",
+            ExpertPlan(suite=params.suite, steps=steps, seed=data.seed),
+            (*expert.modules, "data_prep.experts.ppo"),
+            libraries=("torch", *_simulators(params)),
+        )
+    yield expert
+    collection = Collection(
+        suite=params.suite,
+        max_steps=params.max_steps,
+        episodes=data.episodes,
+        seed=data.seed,
+        quality=data.quality,
+        finetune_quality=data.finetune_quality or data.quality,
+        action_noise=suite.action_noise,
+        store_clean_actions=suite.store_clean_actions,
+        camera=next(iter(params.vision.cameras), None),
+    )
+    modules = "data_prep.stages.data", "data_prep.stages.collecting"
+    yield Planned("data", DataPlan(work=collection), modules, libraries=_simulators(params))
+
+
+def _method(params: Params, name: str) -> Iterator[Planned]:
+    entries = _columns() | {("method", name): METHODS[name], ("head", params.head): HEADS[params.head]}
+    planned = partial(Planned, entries=entries, libraries=("torch",), opens_suite=True, runs_model=True)
+    teachers, training = training_plans(params, name)
+    modules = "dpdt.stages.train", "dpdt.stages.training"
+    yield planned(f"teachers-{name}", teachers, modules) if teachers else Planned(f"teachers-{name}", None, modules[:1])
+    yield planned(f"train-{name}", training, modules)
+    yield planned(f"package-{name}", package_plan(params, name), ("dpdt.stages.package",))
+
+    acting = partial(planned, libraries=("torch", *_simulators(params)))
+    adapting = adapt_plan(params, name)
+    forms: Entries = {("adaptation", listed): adaptation_of(name, listed) for listed in adapting.adaptations}
+    yield acting(f"adapt-{name}", adapting, ("dpdt.stages.adapt",), entries=entries | forms)
+    late = {
+        "dpdt.evaluation.official": params.evaluate.official_goals,
+        "dpdt.adaptation.demonstrate": params.train.snapshots,
+    }
+    used = [module for module, is_used in late.items() if is_used]
+    yield acting(f"evaluate-{name}", evaluate_plan(params), ("dpdt.stages.evaluate", *used))
+
+
+def plans(params: Params) -> Iterator[Planned]:
+    yield from _data(params)
+    if features := features_plan(params):
+        modules = "dpdt.stages.features", "dpdt.experiment.encode_images"
+        yield Planned("features", features, modules, {}, ("torch", "pillow"), opens_suite=True, runs_model=True)
+    else:
+        yield Planned("features", None, ("dpdt.stages.features",))
+    yield Planned(
+        "reference", split_plan(params), ("dpdt.stages.reference",), {}, _simulators(params), opens_suite=True
+    )
+    for name in params.methods:
+        yield from _method(params, name)
+    source_name = None if collects(params) else Path(params.data.source).name
+    yield Planned("report", report_plan(params, source_name), ("dpdt.stages.report", "dpdt.report.page"))
+
 
 REGISTRY_OF = {"method": "dpdt.methods", "adaptation": "dpdt.adaptation", "head": "dpdt.policy.heads"}
 

@@ -14,9 +14,8 @@ from dpdt.experiment.plans import MANIFEST
 from dpdt.files import atomic, file_digest, json_digest, write_json, write_text
 from dpdt.stages.gitignore import keep_out_of_git
 from dpdt.stages.key import Key
-from dpdt.stages.keys import Keys
+from dpdt.stages.keys import Keys, plans
 from dpdt.stages.layout import ASKED_CURVES, ASKED_DEVICE, PARAMS, PLANNED_HERE, PLANS, WATCHED
-from dpdt.stages.planning import plans
 
 
 def watch(params: Params, keys: Iterable[Key]) -> None:

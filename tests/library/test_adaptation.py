@@ -11,8 +11,8 @@ from dpdt.adaptation import ADAPTATIONS
 from dpdt.adaptation.base import Occasion
 from dpdt.adaptation.changes import changes, nearest_tasks, with_changes
 from dpdt.adaptation.evidence import Trials
-from dpdt.adaptation.gathering import Practice, gather
 from dpdt.adaptation.match import convex_weights, without_noise
+from dpdt.adaptation.running import Practice, gather
 from dpdt.api.agent import Agent
 from dpdt.envs.simulators import OneEnv
 from dpdt.errors import DpdtError

@@ -14,9 +14,8 @@ from dpdt.experiment.plans import TrainingPlan
 from dpdt.files import read_json, write_json
 from dpdt.stages import plan, replan
 from dpdt.stages.code import imports_of
-from dpdt.stages.keys import Keys
+from dpdt.stages.keys import Keys, plans
 from dpdt.stages.layout import PARAMS, PLANS
-from dpdt.stages.planning import plans
 from dpdt.stages.runtime import stage
 from tests.projects import smoke_project
 from tests.toy import ROOT

@@ -8,7 +8,7 @@ from dpdt.config.schema import Params
 from dpdt.config.yaml_file import edit_yaml, flatten, read_yaml, yaml_text
 from dpdt.errors import DpdtError
 from dpdt.experiment.params import load_params
-from dpdt.stages.planning import plans
+from dpdt.stages.keys import plans
 from flows.runs.template import edit_params
 from tests.toy import ROOT
 

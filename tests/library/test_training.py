@@ -199,13 +199,13 @@ def test_the_last_update_is_checked_too():
 
 
 @pytest.mark.parametrize(
-    ("method", "tasks", "lanes"), [("dpdt", 5, 2), ("mt_orl", 1, 2), ("hdt", 2, 4), ("prompt_dt", 4, 3)]
+    ("method", "tasks", "threads"), [("dpdt", 5, 2), ("mt_orl", 1, 2), ("hdt", 2, 4), ("prompt_dt", 4, 3)]
 )
-def test_lanes_give_the_loss_and_gradients_of_the_whole_batch(method, tasks, lanes):
+def test_threads_give_the_loss_and_gradients_of_the_whole_batch(method, tasks, threads):
     batch = replace(toy.make_setup(context=3).batches(), tasks=tasks)(np.random.default_rng(0))
     results = []
-    for count in (1, lanes):
-        policy = toy.trained(method, steps=10, context=3).fork().run_on(Hardware(lanes=count))
+    for count in (1, threads):
+        policy = toy.trained(method, steps=10, context=3).fork().run_on(Hardware(threads=count))
         parameters = [*policy.io_parameters(), *policy.conditioner.parameters(), *policy.backbone.parameters()]
         loss = action_loss(policy.requires_grad_(True), batch)
         results.append([loss, *torch.autograd.grad(loss, parameters, materialize_grads=True)])

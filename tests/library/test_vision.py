@@ -19,7 +19,7 @@ from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows
 from dpdt.deploy.onnx_export import export_onnx
 from dpdt.envs.registry import SuiteChoice, build_suite
-from dpdt.envs.rendering import picture_of
+from dpdt.envs.rendering import image_of
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import describe_tasks, fit
 from dpdt.policy.encoders.resnet import read_resnet
@@ -168,10 +168,10 @@ def test_built_in_suites_draw_what_moves(name):
     suite = build_suite(SuiteChoice(name=name))
     with suite.make_env(suite.tasks[0], "rgb_array") as env:
         env.reset(seed=0)
-        first = picture_of(env).copy()
+        first = image_of(env).copy()
         for _ in range(5):
             env.step(env.action_space.high)
-        assert first.shape[2] == 3 and first.std() > 5 and (picture_of(env) != first).any()
+        assert first.shape[2] == 3 and first.std() > 5 and (image_of(env) != first).any()
 
 
 def test_format_2_opens_with_images_an_encoder_and_a_base():

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dpdt.data.columns import PIXELS, SIGHT
-from dpdt.data.frames import checked_picture
+from dpdt.data.frames import checked_image
 from dpdt.errors import DpdtError
 from dpdt.policy.encoders.resnet import ResNet
 from dpdt.policy.parts import Helper
@@ -109,7 +109,7 @@ class ImageEncoder(Helper):
         return self.views[list(self.cameras).index(camera)](self.network(resized))
 
     def _passes(self, camera: str, images: Iterable[Any]) -> Iterable[Tensor]:
-        checked = (checked_picture(f"the camera {camera}", image) for image in images)
+        checked = (checked_image(f"the camera {camera}", image) for image in images)
         while some := list(islice(checked, IMAGES_A_PASS)):
             yield self.resized(camera, torch.from_numpy(np.stack(some)).to(self.get_buffer("white").device))
 
