@@ -3,8 +3,8 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export DO_NOT_TRACK := 1
 
-# Where Linux with no NVIDIA GPU gets torch, since PyPI's brings gigabytes of CUDA libraries. Empty leaves it to PyPI.
-CPU_TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+# An index to take torch from, such as PyTorch's own for the CPU: PyPI's build for Linux brings gigabytes of CUDA libraries.
+TORCH_INDEX ?=
 PIP = .venv/bin/python -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt
 
 .PHONY: run test quick lint install
@@ -32,11 +32,7 @@ install: .venv/for-tests
 
 .venv/created: constraints.txt
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
-	@if [ -n "$(CPU_TORCH_INDEX)" ] && [ "$$(uname)" = Linux ] && ! nvidia-smi --list-gpus >/dev/null 2>&1; then \
-	    echo "No NVIDIA GPU answers, so torch is installed for the CPU alone."; \
-	    $(PIP) --no-deps --retries 1 --index-url "$(CPU_TORCH_INDEX)" torch 2>/dev/null \
-	    || echo "$(CPU_TORCH_INDEX) cannot be reached; torch comes from the usual index."; \
-	fi
+	test -z "$(TORCH_INDEX)" || $(PIP) --no-deps --index-url "$(TORCH_INDEX)" torch
 	touch $@
 
 .venv/for-run: .venv/created pyproject.toml

@@ -134,7 +134,12 @@ def _against_yardsticks(task: str | None, rows: Sequence[Row], level: float) -> 
     for measure in ("success", "return"):
         if pairs := _pairs([(row, {measure: _bar(row, measure)}) for row in rows], measure):
             is_worse = _exceeds(_losses(pairs, measure), TASK_TOLERANCE * _size(pairs, measure), level)
-            yield Comparison(task, measure, "the midpoint of a random policy and the data", pairs, is_worse)
+            rival = (
+                "a random policy"
+                if rows[0].get(f"data_{measure}") is None
+                else "the midpoint of a random policy and the data"
+            )
+            yield Comparison(task, measure, rival, pairs, is_worse)
         if sum((row.get("success") or 0) - (row.get("random_success") or 0) for row in rows) > 0:
             break
 
@@ -147,8 +152,9 @@ def _decision(comparisons: Sequence[Comparison], passed: str) -> Decision:
 
 
 def judge_first(candidate: Scores) -> Decision:
-    """As a whole, since a policy that does most of its tasks is worth more than none."""
-    return _decision(list(_against_yardsticks(None, list(candidate.values()), LEVEL)), "there was no live policy")
+    """As a whole, and not by its data's return, since a weak policy may be worth more than none."""
+    rows = [row | {"data_return": None} for row in candidate.values()]
+    return _decision(list(_against_yardsticks(None, rows, LEVEL)), "there was no live policy")
 
 
 def judge(candidate: Scores, earlier: Sequence[Scores]) -> Decision:

@@ -71,8 +71,8 @@ def test_the_seed_that_is_served_is_the_one_tested(folder):
     assert not Deliveries(folder).consider(folder / NAMES[1]).passes
 
 
-def test_a_first_policy_that_is_little_better_than_random_waits_for_force(tmp_path, command):
-    write_delivery(tmp_path / NAMES[0], -95)
+def test_a_first_policy_that_is_worse_than_random_waits_for_force(tmp_path, command):
+    write_delivery(tmp_path / NAMES[0], -125)
     assert "random policy" in command("promote", tmp_path, status=1) and not (tmp_path / "live").exists()
     assert "is live" in command("promote", tmp_path, "--force")
 

@@ -70,22 +70,22 @@ def test_nor_can_they_on_a_task_that_came_after_the_best_policy():
 
 
 @pytest.mark.parametrize(
-    ("columns", "passes"),
+    ("columns", "passes", "passes_as_first"),
     [
-        ({"return": 80, "random_return": 0, "data_return": 100}, True),
-        ({"return": 30, "random_return": 0, "data_return": 100}, False),
-        ({"return": -20, "random_return": -10, "data_return": -50}, False),
-        ({"return": -20, "random_return": -10}, False),
-        ({"success": 0, "random_success": 0, "data_success": 0.6, "return": -3, "random_return": -9}, False),
-        ({"success": 1, "random_success": 0, "data_success": 0.6, "return": -20, "random_return": -9}, True),
-        ({"action_error": 0.2, "hold_pose": 0.3}, True),
-        ({"action_error": 0.3, "hold_pose": 0.3}, False),
+        ({"return": 80, "random_return": 0, "data_return": 100}, True, True),
+        ({"return": 30, "random_return": 0, "data_return": 100}, False, True),
+        ({"return": -20, "random_return": -10, "data_return": -50}, False, False),
+        ({"return": -20, "random_return": -10}, False, False),
+        ({"success": 0, "random_success": 0, "data_success": 0.6, "return": -3, "random_return": -9}, False, False),
+        ({"success": 1, "random_success": 0, "data_success": 0.6, "return": -20, "random_return": -9}, True, True),
+        ({"action_error": 0.2, "hold_pose": 0.3}, True, True),
+        ({"action_error": 0.3, "hold_pose": 0.3}, False, False),
     ],
 )
-def test_a_new_task_and_a_first_policy_meet_their_yardsticks(columns, passes):
+def test_a_new_task_and_a_first_policy_meet_their_yardsticks(columns, passes, passes_as_first):
     new = scores(["new"], **columns)
     decision = judge(returns() | new, [returns()])
-    assert decision.passes == judge_first(new).passes == passes
+    assert decision.passes == passes and judge_first(new).passes == passes_as_first
     assert passes or decision.reason.startswith("it is worse on new")
 
 
