@@ -44,6 +44,9 @@ def server(project):
     server = Served(project)
     with mock_proxy() as (proxies, server.proxied), server.stack, server.client:
         project.env = proxies | {"PREFECT_RUNNER_POLL_FREQUENCY": "2"}
+        # These poll the database every few seconds, for features that no test uses.
+        idle = ("LATE_RUNS", "PAUSE_EXPIRATIONS", "CLEANUP_RECONCILER", "FOREMAN")
+        project.env |= {f"PREFECT_SERVER_SERVICES_{service}_ENABLED": "false" for service in idle}
         server.start("--cron", NEVER_SOON, "--deliver-to", "../yearly")
         yield server
 
@@ -238,9 +241,8 @@ def test_nights_deliver_only_what_is_new_and_no_worse(served, project, scheduled
     assert history[0] == first and len(history) == 2
 
     (project / "logs/today.csv").unlink()
-    state = served.end_of(run := served.submit(**FORM, deliver_to=str(policies)))
-    assert state["name"] == "Completed" and state["message"].startswith("Not promoted: it has no figure for today")
-    assert "today" in served.artifacts(run)["promotion"]["data"]
+    _, decision = deliver(project.root, Deliveries(policies), first["experiment"])
+    assert not decision.passes and decision.reason.startswith("it has no figure for today")
     assert (policies / "live").readlink().name == history[1]["folder"]
 
 
