@@ -29,14 +29,21 @@ class Conversion:
     """`cameras` names those to keep; None keeps all. `standard` is what the inputs must agree with."""
 
     def __init__(
-        self, inputs: list[Input], options: ReadOptions, cameras: Sequence[str] | None, standard: Standard | None = None
+        self,
+        inputs: list[Input],
+        options: ReadOptions,
+        cameras: Sequence[str] | None,
+        standard: Standard | None = None,
+        order: Sequence[str] = (),
     ) -> None:
         if options.format not in ("auto", *FORMATS):
             raise DpdtError(f"unknown format {options.format!r}; {nearest_choice(options.format, FORMATS)}")
         self.options, self.cameras, self.standard = options, cameras, standard or Standard()
-        self.inputs, self.skipped = inputs, list[str]()
+        self.inputs, self.skipped, self.order = inputs, list[str](), order
         if options.skip_bad:
-            self.inputs, self.skipped = sound_inputs(inputs, options, cameras, self.standard)
+            self.inputs, self.skipped = sound_inputs(
+                inputs, options, cameras, self.standard, order or self.standard.order
+            )
         self.readings: list[Reading] = []
         self.records: list[Record] = []
         self.steps = Counter[str]()
@@ -48,7 +55,7 @@ class Conversion:
         with ExitStack() as stack:
             report = None
             for done, source in enumerate(self.inputs):
-                self.readings.append(reading := Reading(self.options, self.cameras))
+                self.readings.append(reading := Reading(self.options, self.cameras, self.order or self.standard.order))
                 tasks, stamps = [], source.stamps()
                 for task, episode in source.episodes(reading):
                     self.standard.check_layout(source, Layout.of(episode))
@@ -143,15 +150,16 @@ def convert(
     overwrite: bool = False,
     cameras: Sequence[str] | None = None,
     resume: Path | None = None,
+    order: Sequence[str] = (),
 ) -> list[str]:
-    """Write the store, and return the lines that say what was read and decided."""
+    """Write the store, and return the lines that say what was read. Named columns follow `order`, if it has them."""
     sources = [source] if isinstance(source, Path) else list(source)
     with (
         resumable_archives(destination, options, resume) as archives,
         create_store(destination, overwrite=overwrite, archives=archives) as writer,
     ):
         inputs, not_data = find_inputs(sources, destination)
-        conversion = Conversion(inputs, options, cameras)
+        conversion = Conversion(inputs, options, cameras, order=order)
         conversion.write(writer)
         if len(sources) == 1 and is_store(sources[0]):
             writer.provenance = Store(sources[0]).provenance
@@ -166,11 +174,11 @@ def convert(
 
 @contextmanager
 def opened(
-    source: Path, options: ReadOptions, cameras: Sequence[str] | None = None
+    source: Path, options: ReadOptions, cameras: Sequence[str] | None = None, order: Sequence[str] = ()
 ) -> Iterator[tuple[Store, list[str]]]:
     """Any readable path as a temporary store, and the lines that say what was read."""
     with tempfile.TemporaryDirectory() as scratch:
-        lines = convert(source, Path(scratch) / "data.zarr", options, cameras=cameras)
+        lines = convert(source, Path(scratch) / "data.zarr", options, cameras=cameras, order=order)
         yield Store(Path(scratch) / "data.zarr"), lines
 
 
@@ -183,7 +191,7 @@ def converted(
     cameras: Sequence[str],
 ) -> Iterator[tuple[Store, list[str]]]:
     """As `opened`, for a policy whose dimensions have these names."""
-    with opened(source, options, cameras) as (store, lines):
+    with opened(source, options, cameras, [*observation_names, *action_names]) as (store, lines):
         for trained, given in ((observation_names, store.observation_names), (action_names, store.action_names)):
             if given != list(trained) and sorted(given) == sorted(trained):
                 raise DpdtError(f"{source} has its columns in another order than training did: {', '.join(trained)}")

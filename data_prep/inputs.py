@@ -214,6 +214,10 @@ class Standard:
     observation_names: list[str] | None = None
     action_names: list[str] | None = None
 
+    @property
+    def order(self) -> list[str]:
+        return [*(self.observation_names or ()), *(self.action_names or ())]
+
     def check_layout(self, source: Input, layout: Layout) -> None:
         if self.layout is None:
             self.origin, self.layout = self.origin or source.name, layout
@@ -237,12 +241,12 @@ class Standard:
 
 
 def sound_inputs(
-    inputs: list[Input], options: ReadOptions, cameras: Sequence[str] | None, given: Standard
+    inputs: list[Input], options: ReadOptions, cameras: Sequence[str] | None, given: Standard, order: Sequence[str]
 ) -> tuple[list[Input], list[str]]:
     """Read everything once without writing, since a file may turn out bad after its first episodes."""
     read, problems = [], {}
     for source in inputs:
-        own, reading = Standard(), Reading(options, cameras)
+        own, reading = Standard(), Reading(options, cameras, order)
         try:
             for _task, episode in source.episodes(reading):
                 own.check_layout(source, Layout.of(episode))
@@ -251,6 +255,7 @@ def sound_inputs(
         else:
             own.check_names(source, reading)
             read.append((source, own, reading))
+            order = order or own.order
     standard = replace(given)
     if given.layout is None:
         if not read:

@@ -87,7 +87,9 @@ def _exchanged(first: Path, second: Path) -> bool:
 
 
 def _exists(destination: Path) -> DpdtError:
-    return DpdtError(f"{destination} already exists; choose another path or ask to overwrite it")
+    return DpdtError(
+        f"{destination} already exists; choose another path or overwrite it with --overwrite or overwrite=True"
+    )
 
 
 @contextmanager

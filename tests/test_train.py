@@ -60,7 +60,8 @@ def test_the_command_takes_several_sources_and_writes_a_report(tmp_path):
         dpdt.write_store(tmp_path / name, {name: toy.demonstrations(goal, 3)})
     folder = Project(tmp_path, {"PYTHONPATH": str(toy.ROOT)}, warm=False)
     command = "dpdt", "train", "left", "right", "out/policy", "--preset", "smoke", "--env", "tests.toy:ToyPoint-v0"
-    assert "Wrote out/policy and its report, out/policy.html" in folder.run(*command, "-S", "prompt_len=3")
+    output = folder.run(*command, "-S", "prompt_len=3", "--format", "store")
+    assert "Wrote out/policy and its report, out/policy.html" in output
     agent = dpdt.load(tmp_path / "out/policy")
     assert agent.tasks == ("left", "right") and agent.policy.spec.prefix_len == 3
     assert "random" in (tmp_path / "out/policy.html").read_text()

@@ -30,6 +30,8 @@ class Reading:
     options: ReadOptions
     # The names of the cameras to keep; None keeps all.
     cameras: Sequence[str] | None = None
+    # Names of dimensions in the order that earlier files, a store or a checkpoint have set.
+    order: Sequence[str] = ()
     # Gives a digest of the source's bytes.
     version: Callable[[], str] | None = None
     observation_names: list[str] | None = None

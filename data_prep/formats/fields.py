@@ -86,8 +86,8 @@ def _is_image(row: tuple[int, ...]) -> bool:
 
 
 class _Chooser:
-    def __init__(self, shapes: RowShapes) -> None:
-        self.shapes = shapes
+    def __init__(self, shapes: RowShapes, order: Sequence[str] = ()) -> None:
+        self.shapes, self.order = shapes, {name: place for place, name in enumerate(order)}
         self.spellings: dict[str, list[str]] = {}
         for name in shapes:
             self.spellings.setdefault(plain(name), []).append(name)
@@ -100,13 +100,23 @@ class _Chooser:
         return found[0] if found else None
 
     def family(self, key: str) -> list[str]:
-        """The field `obs`, or else `obs_0`, `obs1`, `obs.x`, `obs/y` and `obs[2]`, whatever their order."""
+        """The field `obs`, or else `obs_0`, `obs1`, `obs.x`, `obs/y` and `obs[2]`, in natural order."""
         if (name := self.exactly(key)) is not None:
             return [name]
         member = re.compile(re.escape(plain(key).rstrip("_./")) + r"[_./\[0-9]")
         spellings = sorted(filter(member.match, self.spellings), key=natural_order)
         members = [self.exactly(spelling) or "" for spelling in spellings]
         return [name for name in members if "next" not in _words(name) - _words(key)]
+
+    def dimensions(self, key: str) -> list[str]:
+        """A table's columns with words for names stand in the order of the robot's own vector, which must be kept."""
+        members = [name for name in self.family(key) if name not in self.cameras]
+        is_numbered = len({re.sub(r"\d+", "", plain(name)) for name in members}) < 2
+        if is_numbered or any(self.shapes[name] for name in members):
+            return members
+        is_known = all(plain(name) in self.order for name in members)
+        places = self.order if is_known else {spelling: place for place, spelling in enumerate(self.spellings)}
+        return sorted(members, key=lambda name: places[plain(name)])
 
     def vector(self, role: str, given: Sequence[str], usual: Sequence[str]) -> tuple[str, ...]:
         flag = f"--{role}-keys"
@@ -115,12 +125,12 @@ class _Chooser:
             name = self.exactly(key)
             if name is not None and _is_image(self.shapes[name]):
                 raise DpdtError(f"{name} holds images, which are a camera and not a vector; leave it out of {flag}")
-            found = [name] if name is not None else [n for n in self.family(key) if n not in self.cameras]
+            found = [name] if name is not None else self.dimensions(key)
             if not found:
                 raise self.missing(f"there is no field {key!r}", flag)
             chosen += found
         for key in usual:
-            chosen = chosen or [name for name in self.family(key) if name not in self.cameras]
+            chosen = chosen or self.dimensions(key)
         if chosen:
             return tuple(chosen)
         if role == "state" and self.cameras:
@@ -175,7 +185,7 @@ def choose_fields(
     cameras: Mapping[str, str] | None = None,
 ) -> Fields:
     """The format's own task field, state and action hold unless the user names others. It reads `cameras`."""
-    options, chooser = reading.options, _Chooser(shapes)
+    options, chooser = reading.options, _Chooser(shapes, reading.order)
     state = chooser.vector("state", options.state_keys or usual_state, STATE)
     action = chooser.vector("action", options.action_keys or usual_action, ACTION)
     episode = chooser.single(options.episode_key, EPISODE, "--episode-key")

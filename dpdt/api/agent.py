@@ -45,6 +45,8 @@ from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
 Seen = ArrayLike | Mapping[str, Any]
 LOG = logging.getLogger("dpdt")
 FAR = "a state is far from the training data (distance %.1f, where 1 is the limit); check its units and its order"
+NO_TASK = "no task is chosen, so it acts with the prompt that its %d tasks share; for one of them, use for_task(%r)"
+JUMP = "the pose jumped, and actions still go on from the last one; if a new episode has begun, call reset()"
 
 
 def load(
@@ -52,6 +54,12 @@ def load(
 ) -> Agent:
     """Open a checkpoint. `backbone` names GPT-2's folder, if it is not where it was in training."""
     return Agent(load_checkpoint(Path(path), backbone).run_on(choose_hardware(device, precision)))
+
+
+def needs_task(policy: Policy) -> bool:
+    """Whether it has a prompt for each of many tasks, and none is chosen."""
+    is_adapted = policy.adapted is not None or policy.origin.adaptation is not None
+    return policy.conditioner.per_task and len(policy.tasks) > 1 and not is_adapted
 
 
 def _announced(adapted: Policy) -> Agent:
@@ -75,6 +83,7 @@ class Agent:
         self._resets = 0
         self._camera_memory: torch.Tensor | None = None
         self._unknown_keys: set[str] = set()
+        self._has_warned_of_jump = False
         # Of the states that it last acted in, from the training data; above 1 is far. None if it has no guard.
         self.distance: np.ndarray | None = None
         # The report as an HTML page, on an agent that `dpdt.train` returned.
@@ -84,6 +93,15 @@ class Agent:
     def tasks(self) -> tuple[str, ...]:
         """The tasks that it was trained on."""
         return self.policy.tasks
+
+    @property
+    def observation_names(self) -> tuple[str, ...]:
+        """The state's dimensions, in the order that `act` takes them."""
+        return self.policy.origin.observation_names
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        return self.policy.origin.action_names
 
     def for_task(self, task: str) -> Agent:
         """An agent with a training task's own prompt and target return."""
@@ -133,7 +151,12 @@ class Agent:
         if rewards is not None and len(rewards) != rows:
             raise DpdtError(f"there are {len(rewards)} rewards for {rows} states; give one each")
         was_far = actor.distance is not None and bool((actor.distance > 1).any())
+        if self._actor is None and not self._resets and needs_task(self.policy):
+            LOG.warning(NO_TASK, len(self.tasks), self.tasks[0])
         actions, self._actor = actor.act(named, rewards), actor
+        if actor.has_jumped and not self._has_warned_of_jump:
+            self._has_warned_of_jump = True
+            LOG.warning(JUMP)
         if actor.distance is not None:
             distance = actor.distance.cpu().numpy()
             self.distance = distance[0] if is_single else distance

@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from dpdt.adaptation.running import clipping_notice
-from dpdt.api.agent import Agent
+from dpdt.api.agent import Agent, needs_task
 from dpdt.api.validation import checked_episodes, one_env
 from dpdt.config.base import spelled_plainly, validated
 from dpdt.config.schema import SuiteChoice
@@ -30,12 +30,6 @@ from dpdt.seeding import seed_for
 from dpdt.sensors import cameras_of
 
 EPISODES_TO_MEASURE = 5
-
-
-def needs_task(policy: Policy) -> bool:
-    """Whether it has a prompt for each of many tasks, and none is chosen."""
-    is_adapted = policy.adapted is not None or policy.origin.adaptation is not None
-    return policy.conditioner.per_task and len(policy.tasks) > 1 and not is_adapted
 
 
 def shipped(agent: Agent, *, shared: bool = False) -> Agent:
@@ -104,9 +98,11 @@ def simulated_scores(policy: Policy, env: gymnasium.Env, episodes: int, seed: in
 
 
 def recorded_scores(policy: Policy, episodes: Sequence[Episode]) -> dict[str, Any]:
-    checked = checked_episodes(policy, episodes)
+    """Known failures are left out, unless there is nothing else."""
+    checked = checked_episodes(policy, [episode for episode in episodes if episode.success is not False] or episodes)
+    left_out = {"failures_left_out": count} if (count := len(episodes) - len(checked)) else {}
     repeated = fmean(action_error(held_chunks(policy.spec.chunk, None, episode), episode) for episode in checked)
-    return {"episodes": len(checked), "action_error": mean_error(policy, checked), "repeat_last": repeated}
+    return {"episodes": len(checked), "action_error": mean_error(policy, checked), "repeat_last": repeated} | left_out
 
 
 def mean_error(policy: Policy, episodes: Sequence[Episode]) -> float:

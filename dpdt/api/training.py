@@ -13,10 +13,10 @@ import torch
 
 import dpdt
 from data_prep.convert import convert
-from dpdt.api.agent import Agent, load
-from dpdt.api.single_task import needs_task
+from dpdt.api.agent import Agent, load, needs_task
+from dpdt.config.presets import preset_values
 from dpdt.config.schema import Params
-from dpdt.config.yaml_file import flatten, set_values
+from dpdt.config.yaml_file import flatten
 from dpdt.data.episodes import Episode
 from dpdt.data.reading import Store
 from dpdt.data.store import write_store
@@ -46,13 +46,22 @@ TASK = "task"
 ARGUMENTS = {"data.source": "the data", "seeds": "the seed"}
 
 
+def _merged(group: Any, values: Any) -> Any:
+    if not (isinstance(group, dict) and isinstance(values, Mapping)):
+        return values
+    return group | {key: _merged(group.get(key, {}), value) for key, value in values.items()}
+
+
 def _params(settings: Mapping[str, Any], seed: int) -> Params:
-    document: dict[str, Any] = {"suite": "custom", "seeds": [seed]}
-    given = flatten(settings)
-    for key in given.keys() & ARGUMENTS.keys():
+    document: dict[str, Any] = {}
+    for dotted, value in settings.items():
+        # Only the outermost keys are dotted: a task's name may hold a dot.
+        for key in reversed(dotted.split(".")):
+            value = {key: value}
+        document = _merged(document, value)
+    for key in flatten(document).keys() & ARGUMENTS.keys():
         raise DpdtError(f"{key} is no setting here; give {ARGUMENTS[key]} as an argument")
-    set_values(document, given, create=True)
-    params = checked_settings(document, loads_plugins="plugins" in given)
+    params = checked_settings({"suite": "custom", "seeds": [seed]} | document, loads_plugins="plugins" in document)
     if len(params.methods) > 1:
         raise DpdtError("one checkpoint has one method; to compare several, use a project and `dvc repro`")
     return params
@@ -109,9 +118,9 @@ def _run(params: Params, store: Store, folder: Path) -> RunResults:
 
     teaching, training = planning.training_plans(params, method)
     with step("teachers") as job:
-        teachers = train_recipe(teaching, method, seed, split, features, job, None) if teaching else Trained()
+        teachers = train_recipe(teaching, method, seed, split, features, job) if teaching else Trained()
     with step("training") as job:
-        trained = train_recipe(training, method, seed, split, features, job, teachers)
+        trained = train_recipe(training, method, seed, split, features, job, teachers=teachers)
     assert trained.policy is not None
     with step("packaging"):
         notices = (
@@ -136,12 +145,13 @@ def _run(params: Params, store: Store, folder: Path) -> RunResults:
     return RunResults(params.suite, {(method, seed): measured}, reference)
 
 
-def train(data: Data, *, settings: Mapping[str, Any] | None = None, seed: int = 0) -> Agent:
+def train(data: Data, *, settings: Mapping[str, Any] | None = None, seed: int = 0, preset: str | None = None) -> Agent:
     """A policy from a path that `dpdt convert` reads, a list of episodes, or a dict of such lists by task.
 
-    `settings` takes the keys of params.yaml, dotted or nested. It prints the verdict; `agent.report` is the page.
+    `settings` takes the keys of params.yaml, dotted or nested, over those of a `preset`.
+    It prints the verdict; `agent.report` is the page.
     """
-    params = _params(settings or {}, seed)
+    params = _params({**(preset_values(preset) if preset else {}), **(settings or {})}, seed)
     with tempfile.TemporaryDirectory(prefix="dpdt-") as scratch, _as_its_own_process():
         folder = Path(scratch)
         name = _store(data, params, folder / "data.zarr")

@@ -25,8 +25,10 @@ def divided(episodes: Iterable[Episode], share: float, purpose: str = "") -> tup
     # Files that each count from 0 leave only the order to go by.
     if None in numbers or len(numbers) < len(listed):
         listed = [replace(episode, number=place) for place, episode in enumerate(listed)]
-    draws = [_draw(episode, purpose) for episode in listed]
-    ordered = sorted(set(draws))
+    # To copy a failure well is no merit, so none is held out while there are others.
+    has_others = any(episode.success is not False for episode in listed)
+    draws = [1 if has_others and episode.success is False else _draw(episode, purpose) for episode in listed]
+    ordered = sorted(set(draws) - {1})
     count = min(max(1, sum(draw < share for draw in ordered)), int(max(0.5, share) * len(ordered)))
     sides = [[e for e, draw in zip(listed, draws, strict=True) if (draw < ordered[count]) == held] for held in (0, 1)]
     return sides[0], sides[1]

@@ -35,10 +35,10 @@ class Split:
         store: Store,
         choice: SuiteChoice,
         held_out: float,
-        seen: Callable[[str], dict[str, np.ndarray]] = lambda _: {},
+        image_features: Callable[[str], dict[str, np.ndarray]] = lambda _: {},
     ) -> None:
-        """`seen` gives a stored task the columns of its cameras."""
-        self.store, self._pace, self._seen = store, choice.pace, seen
+        """`image_features` gives a stored task the columns of its cameras."""
+        self.store, self._pace, self._image_features = store, choice.pace, image_features
         self.suite = build_suite(choice, store.tasks)
         self.simulated = self.suite.make_env is not None
         # With a simulator, fresh episodes do the measuring.
@@ -87,7 +87,7 @@ class Split:
 
     def _episodes(self, task: str) -> Trajectories:
         data = self.store.load(self.stored_as[task])
-        data = replace(data, columns={**data.columns, **self._seen(self.stored_as[task])})
+        data = replace(data, columns={**data.columns, **self._image_features(self.stored_as[task])})
         return data if self._pace == 1 else Trajectories.of(paced(episode, self._pace) for episode in data)
 
     def _divided(self, task: str) -> tuple[list[Episode], list[Episode]]:

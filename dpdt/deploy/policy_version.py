@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from dpdt.adaptation.describe import DescribeSettings, Wording
-from dpdt.api.agent import Agent
-from dpdt.api.single_task import needs_task, shipped
+from dpdt.api.agent import Agent, needs_task
+from dpdt.api.single_task import shipped
 from dpdt.config.schema import SuiteChoice
 from dpdt.deploy.card import LIVE, read_card
 from dpdt.envs.sentences import sentence_of

@@ -27,10 +27,10 @@ def about_encoder(plan: SplitPlan, features: Path) -> dict[str, Any] | None:
 def split_of(plan: SplitPlan, store: Store, features: Path) -> Split:
     encoder = about_encoder(plan, features)
 
-    def seen(task: str) -> dict[str, np.ndarray]:
+    def image_features(task: str) -> dict[str, np.ndarray]:
         return {
             column: np.concatenate([np.load(features / features_file(camera, a)) for a in store.archives(task)[camera]])
             for column, camera in sorted(encoder["columns"].items() if encoder else ())
         }
 
-    return Split(store, plan.suite, plan.held_out, seen)
+    return Split(store, plan.suite, plan.held_out, image_features)

@@ -95,10 +95,11 @@ def train_recipe(
     split: Split,
     features: Path,
     job: Job,
-    teachers: Trained | None,
+    *,
+    teachers: Trained | None = None,
     draw: Callable[[int, Mapping[str, float]], None] | None = None,
 ) -> Trained:
-    """The method's own recipe; or with no `teachers` to go on from, the recipe of its teachers."""
+    """Call it first for the method's teachers, and then for the method with their result, which may be empty."""
     hardware, earlier = _hardware(plan, job), teachers or Trained()
     split.check_dimensions()
     if not (steps := plan.steps if len(split.training_tasks) > 1 else plan.steps_for_one_task):

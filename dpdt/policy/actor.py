@@ -11,6 +11,7 @@ from dpdt.data.windows import Windows
 from dpdt.errors import DpdtError
 from dpdt.policy.backbone import Memory
 from dpdt.policy.conditioning import Conditioning
+from dpdt.policy.guard import Guard
 from dpdt.policy.policy import Policy
 from dpdt.policy.transforms import TOO_FAR, Step, apply, input_transforms, output_transforms
 
@@ -79,6 +80,15 @@ class Actor:
         self._state, self._action = zeros(self.rows, spec.state_dim), zeros(self.rows, spec.action_dim)
         self.camera_memory: Tensor | None = None
         self.distance: Tensor | None = None
+        self._before = self._state, self._marked(self._steps_taken == 0)
+
+    @property
+    def has_jumped(self) -> bool:
+        """Whether a pose moved farther in the last step than a robot can."""
+        if (guard := self.policy.helper(Guard)) is None or not guard.pose_matrix.any():
+            return False
+        previous, is_first = self._before
+        return bool(((self._state - previous)[~is_first, : len(guard.max_jump)].abs() > guard.max_jump).any())
 
     def restart(self, rows: np.ndarray) -> None:
         """Begin new episodes in some rows. The cache holds windows of one length, so it is given up."""
@@ -110,6 +120,7 @@ class Actor:
             self._history, self._lengths, self._window_memory = before
             raise
         self._history["actions"][:, -1] = step.action
+        self._before = self._state, is_first
         self._queue, self._state, self._action = queue.advanced(), step.state, step.action
         self.camera_memory, self.distance = step.camera_memory, step.distance
         self._steps_taken += 1

@@ -251,7 +251,7 @@ def without_simulator(policy: Shipped, of_run: Sequence[Row], cell: Mapping[str,
     if cell["training"].get("outcomes_unknown"):
         reasons.append("nothing says which episodes succeeded, so it has cloned any failures too; label them")
     elif not data:
-        cautions.append("the data does not say which episodes succeeded")
+        cautions.append("no outcome was read, so any failures were cloned too; success_key names a field that has them")
     first, *others = reasons or ["it follows recorded episodes that it did not train on"]
     faults = [f"{fault[0].upper()}{fault[1:]}." for fault in (*others, *cautions)]
     return Finding(Grade.DO_NOT_RUN if reasons else Grade.TRIAL, first, f"{figures} {outcomes}".strip(), faults)

@@ -99,7 +99,7 @@ def train_into(output: Path, run: Stage[TrainingPlan], name: str, seed: int, tau
         record = TrainingRecord(**read_json(taught / RECORD))
         teachers = Trained(load_checkpoint(taught / CHECKPOINT) if record.steps else None, record)
     with curves(f"{name}-{seed}") as draw:
-        trained = train_recipe(run.plan, name, seed, open_split(run.plan), FEATURES, run, teachers, draw)
+        trained = train_recipe(run.plan, name, seed, open_split(run.plan), FEATURES, run, teachers=teachers, draw=draw)
     if trained.policy:
         save_checkpoint(trained.policy, output / CHECKPOINT)
     for folder in filter(None, (taught, run.resume)):

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from dpdt.errors import DpdtError
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.heads.base import Targets
 from dpdt.policy.policy import Policy
@@ -22,9 +23,15 @@ def action_loss(policy: Policy, batch: Batch) -> Tensor:
     """The head's loss at each step, by the steps' weights."""
     windows = batch.windows
     targets = Targets(policy.targets(windows), windows, batch.generator)
-    return (
-        policy.head.loss(policy.features(windows, conditioning_of(policy, batch)), targets) * windows["weights"]
-    ).mean()
+    losses, weights = (
+        policy.head.loss(policy.features(windows, conditioning_of(policy, batch)), targets),
+        windows["weights"],
+    )
+    if losses.shape != weights.shape:
+        raise DpdtError(
+            f"a head's loss must have one number a step, of shape {tuple(weights.shape)}, not {tuple(losses.shape)}"
+        )
+    return (losses * weights).mean()
 
 
 def distillation_loss(policy: Policy, teachers: Tensor) -> Tensor:

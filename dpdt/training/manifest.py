@@ -95,7 +95,7 @@ def _typed(fields: dict[str, Any]) -> Manifest:
 
 def read_manifest(path: Path) -> Manifest:
     if not (path / MANIFEST).is_file():
-        raise DpdtError(f"{path} is not a checkpoint: it has no {MANIFEST}")
+        raise DpdtError(f"{path} is not a checkpoint: it {f'has no {MANIFEST}' if path.exists() else 'does not exist'}")
     try:
         fields = read_json(path / MANIFEST)
         if fields["format_version"] > FORMAT_VERSION:

@@ -2,7 +2,10 @@
 
 import io
 import sys
+from collections.abc import Callable
 from enum import StrEnum
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,29 +20,25 @@ app = typer.Typer()
 MOST_RANGES = 40
 
 
-def _reading(flag: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Reading files", show_default=False)
-
-
-# A command that reads users' files declares these under the names of ReadOptions' fields, and hands its
-# context to `read_options`.
-Format = Annotated[str | None, _reading("--format", "NAME", "The format, if it is not recognised.")]
-Horizon = Annotated[int | None, _reading("--horizon", "N", "End an episode after N steps at the latest.")]
-StateKeys = Annotated[
-    list[str] | None, _reading("--state-keys", "A,B", "Fields, or prefixes of fields, joined into the state.")
-]
-ActionKeys = Annotated[list[str] | None, _reading("--action-keys", "A,B", "The same for the action.")]
-RewardKey = Annotated[str | None, _reading("--reward-key", "FIELD", "The reward.")]
-EpisodeKey = Annotated[str | None, _reading("--episode-key", "FIELD", "Names each row's episode.")]
-TaskKey = Annotated[str | None, _reading("--task-key", "FIELD", "Names each row's task.")]
-TerminatedKey = Annotated[str | None, _reading("--terminated-key", "FIELD", "Set where the task ended.")]
-TruncatedKey = Annotated[str | None, _reading("--truncated-key", "FIELD", "Set where time ran out.")]
-SuccessKey = Annotated[str | None, _reading("--success-key", "FIELD", "Set where the task succeeded; or none.")]
-Task = Annotated[str | None, _reading("--task", "NAME", "Put every episode in this one task.")]
-SkipBad = Annotated[bool, _reading("--skip-bad", None, "Pass over bad files, and list them.")]
-StickyTerminals = Annotated[bool, _reading("--sticky-terminals", None, "The terminal flag stays set once at the goal.")]
-TrimIdle = Annotated[bool, _reading("--trim-idle", None, "Drop the still steps that open an episode.")]
-Cameras = Annotated[str | None, _reading("--cameras", "A,B", "Keep only these cameras, or none.")]
+# By field of ReadOptions: its type, what stands for its value, and its help.
+READING: dict[str, tuple[Any, str | None, str]] = {
+    "format": (str, "NAME", "The format, if it is not recognised."),
+    "horizon": (int, "N", "End an episode after N steps at the latest."),
+    "state_keys": (list[str], "A,B", "Fields, or prefixes of fields, joined into the state."),
+    "action_keys": (list[str], "A,B", "The same for the action."),
+    "reward_key": (str, "FIELD", "The reward."),
+    "episode_key": (str, "FIELD", "Names each row's episode."),
+    "task_key": (str, "FIELD", "Names each row's task."),
+    "terminated_key": (str, "FIELD", "Set where the task ended."),
+    "truncated_key": (str, "FIELD", "Set where time ran out."),
+    "success_key": (str, "FIELD", "Set where the task succeeded; or none."),
+    "task": (str, "NAME", "Put every episode in this one task."),
+    "skip_bad": (bool, None, "Pass over bad files, and list them."),
+    "sticky_terminals": (bool, None, "The terminal flag stays set once at the goal."),
+    "trim_idle": (bool, None, "Drop the still steps that open an episode."),
+    "image_size": (int, "N", "Shrink images to N pixels a side."),
+}
+Cameras = Annotated[str | None, typer.Option(metavar="A,B", help="Keep only these cameras, or none.")]
 Plugins = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Load the plugins in this folder first.")]
 
 
@@ -57,22 +56,35 @@ class Target(StrEnum):
     lerobot = "lerobot"
 
 
-def read_options(context: typer.Context) -> "ReadOptions":
-    """The options from whichever reading flags the running command declares."""
+def _read_options(given: dict[str, Any]) -> "ReadOptions":
     from pydantic import ValidationError
 
     from dpdt.config.schema import ReadOptions
 
-    given = {key: context.params[key] for key in ReadOptions.model_fields if key in context.params}
     for key in ("state_keys", "action_keys"):
-        given[key] = [name.strip() for names in given.get(key) or () for name in names.split(",")]
+        given[key] = [name.strip() for names in given[key] or () for name in names.split(",")]
     try:
-        return ReadOptions(
-            **{key: value for key, value in given.items() if value not in (None, []) and value is not False}
-        )
+        return ReadOptions(**{key: value for key, value in given.items() if value not in (None, [])})
     except ValidationError as error:
         problem = error.errors()[0]
         raise DpdtError(f"--{str(problem['loc'][0]).replace('_', '-')}: {problem['msg']}") from error
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the reading flags, and hands it their values as `options`."""
+
+    @wraps(command)
+    def wrapped(**given: Any) -> None:
+        options = _read_options({key: given.pop(key) for key in READING})
+        command(options=options, **given)
+
+    parameters = [each for each in signature(command).parameters.values() if each.name != "options"]
+    for key, (kind, metavar, text) in READING.items():
+        flag = typer.Option(f"--{key.replace('_', '-')}", metavar=metavar, help=text, rich_help_panel="Reading files")
+        parameters.append(Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, flag]))
+    wrapped.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    wrapped.__annotations__ = {each.name: each.annotation for each in parameters}
+    return wrapped
 
 
 def _camera_names(cameras: str | None) -> list[str] | None:
@@ -81,8 +93,9 @@ def _camera_names(cameras: str | None) -> list[str] | None:
 
 
 @app.command()
+@reads_files
 def convert(
-    context: typer.Context,
+    options: "ReadOptions",
     source: Annotated[Path, typer.Argument(help="A file, a folder of files, or a D4RL dataset's name.")],
     destination: Annotated[Path, typer.Argument(help="The store to write; with --to minari, a dataset id.")],
     to: Annotated[Target, typer.Option(help="What to write.", case_sensitive=False)] = Target.store,
@@ -90,22 +103,7 @@ def convert(
     append: Annotated[bool, typer.Option("--append", help="Add the episodes that the store lacks.")] = False,
     prune: Annotated[bool, typer.Option("--prune", help="With --append, drop those that the source lacks.")] = False,
     rate: Annotated[float | None, typer.Option(min=0.001, max=10_000, help="Steps a second, for --to lerobot.")] = None,
-    format: Format = None,
-    horizon: Horizon = None,
-    state_keys: StateKeys = None,
-    action_keys: ActionKeys = None,
-    reward_key: RewardKey = None,
-    episode_key: EpisodeKey = None,
-    task_key: TaskKey = None,
-    terminated_key: TerminatedKey = None,
-    truncated_key: TruncatedKey = None,
-    success_key: SuccessKey = None,
-    task: Task = None,
-    skip_bad: SkipBad = False,
-    sticky_terminals: StickyTerminals = False,
-    trim_idle: TrimIdle = False,
     cameras: Cameras = None,
-    image_size: Annotated[int | None, _reading("--image-size", "N", "Shrink images to N pixels a side.")] = None,
     plugins: Plugins = None,
 ) -> None:
     """Turn trajectory files into one store, or a store into a Minari or LeRobot dataset."""
@@ -117,7 +115,6 @@ def convert(
 
     _print_any_name()
     load_plugin_folder(plugins)
-    options = read_options(context)
     kept = _camera_names(cameras)
     if (append and overwrite) or (prune and not append) or (rate and to is not Target.lerobot):
         raise DpdtError("--append excludes --overwrite, --prune goes with --append, and --rate with --to lerobot")
@@ -139,24 +136,11 @@ def convert(
 
 
 @app.command()
+@reads_files
 def inspect(
-    context: typer.Context,
+    options: "ReadOptions",
     source: Annotated[Path, typer.Argument(help="A store, or anything that `dpdt convert` reads.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    format: Format = None,
-    horizon: Horizon = None,
-    state_keys: StateKeys = None,
-    action_keys: ActionKeys = None,
-    reward_key: RewardKey = None,
-    episode_key: EpisodeKey = None,
-    task_key: TaskKey = None,
-    terminated_key: TerminatedKey = None,
-    truncated_key: TruncatedKey = None,
-    success_key: SuccessKey = None,
-    task: Task = None,
-    skip_bad: SkipBad = False,
-    sticky_terminals: StickyTerminals = False,
-    trim_idle: TrimIdle = False,
     cameras: Cameras = None,
     plugins: Plugins = None,
 ) -> None:
@@ -169,7 +153,6 @@ def inspect(
 
     _print_any_name()
     load_plugin_folder(plugins)
-    options = read_options(context)
     if is_store(source) and not options.model_fields_set and cameras is None:
         summary = summarise(Store(source))
     else:

@@ -14,6 +14,7 @@ from flows.cli import data
 
 if TYPE_CHECKING:
     from dpdt.api.agent import Agent
+    from dpdt.config.schema import ReadOptions
     from dpdt.data.reading import Store
 
 app = typer.Typer()
@@ -81,7 +82,7 @@ def _for_task(agent: "Agent", task: str) -> "Agent":
 
 @contextmanager
 def _recordings(
-    context: typer.Context, source: Path | None, agent: "Agent", log: Any = None
+    options: "ReadOptions", source: Path | None, agent: "Agent", log: Any = None
 ) -> Iterator["Store | None"]:
     from data_prep.convert import converted
     from dpdt.sensors import cameras_of
@@ -89,7 +90,7 @@ def _recordings(
     if source is None:
         yield None
         return
-    origin, options = agent.policy.origin, data.read_options(context)
+    origin = agent.policy.origin
     with converted(source, options, origin.observation_names, origin.action_names, cameras_of(agent.policy)) as made:
         print(*made[1], sep="\n", file=log)
         yield made[0]
@@ -102,8 +103,9 @@ def _refuse_existing(destination: Path, *, overwrite: bool) -> None:
 
 
 @app.command()
+@data.reads_files
 def adapt(
-    context: typer.Context,
+    options: "ReadOptions",
     checkpoint: Checkpoint,
     destination: Annotated[Path, typer.Argument(help="The new checkpoint.")],
     source: Annotated[Path | None, typer.Option("--data", help="One task's episodes, in any format.")] = None,
@@ -116,17 +118,6 @@ def adapt(
     seed: Seed = 0,
     backbone: Backbone = None,
     plugins: Plugins = None,
-    format: data.Format = None,
-    horizon: data.Horizon = None,
-    state_keys: data.StateKeys = None,
-    action_keys: data.ActionKeys = None,
-    reward_key: data.RewardKey = None,
-    episode_key: data.EpisodeKey = None,
-    terminated_key: data.TerminatedKey = None,
-    truncated_key: data.TruncatedKey = None,
-    success_key: data.SuccessKey = None,
-    task: data.Task = None,
-    skip_bad: data.SkipBad = False,
 ) -> None:
     """Fit a checkpoint to a new task, and print how it does before and after."""
     from data_prep.convert import only_task
@@ -137,7 +128,7 @@ def adapt(
     _refuse_existing(destination, overwrite=False)
     before = _open(checkpoint, backbone, plugins)
     simulator = None if env is None else single_task.open_env(before.policy, env, assignments(env_args))
-    with _recordings(context, source, before) as store:
+    with _recordings(options, source, before) as store:
         episodes = only_task(source, store) if source and store else []
         after, lines = single_task.adapt_and_compare(before, episodes, simulator, how, seed, assignments(settings))
     after.save(destination)
@@ -145,8 +136,9 @@ def adapt(
 
 
 @app.command()
+@data.reads_files
 def evaluate(
-    context: typer.Context,
+    options: "ReadOptions",
     checkpoint: Checkpoint,
     source: Annotated[Path | None, typer.Option("--data", help="Episodes to measure action error on.")] = None,
     env: Annotated[str | None, typer.Option(help=ENV_HELP)] = None,
@@ -159,18 +151,6 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     backbone: Backbone = None,
     plugins: Plugins = None,
-    format: data.Format = None,
-    horizon: data.Horizon = None,
-    state_keys: data.StateKeys = None,
-    action_keys: data.ActionKeys = None,
-    reward_key: data.RewardKey = None,
-    episode_key: data.EpisodeKey = None,
-    task_key: data.TaskKey = None,
-    terminated_key: data.TerminatedKey = None,
-    truncated_key: data.TruncatedKey = None,
-    success_key: data.SuccessKey = None,
-    task: data.Task = None,
-    skip_bad: data.SkipBad = False,
 ) -> None:
     """Score a checkpoint, adapted or not, on recorded episodes or in an environment."""
     import json
@@ -182,7 +162,7 @@ def evaluate(
         raise DpdtError("give one of --data and --env")
     agent, scores = _open(checkpoint, backbone, plugins), {}
     chosen = _chosen(agent, prompt, instruction, shared=shared)
-    with _recordings(context, source, agent, sys.stderr) as store:
+    with _recordings(options, source, agent, sys.stderr) as store:
         for name, recorded in ((name, store.load(name)) for name in store.tasks) if store else ():
             scores[name] = single_task.recorded_scores((chosen or _for_task(agent, name)).policy, list(recorded))
     if env is not None:

@@ -5,6 +5,9 @@ import re
 import numpy as np
 import pytest
 
+from data_prep.convert import convert, converted
+from dpdt.config.schema import ReadOptions
+from dpdt.data.reading import Store
 from tests.data.checks import assert_same_episodes, read
 from tests.data.samples import flat_arrays, make_episodes, save_csv
 
@@ -117,3 +120,17 @@ def test_a_file_of_several_blocks(tmp_path, converter):
     with source.open("a") as file:
         file.write("1,2,3,4,5,oops,0,1\n")
     assert "rewards holds 'oops' in row 20,002" in converter.refusal(source)
+
+
+@pytest.mark.parametrize("skip_bad", [False, True])
+def test_columns_named_by_words_keep_the_first_files_order(skip_bad, tmp_path):
+    (logs := tmp_path / "logs").mkdir()
+    (logs / "a.csv").write_text("episode,obs_shoulder,obs_elbow,action_2,action_1\n0,1,2,3.5,4.5\n")
+    (logs / "b.csv").write_text("episode,obs_elbow,obs_shoulder,action_1,action_2\n0,2,1,4.5,3.5\n")
+    options = ReadOptions(skip_bad=skip_bad)
+    convert(logs, tmp_path / "store", options)
+    for task in "ab":
+        data = Store(tmp_path / "store").load(task)
+        assert (data.observations.tolist(), data.actions.tolist()) == ([[1, 2]], [[4.5, 3.5]])
+    with converted(logs, options, ["obs_elbow", "obs_shoulder"], ["action_1", "action_2"], []) as (store, _):
+        assert store.load("a").observations.tolist() == [[2, 1]]

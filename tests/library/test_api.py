@@ -12,7 +12,7 @@ from dpdt.adaptation import ADAPTATIONS
 from dpdt.api.agent import Agent
 from dpdt.api.single_task import adapt_and_compare
 from dpdt.errors import DpdtError
-from tests import toy
+from tests import arm, toy
 
 
 @pytest.fixture
@@ -182,3 +182,20 @@ def test_commands_load_the_plugins_of_the_project_that_they_run_in(agent, comman
     assert "--plugins" in command("evaluate", "saved", "--env", "OwnPoint-v0", status=1)
     (tmp_path / "dvc.yaml").touch(), (tmp_path / "params.yaml").write_text("plugins: own")
     assert "episodes 10, return" in command("evaluate", "saved", "--env", "OwnPoint-v0")
+
+
+def test_a_forgotten_task_or_reset_is_named_once(caplog):
+    many = Agent(toy.trained("dpdt", steps=10))
+    for agent in (many, many, many.for_task("goal-1")):
+        agent.act([0, 1])
+    assert caplog.text.count("use for_task('goal-0')") == 1
+
+    episodes = arm.sweeps(4)
+    agent, (first, *_, last) = Agent(arm.untrained(episodes)[0]), episodes[0].observations
+    agent.act(last)
+    agent.reset()
+    for state in episodes[0].observations:
+        agent.act(state)
+    assert "call reset()" not in caplog.text
+    agent.act(first), agent.act(last)
+    assert caplog.text.count("call reset()") == 1

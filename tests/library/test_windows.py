@@ -101,3 +101,9 @@ def test_a_repeated_episode_stays_with_its_copy_and_a_source_keeps_its_numbers()
     first, second = numbered([2, 2])
     episodes = [replace(e, number=n) for n, e in zip((7, 9, 12, 21), (first, first, second, second), strict=True)]
     assert sorted([episode.number for episode in part] for part in divided(episodes, 0.25)) == [[7, 9], [12, 21]]
+
+
+def test_a_failure_is_held_out_only_where_all_failed():
+    failed = [replace(episode, success=False) for episode in numbered([2] * 20)]
+    used, held = divided([*failed[2:], *(replace(episode, success=True) for episode in failed[:2])], 0.25)
+    assert [episode.success for episode in held] == [True] and len(used) == 19 and divided(failed, 0.25)[1]
