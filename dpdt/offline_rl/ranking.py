@@ -182,7 +182,7 @@ def in_words(tasks: Sequence[Trajectories], rankings: Sequence[Ranking]) -> list
         lines.append(f"{count:,} corrections by a person, within the other episodes, are cloned too")
     if count := sum(bool((task.success == 0).all()) for task in tasks):
         lines.append(f"no episode succeeded{of_tasks(count)}, so there are only failures to clone")
-    if count := sum(ranking.outcomes_unknown and (task.success < 0).all() for task, ranking in pairs):
+    if count := sum(ranking.outcomes_unknown and bool((task.success < 0).all()) for task, ranking in pairs):
         lines.append(
             f"episodes end early{of_tasks(count)}, and nothing says whether in success or in failure, "
             "so every episode is cloned; give each its `success`"

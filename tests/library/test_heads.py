@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize("name", HEADS)
 def test_every_head_learns_reloads_and_exports(name, tmp_path):
-    policy = toy.train_method("mt_bc", steps=40, head=name, chunk=2)
+    policy = dpdt.Agent(toy.train_method("dpdt", steps=60, head=name, chunk=2)).for_task("goal-2").policy
     agent, episode = dpdt.Agent(policy), toy.demonstrations(0, 1)[0]
     agent.save(tmp_path / "saved")
     actions = agent.act([[-3, 1]] * 20 + [[3, 1]] * 20)
