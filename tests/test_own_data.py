@@ -66,7 +66,7 @@ def test_the_tutorials(tmp_path):
 def test_a_robot_recording_trains_on_gpt2_and_acts_in_its_own_units(tmp_path, reference_data):
     name = "=<b>pick</b> & 'place' $x^{$"
     gpt2 = {"model.pretrained": True, "model.blocks": 1, "model.heads": 12, "model.width": 768}
-    source = {"suite": "custom", "data.source": str(reference_data / "lerobot"), "data.read.task": name}
+    source = {"suite": "custom", "data.source": str(reference_data / "lerobot/so101_pick_cube"), "data.read.task": name}
     project = smoke_project(tmp_path, gpt2 | source | {"model.past_actions": True, "adaptations": ["none", "finetune"]})
     project.repro()
     rows, kinds = results(project)

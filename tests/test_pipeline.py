@@ -57,7 +57,7 @@ def checkout(folder):
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     project = checkout(tmp_path_factory.mktemp("checkout"))
-    project.closing = Project(project.root, warm=False).run("dvc", "repro")
+    project.closing = Project(project.root, project.env, warm=False).run("dvc", "repro")
     assert stages_run(project.closing) == ["plan", "expert", "data", "features", "reference", *TRAINING_ON]
     return project
 

@@ -116,7 +116,7 @@ def test_it_adapts_from_episodes_with_pictures_on_a_second_device(encoder):
     ("seen", "cause"),
     [
         ([0, 1], "sees through the camera top"),
-        ({"state": [0, 1], "top": np.zeros(SHAPE)}, "must give RGB pictures"),
+        ({"state": [0, 1], "top": np.zeros(SHAPE)}, "must give RGB images"),
         ({"state": [0, 1], "top": np.full((*SHAPE, 3), np.nan)}, "holds values"),
         ({"state": np.zeros((2, 2)), "top": [picture(0)]}, "1 rows of .* for 2 states"),
     ],
