@@ -1,14 +1,16 @@
 # Every result follows from this file. Edit it, or override a key for one experiment:
 #   dvc exp run -S prompt_len=10
-# Each value here is also the key's default. `dpdt preset smoke|quick|gpt2|paper|robot|light` rewrites the sizes.
+# Each value here is also the key's default. `dpdt preset auto|smoke|quick|gpt2|paper` rewrites the sizes.
+# `auto` leaves a key to the recipe, and a run says what it chose.
 
 suite: cheetah_vel  # a name under `suites`, at the end; custom is for your own data
+recipe: auto  # paper (frozen GPT-2, fixed sizes) or general (fitted to the data); auto is paper for the cheetahs and the ant
 # any of mt_bc mt_orl soft_prompt hdt prompt_dt dpdt_wp dpdt dpdt_f, or a plugin's
 methods: [dpdt]
 seeds: [0]
 # also describe; a method skips those it has no form of
 adaptations: [none, align, match, explore, finetune]
-prompt_len: 30  # tokens in a prompt
+prompt_len: auto  # tokens in a prompt
 # training tasks to treat as unseen while choosing settings; the real ones are left out
 tuning_tasks: []
 device: auto  # auto, cpu, cuda or cuda:N
@@ -51,18 +53,18 @@ max_steps: null  # cuts simulated episodes short; null keeps the suite's length
 model:
   backbone: openai-community/gpt2  # a Hugging Face name, or a folder that holds one
   revision: null  # a commit of that name; null takes the tested one of GPT-2, and otherwise the newest
-  pretrained: true  # false gives random weights, at any size
-  blocks: 2  # the first blocks of the backbone
-  heads: 12  # attention heads
-  width: 768  # of a token
-  context: 2  # steps in a window (K)
-  io_hidden: 256  # hidden units of the state encoder and action head; 0 makes them linear
-  head: auto  # mean_squared, mean_absolute, flow (which samples) or a plugin's; auto is absolute on Meta-World, else squared
-  chunk: 1  # actions that the head predicts at once
-  execute: 1  # steps until the next chunk
-  blend: false  # average the chunks that overlap; false drops the earlier one
-  relative_actions: false  # predict an action that commands a position as its distance from the measured one
-  fourier_features: 0  # random ones of the state; with any, the encoder also reads the state's change
+  pretrained: auto  # true keeps its weights; false gives random ones, at any size
+  blocks: auto  # the first blocks of the backbone
+  heads: auto  # attention heads
+  width: auto  # of a token
+  context: auto  # steps in a window (K)
+  io_hidden: auto  # hidden units of the state encoder and action head; 0 makes them linear
+  head: auto  # mean_squared, mean_absolute, denoising or flow (which sample), or a plugin's
+  chunk: auto  # actions that the head predicts at once
+  execute: auto  # steps until the next chunk
+  blend: auto  # of chunks that overlap: true averages them, false drops the earlier one; the general recipe fades it out
+  relative_actions: auto  # predict an action that commands a position as its distance from the measured one
+  state_change: auto  # also read the state's change since the step before
   past_actions: false  # feed earlier actions; a model can learn merely to copy them
 
 vision:
@@ -74,12 +76,11 @@ vision:
   features: 32  # that are kept of the ResNet's, for each camera
 
 train:
-  teacher_steps: 550  # a method with no teachers trains for the sum of these two
-  student_steps: 300  # of decomposition and distillation
+  minutes: 10  # the most that the general recipe trains, in minutes of one core; little data takes less
+  teacher_steps: auto  # a method with no teachers trains for the sum of these two
+  student_steps: auto  # of decomposition and distillation
   snapshots: 0  # evaluate this many times along training, for a curve; never selects a checkpoint
   use_rewards: true  # outcomes and rewards choose what is cloned; false is the paper's: every episode, behind a return token
-  patience: 0  # end early once held-out episodes are clearly worse at this many checks in a row; 0 never does
-  most_passes: null  # over the training data; little data then gets fewer steps
   simplify_one_task: true  # with one training task, skip teachers, distillation and adaptation to that task
   start: null  # a checkpoint to begin from, with no teachers; one that does not fit the run is passed over
   start_share: 0.1  # of the steps, which such a run takes
@@ -92,14 +93,14 @@ rewards:  # how training uses them
   imagine: auto  # improve on the data in learned dynamics: true, false, or auto (poor or scarce data, with a simulator)
   pessimism: 10.0  # the cost of going where those dynamics are unsure
   reward_steps: 1500  # of the reward model
-  dynamics_steps: 5000  # of the dynamics
+  dynamics_steps: 12000  # of the dynamics
   coach_steps: 700  # of the small policy that is improved in them
 
 batch:
-  tasks: 6  # in one step
-  windows: 16  # of each task
+  tasks: auto  # in one step
+  windows: auto  # of each task
   accumulation: 1  # split a step's windows into this many parts, to save memory
-  state_noise: 0.0  # on training states, in their deviations; it teaches the way back to the recorded path
+  state_noise: auto  # on training states, in their deviations; it teaches the way back to the recorded path
 
 guard:  # on what leaves the policy, besides its bounds
   enabled: true  # check states and images against the training data, and limit the change of actions
@@ -117,7 +118,7 @@ student:
   start: fitted  # fitted (to the teachers), teachers (their mean, with factors of one) or random (the paper's)
   lr_shared: 0.003  # of the shared prompt
   lr_factors: 0.01  # of the task factors
-  lr_io: 0.001  # of the input and output layers
+  lr_io: auto  # of the input and output layers
 
 method_settings:  # lr is the transformer's (soft_prompt: the prompt's); lr_io the input and output layers'
   mt_bc: {lr: 0.0003, lr_io: 0.001}
@@ -144,10 +145,10 @@ adapt:
   finetune:
     episodes: 5  # labelled
     start: best  # shared (the paper's), or best: whichever of shared and matched fits the episodes better
-    steps: 50  # of the optimiser
-    windows: 32  # in one step
+    steps: auto  # of the optimiser
+    windows: auto  # in one step
     lr: 0.01  # of the prompt or adapters
-    lr_io: 0  # of the input and output layers, which a new skill needs; 0 leaves them as trained
+    lr_io: auto  # of the input and output layers, which a new skill needs; 0 leaves them as trained
     target_return: null  # what a policy with a return token aims at; null takes the best that it is shown
     lr_weights: 0.0001  # of all else, for mt_orl and dpdt_f
 
@@ -167,9 +168,9 @@ suites:
   ml45: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 6}
   mt10: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 2}
   mt50: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 6}
-  detour: {action_noise: 0.01, store_clean_actions: true, step_scale: 0.25}
-  pusht: {angle_dims: [4], object_pose: [2, 3, 4], ignored_dims: [], step_scale: 0.5}
-  door: {step_scale: 0.1, pace: 2}
+  detour: {action_noise: 0.01, store_clean_actions: true}
+  pusht: {ignored_dims: []}
+  door: {pace: auto}
   custom:  # your own tasks, read from data.source; copy it under any name
     # tasks kept out of training
     unseen: []
@@ -181,8 +182,5 @@ suites:
     return_scale: null  # null takes the largest return-to-go in the training data
     # state dimensions to hide from the policy
     ignored_dims: []
-    # state dimensions that are angles in radians, and wrap around
-    angle_dims: []
-    object_pose: null  # where the state holds x, y and angle of a pushed object, whose frame relative actions then use
-    pace: 1  # play the recordings this many times as fast
+    pace: auto  # play the recordings this many times as fast; auto is 2 where they outlast the simulator's time limit
     sentences: {}  # for each task, what to do in words; without one, its name

@@ -94,8 +94,8 @@ def _finetune(*, weights: bool) -> Callable[[Policy, Demonstrations, Occasion], 
         others = settings.lr_weights if weights else 0
         groups: list = [
             (adapted.adapted_parameters(), settings.lr),
-            (adapted.io_parameters(), settings.lr_io or others),
             (adapted.backbone.parameters(), others),
+            (adapted.io_parameters(), settings.lr_io or others),
         ]
         return tune(adapted, [(parameters, rate) for parameters, rate in groups if rate], data, occasion)
 

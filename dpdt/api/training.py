@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from dpdt.config.schema import Params
 from dpdt.config.yaml_file import flatten
 from dpdt.data.episodes import Episode
 from dpdt.data.reading import Store
+from dpdt.data.split import Split
 from dpdt.data.store import write_store
 from dpdt.envs.sentences import check_sentences
 from dpdt.errors import DpdtError
@@ -42,6 +44,7 @@ Source = str | PathLike[str]
 Data = Source | Iterable[Source] | Iterable[Episode] | Mapping[str, Iterable[Episode]]
 # Of episodes that are given with no task.
 TASK = "task"
+FEATURES = "features"
 # Their values are arguments of `train`.
 ARGUMENTS = {"data.source": "the data", "seeds": "the seed"}
 
@@ -52,7 +55,7 @@ def _merged(group: Any, values: Any) -> Any:
     return group | {key: _merged(group.get(key, {}), value) for key, value in values.items()}
 
 
-def _params(settings: Mapping[str, Any], seed: int) -> Params:
+def checked(settings: Mapping[str, Any], seed: int) -> Params:
     document: dict[str, Any] = {}
     for dotted, value in settings.items():
         # Only the outermost keys are dotted: a task's name may hold a dot.
@@ -93,29 +96,28 @@ def _as_its_own_process() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _run(params: Params, store: Store, folder: Path) -> RunResults:
-    """Leaves the checkpoint in `folder`."""
-    (method,), (seed,) = params.methods, params.seeds
-    hardware, features, checkpoint = (
-        choose_hardware(params.device, params.precision),
-        folder / "features",
-        folder / "checkpoint",
-    )
+@contextmanager
+def _step(params: Params, folder: Path, name: str) -> Iterator[Job]:
+    hardware = choose_hardware(params.device, params.precision)
+    with _as_its_own_process():
+        yield Job(Device(device=hardware.device, precision=hardware.precision), folder / name, may_fork=False)
 
-    @contextmanager
-    def step(name: str) -> Iterator[Job]:
-        with _as_its_own_process():
-            yield Job(Device(device=hardware.device, precision=hardware.precision), folder / name, may_fork=False)
 
+def open_split(params: Params, store: Store, folder: Path) -> Split:
+    features = folder / FEATURES
     if plan := planning.features_plan(params):
-        with step("encoding") as job:
+        with _step(params, folder, "encoding") as job:
             encode_images(plan, [store], features, job, job.resume)
     split = split_of(planning.split_plan(params), store, features)
     # A worker process would run the caller's script again.
     split.suite = replace(split.suite, parallel=False)
     check_sentences(params.suite_choice, split.suite.tasks)
-    reference = measure_reference(split)
+    return split
 
+
+def train_policy(params: Params, split: Split, folder: Path) -> Trained:
+    """Ready to act. `folder` is for scratch."""
+    (method,), (seed,), features, step = params.methods, params.seeds, folder / FEATURES, partial(_step, params, folder)
     teaching, training = planning.training_plans(params, method)
     with step("teachers") as job:
         teachers = train_recipe(teaching, method, seed, split, features, job) if teaching else Trained()
@@ -127,17 +129,26 @@ def _run(params: Params, store: Store, folder: Path) -> RunResults:
             *trained.record.notices,
             *package(planning.package_plan(params, method), trained.policy.run_on(Hardware()), split),
         )
-    save_checkpoint(trained.policy, checkpoint)
     for notice in notices:
         say(notice)
+    return replace(trained, record=trained.record.model_copy(update={"notices": notices}))
+
+
+def _run(params: Params, store: Store, folder: Path) -> RunResults:
+    """Leaves the checkpoint in `folder`."""
+    (method,), (seed,), step = params.methods, params.seeds, partial(_step, params, folder)
+    split, checkpoint = open_split(params, store, folder), folder / "checkpoint"
+    reference = measure_reference(split)
+    trained = train_policy(params, split, folder)
+    assert trained.policy is not None
+    save_checkpoint(trained.policy, checkpoint)
 
     # Without new tasks, only a policy that has no prompts of its own has an adaptation worth measuring.
     wanted = params.adaptations if split.suite.unseen else () if trained.policy.conditioner.per_task else ("none",)
     with step("adaptation") as job:
         adapting = planning.adapt_plan(params.model_copy(update={"adaptations": wanted}), method)
         entries = adapt(adapting, checkpoint, split, job)
-    record = trained.record.model_copy(update={"notices": notices})
-    subjects = Subjects(checkpoint, record, job.resume, entries, list(folder.glob(f"*/{SNAPSHOTS}/[0-9]*")))
+    subjects = Subjects(checkpoint, trained.record, job.resume, entries, list(folder.glob(f"*/{SNAPSHOTS}/[0-9]*")))
     with step("evaluation") as job:
         measured = evaluate(
             planning.evaluate_plan(params).model_copy(update={"own_prompt": True}), subjects, split, job
@@ -151,7 +162,7 @@ def train(data: Data, *, settings: Mapping[str, Any] | None = None, seed: int = 
     `settings` takes the keys of params.yaml, dotted or nested, over those of a `preset`.
     It prints the verdict; `agent.report` is the page.
     """
-    params = _params({**(preset_values(preset) if preset else {}), **(settings or {})}, seed)
+    params = checked({**(preset_values(preset) if preset else {}), **(settings or {})}, seed)
     with tempfile.TemporaryDirectory(prefix="dpdt-") as scratch, _as_its_own_process():
         folder = Path(scratch)
         name = _store(data, params, folder / "data.zarr")

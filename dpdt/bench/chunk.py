@@ -1,25 +1,30 @@
 """How long a robot waits for a chunk."""
 
 import time
+from typing import Any
 
 import numpy as np
 import torch
 
 from dpdt.api.agent import Agent
-from dpdt.config.presets import preset_values
+from dpdt.config.recipes import GENERAL
+from dpdt.config.schema import Params
 from dpdt.policy.conditioning import Fixed
 from dpdt.policy.guard import Guard
 from dpdt.policy.policy import Policy
 from dpdt.policy.spec import ModelSpec
 
 JOINTS, CHUNKS = 6, 200
+# What the general recipe chooses for a person's arm.
+FOR_PEOPLE: dict[str, Any] = {
+    "head": "denoising", "io_hidden": 160, "chunk": 16, "execute": 8, "relative_actions": True, "state_change": True,
+}  # fmt: skip
 
 
 def chunk_milliseconds() -> dict[str, float]:
-    """`Agent.act` at the robot preset on one core, at the steps where it makes a chunk. Weights do not affect speed."""
-    preset = preset_values("robot")
-    sizes = {key: preset[f"model.{key}"] for key in ModelSpec.__dataclass_fields__ if f"model.{key}" in preset}
-    spec = ModelSpec(JOINTS, JOINTS, prefix_len=preset["prompt_len"], returns=False, **sizes)
+    """`Agent.act` on one core, at the steps where it makes a chunk. Weights do not affect speed."""
+    model = Params(suite="custom").model.model_dump(include={"blocks", "heads", "width"})
+    spec = ModelSpec(JOINTS, JOINTS, prefix_len=GENERAL["prompt_len"], returns=False, **model, **FOR_PEOPLE)
     policy = Policy(spec, ["task"], Fixed(prefix=[1, spec.prefix_len, spec.width]))
     policy.backbone.randomise()
     policy.guard = Guard(JOINTS, JOINTS, range(JOINTS))

@@ -195,6 +195,6 @@ def describe(figures: Mapping[str, Any]) -> str:
         in_fp32 = figures["fp32_only"].get(name) if figures["precision"] != "fp32" else None
         lines.append(f"{name:15} {ratio}{f' ({in_fp32:.2f} in fp32)' if in_fp32 else ''}")
     waits = f"{figures['chunk_ms']:.1f} ms, 99th percentile {figures['chunk_ms_p99']:.1f} ms"
-    lines.append(f"A chunk at the robot preset, on one core: median {waits}")
+    lines.append(f"A sampled chunk of 16 actions, on one core: median {waits}")
     peak = f"{figures['share_of_peak']:.0%} of the measured peak of {figures['peak_gflops']:.0f} GFLOP/s"
     return "\n".join([*lines, f"Our training step runs at {peak}"])

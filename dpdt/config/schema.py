@@ -1,10 +1,12 @@
 """The settings of params.yaml, with their only defaults. Methods and adaptations bring classes of their own."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
 from dpdt.config.base import AnyCase, Count, Index, NonNegative, Number, Positive, Quality, Settings
+from dpdt.config.recipes import AUTO, FROM_DATA, with_recipe
+from dpdt.config.yaml_file import set_values
 from dpdt.limits import SIZE, WIDTH
 
 META_WORLD = ("ml10", "ml45", "mt10", "mt50")
@@ -41,8 +43,8 @@ class SuiteChoice(Settings):
     tuning_tasks: tuple[str, ...] = ()
     env_id: str | None = None
     env_args: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    # Recordings are played this many times as fast.
-    pace: Count = 1
+    # Recordings are played this many times as fast. None leaves it to the data.
+    pace: Count | None = 1
     # By task, what to do in words.
     sentences: dict[str, str] = Field(default_factory=dict)
 
@@ -56,17 +58,17 @@ class ModelSettings(Settings):
     revision: str | None = None
     pretrained: bool = True
     blocks: Size = 2
-    heads: Size = 12
+    heads: Annotated[Index, Field(le=SIZE)] = 12
     width: Annotated[Count, Field(le=WIDTH)] = 768
     context: Size = 2
     io_hidden: Annotated[Index, Field(le=WIDTH)] = 256
     past_actions: bool = False
-    head: Annotated[str, AnyCase] = "auto"
+    head: Annotated[str, AnyCase] = "mean_squared"
     chunk: Size = 1
     execute: Size = 1
     blend: bool = False
     relative_actions: bool = False
-    fourier_features: Annotated[Index, Field(le=SIZE)] = 0
+    state_change: bool = False
 
 
 class VisionSettings(Settings):
@@ -102,7 +104,7 @@ class RewardSettings(Settings):
     imagine: Choice = "auto"
     pessimism: NonNegative = 10.0
     reward_steps: Count = 1500
-    dynamics_steps: Count = 5000
+    dynamics_steps: Count = 12000
     coach_steps: Count = 700
 
 
@@ -125,12 +127,11 @@ class DataParams(Settings):
 
 
 class TrainParams(Settings):
+    minutes: Positive = 10
     teacher_steps: Count = 550
     student_steps: Count = 300
     snapshots: Index = 0
     use_rewards: bool = True
-    patience: Index = 0
-    most_passes: Positive | None = None
     simplify_one_task: bool = True
     start: Text | None = None
     start_share: Annotated[Positive, Field(le=1)] = 0.1
@@ -154,15 +155,13 @@ class SuiteParams(Settings):
     target_return: Number | None = None
     return_scale: Positive | None = None
     ignored_dims: tuple[Index, ...] = ()
-    angle_dims: tuple[Index, ...] = ()
-    object_pose: tuple[Index, Index, Index] | None = None
     focus_steps: Count | None = None
     step_scale: Positive = 1
     expert_scale: Positive = 1
     action_noise: NonNegative = 0
     store_clean_actions: bool = False
     evidence_curve: tuple[Count, ...] = ()
-    pace: Count = 1
+    pace: Annotated[Count | Literal["auto"], AnyCase] = "auto"
     sentences: dict[str, Text] = Field(default_factory=dict)
 
 
@@ -178,17 +177,21 @@ def _built_in_suites() -> dict[str, SuiteParams]:
         "ant_dir": ant,
         **{name: SuiteParams(**arm, step_scale=2) for name in ("ml10", "mt10")},
         **{name: SuiteParams(**arm, step_scale=6) for name in ("ml45", "mt50")},
-        "detour": SuiteParams(action_noise=0.01, store_clean_actions=True, step_scale=0.25),
-        "pusht": SuiteParams(angle_dims=(4,), object_pose=(2, 3, 4), step_scale=0.5),
-        "door": SuiteParams(step_scale=0.1, pace=2),
+        "detour": SuiteParams(action_noise=0.01, store_clean_actions=True),
+        "pusht": SuiteParams(),
+        "door": SuiteParams(),
         "custom": SuiteParams(unseen=()),
     }
 
 
 class Params(Settings):
-    """A test holds params.yaml to these defaults, so deleting one of its lines changes nothing."""
+    """A test holds params.yaml to these defaults, so deleting one of its lines changes nothing.
+
+    A key that is left to the recipe holds the recipe's value, or a stand-in where the data decides.
+    """
 
     suite: Name = "cheetah_vel"
+    recipe: Annotated[Literal["auto", "paper", "general"], AnyCase] = "auto"
     methods: Annotated[tuple[str, ...], Field(min_length=1)] = ("dpdt",)
     seeds: Annotated[tuple[Index, ...], Field(min_length=1)] = (0,)
     adaptations: tuple[Name, ...] = ("none", "align", "match", "explore", "finetune")
@@ -211,13 +214,35 @@ class Params(Settings):
     adapt: Annotated[dict[str, Group], OrEmpty] = Field(default_factory=dict)
     evaluate: EvaluateParams = EvaluateParams()
     suites: Annotated[dict[Name, SuiteParams], OrEmpty] = Field(default_factory=dict)
+    _left_open: tuple[str, ...] = PrivateAttr(())
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _follow_recipe(cls, values: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(values, dict):
+            return handler(values)
+        document, left_open = with_recipe(values, cls.model_fields["suite"].default)
+        params = handler(document)
+        if "model.head" in left_open and params.is_meta_world:
+            # Squared error leaves the small actions of its scripts coarse.
+            document["model"]["head"] = "mean_absolute"
+            params = handler(document)
+        params._left_open = tuple(left_open)
+        return params
+
+    def asks_data(self, key: str) -> bool:
+        return self.recipe == "general" and key in self._left_open
 
     @property
-    def head(self) -> str:
-        """With `auto` resolved. Squared error leaves the small actions of Meta-World's scripts coarse."""
-        if self.model.head != "auto":
-            return self.model.head
-        return "mean_absolute" if self.is_meta_world else "mean_squared"
+    def from_data(self) -> tuple[str, ...] | None:
+        """The keys that the data is to decide; None where the recipe asks it nothing."""
+        return tuple(filter(self.asks_data, FROM_DATA)) if self.recipe == "general" else None
+
+    def as_written(self, **options: Any) -> dict[str, Any]:
+        """With `auto` wherever it was left to the recipe."""
+        document = self.model_dump(mode="json", **options)
+        set_values(document, dict.fromkeys(self._left_open, AUTO), create=True)
+        return document
 
     @property
     def sections(self) -> dict[str, dict[str, Any]]:
@@ -242,4 +267,6 @@ class Params(Settings):
     @property
     def suite_choice(self) -> SuiteChoice:
         declared = self.suite_params.model_dump(include={"unseen", "env_id", "env_args", "pace", "sentences"})
+        if declared["pace"] == AUTO:
+            declared["pace"] = None if self.recipe == "general" and not self.max_steps else 1
         return SuiteChoice(name=self.suite, max_steps=self.max_steps, tuning_tasks=self.tuning_tasks, **declared)

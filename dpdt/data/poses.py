@@ -15,6 +15,8 @@ ALIKE = 0.9
 PURSUES = 0.95
 # An action whose deviation is below this share of the widest one's may belong to a parked joint.
 PARKED = 0.02
+# In any units: the correlation of an action with the position that it leads, and of their gap with its next change.
+TRACKS, LEADS = 0.75, 0.15
 
 
 def _cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -40,16 +42,19 @@ def _are_velocities(states: np.ndarray, changes: np.ndarray, dims: np.ndarray) -
     return ((_cosines(others, later) > ALIKE) & (np.abs(_cosines(others, changes[:, dims])) < ALIKE)).any(0)
 
 
-def pose_matrix(tasks: Sequence[Trajectories], ignored_dims: Sequence[int] = ()) -> np.ndarray:
-    """(state, action): `states @ matrix` is the pose as an action would command it. A column of zeros follows none."""
+def _steps(tasks: Sequence[Trajectories]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """States, actions, and the rows that have a next one."""
     states = np.concatenate([task.observations for task in tasks], dtype=np.float64)
     actions = np.concatenate([task.actions for task in tasks], dtype=np.float64)
+    lasts = np.cumsum([length for task in tasks for length in task.episode_ends - task.episode_starts]) - 1
+    return states, actions, np.delete(np.arange(len(states)), lasts)
+
+
+def pose_matrix(tasks: Sequence[Trajectories], ignored_dims: Sequence[int] = ()) -> np.ndarray:
+    """(state, action): `states @ matrix` is the pose as an action would command it. A column of zeros follows none."""
+    states, actions, rows = _steps(tasks)
     squares = np.square(states).mean(0)[:, None] + np.square(actions).mean(0) - 2 * states.T @ actions / len(states)
     nearest, spreads = squares.argmin(0), actions.std(0)
-    # Of the steps that have a next one.
-    rows = np.delete(
-        np.arange(len(states)), np.cumsum([n for t in tasks for n in t.episode_ends - t.episode_starts]) - 1
-    )
     changes, is_near = states[rows + 1] - states[rows], squares.min(0) < (NEAR * spreads) ** 2
     pursuit = _pursuit(states[rows], changes, actions[rows])
     nearest = np.where(is_near, nearest, pursuit.argmax(0))
@@ -70,3 +75,28 @@ def pose_matrix(tasks: Sequence[Trajectories], ignored_dims: Sequence[int] = ())
             matrix[dim, action] = 1
     matrix[list(ignored_dims)] = 0
     return matrix
+
+
+def setpoints(tasks: Sequence[Trajectories], ignored_dims: Sequence[int] = ()) -> tuple[np.ndarray, np.ndarray]:
+    """As `pose_matrix`, also where states and actions have other units: the pose is `states @ matrix + offsets`.
+
+    Such a match is by correlation alone, which is good enough to predict from and not to limit a robot by.
+    """
+    matrix = pose_matrix(tasks, ignored_dims)
+    states, actions, rows = _steps(tasks)
+    offsets, moving = np.zeros(actions.shape[1], np.float32), np.ptp(actions, axis=0) > 0
+    if matrix.any() or not len(rows):
+        return matrix, offsets
+    centred, commands = states - states.mean(0), actions - actions.mean(0)
+    centred[:, list(ignored_dims)] = 0
+    changes, correlations = states[rows + 1] - states[rows], _cosines(centred, commands)
+    dims = correlations.argmax(0)
+    gains = (centred[:, dims] * commands).sum(0) / np.square(centred[:, dims]).sum(0).clip(1e-30)
+    leads = np.diag(_cosines(changes[:, dims], (commands - gains * centred[:, dims])[rows]))
+    follows = moving & (correlations.max(0) > TRACKS) & (leads > LEADS)
+    if follows.any():
+        follows[follows] = ~_are_velocities(states[rows], changes, dims[follows])
+    if 2 * follows.sum() >= moving.sum():
+        matrix[dims[follows], follows] = gains[follows]
+        offsets[follows] = (actions.mean(0) - gains * states.mean(0)[dims])[follows]
+    return matrix, offsets

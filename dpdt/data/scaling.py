@@ -9,24 +9,24 @@ import torch
 from torch import Tensor, nn
 
 from dpdt.data.columns import column_of
+from dpdt.data.rotations import Rotations
 from dpdt.data.windows import TaskWindows, Windows
 
 # A dimension that varies less than this, relative to its size, is constant but for rounding.
 CONSTANT_BELOW = 1e-6
+NO_ROTATIONS = Rotations()
 
 
 @dataclass(frozen=True)
 class Declared:
-    """What a suite states. The training data supplies the rest."""
+    """What is known before the scaling is fitted. The training data supplies the rest."""
 
     action_low: Sequence[float] | None = None
     action_high: Sequence[float] | None = None
     return_scale: float | None = None
     target_return: float | None = None
     ignored_dims: Sequence[int] = ()
-    # These stay in radians.
-    angle_dims: Sequence[int] = ()
-    object_pose: Sequence[int] = ()
+    rotations: Rotations = NO_ROTATIONS
 
 
 def standardiser(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -50,9 +50,9 @@ class Scaling(nn.Module):
     task_targets: Tensor
     episode_steps: Tensor
 
-    def __init__(self, sensed: Mapping[str, Sequence[int]], action_dim: int, tasks: int) -> None:
+    def __init__(self, sensed: Mapping[str, Sequence[int]], action_dim: int, tasks: int, rotations: Rotations = NO_ROTATIONS) -> None:
         super().__init__()
-        self.sensed = dict(sensed)
+        self.sensed, self.rotations = dict(sensed), rotations
         observation_dim = sum(math.prod(shape) for shape in sensed.values())
         for name, initial in {
             "observation_mean": torch.zeros(observation_dim),
@@ -75,7 +75,8 @@ class Scaling(nn.Module):
             else:
                 moments.append((np.zeros(math.prod(shape)), np.ones(math.prod(shape))))
         mean, gain = np.concatenate(moments, axis=1)
-        mean[list(declared.angle_dims)], gain[list(declared.angle_dims)] = 0, 1
+        for dim, turn in declared.rotations.circles:
+            mean[dim], gain[dim] = 0, math.tau / turn
         gain[list(declared.ignored_dims)] = 0
         fitted = {
             "observation_mean": mean,
@@ -109,7 +110,7 @@ class Scaling(nn.Module):
         return self.observations(values)
 
     def observations(self, values: Tensor) -> Tensor:
-        return (values - self.observation_mean) * self.observation_gain
+        return (self.rotations.unwrapped(values) - self.observation_mean) * self.observation_gain
 
     @torch.no_grad()
     def admit_returns(self, low: float, high: float) -> None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.held_out import divided
 from dpdt.data.reading import Store
+from dpdt.data.timing import pace_for, paced
 from dpdt.envs.recorded import RECORDED
 from dpdt.envs.registry import SuiteChoice, build_suite
 from dpdt.envs.suite import find_task
@@ -15,18 +17,8 @@ from dpdt.errors import DpdtError
 from dpdt.seeding import generator_for
 
 
-def paced(episode: Episode, pace: int) -> Episode:
-    """Played faster: each run of `pace` steps becomes its first state, its last action, and all its reward."""
-    firsts = np.arange(0, len(episode), pace)
-    lasts = np.minimum(firsts + pace, len(episode)) - 1
-    return replace(
-        episode,
-        observations=episode.observations[firsts],
-        actions=episode.actions[lasts],
-        rewards=None if episode.rewards is None else np.add.reduceat(episode.rewards, firsts),
-        extras={name: values[lasts if name == "clean_actions" else firsts] for name, values in episode.extras.items()},
-        images={name: frames[::pace] for name, frames in episode.images.items()},
-    )
+# So many training tasks stand for all, when the pace is chosen.
+PACED_BY = 4
 
 
 class Split:
@@ -38,7 +30,7 @@ class Split:
         image_features: Callable[[str], dict[str, np.ndarray]] = lambda _: {},
     ) -> None:
         """`image_features` gives a stored task the columns of its cameras."""
-        self.store, self._pace, self._image_features = store, choice.pace, image_features
+        self.store, self._given_pace, self._image_features = store, choice.pace, image_features
         self.suite = build_suite(choice, store.tasks)
         self.simulated = self.suite.make_env is not None
         # With a simulator, fresh episodes do the measuring.
@@ -78,6 +70,12 @@ class Split:
         stated = RECORDED[self.suite.name].rate if self.suite.name in RECORDED else None
         return self.store.provenance.get("rate", stated)
 
+    @cached_property
+    def pace(self) -> int:
+        if self._given_pace or not self.suite.horizon:
+            return self._given_pace or 1
+        return pace_for([self.store.load(self.stored_as[t]) for t in self.training_tasks[:PACED_BY]], self.suite.horizon)
+
     @property
     def has_one_task(self) -> bool:
         return len(self.training_tasks) == 1 and not self.suite.unseen
@@ -88,7 +86,7 @@ class Split:
     def _episodes(self, task: str) -> Trajectories:
         data = self.store.load(self.stored_as[task])
         data = replace(data, columns={**data.columns, **self._image_features(self.stored_as[task])})
-        return data if self._pace == 1 else Trajectories.of(paced(episode, self._pace) for episode in data)
+        return data if self.pace == 1 else Trajectories.of(paced(episode, self.pace) for episode in data)
 
     def _divided(self, task: str) -> tuple[list[Episode], list[Episode]]:
         return divided(self._episodes(task), self._held_out)

@@ -132,7 +132,7 @@ def _metadata(policy: Policy) -> dict[str, object]:
         "action_high": policy.scaling.action_high.tolist(),
         "max_change": limits if any(limit is not None for limit in limits) else None,
         "context": _window(policy),
-        **{name: getattr(spec, name) for name in ("chunk", "execute", "blend")},
+        **{name: getattr(spec, name) for name in ("chunk", "execute", "blend", "fade")},
         "noise_dim": policy.head.noise_dim,
         "target_return": float(policy.target_return),
         "reward_on_target": float(policy.target_return / policy.scaling.episode_steps),

@@ -10,9 +10,18 @@ import torch
 from dpdt.data.episodes import Episode
 from dpdt.evaluation.measures import Case, action_error, predicted_chunks, sampled_chunks, true_chunks
 from dpdt.policy.actor import Actor
-from dpdt.training.early_stopping import energy_score
 
 MOST_EPISODES, MOST_JOINTS, MOST_POINTS, CHUNKS_DRAWN = 8, 12, 400, 25
+
+
+def energy_score(samples: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+    """(samples, ..., values) against (..., values). It is least for the true distribution, so it is fair to a head that
+    samples; for one that does not, it is the root mean square error.
+    """
+    count = len(samples)
+    misses = (samples - truth).square().mean(-1).sqrt().mean(0)
+    spreads = (samples[:, None] - samples).square().mean(-1).sqrt().sum((0, 1)) / max(1, count * (count - 1))
+    return misses - spreads / 2
 
 
 def _energy(case: Case, episode: Episode) -> float:

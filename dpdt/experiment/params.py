@@ -75,10 +75,12 @@ def _check_methods(params: Params) -> None:
 
 def _check_model(params: Params) -> None:
     model, batch = params.model, params.batch
-    if model.width % model.heads:
+    if model.heads and model.width % model.heads:
         raise DpdtError(f"model.width ({model.width}) must be a multiple of model.heads ({model.heads})")
-    if batch.windows % batch.accumulation:
+    if batch.windows % batch.accumulation and not params.asks_data("batch.windows"):
         raise DpdtError(f"batch.accumulation ({batch.accumulation}) must divide batch.windows ({batch.windows})")
+    if model.execute > 1 and params.asks_data("model.chunk"):
+        raise DpdtError("model.execute needs a number for model.chunk too")
     if model.execute > model.chunk:
         raise DpdtError(f"model.execute ({model.execute}) cannot be more than model.chunk ({model.chunk})")
     if params.guard.max_change is not None and not params.guard.enabled:

@@ -1,10 +1,11 @@
 """From params to each step's plan."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
 from dpdt.adaptation import BUILT_IN
-from dpdt.config.schema import LEARNED, Params
+from dpdt.config.schema import LEARNED, Params, RewardSettings
 from dpdt.envs.recorded import RECORDED
 from dpdt.envs.registry import SUITES
 from dpdt.experiment.params import adaptation_settings, method_settings
@@ -14,10 +15,9 @@ from dpdt.methods.recipe import Method
 from dpdt.policy.pretrained import source_identity
 
 # The keys of a suite that training reads.
-DECLARED = {
-    "action_low", "action_high", "return_scale", "target_return", "ignored_dims", "angle_dims", "object_pose",
-    "focus_steps",
-}  # fmt: skip
+DECLARED = {"action_low", "action_high", "return_scale", "target_return", "ignored_dims", "focus_steps"}
+# Below this budget, the models of the world get fewer steps in proportion.
+MINUTES_FOR_MODELS = 5
 
 
 def has_simulator(params: Params) -> bool:
@@ -46,32 +46,42 @@ def _has_return_token(params: Params) -> bool:
     return not params.train.use_rewards or aims != (None, None)
 
 
+def _rewards(params: Params) -> RewardSettings:
+    share = min(1, params.train.minutes / MINUTES_FOR_MODELS) if params.recipe == "general" else 1
+    counts = params.rewards.model_dump(include={"reward_steps", "dynamics_steps", "coach_steps"})
+    return params.rewards.model_copy(update={key: math.ceil(share * count) for key, count in counts.items()})
+
+
 def training_plans(params: Params, name: str) -> tuple[TrainingPlan | None, TrainingPlan]:
     """That of the method's teachers, if it has any, and its own."""
     suite, train, method, start = params.suite_params, params.train, METHODS[name], _start(params)
     teachers = None if start else method.teachers_under(method_settings(params, name, method))
-    first, second = (max(1, round(steps * suite.step_scale)) for steps in (train.teacher_steps, train.student_steps))
+    steps_from_data = params.asks_data("train.teacher_steps") and params.asks_data("train.student_steps")
+    scale = 1 if steps_from_data else suite.step_scale
+    first, second = (max(1, round(steps * scale)) for steps in (train.teacher_steps, train.student_steps))
     total, start_share = first + second, train.start_share if start else 1
     snapshots = sorted({-(-round(total * start_share) * (n + 1) // train.snapshots) for n in range(train.snapshots)})
-    windows = total * params.batch.tasks * params.batch.windows
+    # How a policy acts changes no weight, so it is no reason to train again.
+    from_data = None if params.from_data is None else tuple(sorted({*params.from_data, "model.execute"} - {"model.blend"}))
 
     def plan(recipe: Method, steps: int, last: int, steps_alone: int) -> TrainingPlan:
         earliest = 0 if train.simplify_one_task else last - steps
         return TrainingPlan(
             **dict(split_plan(params)),
             **suite.model_dump(include=DECLARED),
-            model=params.model.model_copy(update={"head": params.head, "execute": 1, "blend": False}),
+            model=params.model.model_copy(update={"execute": 1, "blend": False}),
             batch=params.batch,
             prompt_len=params.prompt_len,
             return_token=_has_return_token(params),
             steps=steps,
             steps_for_one_task=steps_alone if train.simplify_one_task else steps,
-            patience=train.patience,
-            enough_data=windows / train.most_passes if train.most_passes else 1,
+            from_data=from_data,
+            steps_from_data=steps_from_data,
+            minutes=train.minutes if params.recipe == "general" else 0,
             start=start,
             start_share=start_share,
             snapshot_steps=tuple(step for step in snapshots if earliest < step <= last),
-            rewards=params.rewards if train.use_rewards else None,
+            rewards=_rewards(params) if train.use_rewards else None,
             own=method_settings(params, name, recipe).model_dump(mode="json"),
         )
 
@@ -87,7 +97,9 @@ def _adapt_settings(params: Params, method: str, names: Iterable[str]) -> dict[s
 def package_plan(params: Params, name: str) -> PackagePlan:
     return PackagePlan(
         **dict(split_plan(params)),
-        **params.model.model_dump(include={"backbone", "execute", "blend"}),
+        backbone=params.model.backbone,
+        execute=None if params.asks_data("model.execute") else params.model.execute,
+        blend=None if params.asks_data("model.blend") else params.model.blend,
         guard=params.guard,
         adapt_settings=_adapt_settings(params, name, sorted({*BUILT_IN, "describe", *params.adapt})),
     )
@@ -116,6 +128,6 @@ def evaluate_plan(params: Params) -> EvaluatePlan:
         **_acting(params),
         episodes=None if asked.episodes == "auto" else asked.episodes,
         own_prompt=asked.own_prompt,
-        dynamics_steps=params.rewards.dynamics_steps if estimates else None,
+        dynamics_steps=_rewards(params).dynamics_steps if estimates else None,
         official_goals=asked.official_goals,
     )

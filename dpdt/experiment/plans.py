@@ -97,8 +97,6 @@ class TrainingPlan(SplitPlan):
     return_scale: float | None
     target_return: float | None
     ignored_dims: tuple[int, ...]
-    angle_dims: tuple[int, ...]
-    object_pose: tuple[int, int, int] | None
     focus_steps: int | None
     model: ModelSettings
     batch: BatchSettings
@@ -107,9 +105,11 @@ class TrainingPlan(SplitPlan):
     steps: int
     # In their place, if the data has one training task.
     steps_for_one_task: int
-    patience: int
-    # With fewer steps of data than this, training is shortened in proportion.
-    enough_data: float
+    # The keys of `model` and `batch` that the data decides; None where the recipe asks it nothing.
+    from_data: tuple[str, ...] | None
+    # If so, each count of steps here is only a share of the recipe's nominal ones.
+    steps_from_data: bool
+    minutes: float
     start: Start | None
     start_share: float
     # Counted from the teachers' first step.
@@ -131,6 +131,8 @@ class TrainingRecord(Settings):
     precision: str = ""
     processor: str = ""
     notices: tuple[str, ...] = ()
+    # What the data decided, and why.
+    choices: tuple[str, ...] = ()
     # Whether it may have cloned failures, which nothing in the data marks.
     outcomes_unknown: bool = False
     # Whether learned models chose or made its episodes. They cannot then judge it.
@@ -142,8 +144,10 @@ class PackagePlan(SplitPlan):
     """What a checkpoint carries that does not change its weights."""
 
     backbone: str
-    execute: int
-    blend: bool
+    # None keeps what training chose.
+    execute: int | None
+    # None fades from each chunk into the next.
+    blend: bool | None
     guard: GuardSettings
     # By adaptation, the values of its settings class.
     adapt_settings: dict[str, dict[str, Any]]

@@ -40,14 +40,14 @@ def _defaults(suite: str) -> dict[str, Any]:
     unset = Params()
     parts = {prefix: settings.model_construct() for prefix, settings in groups.items()}
     parts[f"suites.{suite}"] = unset.every_suite.get(suite, unset.every_suite["custom"])
-    return flatten(unset.model_dump(mode="json") | {key: part.model_dump(mode="json") for key, part in parts.items()})
+    return flatten({key: part.model_dump(mode="json") for key, part in parts.items()}) | flatten(unset.as_written())
 
 
 def report_plan(params: Params, source_name: str | None) -> ReportPlan:
     """`source_name` is None for collected data. It is no path, since a flow may reach the same files by another."""
     groups = {"rewards": params.train.use_rewards, "vision": params.vision.cameras}
     unused = {group for group, is_used in groups.items() if not is_used}
-    resolved = params.model_dump(mode="json", exclude={"suites", "plugins"} | unused)
+    resolved = params.as_written(exclude={"suites", "plugins"} | unused)
     del resolved["train"]["curves"]
     resolved["suites"] = {params.suite: params.suite_params.model_dump(mode="json")}
     resolved["data"]["source"] = source_name

@@ -4,14 +4,17 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 from safetensors.torch import load_file
 
+from dpdt.config.recipes import NOMINAL_STEPS
 from dpdt.data.held_out import short_digest
 from dpdt.data.scaling import Declared
 from dpdt.data.split import Split
 from dpdt.data.windows import TaskWindows
 from dpdt.errors import DpdtError
+from dpdt.experiment.choices import choose
 from dpdt.experiment.inputs import ENCODER_TENSORS, about_encoder
 from dpdt.experiment.plans import SNAPSHOTS, PackagePlan, TrainingPlan, TrainingRecord
 from dpdt.experiment.workers import Job
@@ -23,9 +26,12 @@ from dpdt.policy.encoders.vision import ImageEncoder
 from dpdt.policy.hardware import Hardware, divide_threads, processor_name
 from dpdt.policy.origin import Origin
 from dpdt.policy.policy import Policy
+from dpdt.progress import say
 from dpdt.training.checkpoint import save_checkpoint
 from dpdt.training.guarding import add_guard
 from dpdt.training.warm_start import UnfitStartError, open_start
+
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -41,20 +47,15 @@ def _declared(plan: TrainingPlan, split: Split) -> Declared:
         low, high = split.suite.spaces[1].low.tolist(), split.suite.spaces[1].high.tolist()
     if low and len(low) != len(store.action_names):
         raise DpdtError(f"{key}.action_low needs one bound for each of the {len(store.action_names)} action dimensions")
-    pose = plan.object_pose or ()
-    for name, dims in (("ignored_dims", plan.ignored_dims), ("angle_dims", plan.angle_dims), ("object_pose", pose)):
-        if any(index >= len(store.observation_names) for index in dims):
-            raise DpdtError(f"{key}.{name} must be below {len(store.observation_names)}, the size of a state")
-    hidden = [*plan.ignored_dims, *split.suite.hidden_dims]
-    # What is hidden from the policy must not reach it by way of the object's frame.
-    shown_pose = () if set(pose) & set(hidden) else pose
-    return Declared(low, high, plan.return_scale, plan.target_return, hidden, sorted(set(plan.angle_dims)), shown_pose)
+    if any(index >= len(store.observation_names) for index in plan.ignored_dims):
+        raise DpdtError(f"{key}.ignored_dims must be below {len(store.observation_names)}, the size of a state")
+    return Declared(low, high, plan.return_scale, plan.target_return, [*plan.ignored_dims, *split.suite.hidden_dims])
 
 
 def _hardware(plan: TrainingPlan, job: Job) -> Hardware:
     """Threads divide only the transformer's work, so they are for one that has most of it."""
     device, model = job.hardware.device, plan.model
-    is_large = model.blocks * model.width**2 > model.io_hidden**2
+    is_large = model.heads and model.blocks * model.width**2 > model.io_hidden**2
     return Hardware(device, job.hardware.precision, divide_threads(device) if is_large else 1)
 
 
@@ -73,19 +74,14 @@ def _origin(plan: TrainingPlan, name: str, seed: int, split: Split, data: list[T
     )
 
 
-def _fit_warm_or_cold(
-    plan: TrainingPlan, name: str, split: Split, setup: Setup, run: Callable[[Setup], Fitted], notices: list[str]
-) -> tuple[Fitted, Setup]:
+def _warm_or_cold(plan: TrainingPlan, name: str, split: Split, run: Callable[[Policy | None], R], notices: list[str]) -> R:
     if plan.start:
         path = plan.start.unchanged()
         try:
-            start = open_start(path, split, plan.model.backbone, name)
-            # The start has trained on the episodes that would be watched, so they could not stop this run.
-            warm = replace(setup, start=start, steps=math.ceil(setup.steps * plan.start_share), patience=0)
-            return run(warm), warm
+            return run(open_start(path, split, plan.model.backbone, name))
         except UnfitStartError as cause:
             notices.append(f"train.start {cause}, so this run trains from nothing")
-    return run(setup), setup
+    return run(None)
 
 
 def train_recipe(
@@ -113,33 +109,44 @@ def train_recipe(
         runner = PhaseRunner(seed, job.resume / "selection")
         selection = DataSelection(data, declared, plan.rewards, seed, hardware, runner, earlier.policy)
         selected = selection.select(has_simulator=split.simulated)
-    setup = Setup(
-        split.training_tasks,
-        selected.cloned,
-        declared,
-        plan.model,
-        plan.batch,
-        plan.prompt_len,
-        steps=math.ceil(steps * min(1, sum(len(task.actions) for task in data) / plan.enough_data)),
-        settings=recipe.settings(**plan.own),
-        teachers=earlier.policy,
-        patience=plan.patience,
-        return_token=plan.return_token,
-        is_last=teachers is not None,
-    )
-    origin = replace(_origin(plan, name, seed, split, data, job), teacher_params=earlier.record.params)
+    paced = [f"recordings are played {split.pace} times as fast: they outlast the simulator's time limit"]
 
-    def snapshot(policy: Policy, done: int) -> None:
-        if (step := earlier.record.steps + done) in plan.snapshot_steps:
-            copy = ready_copy(policy, setup, seed)
-            copy.origin = origin
-            save_checkpoint(copy, job.resume / SNAPSHOTS / str(step))
+    def run(start: Policy | None) -> tuple[Fitted, Setup, Origin]:
+        names, before = split.store.observation_names, earlier.policy or start
+        chosen = choose(plan, selected.cloned, declared, names, hardware, before)
+        scale = chosen.steps / NOMINAL_STEPS if chosen.steps else 1
+        setup = Setup(
+            split.training_tasks,
+            chosen.data,
+            chosen.declared,
+            chosen.model,
+            chosen.batch,
+            plan.prompt_len,
+            steps=math.ceil(round(steps * scale) * (plan.start_share if start else 1)),
+            settings=recipe.settings(**plan.own),
+            teachers=earlier.policy,
+            rate_scale=chosen.rate_scale,
+            start=start,
+            return_token=plan.return_token,
+        )
+        reasons = earlier.record.choices or (*paced * (split.pace != (plan.suite.pace or 1)), *chosen.reasons)
+        resolved = plan.model_copy(update={"model": chosen.model, "batch": chosen.batch, "steps": setup.steps})
+        origin = _origin(resolved, name, seed, split, data, job)
+        origin = replace(origin, teacher_params=earlier.record.params, choices=reasons)
+        for reason in () if earlier.policy else reasons:
+            say(reason)
+
+        def snapshot(policy: Policy, done: int) -> None:
+            if (step := earlier.record.steps + done) in {round(each * scale) for each in plan.snapshot_steps}:
+                copy = ready_copy(policy, setup, seed)
+                copy.origin = origin
+                save_checkpoint(copy, job.resume / SNAPSHOTS / str(step))
+
+        return fit(recipe, setup, seed, hardware, job.resume, snapshot, draw), setup, origin
 
     notices = list(selected.notices)
-    fitted, setup = _fit_warm_or_cold(
-        plan, name, split, setup, lambda each: fit(recipe, each, seed, hardware, job.resume, snapshot, draw), notices
-    )
-    policy, taken = fitted.policy, setup.steps - fitted.spared
+    fitted, setup, origin = _warm_or_cold(plan, name, split, run, notices)
+    policy = fitted.policy
     if teachers:
         describe_tasks(policy, setup, seed, job.resume, selected.recorded)
     inherited = (setup.start.origin.trained_on or ()) if setup.start else ()
@@ -153,16 +160,15 @@ def train_recipe(
 
     if clipped := sum(policy.scaling.clipped(task.actions) for task in selected.recorded):
         notices.append(f"{clipped:,} action values lie outside the suite's bounds, and were clipped")
-    if fitted.spared:
-        notices.append(f"it began to do worse on held-out episodes, so it took {taken:,} of {setup.steps:,} steps")
     record = TrainingRecord(
-        steps=earlier.record.steps + taken,
+        steps=earlier.record.steps + setup.steps,
         losses=earlier.record.losses | fitted.losses,
         processor=processor_name(hardware.device),
         trained_parameters=fitted.trained_parameters,
         all_parameters=sum(p.numel() for key, p in policy.named_parameters() if key.split(".")[0] not in helpers),
         precision=job.hardware.precision,
         notices=tuple(notices),
+        choices=origin.choices,
         outcomes_unknown=selected.outcomes_unknown,
         learned_from_models=selected.learned_from_models,
         params=dict(origin.params),
@@ -172,7 +178,9 @@ def train_recipe(
 
 def package(plan: PackagePlan, policy: Policy, split: Split) -> list[str]:
     """Gives a trained policy its guard and the settings that it is scored with. Returns notices."""
-    policy.spec = replace(policy.spec, execute=plan.execute, blend=plan.blend)
+    execute = plan.execute or policy.spec.execute
+    fade = min(execute // 2, policy.spec.chunk - execute) if plan.blend is None else 0
+    policy.spec = replace(policy.spec, execute=execute, blend=bool(plan.blend), fade=fade)
     policy.origin = replace(policy.origin, adapt_settings=plan.adapt_settings)
     if not plan.guard.enabled:
         return []

@@ -15,8 +15,6 @@ from dpdt.policy.thread_parallel import in_threads
 from dpdt.progress import progress
 from dpdt.resume import Saves
 from dpdt.seeding import seed_for
-from dpdt.training.batches import TaskBatches
-from dpdt.training.early_stopping import held_out_stop
 from dpdt.training.features import episode_deviations, shared_statistics
 from dpdt.training.loop import train
 from dpdt.training.phase import Phase
@@ -30,8 +28,6 @@ class Fitted:
     # By phase and term, the loss at each step.
     losses: dict[str, dict[str, list[float]]]
     trained_parameters: int
-    # Of the recipe's steps, by stopping early.
-    spared: int = 0
 
 
 @dataclass
@@ -43,7 +39,6 @@ class PhaseRunner:
     draw: Callable[[int, dict[str, float]], None] | None = None
     losses: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     count: int = 0
-    spared: int = 0
 
     def __call__(self, policy: Policy, phase: Phase, on_step: Callable[[int], None] = lambda _: None) -> None:
         with progress(phase.name, phase.steps) as report:
@@ -62,7 +57,6 @@ class PhaseRunner:
             history = train(policy, phase, self.seed, saves, stepped, show)
         self.losses[phase.name] = dict(zip(phase.terms(), history.T.tolist(), strict=True))
         self.count += 1
-        self.spared += phase.steps - len(history)
 
 
 def fit(
@@ -79,18 +73,16 @@ def fit(
     policy = method.build(setup).run_on(hardware)
     if setup.start:
         take_over(policy, setup.start.run_on(hardware), setup.data, seed)
-    phases = method.phases(policy, setup)
+    phases = [
+        replace(phase, groups=[(parameters, rate * setup.rate_scale) for parameters, rate in phase.groups])
+        for phase in method.phases(policy, setup)
+    ]
     runner, earlier = PhaseRunner(seed, resume, draw), 0
     for phase in phases:
-        if setup.patience and isinstance(phase.batches, TaskBatches):
-            stop = held_out_stop(phase.batches, setup.patience)
-            # A later phase is stopped by the same episodes, so this one must not train on them.
-            keeps_out = stop and not (setup.is_last and phase is phases[-1])
-            phase = replace(phase, stop=stop, batches=stop.batches if stop and keeps_out else phase.batches)
         runner(policy, phase, lambda done, earlier=earlier: on_step(policy, earlier + done))  # type: ignore[misc]
         earlier += phase.steps
     trained = {id(parameter): parameter.numel() for phase in phases for parameter in phase.parameters()}
-    return Fitted(policy, runner.losses, sum(trained.values()), runner.spared)
+    return Fitted(policy, runner.losses, sum(trained.values()))
 
 
 @torch.no_grad()

@@ -18,6 +18,8 @@ from dpdt.policy.spec import ModelSpec
 from dpdt.training.batches import TaskBatches
 from dpdt.training.phase import Phase
 
+FIRST_WEIGHT = 0.05
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -35,14 +37,12 @@ class Setup:
     settings: Any
     # The policy that the method's teachers' recipe trained.
     teachers: Policy | None = None
-    # Poor checks of a held-out measure in a row, after which a phase on `batches()` ends; 0 never stops early.
-    patience: int = 0
+    # On every learning rate of the recipe's phases.
+    rate_scale: float = 1
     # An earlier policy, whose tensors the built one takes before it trains.
     start: Policy | None = None
     # Whether a policy reads the return-to-go, unless its method says.
     return_token: bool = True
-    # False for teachers, which must never train on the episodes that will stop their student.
-    is_last: bool = True
 
     @property
     def observation_dim(self) -> int:
@@ -66,15 +66,16 @@ class Setup:
     ) -> Policy:
         """A new policy of the size in params.yaml, with its normaliser fitted."""
         conditioner = conditioner or Conditioner()
-        prefix = conditioner.shared().prefix
+        prefix, rotations = conditioner.shared().prefix, self.declared.rotations
         spec = ModelSpec(
             self.observation_dim,
             self.action_dim,
             **self.model.model_dump(exclude={"backbone", "revision", "pretrained"}),
             prefix_len=0 if prefix is None else prefix.shape[1],
             returns=(self.return_token if returns is None else returns) and self.data[0].returns is not None,
-            angle_dims=list(self.declared.angle_dims),
-            object_pose=list(self.declared.object_pose) if self.model.relative_actions else [],
+            angle_dims=[dim for dim, _ in rotations.circles],
+            arcs=rotations.arcs,
+            quaternions=rotations.quaternions,
             sensors={name: list(v.shape[1:]) for name, v in self.data[0].sensed.items() if name != "observations"},
         )
         policy = Policy(spec, self.tasks, conditioner)
@@ -93,6 +94,9 @@ class Setup:
 
     def batches(self, demonstration_steps: int = 0) -> TaskBatches:
         sizes = self.batch.model_dump() | {"chunk": self.model.chunk}
+        # A first step shows no change. Plans gain by that, as they learn to start from rest; feedback only loses.
+        if self.model.state_change and self.model.chunk == 1:
+            sizes["first_weight"] = FIRST_WEIGHT
         return TaskBatches(self.data, self.model.context, **sizes, demonstration_steps=demonstration_steps)
 
 

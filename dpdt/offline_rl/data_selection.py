@@ -13,6 +13,7 @@ from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows
 from dpdt.offline_rl.model_based import ROWS, Imagination
 from dpdt.offline_rl.models import (
+    HELD_BACK_EVERY,
     dynamics_doubt,
     dynamics_phase,
     measure_dynamics,
@@ -36,6 +37,7 @@ H = TypeVar("H", bound=Helper)
 # Below these, cloning alone is not enough: the goodness of the best episodes, and the episodes of a usual task.
 GOOD_ENOUGH, ENOUGH_EPISODES = 0.6, 10
 FORCED, SCARCE, POOR = "rewards.imagine is true", "there are few episodes a task", "no episode is good"
+TOO_FEW = "too few to check learned dynamics on"
 # In rewards' spreads a step.
 SLACK = 0.2
 # Of tasks must start alike; among hundreds of pairs, a few differ by chance.
@@ -121,6 +123,8 @@ class DataSelection:
         """Puts imagined episodes in the place of the data, or else says why not."""
         if len(self.data[0].sensed) > 1:
             return "further sensed columns cannot be imagined"
+        if reason != FORCED and sum(len(task.data) for task in self.data) < HELD_BACK_EVERY:
+            return TOO_FEW
         if reason != FORCED and start_alike(reward, self.data).mean() < MOST_PAIRS:
             return "the tasks start in unlike states and may not share a world"
         if reason != FORCED and (doubt := reward_doubt(reward) or dynamics_doubt(self._dynamics(reward, steps))):
@@ -151,7 +155,11 @@ class DataSelection:
         found.notices += in_words(tasks, rankings)
         found.outcomes_unknown = any(ranking.outcomes_unknown for ranking in rankings)
         reward = views = None
-        if not (no_model := why_no_model(tasks)):
+        no_model = why_no_model(tasks)
+        # A lone task has nobody to share with, so its models serve only to imagine, and must first be checked.
+        if len(tasks) == 1 and len(tasks[0]) < HELD_BACK_EVERY and self.settings.imagine is not True:
+            no_model = no_model or TOO_FEW
+        if not no_model:
             steps = Steps(self.data)
             reward = self._reward(steps)
             views = None if reward_doubt(reward) else Views(reward, steps, self.data)

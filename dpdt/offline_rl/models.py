@@ -15,7 +15,7 @@ from dpdt.training.phase import Phase
 # Whole inputs are pushed to zero, so that the reward comes to depend on what it must, and holds away from the data.
 SPARSITY = 0.002
 # Noise on the states that the dynamics read. It keeps them smooth between the few paths that recorded motion takes.
-STATE_NOISE = 0.07
+STATE_NOISE = 0.04
 HELD_BACK_EVERY = 10
 REPLAYED_STEPS = 10
 STEPS_TO_MEASURE = 4096

@@ -13,6 +13,7 @@ from dpdt.policy.backbone import Memory
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.guard import Guard
 from dpdt.policy.policy import Policy
+from dpdt.policy.spec import ModelSpec
 from dpdt.policy.transforms import TOO_FAR, Step, apply, input_transforms, output_transforms
 
 LAST_TOKEN = slice(-1, None)
@@ -20,15 +21,19 @@ LAST_TOKEN = slice(-1, None)
 
 @dataclass(frozen=True)
 class ActionQueue:
-    """The sum of the chunks that cover each coming step, (rows, chunk, action); and their count."""
+    """The weighted sum of the chunks that cover each coming step, (rows, chunk, action); and that of their weights."""
 
     sums: Tensor
     counts: Tensor
 
-    def adding(self, chunks: Tensor, due: Tensor, dropped: Tensor) -> "ActionQueue":
-        """Rows that are `due` take their new chunk; `dropped` ones first forget the earlier chunks."""
-        due, kept = due[:, None, None], ~dropped[:, None, None]
-        return ActionQueue(torch.where(kept, self.sums, 0) + torch.where(due, chunks, 0), self.counts * kept + due)
+    def adding(self, chunks: Tensor, due: Tensor, is_first: Tensor, spec: ModelSpec) -> "ActionQueue":
+        """Rows that are `due` take their new chunk, beside the earlier ones or by degrees in their place."""
+        rising = (torch.arange(1, spec.chunk + 1, device=chunks.device)[:, None] / (spec.fade + 1)).clamp(max=1)
+        new = due[:, None, None] * rising
+        old = ~is_first[:, None, None] * (torch.ones_like(new) if spec.blend else 1 - new)
+        # A row that was refused may hold NaN.
+        sums = torch.where(old > 0, old * self.sums, 0) + torch.where(new > 0, new * chunks, 0)
+        return ActionQueue(sums, old * self.counts + new)
 
     @property
     def action(self) -> Tensor:
@@ -63,7 +68,7 @@ class Actor:
     ) -> None:
         spec, self.rows = policy.spec, len(targets) * envs
         # The cache must see every step, and steps within a chunk never reach the transformer.
-        self.policy, self.cached = policy, cached and spec.execute == 1
+        self.policy, self.cached = policy, cached and spec.execute == 1 and spec.heads > 0
         self.stops, self.stopped = stops, dict[int, str]()
         self._generator = torch.Generator().manual_seed(seed)
         self._task_memory = policy.remember(conditioning)
@@ -156,7 +161,7 @@ class Actor:
             return self._queue
         outputs = self._extend_window() if self.cached else self._recompute_window()
         chunks = self.policy.chunks(outputs, step.observation["observations"])
-        return self._queue.adding(chunks, self._marked(due), step.is_first if spec.blend else self._marked(due))
+        return self._queue.adding(chunks, self._marked(due), step.is_first, spec)
 
     def _tokens(self, steps: int) -> Tensor:
         return self.policy.tokens(self._history.map(lambda values: values[:, -steps:].unflatten(0, self._by_task)))

@@ -25,10 +25,18 @@ class Memory:
     adapters: Tensor | None = None
     # Each window's earlier tokens.
     past: list[KeysValues] | None = None
+    # In place of a prefix, where there is no attention: (blocks, tasks, width).
+    biases: Tensor | None = None
 
     @property
     def length(self) -> int:
         return sum(part[0][0].shape[3] for part in (self.prefix, self.past) if part)
+
+    def adapted(self, update: Tensor, block: int) -> Tensor:
+        if self.adapters is None:
+            return update
+        down, up = self.adapters[:, block].unbind(1)
+        return update + (functional.gelu(update.flatten(1, 2) @ down.mT) @ up).view_as(update)
 
 
 def attend(queries: Tensor, own: KeysValues, prefix: KeysValues | None, hidden: Tensor) -> Tensor:
@@ -82,11 +90,7 @@ class Block(nn.Module):
         mixed = attend(queries, own, memory.prefix[index] if memory.prefix else None, hidden)
         tokens = tokens[:, :, read] + self.attention_out(mixed.permute(0, 2, 3, 1, 4).flatten(3))
         update = self.mlp_out(functional.gelu(self.mlp_in(self.mlp_norm(tokens)), approximate="tanh"))
-        if memory.adapters is not None:
-            down, up = memory.adapters[:, index].unbind(1)
-            adapted = functional.gelu(update.flatten(1, 2) @ down.mT) @ up
-            update = update + adapted.view_as(update)
-        return tokens + update, own
+        return tokens + memory.adapted(update, index), own
 
 
 class Backbone(nn.Module):

@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dpdt.data.poses import pose_matrix
+from dpdt.data.poses import setpoints
 from dpdt.data.scaling import Scaling
 from dpdt.data.windows import TaskWindows, Windows, draw_windows
-from dpdt.errors import DpdtError
 from dpdt.policy.spec import ModelSpec
 
 STEPS_TO_FIT = 20_000
@@ -21,6 +20,7 @@ class Chunking(nn.Module):
     """One absolute action stays in [-1, 1]. Anything else is standardised for each place in the chunk."""
 
     pose_matrix: Tensor
+    pose_offset: Tensor
     mean: Tensor
     spread: Tensor
     reach: Tensor
@@ -30,6 +30,7 @@ class Chunking(nn.Module):
         self.spec, self.is_plain = spec, spec.chunk == 1 and not spec.relative_actions
         for name, initial in {
             "pose_matrix": torch.zeros(spec.observation_dim, spec.action_dim),
+            "pose_offset": torch.zeros(spec.action_dim),
             "mean": torch.zeros(spec.chunk, spec.action_dim),
             "spread": torch.ones(spec.chunk, spec.action_dim),
         }.items():
@@ -40,12 +41,10 @@ class Chunking(nn.Module):
         if self.is_plain:
             return
         if self.spec.relative_actions:
-            self.pose_matrix.copy_(torch.from_numpy(pose_matrix([task.data for task in tasks], scaling.ignored_dims)))
+            found = setpoints([task.data for task in tasks], [*scaling.ignored_dims, *scaling.rotations.rewritten_dims])
+            for buffer, values in zip((self.pose_matrix, self.pose_offset), found, strict=True):
+                buffer.copy_(torch.from_numpy(values))
         windows = draw_windows(tasks, np.random.default_rng(0), STEPS_TO_FIT // len(tasks) + 2, 1, self.spec.chunk)
-        if (away := self.from_object(windows.observations)) is not None:
-            if self.follows[:2].sum() < 2:
-                raise DpdtError("object_pose needs the first two action dimensions to command a position in the state")
-            self.reach.copy_(away.square().mean().sqrt().clamp(min=1e-6))
         offsets = self._offsets(windows, scaling).flatten(0, 2)
         self.mean.copy_(offsets.mean(0))
         self.spread.copy_(offsets.std(0).clamp(min=LEAST_SPREAD))
@@ -56,7 +55,7 @@ class Chunking(nn.Module):
         return self.pose_matrix.sum(0) > 0
 
     def pose(self, observations: Tensor) -> Tensor:
-        return observations @ self.pose_matrix
+        return observations @ self.pose_matrix + self.pose_offset
 
     def _turned(self, vectors: Tensor, observations: Tensor, sense: int) -> Tensor:
         """(..., chunk, action) into the object's frame, or with a `sense` of -1 out of it."""

@@ -38,6 +38,8 @@ class Origin:
     adaptation: Adapted | None = None
     # By adaptation, the settings that the run was scored with. `Agent.adapt` starts from them.
     adapt_settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    # The resolved settings of each training stage, for people to read. No code depends on them.
+    # What the data decided, and why.
+    choices: tuple[str, ...] = ()
+    # The resolved settings of each training stage.
     params: Mapping[str, Any] = field(default_factory=dict)
     teacher_params: Mapping[str, Any] | None = None

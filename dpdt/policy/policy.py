@@ -21,6 +21,7 @@ from dpdt.policy.conditioning import Conditioner, Conditioning, Fixed
 from dpdt.policy.hardware import Hardware
 from dpdt.policy.heads import head_named
 from dpdt.policy.layers import small_network
+from dpdt.policy.mlp import Mlp
 from dpdt.policy.origin import Origin
 from dpdt.policy.parts import Helper
 from dpdt.policy.pretrained import Pretrained, load_pretrained, weights_digest
@@ -50,16 +51,20 @@ class Policy(nn.Module):
         self.origin = Origin()
         # Its own target return, once `aim_at` has given it one.
         self.aim: float | None = None
-        self.backbone = Backbone(spec.blocks, spec.heads, spec.width, spec.positions)
+        self.backbone: Backbone | Mlp = (
+            Backbone(spec.blocks, spec.heads, spec.width, spec.positions)
+            if spec.heads
+            else Mlp(spec.blocks, spec.width, len(spec.layout))
+        )
         self.state_encoder, self.chunking = StateEncoder(spec), Chunking(spec)
         sizes = {
             "to_go": (1, 0),
-            "state": (self.state_encoder.output_dim, spec.io_hidden),
+            "state": (self.state_encoder.output_dim, spec.io_hidden if spec.heads else 0),
             "action": (spec.action_dim, 0),
         }
         self.embed = nn.ModuleDict({token: small_network(*sizes[token], spec.width) for token in spec.layout})
         self.head = head_named(spec.head)(spec)
-        self.scaling = Scaling(spec.sensed, spec.action_dim, len(self.tasks))
+        self.scaling = Scaling(spec.sensed, spec.action_dim, len(self.tasks), spec.rotations)
         self.conditioner = conditioner
         self.adapted: Fixed | None = None
         self.register_buffer("task_features", torch.zeros(len(self.tasks), spec.blocks, 2, spec.width))
@@ -70,9 +75,10 @@ class Policy(nn.Module):
         """Of the network's inputs and outputs."""
         self.scaling.fit(data, declared)
         self.chunking.fit(data, self.scaling)
-        self.state_encoder.fit(data, self.scaling, self.chunking)
+        self.state_encoder.fit(data, self.scaling)
 
     def start_from(self, name: str, revision: str | None = None) -> None:
+        assert isinstance(self.backbone, Backbone)
         load_pretrained(self.backbone, name, revision)
         self.pretrained = Pretrained(name, weights_digest(self.backbone), revision)
 
@@ -99,7 +105,8 @@ class Policy(nn.Module):
         return next((child for child in self.children() if isinstance(child, kind)), None)
 
     def io_parameters(self) -> list[nn.Parameter]:
-        return [*self.embed.parameters(), *self.head.parameters(), *self.state_encoder.parameters()]
+        trained = [self.embed, self.head, self.state_encoder, *([] if self.spec.heads else [self.backbone])]
+        return [parameter for module in trained for parameter in module.parameters()]
 
     def adapted_parameters(self) -> list[nn.Parameter]:
         """Those of a fork's own conditioning."""

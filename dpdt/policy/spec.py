@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from dpdt.data.columns import PIXELS, SIGHT
+from dpdt.data.rotations import Rotations
 from dpdt.errors import DpdtError
 
 
@@ -30,10 +31,17 @@ class ModelSpec:
     chunk: int = 1
     execute: int = 1
     blend: bool = False
+    # Steps over which a chunk takes the place of the last.
+    fade: int = 0
     relative_actions: bool = False
-    fourier_features: int = 0
+    state_change: bool = False
+    # As `Rotations` has them. The scaling turns the angles into radians.
     angle_dims: Sequence[int] = ()
-    # Where the state holds x, y and angle of an object that the first two action dimensions move around.
+    arcs: Sequence[tuple[int, float, float]] = ()
+    quaternions: Sequence[tuple[int, Sequence[float]]] = ()
+    # Only checkpoints of format 2 have these two. The pose is where the state holds x, y and angle of an object that
+    # the first two action dimensions move around.
+    fourier_features: int = 0
     object_pose: Sequence[int] = ()
     # The shape of a row of each sensed column besides the observations.
     sensors: Mapping[str, Sequence[int]] = field(default_factory=dict)
@@ -41,6 +49,10 @@ class ModelSpec:
     @property
     def sensed(self) -> dict[str, Sequence[int]]:
         return {"observations": [self.observation_dim], **self.sensors}
+
+    @property
+    def rotations(self) -> Rotations:
+        return Rotations([(dim, math.tau) for dim in self.angle_dims], self.arcs, self.quaternions)
 
     @property
     def output_dim(self) -> int:

@@ -1,4 +1,4 @@
-"""What the state encoder reads besides the scaled state. A small network is slow to learn fine detail without it."""
+"""What the state encoder reads besides the scaled state."""
 
 from collections.abc import Sequence
 
@@ -9,18 +9,15 @@ from torch import Tensor, nn
 from dpdt.data.columns import PIXELS
 from dpdt.data.scaling import Scaling
 from dpdt.data.windows import TaskWindows
-from dpdt.policy.chunking import Chunking
 from dpdt.policy.encoders.keypoints import Keypoints
 from dpdt.policy.spec import ModelSpec
 
-# The deviation of a random feature's phase over the training data, in radians.
-PHASE_SPREAD = 1.5
 # In a dimension's own deviations. A sensor that hardly changes is not blown up.
 LEAST_CHANGE = 0.01
 
 
 class StateEncoder(nn.Module):
-    """The state with its angles as cosine and sine, its change since the step before, and random Fourier features.
+    """The state with its angles as cosine and sine, and its change since the step before.
 
     Images take no part in those; their keypoints are put beside them.
     """
@@ -35,18 +32,19 @@ class StateEncoder(nn.Module):
         numbers = spec.state_dim - sum(spec.sensors[name][0] for name in self.keypoints)
         self.plain_dims = [dim for dim in range(numbers) if dim not in spec.angle_dims]
         size = numbers + len(spec.angle_dims) + 2 * bool(spec.object_pose)
-        self.output_dim = (2 * (size + count) if count else size) + Keypoints.output_dim * len(self.keypoints)
+        self.output_dim = size * (1 + spec.state_change) + 2 * count + Keypoints.output_dim * len(self.keypoints)
         if count:
-            self.register_buffer("frequencies", torch.randn(size, count) * (PHASE_SPREAD / size**0.5))
+            self.register_buffer("frequencies", torch.zeros(size, count))
+        if spec.state_change:
             self.register_buffer("change_gain", torch.ones(size))
 
-    def fit(self, tasks: Sequence[TaskWindows], scaling: Scaling, chunking: Chunking) -> None:
-        if not self.spec.fourier_features:
+    def fit(self, tasks: Sequence[TaskWindows], scaling: Scaling) -> None:
+        if not self.spec.state_change:
             return
         changes = []
         for task in tasks:
             scaled = scaling.observations(torch.from_numpy(self.spec.side_by_side(task.sensed)))
-            states = self._unwrapped(scaled, chunking.from_object(torch.from_numpy(task.observations)))
+            states = self._unwrapped(scaled, None)
             changes.append(np.delete(np.diff(states.numpy(), axis=0), task.ends[:-1] - 1, axis=0))
         squares = np.square(np.concatenate(changes))
         self.change_gain.copy_(1 / torch.from_numpy(squares.sum(0) / max(1, len(squares))).sqrt().clamp(LEAST_CHANGE))
@@ -68,7 +66,9 @@ class StateEncoder(nn.Module):
 
     def _expanded(self, states: Tensor) -> Tensor:
         """A window's first step has no change."""
-        if not self.spec.fourier_features:
+        if not self.spec.state_change:
             return states
-        earlier, phases = torch.cat([states[..., :1, :], states[..., :-1, :]], -2), states @ self.frequencies
-        return torch.cat([states, (states - earlier) * self.change_gain, phases.sin(), phases.cos()], -1)
+        parts = [states, (states - torch.cat([states[..., :1, :], states[..., :-1, :]], -2)) * self.change_gain]
+        if self.spec.fourier_features:
+            parts += [(phases := states @ self.frequencies).sin(), phases.cos()]
+        return torch.cat(parts, -1)

@@ -102,7 +102,8 @@ class RunResults:
 
     def notices(self) -> list[str]:
         """What training and adaptation decided, once each."""
-        lines = [f"{method}: {n}" for (method, _), cell in self.cells.items() for n in cell["training"]["notices"]]
+        told = [(method, cell["training"]) for (method, _), cell in self.cells.items()]
+        lines = [f"{method}: {line}" for method, record in told for line in (*record["choices"], *record["notices"])]
         for (method, _), cell in self.cells.items():
             noted = [entry for entry in cell["adapted"] if entry["listed"] and entry["notice"]]
             for (name, notice), entries in grouped(noted, "adaptation", "notice").items():

@@ -116,7 +116,7 @@ def _data(params: Params) -> Iterator[Planned]:
 
 
 def _method(params: Params, name: str) -> Iterator[Planned]:
-    entries = _columns() | {("method", name): METHODS[name], ("head", params.head): HEADS[params.head]}
+    entries = _columns() | {("method", name): METHODS[name], ("head", params.model.head): HEADS[params.model.head]}
     planned = partial(Planned, entries=entries, libraries=("torch",), opens_suite=True, runs_model=True)
     teachers, training = training_plans(params, name)
     modules = "dpdt.stages.train", "dpdt.stages.training"

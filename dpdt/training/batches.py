@@ -11,7 +11,7 @@ from dpdt.data.columns import SIGHT
 from dpdt.data.windows import TaskWindows, Windows, draw_windows
 
 # A window's states are moved together. Each also moves by this share alone, so that motion is not merely continued.
-OWN_SHARE = 0.5
+OWN_SHARE = 0.35
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,14 @@ class TaskBatches:
     demonstration_steps: int = 0
     chunk: int = 1
     state_noise: float = 0
+    # Of a window's first step in the loss, beside each later one.
+    first_weight: float = 1
 
     def _jolts(self, random: np.random.Generator, shape: torch.Size) -> np.ndarray:
-        """Most are slight and a few are large. The actions stay as recorded, and so lead back."""
-        tasks, windows, _, dims = shape
-        noise = random.standard_normal((tasks, windows, 1, dims)) + OWN_SHARE * random.standard_normal(shape)
-        sizes = self.state_noise * random.exponential(size=(tasks, windows, 1, 1))
-        return noise * sizes
+        """The actions stay as recorded, and so lead back."""
+        tasks, windows, steps, dims = shape
+        noise = random.standard_normal((tasks, windows, 1, dims), np.float32)
+        return self.state_noise * (noise + OWN_SHARE * random.standard_normal(shape, np.float32) if steps > 1 else noise)
 
     def __call__(self, random: np.random.Generator) -> Batch:
         chosen = random.choice(len(self.data), min(self.tasks, len(self.data)), replace=False)
@@ -64,6 +65,9 @@ class TaskBatches:
             chosen, repeats = np.tile(chosen, repeats), 1
         data = [self.data[index] for index in chosen]
         windows = draw_windows(data, random, self.windows * repeats, self.context, self.chunk)
+        if self.first_weight != 1:
+            windows["weights"][:, :, 0] *= self.first_weight
+            windows.columns["weights"] /= windows["weights"].mean()
         if self.state_noise:
             # An encoder's features are whitened already.
             deviations = {"observations": np.stack([task.deviation for task in data])[:, None, None]}

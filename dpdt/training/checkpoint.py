@@ -127,6 +127,8 @@ def load_checkpoint(path: Path, backbone: str | None = None) -> Policy:
         tensors = _base_tensors(path, manifest.base, backbone) | tensors
     if manifest.format_version < 3:
         tensors = {re.sub(r"^lifting\.", "state_encoder.", name): value for name, value in tensors.items()}
+        if "chunking.pose_matrix" in tensors:
+            tensors["chunking.pose_offset"] = policy.chunking.pose_offset
     if manifest.format_version == 1:
         tensors = {re.sub(r"^head\.", "head.layers.", name): value for name, value in tensors.items()}
         if (adapted := policy.origin.adaptation) and adapted.task:

@@ -18,10 +18,6 @@ WARM_UP_SHARE = 0.05
 GRADIENT_NORM_LIMIT = 1.0
 # Reading a loss waits for the device, so losses are checked only this often.
 STEPS_BETWEEN_CHECKS = 10
-# A phase that may stop is measured this often, and settles at the latest after this share of its steps.
-MEASUREMENTS, LATEST_SETTLING = 50, 0.6
-# A level measure is no reason to stop: success in closed loop may still be rising.
-CLEARLY_WORSE = 1.1
 # Of a curve that is drawn while it trains.
 POINTS = 50
 
@@ -43,30 +39,10 @@ class Trainer:
         ]
         self.losses = torch.zeros(phase.steps, len(phase.terms()), device=policy.device)
         self.done = 0
-        self.measured: list[float] = []
-        # From this step it trains on the phase's own batches, and its rates fall to nothing within as many steps again.
-        self.settling: int | None = None
-
-    @property
-    def end(self) -> int:
-        return self.phase.steps if self.settling is None else min(self.phase.steps, 2 * self.settling)
 
     def _pace(self) -> float:
-        steps, done, settling = self.phase.steps, self.done, self.settling
-        left = (
-            1 - done / steps if settling is None else (1 - settling / steps) * (self.end - done) / (self.end - settling)
-        )
-        return min((done + 1) / max(1.0, WARM_UP_SHARE * steps), left)
-
-    def _watch(self) -> None:
-        stop, steps = self.phase.stop, self.phase.steps
-        if stop and self.settling is None and self.done % -(-steps // MEASUREMENTS) == 0:
-            self.measured.append(stop.measure(self.policy))
-            if (
-                min(self.measured[-stop.patience :]) > CLEARLY_WORSE * min(self.measured)
-                or self.done >= LATEST_SETTLING * steps
-            ):
-                self.settling = self.done
+        steps, done = self.phase.steps, self.done
+        return min((done + 1) / max(1.0, WARM_UP_SHARE * steps), 1 - done / steps)
 
     def _batch(self) -> Batch:
         """torch's own streams are seeded too, for dropout and for a loss that names no generator."""
@@ -74,8 +50,7 @@ class Trainer:
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             torch.cuda.manual_seed_all(seed)
-        source = self.phase.stop if self.phase.stop and self.settling is None else self.phase
-        batch = source.batches(generator_for(self.phase.name, self.seed, self.done))
+        batch = self.phase.batches(generator_for(self.phase.name, self.seed, self.done))
         return replace(batch, generator=torch.Generator().manual_seed(seed + 1)).to(device)
 
     def _terms(self, objective: Objective, batch: Batch) -> Tensor:
@@ -101,7 +76,6 @@ class Trainer:
                 self.phase.after_step(self.policy)
         self.losses[self.done] = torch.cat(logged)
         self.done += 1
-        self._watch()
 
     def _refuse(self, term: str, step: int) -> None:
         cause = "a learning rate is too high" if step else "the data holds huge values"
@@ -128,12 +102,11 @@ class Trainer:
 
     def state(self) -> dict[str, Any]:
         optimisers = [optimiser.state_dict() for optimiser in self.optimisers]
-        counts = {"done": self.done, "measured": self.measured, "settling": self.settling}
-        return {**counts, "losses": self.losses, "tensors": self._changing(), "optimisers": optimisers}
+        return {"done": self.done, "losses": self.losses, "tensors": self._changing(), "optimisers": optimisers}
 
     @torch.no_grad()
     def restore(self, state: dict[str, Any]) -> None:
-        self.done, self.measured, self.settling = state["done"], list(state["measured"]), state["settling"]
+        self.done = state["done"]
         self.losses.copy_(state["losses"])
         for optimiser, saved in zip(self.optimisers, state["optimisers"], strict=True):
             optimiser.load_state_dict(saved)
@@ -159,11 +132,11 @@ def train(
         trainer.restore(saved)
     shown, spacing = trainer.done, -(-phase.steps // POINTS)
     with torch.enable_grad(), torch.random.fork_rng(devices=[]):
-        while trainer.done < trainer.end:
+        while trainer.done < phase.steps:
             trainer.step()
             if trainer.done % STEPS_BETWEEN_CHECKS == 0:
                 trainer.check()
-            if on_losses and (trainer.done % spacing == 0 or trainer.done == trainer.end):
+            if on_losses and (trainer.done % spacing == 0 or trainer.done == phase.steps):
                 trainer.check()
                 on_losses(trainer.done, trainer.losses[shown : trainer.done].mean(0))
                 shown = trainer.done
@@ -174,4 +147,4 @@ def train(
         saves.save(trainer.state())
         trainer.check_last_update()
     policy.requires_grad_(False)
-    return trainer.losses[: trainer.done].cpu()
+    return trainer.losses.cpu()

@@ -1,5 +1,7 @@
 """The loss terms."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor
 
@@ -23,10 +25,9 @@ def action_loss(policy: Policy, batch: Batch) -> Tensor:
     """The head's loss at each step, by the steps' weights."""
     windows = batch.windows
     targets = Targets(policy.targets(windows), windows, batch.generator)
-    losses, weights = (
-        policy.head.loss(policy.features(windows, conditioning_of(policy, batch)), targets),
-        windows["weights"],
-    )
+    features, weights = policy.features(windows, conditioning_of(policy, batch)), windows["weights"]
+    with policy.hardware.autocast() if policy.head.autocasts else nullcontext():
+        losses = policy.head.loss(features, targets)
     if losses.shape != weights.shape:
         raise DpdtError(
             f"a head's loss must have one number a step, of shape {tuple(weights.shape)}, not {tuple(losses.shape)}"

@@ -73,12 +73,12 @@ def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
     if "guard" in parts and parts["guard"]["kind"] == "Guard":
         config = {"observation_dim": spec.observation_dim, "action_dim": spec.action_dim, "dims": spec.numeric_dims}
         parts["guard"]["config"] = config
-    return old | {"parts": parts}
+    return old | {"parts": parts, "spec": old["spec"] | {"state_change": bool(spec.fourier_features)}}
 
 
 def _typed(fields: dict[str, Any]) -> Manifest:
     origin = dict(fields.get("origin", {}))
-    origin |= {key: tuple(origin.get(key, ())) for key in ("observation_names", "action_names")}
+    origin |= {key: tuple(origin.get(key, ())) for key in ("observation_names", "action_names", "choices")}
     if origin.get("trained_on") is not None:
         origin["trained_on"] = tuple(origin["trained_on"])
     origin["adaptation"] = Adapted(**adapted) if (adapted := origin.get("adaptation")) else None

@@ -10,7 +10,6 @@ from torch.optim import AdamW, Optimizer
 
 from dpdt.policy.policy import Policy
 from dpdt.training.batches import Batch
-from dpdt.training.early_stopping import Stop
 from dpdt.training.losses import action_loss
 
 # (parameters, peak learning rate)
@@ -20,8 +19,11 @@ DEFAULT_OPTIMISER = partial(AdamW, betas=(0.9, 0.95), weight_decay=1e-4, fused=T
 
 
 def _listed(groups: Groups) -> Groups:
+    """A parameter that is in several groups takes the rate of the last."""
     listed = [(list(parameters), rate) for parameters, rate in groups]
-    return [group for group in listed if group[0]]
+    last = {parameter: index for index, (parameters, _) in enumerate(listed) for parameter in parameters}
+    own = [([p for p in parameters if last[p] == index], rate) for index, (parameters, rate) in enumerate(listed)]
+    return [group for group in own if group[0]]
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,6 @@ class Phase:
     also: Sequence[Objective] = ()
     # For what no gradient moves, such as a critic's slow copy.
     after_step: Callable[[Policy], None] | None = None
-    stop: Stop | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "groups", _listed(self.groups))

@@ -24,7 +24,7 @@ FRESH = (
     "task_features", "episode_noise", "conditioner.examples",
 )  # fmt: skip
 # These change how a policy acts, and none of its tensors.
-FREE = ("execute", "blend")
+FREE = ("execute", "blend", "fade")
 
 
 class UnfitStartError(DpdtError):

@@ -20,7 +20,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folde
 
 
 @app.command()
-def preset(name: Annotated[str, typer.Argument(help="smoke, quick, gpt2, paper, robot or light")]) -> None:
+def preset(name: Annotated[str, typer.Argument(help="auto, smoke, quick, gpt2 or paper")]) -> None:
     """Rewrite the sizes in params.yaml, keeping its comments."""
     from dpdt.config.presets import preset_values
     from dpdt.stages.layout import PARAMS

@@ -27,6 +27,8 @@ from flows.runs.template import (
 
 # What stages once listed, and now list more narrowly.
 RETIRED_PATHS = ("artifacts/data/train.zarr", "artifacts/train/${item.method}-${item.seed}")
+# The data now decides what these did.
+RETIRED_KEYS = {"model": ["fourier_features"], "train": ["patience", "most_passes"], "suites": ["angle_dims", "object_pose"]}
 # Earlier defaults, and what today's gives. A file cannot tell whether its user chose them, so they are only named.
 EARLIER_DEFAULTS = {
     "guard.enabled": (False, "limits each action's change, and refuses states far from the data"),
@@ -35,7 +37,7 @@ EARLIER_DEFAULTS = {
     "evaluate.episodes": (10, "plays enough episodes for a verdict on few tasks"),
     "train.simplify_one_task": (False, "trains no teachers for one task"),
     "data.evidence": ("first", "lets the seed choose the episodes that adaptations see"),
-    "model.head": ("mean_squared", "chooses the loss by the suite"),
+    "rewards.dynamics_steps": (5000, "learns dynamics that are good enough to improve on poor data"),
     "student.start": ("teachers", "fits the first prompts to the teachers'"),
     "student.distill_weight": (1.0, "goes with that start"),
 }
@@ -73,6 +75,11 @@ def _upgrade_pipeline(document: dict[str, Any], template: dict[str, Any]) -> Non
 
 
 def _upgrade_params(document: dict[str, Any], template: dict[str, Any]) -> None:
+    for name, keys in RETIRED_KEYS.items():
+        group = document.get(name)
+        for each in group.values() if name == "suites" and isinstance(group, dict) else [group]:
+            for key in keys if isinstance(each, dict) else ():
+                each.pop(key, None)
     for dotted in missing_keys(document):
         *groups, key = dotted.split(".")
         ours: Any = document
@@ -116,7 +123,8 @@ def upgrade_project(root: Path, *, dry_run: bool = False) -> list[str]:
 
 def earlier_defaults(root: Path) -> list[str]:
     held, defaults = flatten(read_yaml(root / PARAMS)), flatten(default_params())
-    return [
+    sizes = "The sizes are fixed, as earlier releases had them. `dpdt preset auto` leaves them to your data."
+    return [sizes] * (held.get("recipe") == "auto" and held.get("model.chunk") != "auto") + [
         f"{key} is {str(old).lower()}, an earlier release's default. "
         f"Unless you chose it, set it to {str(defaults[key]).lower()}, which {gain}."
         for key, (old, gain) in EARLIER_DEFAULTS.items()

@@ -8,7 +8,7 @@ from typing import Any
 from dpdt.config.yaml_file import read_yaml
 from dpdt.errors import DpdtError, nearest_choice
 
-DEFAULT = "quick"
+DEFAULT = "auto"
 FILES = {file.stem: file for file in sorted(Path(__file__).parent.glob("*.yaml"))}
 _read = cache(read_yaml)
 

@@ -1,4 +1,5 @@
 # The paper's model size and rates, for a GPU. The steps and the amount of data are our guess.
+recipe: paper
 data.episodes: 200
 data.expert_steps: 10000000
 model.blocks: 12

@@ -1,4 +1,5 @@
 # Checks that everything runs. Its figures mean nothing.
+recipe: paper
 prompt_len: 4
 max_steps: 12
 data.episodes: 3

@@ -27,6 +27,8 @@ class Head(nn.Module):
 
     # How many normal random numbers its exportable form takes.
     noise_dim = 0
+    # Whether its loss may be computed in bf16, where the run has that precision.
+    autocasts = False
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()

@@ -1,12 +1,13 @@
 """Flow matching: it learns the velocity along straight paths from noise to the actions, and samples by following it."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 
 from dpdt.policy.heads.base import Head, Targets
-from dpdt.policy.layers import small_network
+from dpdt.policy.layers import residual_blocks
 from dpdt.policy.spec import ModelSpec
 
 BLOCKS, EULER_STEPS, TIME_FREQUENCIES = 3, 8, 4
@@ -21,18 +22,21 @@ class Flow(Head):
         self.noise_dim, hidden = spec.output_dim, max(spec.io_hidden, LEAST_HIDDEN)
         self.condition = nn.Linear(spec.width, hidden)
         self.read = nn.Linear(spec.output_dim + 2 * TIME_FREQUENCIES, hidden)
-        self.blocks = nn.ModuleList(
-            nn.Sequential(nn.LayerNorm(hidden), small_network(hidden, hidden, hidden)) for _ in range(BLOCKS)
-        )
+        self.blocks = residual_blocks(BLOCKS, hidden)
         self.write = nn.Linear(hidden, spec.output_dim + 1)
         nn.init.zeros_(self.write.weight)
 
-    def _velocity(self, condition: Tensor, points: Tensor, times: Tensor) -> Tensor:
+    def _written(self, condition: Tensor, points: Tensor, times: Tensor) -> Tensor:
         angles = times * (torch.arange(1, TIME_FREQUENCIES + 1, device=times.device) * (torch.pi / 2))
         hidden = condition + self.read(torch.cat([points, angles.sin(), angles.cos()], -1))
         for block in self.blocks:
             hidden = hidden + block(hidden)
-        written = self.write(hidden)
+        # bf16 would round actions to 3 digits.
+        with torch.autocast(hidden.device.type, enabled=False) if hidden.dtype != points.dtype else nullcontext():
+            return self.write(hidden.float())
+
+    def _velocity(self, condition: Tensor, points: Tensor, times: Tensor) -> Tensor:
+        written = self._written(condition, points, times)
         # Most of the velocity undoes the noise, and a long chunk's noise does not fit through the hidden units.
         return written[..., 1:] + written[..., :1] * points
 

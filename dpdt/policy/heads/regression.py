@@ -1,7 +1,7 @@
 """Heads that give one prediction for a state."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dpdt.policy.heads.base import Head, Targets
 from dpdt.policy.layers import small_network
@@ -12,6 +12,9 @@ class MeanSquared(Head):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         self.layers = small_network(spec.width, spec.io_hidden, spec.output_dim)
+        if isinstance(self.layers, nn.Linear) and not spec.heads:
+            # What a random start leaves behind would act wherever the data is silent.
+            nn.init.zeros_(self.layers.weight)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.layers(features)

@@ -1,5 +1,6 @@
 # Figure 3: zero-shot return against prompt length.
 set:
+  recipe: paper
   train.use_rewards: false  # the paper clones
   methods: [dpdt]
   adaptations: [none, align]

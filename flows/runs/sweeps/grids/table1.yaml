@@ -1,5 +1,6 @@
 # Zero-shot return of every method on every suite, and Figure 2.
 set:
+  recipe: paper
   train.use_rewards: false  # the paper clones
   adaptations: [none, align]
   evaluate.own_prompt: false

@@ -1,5 +1,6 @@
 # Few-shot return, tuning from the shared prompt as the paper does.
 set:
+  recipe: paper
   train.use_rewards: false  # the paper clones
   adaptations: [finetune]
   adapt.finetune.start: shared

@@ -1,5 +1,6 @@
 # Decomposition, distillation and test-time adaptation, each switched off.
 set:
+  recipe: paper
   train.use_rewards: false  # the paper clones
   methods: [dpdt]
   adaptations: [none, align]

@@ -1,5 +1,6 @@
 # Model size. Only the middle size has pretrained weights.
 set:
+  recipe: paper
   train.use_rewards: false  # the paper clones
   methods: [dpdt]
   adaptations: [none, align]

@@ -1,5 +1,6 @@
 # The quality of the fine-tuning data.
 set:
+  recipe: paper
   train.use_rewards: false  # the paper clones
   methods: [dpdt]
   adaptations: [finetune]

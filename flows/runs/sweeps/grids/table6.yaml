@@ -1,5 +1,6 @@
 # The learning rates of the task factors and of the shared prompt.
 set:
+  recipe: paper
   train.use_rewards: false  # the paper clones
   methods: [dpdt]
   adaptations: [none, align]

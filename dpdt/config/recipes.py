@@ -1,0 +1,59 @@
+"""What `auto` means. The `paper` recipe takes the schema's defaults; `general` takes these, and asks the data for the rest."""
+
+import copy
+from typing import Any
+
+from dpdt.config.base import spelled_plainly
+
+AUTO = "auto"
+# `make run` and its like keep the paper's method.
+PAPERS_SUITES = ("cheetah_dir", "cheetah_vel", "ant_dir")
+# Steps that stand for a whole training, until the data says how many it takes.
+NOMINAL_STEPS = 3000
+GENERAL: dict[str, Any] = {
+    "prompt_len": 4,
+    "model.pretrained": False,
+    "model.heads": 0,
+    "train.teacher_steps": NOMINAL_STEPS // 2,
+    "train.student_steps": NOMINAL_STEPS // 2,
+    "student.lr_io": 0.003,
+    "adapt.finetune.steps": 600,
+    "adapt.finetune.windows": 64,
+    "adapt.finetune.lr_io": 0.001,
+}
+# dpdt/experiment/choices.py decides these.
+FROM_DATA = (
+    "model.blocks", "model.width", "model.context", "model.io_hidden", "model.head", "model.chunk", "model.execute",
+    "model.blend", "model.relative_actions", "model.state_change", "batch.tasks", "batch.windows", "batch.state_noise",
+)  # fmt: skip
+OPEN = (*GENERAL, *FROM_DATA)
+
+
+def _group(document: dict[str, Any], dotted: str) -> tuple[dict[str, Any], str]:
+    """The group that holds a key, made if need be. Where the file has no group there, the schema will say so."""
+    *names, key = dotted.split(".")
+    for name in names:
+        if document.get(name) is None:
+            document[name] = {}
+        if not isinstance(document := document[name], dict):
+            return {}, key
+    return document, key
+
+
+def with_recipe(given: dict[str, Any], default_suite: str) -> tuple[dict[str, Any], list[str]]:
+    """The document with no `auto` in its open keys, and which of them were `auto` or missing."""
+    document, left_open = copy.deepcopy(given), []
+    if spelled_plainly(document.get("recipe", AUTO)) == AUTO:
+        is_papers = spelled_plainly(document.get("suite", default_suite)) in PAPERS_SUITES
+        document["recipe"] = "paper" if is_papers else "general"
+        left_open.append("recipe")
+    is_general = spelled_plainly(document["recipe"]) == "general"
+    for dotted in OPEN:
+        group, key = _group(document, dotted)
+        if spelled_plainly(group.get(key, AUTO)) == AUTO:
+            group.pop(key, None)
+            left_open.append(dotted)
+            # Pretrained weights have their own heads.
+            if is_general and dotted in GENERAL and not (key == "heads" and group["pretrained"]):
+                group[key] = GENERAL[dotted]
+    return document, left_open

@@ -1,0 +1,79 @@
+"""Changes to when recorded things happen: pauses are cut, and slow recordings are played faster."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dpdt.data.columns import is_sensed
+from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.poses import setpoints
+
+# A move below this share of a brisk step is none. A hand that commands positions trembles, so it is given more.
+STILL, STILL_HAND, BRISK = 0.02, 0.25, 0.9
+SHORTEST_PAUSE = 3
+# Of a simulator's time limit: the usual lengths of recordings that are played at FAST.
+TOO_SLOW, FAST = (1.1, 2.5), 2
+
+
+def _at_rows(episode: Episode, seen: np.ndarray, done: np.ndarray) -> Episode:
+    """The states of the rows `seen` with the actions of the rows `done`. Rewards add up to the next row that is seen."""
+    return replace(
+        episode,
+        observations=episode.observations[seen],
+        actions=episode.actions[done],
+        rewards=None if episode.rewards is None else np.add.reduceat(episode.rewards, seen),
+        extras={name: values[done if name == "clean_actions" else seen] for name, values in episode.extras.items()},
+        images={},
+    )
+
+
+def paced(episode: Episode, pace: int) -> Episode:
+    """Played faster: each run of `pace` steps becomes its first state, its last action, and all its reward."""
+    firsts = np.arange(0, len(episode), pace)
+    faster = _at_rows(episode, firsts, np.minimum(firsts + pace, len(episode)) - 1)
+    return replace(faster, images={name: frames[::pace] for name, frames in episode.images.items()})
+
+
+def pace_for(tasks: Sequence[Trajectories], time_limit: int) -> int:
+    """Above 1 where recordings end when the task is done, and that is too late. Only positions can be played faster."""
+    lengths = np.concatenate([task.episode_ends - task.episode_starts for task in tasks])
+    is_late = TOO_SLOW[0] < np.median(lengths) / time_limit < TOO_SLOW[1] and 2 * len(set(lengths)) > min(len(lengths), 10)
+    return FAST if is_late and setpoints(tasks)[0].any() else 1
+
+
+def _in_still_moves(values: np.ndarray, share: float) -> np.ndarray:
+    """Scaled so that a move below 1 in every dimension is none. One that only jitters is left out."""
+    spread, jitter = values.std(0), np.diff(values, axis=0).std(0)
+    scaled = values / np.where(spread > jitter, spread, np.inf)
+    return scaled / max(share * np.quantile(np.abs(np.diff(scaled, axis=0)).max(1), BRISK), 1e-6)
+
+
+def without_pauses(data: Trajectories, pose_dims: Sequence[int] = ()) -> Trajectories:
+    """Cuts each pause that ends with a new action in an unchanged world: a policy could not tell when to end it.
+
+    A wait that the world ends stays. Where actions command the positions `pose_dims`, the rest at an episode's end is
+    cut too: it is often where the next episode starts, and would teach the policy never to.
+    """
+    if len(data.actions) == len(data):
+        return data
+    share = STILL_HAND if len(pose_dims) else STILL
+    states, actions = (_in_still_moves(each, share) for each in (data.observations, data.columns.get("clean_actions", data.actions)))
+    others = [_in_still_moves(v.reshape(len(v), -1), 1) for n, v in data.columns.items() if is_sensed(n) and n != "observations"]
+    world = np.column_stack([np.delete(states, list(pose_dims), axis=1), *others])
+    everything, kept, stop = np.column_stack([states, actions, *others]), np.ones(len(states), bool), 0
+    for start in np.flatnonzero(np.abs(everything[SHORTEST_PAUSE - 1 :] - everything[: 1 - SHORTEST_PAUSE]).max(1) < 1):
+        if start < stop:
+            continue
+        end = data.episode_ends[np.searchsorted(data.episode_ends, start, side="right")]
+        stop = start + 1
+        while stop < end and np.abs(everything[stop] - everything[start]).max() < 1:
+            stop += 1
+        if stop == end:
+            kept[start + 1 : stop] = not len(pose_dims)
+        elif stop - start >= SHORTEST_PAUSE and np.abs(world[stop] - world[start]).max(initial=0) < 1:
+            kept[start:stop] = np.abs(actions[stop] - actions[start]).max() < 1 / 2
+    if kept.all():
+        return data
+    rows = map(np.flatnonzero, np.split(kept, data.episode_ends[:-1]))
+    return Trajectories.of(_at_rows(episode, each, each) for episode, each in zip(data, rows, strict=True))

@@ -1,0 +1,40 @@
+"""A sampling head that predicts the clean actions from noisy ones, by absolute error.
+
+From pure noise that is plain regression, which suits little data; later steps then settle on one of several ways.
+"""
+
+import torch
+from torch import Tensor
+
+from dpdt.policy.heads.base import Targets
+from dpdt.policy.heads.flow import Flow
+
+STEPS = 4
+# Times are uniform to this power, so that most lie near pure noise.
+SKEW = 3
+# The loss is that of the velocity, until this little noise is left.
+LEAST_NOISE = 0.2
+# Of the noise that it samples from. Below 1 it keeps to the commoner ways, which succeed more often.
+TEMPERATURE = 0.5
+
+
+class Denoising(Flow):
+    autocasts = True
+
+    def _clean(self, condition: Tensor, points: Tensor, times: Tensor) -> Tensor:
+        written = self._written(condition, points, times)
+        return written[..., 1:] + written[..., :1] * times * points
+
+    def loss(self, features: Tensor, targets: Targets) -> Tensor:
+        goal = targets.actions
+        noise = torch.randn(goal.shape, generator=targets.generator).to(goal.device)
+        times = torch.rand(*goal.shape[:-1], 1, generator=targets.generator).to(goal.device) ** SKEW
+        misses = self._clean(self.condition(features), noise + times * (goal - noise), times) - goal
+        return (misses.abs() / (1 - times).clamp(min=LEAST_NOISE)).mean(-1)
+
+    def _sample(self, features: Tensor, points: Tensor) -> Tensor:
+        condition, points = self.condition(features), TEMPERATURE * points
+        for step in range(STEPS):
+            times = torch.full_like(points[..., :1], step / STEPS)
+            points = points + (self._clean(condition, points, times) - points) / (STEPS - step)
+        return points
