@@ -22,18 +22,15 @@ from dpdt.rollout import roll_out
 from tests.manual import blocks
 from tests.projects import smoke_project
 
-BRIEF = {"train.teacher_steps": 60, "train.student_steps": 60, "model.io_hidden": 64, "batch.windows": 16}
+BRIEF = {"train.minutes": 0.02}
 
 
 @pytest.mark.slow
-def test_three_commands_take_a_lerobot_folder_to_a_guarded_policy(tmp_path, reference_data):
-    project = smoke_project(tmp_path)
+def test_two_commands_take_a_lerobot_folder_to_a_guarded_policy(tmp_path, reference_data):
+    project = smoke_project(tmp_path, preset_values("auto") | BRIEF)
     (project / "recordings").symlink_to(reference_data / "lerobot/so101_pick_cube")
     ((_, _, commands),) = blocks("docs/robots.md")
-    preset, rest = commands.split("\n", 1)
-    project.run("bash", "-ec", preset)
-    project.set(BRIEF)
-    output = project.run("bash", "-ec", rest)
+    output = project.run("bash", "-ec", commands)
     assert "6 of 6 actions command a position" in output and "Verdict: do not run this." in output
     errors = {
         name: each["action_error"] for name, each in read_json(project / "results/metrics.json")["dpdt"]["seen"].items()
@@ -62,7 +59,9 @@ def test_three_commands_take_a_lerobot_folder_to_a_guarded_policy(tmp_path, refe
 @pytest.mark.slow
 def test_pusht_is_trained_scored_and_filmed(tmp_path, reference_data):
     source = {"suite": "pusht", "data.source": str(reference_data / "pusht"), "max_steps": 20, "evaluate.episodes": 6}
-    project = smoke_project(tmp_path, preset_values("robot") | BRIEF | source | {"train.teacher_steps": 1})
+    project = smoke_project(
+        tmp_path, preset_values("auto") | BRIEF | source | {"model.chunk": 8, "batch.state_noise": 0}
+    )
     project.repro()
     scores = [row["return"] for row in read_rows(project / "results/episodes.csv")]
     assert len(scores) == 6 and 0 <= min(scores) < max(scores) <= 1

@@ -1,4 +1,4 @@
-"""Seven nights of `detour` logs through a real Prefect server, at the robot preset with half its steps.
+"""Seven nights of `detour` logs through a real Prefect server.
 
 Each night adds 5% more episodes. The third adds a task. The fifth's drive into the post, and are removed the next day.
 
@@ -12,7 +12,6 @@ import numpy as np
 
 from data_prep.collect import Collector, Job
 from data_prep.experts.demonstrator import Demonstrator
-from dpdt.config.presets import preset_values
 from dpdt.config.yaml_file import edit_yaml
 from dpdt.data.episodes import Episode
 from dpdt.envs.detour import POST
@@ -48,8 +47,8 @@ def record(collector: Collector, logs: Path, night: int) -> None:
 
 def main(folder: Path) -> None:
     init_project(root := folder / "my robot")
-    chosen = {"suite": "detour", "data.source": "logs", "adaptations": [], "suites.detour.step_scale": 0.5}
-    edit_yaml(root / "params.yaml", preset_values("robot") | chosen)
+    chosen = {"suite": "detour", "data.source": "logs", "adaptations": []}
+    edit_yaml(root / "params.yaml", chosen)
     suite, served = build_suite(SuiteChoice(name="detour")), Served(Project(root, warm=False))
     with served.stack, Simulators(suite) as envs:
         served.start()

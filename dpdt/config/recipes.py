@@ -26,6 +26,8 @@ FROM_DATA = (
     "model.blocks", "model.width", "model.context", "model.io_hidden", "model.head", "model.chunk", "model.execute",
     "model.blend", "model.relative_actions", "model.state_change", "batch.tasks", "batch.windows", "batch.state_noise",
 )  # fmt: skip
+# For one action a step, and for chunks.
+CHOSEN_HEADS = ("mean_absolute", "denoising")
 OPEN = (*GENERAL, *FROM_DATA)
 
 

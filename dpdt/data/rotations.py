@@ -70,7 +70,9 @@ def _quaternions(states: np.ndarray) -> list[tuple[int, list[float]]]:
         if np.abs(np.linalg.norm(values, axis=1) - 1).max() > UNIT_TOLERANCE or len(np.unique(values[:, 0])) <= 2:
             first += 1
             continue
-        if (np.linalg.norm(values[1:] + values[:-1], axis=1) < np.linalg.norm(values[1:] - values[:-1], axis=1) / 4).any():
+        if (
+            np.linalg.norm(values[1:] + values[:-1], axis=1) < np.linalg.norm(values[1:] - values[:-1], axis=1) / 4
+        ).any():
             found.append((first, np.linalg.eigh(values.T @ values)[1][:, -1].round(6).tolist()))
         first += 4
     return found

@@ -50,7 +50,9 @@ class Scaling(nn.Module):
     task_targets: Tensor
     episode_steps: Tensor
 
-    def __init__(self, sensed: Mapping[str, Sequence[int]], action_dim: int, tasks: int, rotations: Rotations = NO_ROTATIONS) -> None:
+    def __init__(
+        self, sensed: Mapping[str, Sequence[int]], action_dim: int, tasks: int, rotations: Rotations = NO_ROTATIONS
+    ) -> None:
         super().__init__()
         self.sensed, self.rotations = dict(sensed), rotations
         observation_dim = sum(math.prod(shape) for shape in sensed.values())

@@ -16,7 +16,6 @@ from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
 from dpdt.seeding import generator_for
 
-
 # So many training tasks stand for all, when the pace is chosen.
 PACED_BY = 4
 
@@ -74,7 +73,9 @@ class Split:
     def pace(self) -> int:
         if self._given_pace or not self.suite.horizon:
             return self._given_pace or 1
-        return pace_for([self.store.load(self.stored_as[t]) for t in self.training_tasks[:PACED_BY]], self.suite.horizon)
+        return pace_for(
+            [self.store.load(self.stored_as[t]) for t in self.training_tasks[:PACED_BY]], self.suite.horizon
+        )
 
     @property
     def has_one_task(self) -> bool:

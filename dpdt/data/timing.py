@@ -17,7 +17,7 @@ TOO_SLOW, FAST = (1.1, 2.5), 2
 
 
 def _at_rows(episode: Episode, seen: np.ndarray, done: np.ndarray) -> Episode:
-    """The states of the rows `seen` with the actions of the rows `done`. Rewards add up to the next row that is seen."""
+    """The states of the rows `seen` with the actions of the rows `done`. Rewards add up to the next seen row."""
     return replace(
         episode,
         observations=episode.observations[seen],
@@ -38,7 +38,9 @@ def paced(episode: Episode, pace: int) -> Episode:
 def pace_for(tasks: Sequence[Trajectories], time_limit: int) -> int:
     """Above 1 where recordings end when the task is done, and that is too late. Only positions can be played faster."""
     lengths = np.concatenate([task.episode_ends - task.episode_starts for task in tasks])
-    is_late = TOO_SLOW[0] < np.median(lengths) / time_limit < TOO_SLOW[1] and 2 * len(set(lengths)) > min(len(lengths), 10)
+    is_late = TOO_SLOW[0] < np.median(lengths) / time_limit < TOO_SLOW[1] and 2 * len(set(lengths)) > min(
+        len(lengths), 10
+    )
     return FAST if is_late and setpoints(tasks)[0].any() else 1
 
 
@@ -58,8 +60,14 @@ def without_pauses(data: Trajectories, pose_dims: Sequence[int] = ()) -> Traject
     if len(data.actions) == len(data):
         return data
     share = STILL_HAND if len(pose_dims) else STILL
-    states, actions = (_in_still_moves(each, share) for each in (data.observations, data.columns.get("clean_actions", data.actions)))
-    others = [_in_still_moves(v.reshape(len(v), -1), 1) for n, v in data.columns.items() if is_sensed(n) and n != "observations"]
+    states, actions = (
+        _in_still_moves(each, share) for each in (data.observations, data.columns.get("clean_actions", data.actions))
+    )
+    others = [
+        _in_still_moves(v.reshape(len(v), -1), 1)
+        for n, v in data.columns.items()
+        if is_sensed(n) and n != "observations"
+    ]
     world = np.column_stack([np.delete(states, list(pose_dims), axis=1), *others])
     everything, kept, stop = np.column_stack([states, actions, *others]), np.ones(len(states), bool), 0
     for start in np.flatnonzero(np.abs(everything[SHORTEST_PAUSE - 1 :] - everything[: 1 - SHORTEST_PAUSE]).max(1) < 1):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dpdt.config.recipes import CHOSEN_HEADS
 from dpdt.config.schema import BatchSettings, ModelSettings
 from dpdt.data.columns import PIXELS
 from dpdt.data.poses import setpoints
@@ -26,7 +27,7 @@ UNDETERMINED = 0.3
 # Actions have moved on once they have changed by this share of their spread. A plan is followed about that long.
 MOVED_ON, USUAL_RUN, LONGEST_RUN = 0.5, 8, 16
 LARGE_ERROR, MUCH_LESS = 0.25, 0.6
-NOISES, CLEAR = (0.05, 0.15, 0.4), 0.02
+NOISES, CLEAR = (0.05, 0.15), 0.02
 ROWS, MOST_TASKS = 256, 16
 # From so many steps of data, a width.
 LITTLE = 10_000
@@ -130,7 +131,7 @@ class _Chooser:
         self.take("model.relative_actions", bool(self.positions), follow.replace("no of", "none of the"))
         if "model.chunk" not in self.values and self.trials.are_possible:
             trial, run = self.trial(0, False, 1), _run_length(self.data)
-            # A plan of positions does no harm. One of torques can, so an error that more episodes would mend is no cause.
+            # A plan of positions does no harm. One of torques can, so an error that more data would mend is no cause.
             lasting = (trial.held_out if self.positions else trial.trained_on).lasting
             found = f"a trial's error lasts for several steps at {lasting:.0%} of the actions' spread"
             if lasting > UNDETERMINED and run > 1:
@@ -141,10 +142,12 @@ class _Chooser:
                 self.take("model.chunk", 1, f"{found}, {why}")
         self.take("model.chunk", 1, "there is too little data for a trial")
         if (chunk := self.values["model.chunk"]) == 1:
-            self.take("model.head", "mean_absolute", "one action a step, by a loss that stray ones do not sway")
-        self.take("model.head", "denoising", "it samples, since a mean of several ways is none")
+            self.take("model.head", CHOSEN_HEADS[0], "one action a step, by a loss that stray ones do not sway")
+        self.take("model.head", CHOSEN_HEADS[1], "it samples, since a mean of several ways is none")
         # Only a position corrects itself while the policy is not looking.
-        share, words = (2, "half a chunk") if self.positions else (4, "a quarter of a chunk, as no action is a position")
+        share, words = (
+            (2, "half a chunk") if self.positions else (4, "a quarter of a chunk, as no action is a position")
+        )
         self.take("model.execute", max(1, chunk // share), words * (chunk > 1))
 
     def inputs(self) -> None:
@@ -165,7 +168,7 @@ class _Chooser:
             errors, taken = {0.0: self.trial(0, change, chunk).held_out.whole}, 0.0
             # Noise blunts the feedback that keeps a robot up, so it must clearly help. A plan has no such feedback.
             margin = 1 + CLEAR if chunk > 1 else 1 - CLEAR
-            for noise in NOISES[: None if chunk == 1 else -1]:
+            for noise in NOISES:
                 best, errors[noise] = min(errors.values()), self.trial(noise, change, chunk).held_out.whole
                 if errors[noise] > (1 + CLEAR) * best:
                     break
@@ -238,6 +241,10 @@ def choose(
     if plan.steps_from_data:
         affordable = max(2, int(60 * plan.minutes / _step_seconds(model, batch, chooser.data)))
         steps = min(useful, affordable) // 2 * 2
-        why = "all that this much data can use" if useful <= affordable else f"train.minutes; the data could use {useful:,}"
+        why = (
+            "all that this much data can use"
+            if useful <= affordable
+            else f"train.minutes; the data could use {useful:,}"
+        )
         chooser.reasons.append(f"it takes {steps:,} steps: {why}")
     return Chosen(chooser.data, chooser.declared, model, batch, steps, chooser.reasons, chooser.rate_scale)

@@ -62,7 +62,9 @@ def training_plans(params: Params, name: str) -> tuple[TrainingPlan | None, Trai
     total, start_share = first + second, train.start_share if start else 1
     snapshots = sorted({-(-round(total * start_share) * (n + 1) // train.snapshots) for n in range(train.snapshots)})
     # How a policy acts changes no weight, so it is no reason to train again.
-    from_data = None if params.from_data is None else tuple(sorted({*params.from_data, "model.execute"} - {"model.blend"}))
+    from_data = (
+        None if params.from_data is None else tuple(sorted({*params.from_data, "model.execute"} - {"model.blend"}))
+    )
 
     def plan(recipe: Method, steps: int, last: int, steps_alone: int) -> TrainingPlan:
         earliest = 0 if train.simplify_one_task else last - steps

@@ -74,7 +74,9 @@ def _origin(plan: TrainingPlan, name: str, seed: int, split: Split, data: list[T
     )
 
 
-def _warm_or_cold(plan: TrainingPlan, name: str, split: Split, run: Callable[[Policy | None], R], notices: list[str]) -> R:
+def _warm_or_cold(
+    plan: TrainingPlan, name: str, split: Split, run: Callable[[Policy | None], R], notices: list[str]
+) -> R:
     if plan.start:
         path = plan.start.unchanged()
         try:

@@ -1,4 +1,4 @@
-"""The backbone with no attention, which `model.heads: 0` asks for. It is small, and trains with the input and output layers."""
+"""The backbone with no attention, which `model.heads: 0` asks for. It trains with the input and output layers."""
 
 import torch
 from torch import Tensor, nn

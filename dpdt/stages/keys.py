@@ -8,6 +8,7 @@ from pathlib import Path
 import gymnasium
 
 from dpdt.config.base import Settings
+from dpdt.config.recipes import CHOSEN_HEADS
 from dpdt.config.schema import Params
 from dpdt.data.columns import COLUMNS
 from dpdt.envs.locomotion import FAMILIES
@@ -116,7 +117,8 @@ def _data(params: Params) -> Iterator[Planned]:
 
 
 def _method(params: Params, name: str) -> Iterator[Planned]:
-    entries = _columns() | {("method", name): METHODS[name], ("head", params.model.head): HEADS[params.model.head]}
+    heads = CHOSEN_HEADS if params.asks_data("model.head") else [params.model.head]
+    entries = _columns() | {("method", name): METHODS[name]} | {("head", head): HEADS[head] for head in heads}
     planned = partial(Planned, entries=entries, libraries=("torch",), opens_suite=True, runs_model=True)
     teachers, training = training_plans(params, name)
     modules = "dpdt.stages.train", "dpdt.stages.training"

@@ -55,7 +55,9 @@ class TaskBatches:
         """The actions stay as recorded, and so lead back."""
         tasks, windows, steps, dims = shape
         noise = random.standard_normal((tasks, windows, 1, dims), np.float32)
-        return self.state_noise * (noise + OWN_SHARE * random.standard_normal(shape, np.float32) if steps > 1 else noise)
+        return self.state_noise * (
+            noise + OWN_SHARE * random.standard_normal(shape, np.float32) if steps > 1 else noise
+        )
 
     def __call__(self, random: np.random.Generator) -> Batch:
         chosen = random.choice(len(self.data), min(self.tasks, len(self.data)), replace=False)

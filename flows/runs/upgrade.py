@@ -28,7 +28,11 @@ from flows.runs.template import (
 # What stages once listed, and now list more narrowly.
 RETIRED_PATHS = ("artifacts/data/train.zarr", "artifacts/train/${item.method}-${item.seed}")
 # The data now decides what these did.
-RETIRED_KEYS = {"model": ["fourier_features"], "train": ["patience", "most_passes"], "suites": ["angle_dims", "object_pose"]}
+RETIRED_KEYS = {
+    "model": ["fourier_features"],
+    "train": ["patience", "most_passes"],
+    "suites": ["angle_dims", "object_pose"],
+}
 # Earlier defaults, and what today's gives. A file cannot tell whether its user chose them, so they are only named.
 EARLIER_DEFAULTS = {
     "guard.enabled": (False, "limits each action's change, and refuses states far from the data"),

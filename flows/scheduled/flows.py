@@ -28,7 +28,7 @@ from flows.runs.sweeps.gathering import Executor, Gathered, complete, one_by_one
 from flows.scheduled import artifacts
 from flows.scheduled.tasks import SKIPPED, as_task, failing_plainly, failure, log, served, uncached_task
 
-Preset = Literal["smoke", "quick", "gpt2", "paper", "robot", "light"]
+Preset = Literal["auto", "smoke", "quick", "gpt2", "paper"]
 Quality = Literal["expert", "medium", "random", "mixed"]
 # The network, or a `dvc` command that holds the workspace's lock, may pass.
 push = uncached_task(name="push", retries=2, retry_delay_seconds=[5, 30])(push_experiment)

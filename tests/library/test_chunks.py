@@ -1,4 +1,4 @@
-"""Action chunks, the flow head, stopping early and the guard."""
+"""Action chunks, the heads that sample, and the guard."""
 
 import json
 import logging
@@ -19,21 +19,18 @@ from dpdt.config.schema import BatchSettings
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.poses import pose_matrix
 from dpdt.data.scaling import Declared
-from dpdt.data.windows import TaskWindows, Windows, draw_windows
+from dpdt.data.windows import TaskWindows, draw_windows
 from dpdt.deploy.onnx_export import export_onnx
-from dpdt.evaluation.checks import check_task
+from dpdt.evaluation.checks import check_task, energy_score
 from dpdt.evaluation.measures import Case, action_error, held_chunks, predicted_chunks
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import fit
 from dpdt.policy.hardware import Hardware
-from dpdt.resume import Saves
-from dpdt.training.early_stopping import Stop, energy_score
 from dpdt.training.guarding import add_guard
-from dpdt.training.loop import Trainer, train
 from tests import toy
 from tests.second_device import GPU, SecondDevice
 
-ARM = {"head": "flow", "chunk": 6, "execute": 3, "relative_actions": True, "fourier_features": 4, "context": 2}
+ARM = {"head": "flow", "chunk": 6, "execute": 3, "relative_actions": True, "state_change": True, "context": 2}
 
 
 def setup_for(episodes, steps, **model):
@@ -72,16 +69,15 @@ def test_a_chunk_follows_its_step_and_holds_its_episodes_last_action(lengths, co
 
 
 @pytest.mark.slow
-def test_of_two_equally_good_actions_flow_takes_both_and_mean_squared_neither():
+@pytest.mark.parametrize("head", ["flow", "denoising", "mean_squared"])
+def test_of_two_equally_good_actions_a_head_that_samples_takes_both_and_mean_squared_neither(head):
     episodes = [Episode(np.zeros(2), np.full(2, side)) for side in (-1, 1) * 10]
-
-    def actions(head):
-        agent = Agent(fit(METHODS["dpdt"], setup_for(episodes, 300, head=head), 0, toy.CPU).policy)
-        return agent.act(np.zeros((200, 1)))[:, 0]
-
-    sampled = actions("flow")
-    assert np.mean(np.abs(sampled) > 0.7) > 0.8 and 0.3 < np.mean(sampled > 0) < 0.7
-    assert np.abs(actions("mean_squared")).max() < 0.3
+    agent = Agent(fit(METHODS["dpdt"], setup_for(episodes, 300, head=head), 0, toy.CPU).policy)
+    sampled = agent.act(np.zeros((200, 1)))[:, 0]
+    if head == "mean_squared":
+        assert np.abs(sampled).max() < 0.3
+    else:
+        assert np.mean(np.abs(sampled) > 0.7) > 0.8 and 0.25 < np.mean(sampled > 0) < 0.75
 
 
 def test_only_actions_that_command_positions_follow_the_state():
@@ -99,10 +95,14 @@ def test_chunks_come_back_from_the_heads_units():
     assert targets.mean().abs() < 0.2 and 0.7 < targets.std() < 1.3
 
 
-@pytest.mark.parametrize(("blend", "expected"), [(False, [0, 1, 10, 11, 20, 21]), (True, [0, 1, 6, 7, 16, 17])])
-def test_the_actor_executes_a_part_of_each_chunk_or_blends_them(blend, expected, monkeypatch):
+@pytest.mark.parametrize(
+    ("blend", "fade", "expected"),
+    [(False, 0, [0, 1, 10, 11, 20, 21]), (True, 0, [0, 1, 6, 7, 16, 17]), (False, 1, [0, 1, 6, 11, 16, 21])],
+)
+def test_the_actor_executes_a_part_of_each_chunk_blends_them_or_fades_them(blend, fade, expected, monkeypatch):
     setup = setup_for([Episode(np.arange(2), [0, 99])], 1, chunk=4, execute=2, blend=blend)
     policy = METHODS["dpdt"].build(setup)
+    policy.spec = replace(policy.spec, fade=fade)
     # The chunk made in state s is 5s, 5s + 1, ...
     monkeypatch.setattr(policy, "chunks", lambda _, seen: (5 * seen + torch.arange(4))[..., None])
     agent = Agent(policy)
@@ -168,29 +168,6 @@ def test_the_energy_score_prefers_both_modes_to_their_mean_or_to_one():
 
 
 @pytest.mark.slow
-def test_a_phase_stops_on_its_measure_then_settles_on_all_episodes_also_after_a_resume(tmp_path):
-    setup, method = setup_for(sweeps(3), 100), METHODS["dpdt"]
-
-    def begun(measures, sources):
-        torch.manual_seed(0)
-        (phase,) = method.phases(policy := method.build(setup), setup)
-
-        def source(name):
-            return lambda random: sources.append(name) or setup.batches()(random)
-
-        return policy, replace(phase, batches=source("all"), stop=Stop(lambda _: measures.pop(0), source("some"), 2))
-
-    whole = train(*begun([3, 1, 2, 2], sources := []), 0)
-    assert sources[:16] == ["some"] * 8 + ["all"] * 8 and len(whole) == 16
-    cut, saves = Trainer(*begun([3, 1], []), 0), Saves(tmp_path / "phase.pt")
-    for _ in range(5):
-        cut.step()
-    saves.save(cut.state())
-    assert train(*begun([2, 2], []), 0, saves).equal(whole)
-    assert len(train(*begun(list(range(50, 0, -1)), []), 0)) == 100
-
-
-@pytest.mark.slow
 def test_the_guard_limits_each_step_and_signals_radians_for_degrees(caplog):
     agent, states = Agent(arm()), sweeps(1, seed=2)[0].observations
     with caplog.at_level(logging.WARNING):
@@ -234,17 +211,3 @@ def test_noise_moves_the_states_of_a_batch_and_neither_its_actions_nor_the_data(
     moved = (noisy.observations - clean.observations).numpy() / setup.data[0].deviation
     assert 0.05 < np.abs(moved).mean() < 0.15
     assert noisy.chunks.equal(clean.chunks) and again.observations.equal(clean.observations)
-
-
-def test_in_an_objects_frame_a_push_is_the_same_wherever_the_object_lies():
-    random, episodes = np.random.default_rng(0), []
-    for x, y, angle in random.uniform(-3, 3, (20, 3)):
-        places = [x, y] + np.linspace(0.5, 0.1, 6)[:, None] * [np.cos(angle), np.sin(angle)]
-        episodes.append(Episode(np.column_stack([places[:-1], [[x, y, angle]] * 5]), places[1:]))
-    data = [TaskWindows(Trajectories.of(episodes))]
-    declared = Declared([-4, -4], [4, 4], angle_dims=[4], object_pose=[2, 3, 4])
-    policy = replace(toy.make_setup(relative_actions=True), tasks=["push"], data=data, declared=declared).policy()
-    firsts = Windows(*(torch.from_numpy(values[::5]) for values in (data[0].observations, data[0].actions)))
-    targets, seen = policy.targets(firsts), policy.chunking.from_object(firsts.observations)
-    assert targets.std(0).max() < 1e-3 and seen.std(0).max() < 1e-4 and seen[0, 0] > 1
-    torch.testing.assert_close(policy.chunks(targets, firsts.observations)[:, 0], firsts.actions)

@@ -7,13 +7,9 @@ import numpy as np
 import pytest
 
 import dpdt
-from dpdt.config.presets import preset_values
 from dpdt.data.episodes import Trajectories
 from dpdt.offline_rl.ranking import in_words, rank, worth_cloning
 from tests import dock, post, toy
-
-# Only the size of the model differs from the defaults. tools/outcomes.py measures those.
-SMALL = preset_values("light") | {"train.teacher_steps": 200, "train.student_steps": 200, "rewards.reward_steps": 20}
 
 
 def kept(episodes):
@@ -30,7 +26,7 @@ def outcomes(rewards):
 )
 def test_the_deployed_policy_succeeds_as_often_as_its_report_says(robot, rewards, capsys):
     log = post.log(rewards, robot=robot, driver={"Post": post.driven, "Dock": dock.driven}[robot])
-    agent = dpdt.train(log, settings=SMALL | {"suites.custom.env_id": f"{robot}-{rewards}-v0"})
+    agent = dpdt.train(log, settings={"suites.custom.env_id": f"{robot}-{rewards}-v0"})
     deployed = post.deployed_success(agent, rewards, 50, robot=robot)
     reported = re.search(r"Success is (\d+)%", capsys.readouterr().err)
     assert deployed >= 0.9 and abs(int(reported[1]) / 100 - deployed) <= 0.05

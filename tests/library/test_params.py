@@ -197,8 +197,8 @@ def test_params_yaml_holds_every_key_at_its_default(path):
 
 
 def test_a_built_in_suite_keeps_the_keys_that_are_not_given():
-    suite = Params(suite="pusht", suites={"pusht": {"step_scale": 2, "object_pose": None}}).suite_params
-    assert (suite.angle_dims, suite.step_scale, suite.object_pose) == ((4,), 2, None)
+    suite = Params(suite="mt10", suites={"mt10": {"step_scale": 3, "focus_steps": None}}).suite_params
+    assert (suite.action_noise, suite.step_scale, suite.focus_steps) == (0.15, 3, None)
 
 
 def test_no_preset_sets_a_key_that_another_would_leave_behind():

@@ -297,7 +297,7 @@ def test_one_episode_a_task_gets_a_page_that_says_nothing_was_measured(tmp_path)
     assert "Nothing could be measured" in page and "1 task, 1 episode and 200 steps" in page
 
 
-@pytest.mark.parametrize("preset", ["quick", "robot"])
+@pytest.mark.parametrize("preset", ["quick", "auto"])
 def test_every_key_that_differs_from_its_preset_or_default_is_an_override(preset):
     values = {
         "prompt_len": 7, "student.rank": 2, "adapt.match.episodes": 3, "data.read.trim_idle": True,

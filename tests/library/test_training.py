@@ -6,9 +6,7 @@ import pytest
 import torch
 
 import dpdt
-from dpdt.data.episodes import Trajectories
-from dpdt.data.held_out import divided
-from dpdt.data.windows import TaskWindows, Windows
+from dpdt.data.windows import Windows
 from dpdt.errors import DpdtError
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import fit
@@ -17,7 +15,6 @@ from dpdt.policy.prompts import DecomposedPrompt
 from dpdt.resume import Saves
 from dpdt.training.batches import Batch
 from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
-from dpdt.training.early_stopping import WATCHED_SHARE
 from dpdt.training.features import feature_statistics, pooled
 from dpdt.training.loop import Trainer, train
 from dpdt.training.losses import action_loss, alignment_loss, distillation_loss
@@ -210,24 +207,3 @@ def test_threads_give_the_loss_and_gradients_of_the_whole_batch(method, tasks, t
         loss = action_loss(policy.requires_grad_(True), batch)
         results.append([loss, *torch.autograd.grad(loss, parameters, materialize_grads=True)])
     torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
-
-
-@pytest.mark.parametrize("is_last", [False, True])
-@pytest.mark.slow
-def test_only_the_last_phase_trains_on_the_episodes_that_stop_it(is_last):
-    recipe, drawn = METHODS["dpdt"].teachers, set()
-    data = [TaskWindows(Trajectories.of(toy.demonstrations(goal, 20, n))) for n, goal in enumerate(toy.GOALS.values())]
-    setup = replace(toy.make_setup(recipe, steps=30), data=data, patience=5, is_last=is_last)
-
-    def noting(policy, batch):
-        drawn.update(batch.windows.actions.flatten().tolist())
-        return action_loss(policy, batch)
-
-    def phases(*given):
-        return [replace(phase, losses={"action": noting}) for phase in recipe.phases(*given)]
-
-    fit(replace(recipe, phases=phases), setup, 0, toy.CPU)
-    watched = [e for task in setup.data for e in divided(task.data, WATCHED_SHARE, "stopping")[1]]
-    # The toy's actions differ from step to step, but for those at its limit.
-    marks = set(np.concatenate([episode.actions[:, 0] for episode in watched]).tolist()) - {-toy.LIMIT, toy.LIMIT}
-    assert bool(drawn & marks) == is_last

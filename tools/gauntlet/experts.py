@@ -59,7 +59,9 @@ def ant(folder: Path) -> dict[str, list[Episode]]:
 def _without_speed() -> gymnasium.Env:
     """Its state is the angle alone, which wraps around at the bottom."""
     space = gymnasium.spaces.Box(-np.pi, np.pi, [1])
-    return gymnasium.wrappers.TransformObservation(gymnasium.make("Pendulum-v1"), lambda s: np.arctan2(s[1:2], s[:1]), space)
+    return gymnasium.wrappers.TransformObservation(
+        gymnasium.make("Pendulum-v1"), lambda s: np.arctan2(s[1:2], s[:1]), space
+    )
 
 
 gymnasium.register("gauntlet/Swing-v0", _without_speed, max_episode_steps=200, disable_env_checker=True)
@@ -71,7 +73,9 @@ def pendulum(_: Path) -> dict[str, list[Episode]]:
     def act(states: np.ndarray) -> np.ndarray:
         angle, speed = states[0, 0], env.unwrapped.state[1]
         lacking = 15 * (1 - np.cos(angle)) - speed**2 / 2
-        return np.clip([[-10 * angle - 2 * speed if np.cos(angle) > 0.85 else speed * lacking]], -2, 2, dtype=np.float32)
+        return np.clip(
+            [[-10 * angle - 2 * speed if np.cos(angle) > 0.85 else speed * lacking]], -2, 2, dtype=np.float32
+        )
 
     return {"pendulum": [roll_out(OneEnv(env, 200), [("", seed)], act)[0].episode for seed in range(TRIES)]}
 

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 
 from data_prep.convert import convert
-from dpdt.config.schema import ReadOptions
+from dpdt.config.schema import META_WORLD, ReadOptions
 from dpdt.data.episodes import Episode
 from dpdt.data.reading import Store
 from dpdt.data.store import write_store
@@ -29,10 +29,11 @@ class Log:
     make: Callable[[Path], Episodes]
     # Keys of params.yaml that name the environment.
     env: dict[str, Any] = field(default_factory=dict)
-    # `return`, `success`, `official` (Meta-World's protocol), or with no simulator `error`.
     measure: str = "return"
     # Of evaluation, for each task.
     episodes: int = 20
+    # Whether we are scored by Meta-World's protocol. Peers play fresh goals.
+    is_official: bool = False
 
     def store(self, path: Path) -> Store:
         if not path.exists():
@@ -67,25 +68,31 @@ def _arm(task: str) -> Log:
     return Log(f"MTDiff's 10 episodes of {task}", files, env, "success", 40)
 
 
-def _collected(suite: str, quality: str, measure: str = "official") -> Log:
+def _collected(suite: str, quality: str) -> Log:
     what = f"20 collected {quality} episodes a task"
-    return Log(what, partial(experts.collected, suite, quality), {"suite": suite}, measure, 10)
+    return Log(what, partial(experts.collected, suite, quality), {"suite": suite}, "success", 10, suite in META_WORLD)
 
 
 SPEEDS = _env("dpdt/CheetahVel-v0", **_seen({f"cheetah_vel-{n}": {"task": n} for n in range(40)}))
 LOGS = {
     "pusht": Log("People's 206 episodes", _files("pusht/pusht_cchi_v7_replay.zarr"), {"suite": "pusht"}, episodes=100),
     "door": Log("People's 25 episodes", _files("minari"), {"suite": "door"}, episodes=100),
-    "so101_cube": Log("A person's 4 episodes on a real arm", _files("lerobot/so101_pick_cube"), measure="error"),
-    "so101_cloth": Log("A person's 25 episodes on two real arms", _files("lerobot/so101_cloth"), measure="error"),
+    "so101_cube": Log("A person's 4 episodes on a real arm", _files("lerobot/so101_pick_cube"), measure="action_error"),
+    "so101_cloth": Log(
+        "A person's 25 episodes on two real arms", _files("lerobot/so101_cloth"), measure="action_error"
+    ),
     "cheetah": Log(
         "2 of Prompt-DT's episodes of running backwards",
         _files("prompt_dt/cheetah_dir", lambda tasks: {"cheetah": tasks["cheetah_dir-1"][:2]}),
         _env("dpdt/CheetahDir-v0", cheetah={"task": 1}),
     ),
     "ant": Log("2 episodes of a PPO expert", experts.ant, _env("dpdt/AntDir-v0", **{"ant_dir-0": {"task": 0}})),
-    "hopper": Log("2 episodes of a PPO expert", partial(experts.ppo, "hopper", "Hopper-v5", 500_000), _env("Hopper-v5")),
-    "walker": Log("2 episodes of a PPO expert", partial(experts.ppo, "walker", "Walker2d-v5", 1_000_000), _env("Walker2d-v5")),
+    "hopper": Log(
+        "2 episodes of a PPO expert", partial(experts.ppo, "hopper", "Hopper-v5", 500_000), _env("Hopper-v5")
+    ),
+    "walker": Log(
+        "2 episodes of a PPO expert", partial(experts.ppo, "walker", "Walker2d-v5", 1_000_000), _env("Walker2d-v5")
+    ),
     "assembly": _arm("assembly"),
     "reach": _arm("reach"),
     "speeds": Log("Prompt-DT's 5 episodes of 35 speeds", _files("prompt_dt/cheetah_vel", _seen), SPEEDS, episodes=5),
@@ -95,7 +102,7 @@ LOGS = {
         SPEEDS,
         episodes=5,
     ),
-    "detour": _collected("detour", "expert", "success"),
+    "detour": _collected("detour", "expert"),
     "pendulum": Log("10 swings up by a script, with the speed left out", experts.pendulum, _env("gauntlet/Swing-v0")),
     "mt10": _collected("mt10", "expert"),
     "mt50": _collected("mt50", "expert"),
@@ -109,10 +116,18 @@ def _spoil(name: str, how: str, horizon: int) -> Log:
     def make(folder: Path) -> Episodes:
         return {name: spoiled(*_all(log.store(folder / f"{name}.zarr")).values(), how)}
 
-    inner = {"suite": log.env.get("suite", "custom"), "env_id": custom.get("env_id"), "env_args": custom.get("env_args", {})}
+    inner = {
+        "suite": log.env.get("suite", "custom"),
+        "env_id": custom.get("env_id"),
+        "env_args": custom.get("env_args", {}),
+    }
     env = _env(env_id := f"gauntlet/{name}-{how}-v0")
-    gymnasium.register(env_id, partial(spoiled_env, how, name, **inner), max_episode_steps=horizon, disable_env_checker=True)
-    return Log(f"{name}, with {SPOILS[how]}", make, log.env if how in ("noise", "pause") else env, log.measure, log.episodes)
+    gymnasium.register(
+        env_id, partial(spoiled_env, how, name, **inner), max_episode_steps=horizon, disable_env_checker=True
+    )
+    return Log(
+        f"{name}, with {SPOILS[how]}", make, log.env if how in ("noise", "pause") else env, log.measure, log.episodes
+    )
 
 
 HORIZONS = {"walker": 1000, "assembly": HORIZON, "door": 200, "pusht": 300}

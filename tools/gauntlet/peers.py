@@ -89,7 +89,7 @@ def from_d3rlpy(name: str, tasks: Sequence[Trajectories], seconds: float) -> Act
 
 
 def diffusion_policy(tasks: Sequence[Trajectories], seconds: float) -> Actors:
-    """LeRobot's, for one task. Its usual U-Net would take some 50 steps in this time, so it is narrower and learns faster."""
+    """LeRobot's, for one task. Its usual U-Net is far too slow for a CPU, so it is narrower and learns faster."""
     from lerobot.configs.types import FeatureType, PolicyFeature
     from lerobot.policies.diffusion.configuration_diffusion import DiffusionConfig
     from lerobot.policies.diffusion.modeling_diffusion import DiffusionPolicy
@@ -131,7 +131,14 @@ def diffusion_policy(tasks: Sequence[Trajectories], seconds: float) -> Actors:
     return actor
 
 
+def random_actions(tasks: Sequence[Trajectories], _: float) -> Actors:
+    """The bottom of the range."""
+    random, size = np.random.default_rng(torch.initial_seed()), tasks[0].actions.shape[1]
+    return Units(tasks).actors(lambda seen: random.uniform(-1, 1, (len(seen), size)))
+
+
 PEERS = {
+    "random": random_actions,
     "mlp": mlp,
     "d3rlpy_bc": partial(from_d3rlpy, "BC"),
     "d3rlpy_iql": partial(from_d3rlpy, "IQL"),

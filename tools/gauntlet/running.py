@@ -1,8 +1,8 @@
-"""One learner on one log: its CPU time from episodes to a policy, and its score."""
+"""One learner on one log: its CPU time from episodes to a policy, and a row for each episode that scores it."""
 
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -18,8 +18,8 @@ from dpdt.envs.simulators import Simulators
 from dpdt.evaluation.checks import check_task
 from dpdt.evaluation.measures import action_error, held_chunks, predicted_chunks
 from dpdt.evaluation.official import multi_task_success
+from dpdt.evaluation.rows import OFFICIAL_MT, Row
 from dpdt.experiment.evaluation import own_prompt
-from dpdt.experiment.reference import measure_reference
 from dpdt.policy.actor import Actor
 from dpdt.policy.policy import Policy
 from dpdt.rollout import Act, roll_out
@@ -33,61 +33,80 @@ OURS: dict[str, dict[str, Any]] = {"dpdt": {}, "dpdt_gpt2": {"model.pretrained":
 FROZEN = 0.5
 
 
-def _simulated(log: Log, split: Split, seed: int, actors: Callable[[int], Act]) -> dict[str, float]:
-    played = []
-    with Simulators(split.suite, 1) as envs:
+class _UntilSuccess(Simulators):
+    """Success counts at any step, so the rest of the episode need not be simulated."""
+
+    def step(self, actions: Sequence[np.ndarray | None]) -> list:
+        return [each and (*each[:3], each[3] or each[4], each[4]) for each in super().step(actions)]
+
+
+def _simulated(log: Log, split: Split, seed: int, actors: Callable[[int], Act]) -> Iterator[Row]:
+    by_return = log.measure == "return"
+    with (Simulators if by_return else _UntilSuccess)(split.suite, 1) as envs:
         for index, task in enumerate(split.training_tasks):
             starts = [(task, seed_for("evaluation", seed, task, number)) for number in range(log.episodes)]
-            played += roll_out(envs, starts, actors(index))
-    found = {"return": fmean(each.total_reward for each in played), "stopped": fmean(each.stopped for each in played)}
-    if any(each.success is not None for each in played):
-        found["success"] = fmean(bool(each.success) for each in played)
-    return found | {"score": found["return" if log.measure == "return" else "success"]}
+            for number, each in enumerate(roll_out(envs, starts, actors(index))):
+                success = None if each.success is None else float(each.success)
+                earned = each.total_reward if by_return else None
+                yield {"task": task, "episode": number, "return": earned, "success": success}
 
 
-def _recorded(policy: Policy, split: Split, seed: int) -> dict[str, float]:
-    """The score is the held-out error as a share of holding the pose's."""
+def _recorded(policy: Policy, split: Split, seed: int) -> Iterator[Row]:
+    """Held-out error, beside that of holding the pose; and how smoothly and how far the policy moves."""
     (task,) = split.training_tasks
     case, used, held_out = own_prompt(policy, task), split.usable(task), split.held_out(task)
-    poses, steps = pose_matrix([used]), []
-    ours = fmean(action_error(predicted_chunks(case, each), each) for each in held_out)
-    held = fmean(action_error(held_chunks(policy.spec.chunk, poses, each), each) for each in held_out)
-    for each in held_out:
+    poses = pose_matrix([used])
+    motion = check_task(case, list(used), held_out, poses, seed)["motion"]
+    for number, each in enumerate(held_out):
         actor = Actor(policy, case.conditioning, case.target_return[None], 1, seed=seed)
         changes = np.linalg.norm(np.diff([actor.act(state)[0] for state in each.observations], axis=0), axis=1)
-        steps += [(step % policy.spec.execute == 0, change) for step, change in enumerate(changes, 1)]
-    jump = fmean(change for plans, change in steps if plans) / fmean([change for plans, change in steps if not plans] or [np.nan])
-    motion = check_task(case, list(used), held_out, poses, seed)["motion"]
-    return {"score": ours / held, "replanning_step": jump, "freezes": sum(share < FROZEN for share in motion)}
+        plans = np.arange(1, len(each)) % policy.spec.execute == 0
+        yield {
+            "task": task,
+            "episode": number,
+            "action_error": action_error(predicted_chunks(case, each), each),
+            "holding_error": action_error(held_chunks(policy.spec.chunk, poses, each), each),
+            "replanning_step": float(changes[plans].mean() / changes[~plans].mean()) if not plans.all() else 1.0,
+            "freezes": sum(share < FROZEN for share in motion),
+        }
 
 
-def run(log: Log, store: Store, learner: str, seed: int, seconds: float | None, **settings: Any) -> dict[str, Any]:
-    """With no `seconds`, ours take their own time."""
-    torch.manual_seed(seed)
-    budget = {"train.minutes": seconds / 60} if seconds else {}
-    params = checked(log.env | OURS.get(learner, {}) | budget | settings, seed)
-    with tempfile.TemporaryDirectory() as scratch:
-        split = open_split(params, store, Path(scratch))
-        if learner == "yardsticks":
-            known = [measure_reference(split)["tasks"][task] for task in split.training_tasks[:1]]
-            return {key: fmean(each[key] for each in known) for key in ("data_return", "random_return") if known[0][key]}
-        if learner in PEERS:
-            # Only we play recordings faster.
-            split.pace = 1
-            actors = PEERS[learner]([split.usable(task) for task in split.training_tasks], seconds)
-            return {"cpu_seconds": seconds, **_simulated(log, split, seed, actors)}
-        began = time.process_time()
-        trained = train_policy(params, split, Path(scratch))
-    policy, spent = trained.policy, {"cpu_seconds": time.process_time() - began, "steps": trained.record.steps}
-    if log.measure == "error":
-        return spent | _recorded(policy, split, seed)
-    if log.measure == "official":
-        rates = {task: multi_task_success(policy, task, 50, split.suite.horizon, seed) for task in policy.tasks}
-        print({task: rate for task, rate in rates.items() if rate < 0.9})
-        return spent | dict.fromkeys(("score", "success"), fmean(rates.values()))
-
+def _scored(log: Log, policy: Policy, split: Split, seed: int) -> Iterator[Row]:
     def actor(index: int) -> Act:
         target = policy.scaling.task_targets[index, None]
         return Actor(policy, policy.conditioning([index]), target, log.episodes, stops=True, seed=seed).act
 
-    return spent | _simulated(log, split, seed, actor)
+    if log.measure == "action_error":
+        yield from _recorded(policy, split, seed)
+    elif log.is_official:
+        for task in policy.tasks:
+            success = multi_task_success(policy, task, 50, split.suite.horizon, seed)
+            yield {"task": task, "episode": 0, "adaptation": OFFICIAL_MT, "success": success}
+    else:
+        yield from _simulated(log, split, seed, actor)
+
+
+def _data_return(split: Split) -> float | None:
+    tasks = [split.usable(task) for task in split.training_tasks]
+    return None if tasks[0].rewards is None else fmean(task.rewards.sum() / len(task) for task in tasks)
+
+
+def run(log: Log, store: Store, learner: str, seed: int, seconds: float | None, **settings: Any) -> list[Row]:
+    """`seconds` are a peer's; ours take their own time."""
+    torch.manual_seed(seed)
+    params = checked(log.env | OURS.get(learner, {}) | settings, seed)
+    with tempfile.TemporaryDirectory() as scratch:
+        split = open_split(params, store, Path(scratch))
+        if learner in PEERS:
+            # Only we play recordings faster.
+            split.pace = 1
+            actors = PEERS[learner]([split.usable(task) for task in split.training_tasks], seconds)
+            spent, rows = {"cpu_seconds": seconds}, _simulated(log, split, seed, actors)
+        else:
+            began = time.process_time()
+            trained = train_policy(params, split, Path(scratch))
+            spent = {"cpu_seconds": time.process_time() - began, "training_steps": trained.record.steps}
+            rows = _scored(log, trained.policy, split, seed)
+        shared = {"method": learner, "adaptation": "own_prompt", "split": "seen", "seed": seed}
+        shared |= spent | {"data_return": _data_return(split)}
+        return [shared | row for row in rows]

@@ -35,7 +35,9 @@ def spoiled(episodes: list[Episode], how: str) -> list[Episode]:
     for episode in episodes:
         columns = {name: getattr(episode, name) for name in spreads}
         if how == "noise":
-            columns = {name: each + NOISE * spreads[name] * random.normal(size=each.shape) for name, each in columns.items()}
+            columns = {
+                name: each + NOISE * spreads[name] * random.normal(size=each.shape) for name, each in columns.items()
+            }
         elif how == "pause":
             rows = np.sort(np.append(np.arange(len(episode)), [random.integers(len(episode))] * (len(episode) // 10)))
             columns = {name: values[rows] for name, values in columns.items()}

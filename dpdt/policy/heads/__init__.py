@@ -7,7 +7,12 @@ from dpdt.policy.heads.denoising import Denoising
 from dpdt.policy.heads.flow import Flow
 from dpdt.policy.heads.regression import MeanAbsolute, MeanSquared
 
-HEADS: dict[str, type[Head]] = {"mean_squared": MeanSquared, "mean_absolute": MeanAbsolute, "flow": Flow, "denoising": Denoising}
+HEADS: dict[str, type[Head]] = {
+    "mean_squared": MeanSquared,
+    "mean_absolute": MeanAbsolute,
+    "flow": Flow,
+    "denoising": Denoising,
+}
 
 
 def register_head(name: str, head: type[Head]) -> None:

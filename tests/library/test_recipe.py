@@ -1,0 +1,122 @@
+"""What the general recipe finds in the data, and what it then chooses."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dpdt
+from dpdt.api.training import checked
+from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.poses import setpoints
+from dpdt.data.rotations import Rotations, find_rotations
+from dpdt.data.scaling import Declared
+from dpdt.data.timing import pace_for, without_pauses
+from dpdt.data.windows import TaskWindows
+from dpdt.experiment.choices import choose
+from dpdt.experiment.planning import training_plans
+from tests import arm, toy
+
+
+def task(*states, actions=None):
+    return Trajectories.of([Episode(each, np.zeros(len(each)) if actions is None else actions) for each in states])
+
+
+def chosen(episodes, **settings):
+    plan, data = training_plans(checked(settings, 0), "dpdt")[1], [TaskWindows(Trajectories.of(episodes))]
+    return choose(plan, data, Declared(), [f"s{dim}" for dim in range(data[0].observations.shape[1])], toy.CPU)
+
+
+def wandering(count, seed=0):
+    """A hand that leads an arm wherever it has in mind."""
+    random, episodes = np.random.default_rng(seed), []
+    for _ in range(count):
+        goals = random.uniform(-1, 1, (8, 2))
+        commands = np.column_stack([np.interp(np.arange(140), 20 * np.arange(8), each) for each in goals.T])
+        poses = [commands[0]]
+        for command in commands[:-1]:
+            poses.append(poses[-1] + 0.5 * (command - poses[-1]))
+        episodes.append(Episode(np.array(poses), commands))
+    return episodes
+
+
+@given(st.sampled_from([2 * np.pi, 360, 4096]), st.floats(0, 1), st.sampled_from([-0.013, 0.021]))
+def test_an_angle_that_goes_round_is_found_in_any_units(turn, zero, speed):
+    angles = ((np.arange(400) * speed + zero) % 1 - 0.5) * turn
+    ((dim, found),) = find_rotations([task(np.column_stack([np.sin(np.arange(400) / 9), angles]))]).circles
+    assert dim == 1 and found == pytest.approx(turn, rel=0.03)
+
+
+def test_a_switch_a_counter_of_steps_and_noise_are_no_angles():
+    steps = np.arange(100)
+    states = np.column_stack([steps // 20 % 2, steps, np.random.default_rng(0).uniform(-np.pi, np.pi, 100)])
+    assert find_rotations([task(states, states)]) == Rotations([], [], [])
+
+
+def test_an_angle_that_straddles_the_wrap_and_a_quaternion_that_flips_become_smooth():
+    angles = np.pi + 0.4 * np.sin(np.arange(200) / 10)
+    turns = np.column_stack([np.cos(angles / 4), np.sin(angles / 4) * 0.6, np.sin(angles / 4) * 0.8, 0 * angles])
+    signs = np.where(np.arange(200) % 50 < 20, -1, 1)[:, None]
+    data = task(np.column_stack([(angles + np.pi) % (2 * np.pi) - np.pi, signs * turns]))
+    smooth = find_rotations([data]).unwrapped(torch.from_numpy(data.observations)).numpy()
+    assert np.abs(np.diff(data.observations, axis=0)).max() > 1 > 0.05 > np.abs(np.diff(smooth, axis=0)).max()
+
+
+@given(st.integers(3, 25), st.integers(4, 30))
+def test_a_pause_is_cut_wherever_it_lies(place, length):
+    clean = wandering(1)[0]
+    rows = np.sort(np.append(np.arange(len(clean)), [place] * length))
+    cut = without_pauses(task(clean.observations[rows], actions=clean.actions[rows]))
+    assert len(clean) - 2 <= len(cut.actions) <= len(clean) + 1
+
+
+def test_a_wait_that_the_world_ends_stays():
+    light = np.arange(60) >= 30
+    place = np.cumsum(light) / 10
+    data = task(np.column_stack([light, place]), actions=light.astype(float))
+    assert len(without_pauses(data).actions) == 60
+
+
+def test_only_positions_that_outlast_the_time_limit_are_played_faster():
+    episodes = [each.part(0, 100 + 5 * number) for number, each in enumerate(wandering(6))]
+    torques = [replace(each, actions=np.gradient(each.actions, axis=0)) for each in episodes]
+    assert [pace_for([Trajectories.of(episodes)], limit) for limit in (70, 200)] == [2, 1]
+    assert pace_for([Trajectories.of(torques)], 70) == 1
+
+
+def test_a_position_is_found_though_the_state_has_other_units_and_another_order():
+    episodes = [replace(e, observations=(e.observations[:, ::-1] + 3) * [100, 0.01]) for e in wandering(4)]
+    matrix, offsets = setpoints([Trajectories.of(episodes)])
+    assert np.abs(episodes[0].observations @ matrix + offsets - episodes[0].actions).mean() < 0.1
+
+
+@pytest.mark.slow
+def test_a_script_gets_one_action_a_step_and_a_person_sampled_chunks():
+    script, person = chosen(toy.demonstrations(1, 20)), chosen(wandering(8))
+    assert (script.model.chunk, script.model.head, script.model.relative_actions) == (1, "mean_absolute", False)
+    assert person.model.chunk > 4 and (person.model.head, person.model.relative_actions) == ("denoising", True)
+    assert any(reason.startswith("model.chunk is 1: a trial") for reason in script.reasons)
+
+
+def test_given_keys_stand_and_the_budget_sets_the_steps():
+    given = {"model.chunk": 5, "model.head": "flow", "model.width": 24, "batch.state_noise": 0.2}
+    brief, longer = (chosen(wandering(4), **given, **{"train.minutes": minutes}) for minutes in (0.01, 0.02))
+    assert (brief.model.chunk, brief.model.head, brief.model.width, brief.batch.state_noise) == (5, "flow", 24, 0.2)
+    assert longer.steps == pytest.approx(2 * brief.steps, abs=4) and "train.minutes" in brief.reasons[-1]
+
+
+@pytest.mark.parametrize(("suite", "recipe"), [("cheetah_vel", "paper"), ("custom", "general"), ("mt10", "general")])
+def test_only_the_papers_locomotion_keeps_gpt2_by_default(suite, recipe):
+    params = checked({"suite": suite}, 0)
+    assert (params.recipe, params.model.pretrained) == (recipe, recipe == "paper")
+
+
+@pytest.mark.slow
+def test_the_reasons_reach_the_log_the_report_and_the_checkpoint(tmp_path, capsys):
+    agent = dpdt.train(arm.sweeps(6), settings={"train.minutes": 0.005})
+    agent.save(tmp_path / "saved")
+    (reason,) = (each for each in dpdt.load(tmp_path / "saved").policy.origin.choices if "relative_actions" in each)
+    assert "2 of 3 actions" in reason and reason in agent.report and reason in capsys.readouterr().err
