@@ -9,11 +9,24 @@ stages:
       - .gitignore
       - data/source
       - params.yaml
+      - ${data.review}
       - ${plugins}
       - dpdt
       - data_prep
     outs:
       - artifacts/plan
+      - artifacts/sources/paths.json
+
+  source:
+    foreach: ${data.more}
+    do:
+      desc: Note the content of one of data.more
+      cmd: python -m data_prep.stages.source "${key}"
+      deps:
+        - artifacts/sources/paths.json
+        - ${item.path}
+      outs:
+        - artifacts/sources/${key}.digest
 
   expert:
     desc: Train the PPO expert, where the data needs one
@@ -29,6 +42,7 @@ stages:
     deps:
       - artifacts/plan/data.json
       - artifacts/expert
+      - artifacts/sources
       - ${data.source}
     outs:
       - artifacts/data

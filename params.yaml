@@ -18,6 +18,9 @@ plugins: plugins  # a folder of your own methods, adaptations and environments
 
 data:
   source: data/source  # your files, or a store; while this default folder is empty, data is collected
+  # further sources by name, as in {lab: {path: ../lab_logs, weight: 0.5}}; `source` has weight 1
+  more: {}
+  review: data/review.txt  # episodes to leave out, and outcomes
   held_out: 0.25  # with no simulator, the share of episodes kept for measuring action error
   quality: expert  # of collected training data: expert, medium, random or mixed
   episodes: 20  # collected for each task
@@ -45,6 +48,7 @@ data:
     skip_bad: false  # list and skip unreadable files
     sticky_terminals: false  # the terminal flag stays set once at the goal
     trim_idle: false  # drop the still steps that open an episode
+    rate: null  # resample to this many steps a second; null takes the first file's
     image_size: null  # shrink images to this many pixels a side as they are stored
 
 precision: auto  # auto (bf16 where the hardware has it), fp32 or bf16

@@ -13,10 +13,11 @@ from typing import Any
 
 from filelock import FileLock
 
-from data_prep.convert import Conversion, convert, given_options, not_read, resumable_archives
+from data_prep.convert import Conversion, convert, given_options, not_read, resumable_archives, screening_lines
 from data_prep.formats.dpdt_store import OPTIONS, STATED, given_names
-from data_prep.inputs import Input, Standard, find_inputs
+from data_prep.inputs import Input, find_inputs
 from data_prep.provenance import Origins, Record, origins_of, provenance_of, records_in
+from data_prep.standard import Standard
 from data_prep.text import counted, listed, natural_order, one_line
 from dpdt.config.schema import ReadOptions
 from dpdt.data.episodes import Episode
@@ -28,10 +29,18 @@ from dpdt.files import clear_leftovers, scratch_in
 
 # These change neither which episodes a file gives nor their tasks.
 HARMLESS_OPTIONS = {"format", "skip_bad", "success_key"}
+# New episodes are set against at least so many of the latest, so that the cost does not grow with the store.
+COMPARED = 48
 
 
 def append(
-    source: Path, destination: Path, options: ReadOptions, *, cameras: Sequence[str] | None = None, prune: bool = False
+    source: Path | Sequence[Path],
+    destination: Path,
+    options: ReadOptions,
+    *,
+    cameras: Sequence[str] | None = None,
+    prune: bool = False,
+    weights: Sequence[float] = (),
 ) -> list[str]:
     """Options that were not set, and `cameras=None`, follow the store. The lines say what was read and done.
 
@@ -42,8 +51,9 @@ def append(
     with FileLock(destination.with_name(f".{destination.name}.lock")):
         clear_leftovers(destination.parent)
         if not destination.exists():
-            return convert(source, destination, options, cameras=cameras)
-        inputs, not_data = find_inputs([source], destination)
+            lines = convert(source, destination, options, cameras=cameras, weights=weights)
+            return [*lines, *screening_lines(Store(destination))]
+        inputs, not_data = find_inputs([source] if isinstance(source, Path) else source, destination, weights)
         old = Store(destination)
         return [*not_read(not_data), *_Append(old, inputs, options, cameras, prune).run()]
 
@@ -111,7 +121,7 @@ class _Append:
         # By name, the inputs that need no parsing.
         self.unchanged = known if changed <= {"skip_bad"} and set(self.cameras) == set(old.cameras) else {}
         self.images = _archives_by_version(old)
-        self.counts = Counter[str]()
+        self.counts, self.added = Counter[str](), Counter[str]()
         # The origins of the episodes that the source no longer holds.
         self.left: dict[Record | None, None] = {}
 
@@ -136,7 +146,7 @@ class _Append:
         shapes = tuple((name, tuple(row)) for name, row in old.columns.items() if name != "intervention")
         # Where every episode is read anew, columns and cameras may come and go.
         layout = None if self.prune and not self.unchanged else Layout(shapes, tuple(old.cameras))
-        return Standard(str(old.path), layout, *given_names(old))
+        return Standard(str(old.path), layout, *given_names(old), old.provenance.get("rate"))
 
     def run(self) -> list[str]:
         old, fresh = self.old, [each for each in self.inputs if each.name not in self.unchanged]
@@ -155,7 +165,9 @@ class _Append:
                 if self.prune and self.left:
                     self._merge(None)
         skipped = [f"Passed over {counted(len(self.unchanged), 'unchanged source')}"] if self.unchanged else []
-        return [*conversion.lines(stored=False), *skipped, *self._warnings(), self._result()]
+        latest = {task: max(COMPARED, 4 * count) for task, count in self.added.items()}
+        screened = screening_lines(Store(old.path), latest) if latest else []
+        return [*conversion.lines(stored=False), *skipped, *screened, *self._warnings(), self._result()]
 
     def _merged(self, task: str, new: Store | None, origins: Origins) -> list[_Entry]:
         """The old episodes keep their order, and the new follow. An episode is known by its states and actions."""
@@ -175,6 +187,7 @@ class _Append:
             else:
                 entries.append(_Entry(episode, origin, is_offered=True, is_new=True))
                 self.counts["added"] += 1
+                self.added[task] += 1
         return entries
 
     def _merge(self, new: Store | None) -> None:

@@ -16,7 +16,7 @@ GAP = Fault(
 )
 SORTED = Fault("the rows are out of time's order", "they were put in order")
 UNSORTED = Fault("the rows are out of time's order", "they are stored as they lie; sort them if the clock is right")
-ONE_RATE = "a policy acts at one rate, so resample them or convert them apart"
+ONE_RATE = "a policy acts at one rate, so put each rate in a file of its own, which is then resampled"
 # A clock is steady if this share of its ticks lie within half of the usual one. A break is this many ticks.
 STEADY_SHARE, BREAK = 0.8, 4
 

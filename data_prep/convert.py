@@ -10,18 +10,20 @@ from pathlib import Path
 from data_prep import d4rl
 from data_prep.formats import FORMATS
 from data_prep.formats.base import Reading
-from data_prep.inputs import Input, Standard, find_inputs, sound_inputs
+from data_prep.inputs import Input, find_inputs
 from data_prep.provenance import Record, notices, provenance_of
+from data_prep.standard import Standard, sound_inputs
 from data_prep.text import counted, listed, natural_order, one_line, plain
 from dpdt.config.schema import ReadOptions
 from dpdt.data.episodes import Episode
 from dpdt.data.frame_archive import ArchiveWriter
 from dpdt.data.reading import Store
-from dpdt.data.store import Layout, StoreWriter, create_store, is_store
+from dpdt.data.screening.screened import Screened
+from dpdt.data.store import StoreWriter, create_store, is_store
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.progress import progress
 
-MOST_PLACES = 6
+MOST_PLACES, MOST_COMPARED_VALUES = 6, 2**27
 OUTCOMES = {True: "succeeded", False: "failed", None: "unknown"}
 
 
@@ -57,8 +59,8 @@ class Conversion:
             for done, source in enumerate(self.inputs):
                 self.readings.append(reading := Reading(self.options, self.cameras, self.order or self.standard.order))
                 tasks, stamps = [], source.stamps()
-                for task, episode in source.episodes(reading):
-                    self.standard.check_layout(source, Layout.of(episode))
+                for task, recorded in source.episodes(reading):
+                    episode = self.standard.conformed(source, reading, recorded)
                     # Where users type the names, `Lift` beside `lift` is a slip more often than a second task.
                     if task not in self.steps and not FORMATS[source.format].is_folder:
                         other = spellings.setdefault(plain(task).rstrip("."), task)
@@ -75,11 +77,13 @@ class Conversion:
                     self.outcomes[episode.success] += 1
                     self.steps[task] += len(episode)
                     report(self.steps.total() if rows else done)
-                self.standard.check_names(source, reading)
+                if rate := reading.options.rate or (self.standard.rate if reading.stated.get("rate") else None):
+                    reading.stated["rate"] = rate
                 digest = source.digest(self.cameras)
                 self.records.append(_record(source, digest if source.stamps() == stamps else "", reading, len(tasks)))
                 for task in tasks:
                     origins.setdefault(task, []).append(self.records[-1])
+        self.standard.check_units()
         writer.observation_names, writer.action_names = self.standard.observation_names, self.standard.action_names
         writer.provenance = provenance_of(origins, given_options(self.options), writer.archives.written)
 
@@ -151,6 +155,7 @@ def convert(
     cameras: Sequence[str] | None = None,
     resume: Path | None = None,
     order: Sequence[str] = (),
+    weights: Sequence[float] = (),
 ) -> list[str]:
     """Write the store, and return the lines that say what was read. Named columns follow `order`, if it has them."""
     sources = [source] if isinstance(source, Path) else list(source)
@@ -158,7 +163,7 @@ def convert(
         resumable_archives(destination, options, resume) as archives,
         create_store(destination, overwrite=overwrite, archives=archives) as writer,
     ):
-        inputs, not_data = find_inputs(sources, destination)
+        inputs, not_data = find_inputs(sources, destination, weights)
         conversion = Conversion(inputs, options, cameras, order=order)
         conversion.write(writer)
         if len(sources) == 1 and is_store(sources[0]):
@@ -170,6 +175,14 @@ def convert(
         else:
             writer.sort_tasks(natural_order)
     return [*conversion.lines(), *not_read(not_data)]
+
+
+def screening_lines(store: Store, latest: Mapping[str, int] | None = None) -> list[str]:
+    """Comparing holds a task in memory, which converting must not need to."""
+    width = len(store.observation_names) + len(store.action_names)
+    if max(map(store.steps, store.tasks)) * width > MOST_COMPARED_VALUES:
+        return ["The episodes are too many to compare here; `dpdt inspect` and training do"]
+    return [one_line(f"warning: {each}") for each in Screened(store, latest=latest).warnings()]
 
 
 @contextmanager

@@ -9,17 +9,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import zip_longest
 from pathlib import Path, PurePath
 
 from data_prep import d4rl
 from data_prep.formats import FORMATS
 from data_prep.formats.base import Reading, file_version, first_bytes, stamp
+from data_prep.formats.dpdt_store import OPTIONS
+from data_prep.mixing import weighted
 from data_prep.text import label, listed, natural_order, one_line
 from dpdt.config.schema import ReadOptions
 from dpdt.data.columns import COLUMNS
 from dpdt.data.episodes import Episode
-from dpdt.data.store import Layout
 from dpdt.errors import DpdtError
 from dpdt.files import json_digest
 from dpdt.limits import FILE_BYTES
@@ -82,13 +82,22 @@ class Input:
     name: str
     default_task: str
     format: str = "data"
+    # Which of several sources holds it, and that one's weight where they have any.
+    source: str = ""
+    weight: float | None = None
 
     def episodes(self, reading: Reading) -> Iterator[tuple[str, Episode]]:
         with self.faults():
             self.format = self._format(reading.options.format)
+            if self.format == "store" and self.source:
+                # The other options are for the files beside it.
+                reading.options = ReadOptions(**reading.options.model_dump(include=OPTIONS))
             reading.version = partial(file_version, self.path) if self.path.is_file() else None
             for task, episode in FORMATS[self.format].read(self.path, reading):
-                yield reading.options.task or task or self.default_task, episode
+                yield (
+                    reading.options.task or task or self.default_task,
+                    weighted(episode, self.weight) if self.weight else episode,
+                )
             if reading.rows == 0:
                 raise DpdtError("it holds no episodes; record it again or remove it")
 
@@ -112,7 +121,7 @@ class Input:
             if any(file.stat().st_size > FILE_BYTES for file in files):
                 return ""
             names = [file.relative_to(self.path).as_posix() for file in files]
-            return json_digest([self.name, self.default_task, list(COLUMNS), names, file_version(*files)])
+            return json_digest([self.name, self.default_task, list(COLUMNS), names, file_version(*files), self.weight])
         except OSError:
             return ""
 
@@ -188,87 +197,24 @@ def _inputs_in(source: Path, destination: Path) -> tuple[list[Input], list[str]]
     return inputs, not_data
 
 
-def find_inputs(sources: Sequence[Path], destination: Path) -> tuple[list[Input], list[str]]:
+def find_inputs(
+    sources: Sequence[Path], destination: Path, weights: Sequence[float] = ()
+) -> tuple[list[Input], list[str]]:
     """With the names of the files that are not data. `destination` is passed over if it lies within a source."""
     if len(sources) == 1:
         return _inputs_in(sources[0], destination)
     if not sources:
         raise DpdtError("there is nothing to read; give a file or a folder")
-    inputs, not_data = [], []
-    for place, source in enumerate(sources, start=1):
+    inputs, not_data, names = [], [], [source.resolve().name for source in sources]
+    for place, source in enumerate(sources):
         found, others = _inputs_in(source, destination)
-        inputs += [replace(each, name=f"{place}/{each.name}") for each in found]
+        name = names[place] if names.count(names[place]) == 1 else f"{place + 1}/{names[place]}"
+        weight = weights[place] if len(set(weights)) > 1 else None
+        for each in found:
+            called = name if each.path == source else f"{name}/{each.name}"
+            inputs.append(replace(each, name=called, source=name, weight=weight))
         not_data += others
     [(path, times)] = Counter(each.path.resolve() for each in inputs).most_common(1)
     if times > 1:
         raise DpdtError(one_line(f"{path} is among the sources {times} times; give it once"))
     return inputs, not_data
-
-
-@dataclass
-class Standard:
-    """What every input of a store must share, as the first to be read set it."""
-
-    origin: str = ""
-    layout: Layout | None = None
-    observation_names: list[str] | None = None
-    action_names: list[str] | None = None
-
-    @property
-    def order(self) -> list[str]:
-        return [*(self.observation_names or ()), *(self.action_names or ())]
-
-    def check_layout(self, source: Input, layout: Layout) -> None:
-        if self.layout is None:
-            self.origin, self.layout = self.origin or source.name, layout
-        if layout != self.layout:
-            flags = "--cameras" if layout.shapes == self.layout.shapes else "--state-keys and --action-keys"
-            raise source.fault(
-                f"it has {layout}, but {self.origin} begins with {self.layout}; "
-                f"convert them apart, or choose the same fields with {flags}"
-            )
-
-    def check_names(self, source: Input, reading: Reading) -> None:
-        for field in ("observation_names", "action_names"):
-            known, found = getattr(self, field), getattr(reading, field)
-            if known and found and known != found:
-                ours, theirs = next(pair for pair in zip_longest(found, known) if pair[0] != pair[1])
-                raise source.fault(
-                    f"it has the dimension {ours!r} where {self.origin} has {theirs!r}; "
-                    "name them alike, or convert them apart"
-                )
-            setattr(self, field, known or found)
-
-
-def sound_inputs(
-    inputs: list[Input], options: ReadOptions, cameras: Sequence[str] | None, given: Standard, order: Sequence[str]
-) -> tuple[list[Input], list[str]]:
-    """Read everything once without writing, since a file may turn out bad after its first episodes."""
-    read, problems = [], {}
-    for source in inputs:
-        own, reading = Standard(), Reading(options, cameras, order)
-        try:
-            for _task, episode in source.episodes(reading):
-                own.check_layout(source, Layout.of(episode))
-        except DpdtError as error:
-            problems[source.name] = str(error)
-        else:
-            own.check_names(source, reading)
-            read.append((source, own, reading))
-            order = order or own.order
-    standard = replace(given)
-    if given.layout is None:
-        if not read:
-            raise DpdtError(f"no file could be read; the first fault is in {next(iter(problems.values()))}")
-        # The commonest layout is the standard, so that one odd file at the front does not shut out the rest.
-        kinds = [str((own.layout, own.observation_names, own.action_names)) for _, own, _ in read]
-        standard = replace(read[kinds.index(Counter(kinds).most_common(1)[0][0])][1])
-    for source, own, reading in read:
-        assert own.layout is not None
-        try:
-            standard.check_layout(source, own.layout)
-            standard.check_names(source, reading)
-        except DpdtError as error:
-            problems[source.name] = str(error)
-    sound = [source for source in inputs if source.name not in problems]
-    return sound, [problems[source.name] for source in inputs if source.name in problems]

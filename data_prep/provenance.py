@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from data_prep.checks import ONE_RATE, rates_differ
-from data_prep.text import listed
 from dpdt.data.reading import Store
 
 MOST_FILES = 4
@@ -51,19 +49,13 @@ def origins_of(store: Store) -> Origins:
 def notices(records: Iterable[Record]) -> list[str]:
     """One for each kind of fault, however many files and episodes have it."""
     found: dict[tuple[str, str], list[str]] = {}
-    rates: dict[float, list[str]] = {}
     for record in records:
         for problem, remedy, places in record.faults:
             found.setdefault((problem, remedy), []).append(f"{record.name} ({places})")
-        if rate := record.stated.get("rate"):
-            rates.setdefault(rate, []).append(record.name)
     lines = []
     for (problem, remedy), files in found.items():
         more = f" and {len(files) - MOST_FILES:,} more files" if len(files) > MOST_FILES else ""
         lines.append(f"{problem} in {', '.join(files[:MOST_FILES])}{more}; {remedy}")
-    if rates and rates_differ(min(rates), max(rates)):
-        each = listed((f"{rate:g} a second in {listed(names, 2)}" for rate, names in rates.items()), MOST_FILES)
-        lines.append(f"the steps have several rates: {each}; {ONE_RATE}")
     return lines
 
 

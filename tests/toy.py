@@ -90,7 +90,7 @@ def make_setup(recipe=None, name="dpdt", steps=150, **model):
         list(GOALS),
         [TaskWindows(Trajectories.of(demonstrations(goal, 20))) for goal in GOALS.values()],
         Declared([-LIMIT], [LIMIT], return_scale=1000),
-        ModelSettings(**PARAMS.model.model_dump() | {"head": PARAMS.head} | sizes | model),
+        ModelSettings(**PARAMS.model.model_dump() | sizes | model),
         BatchSettings(tasks=5, windows=8, accumulation=1),
         4,
         steps,

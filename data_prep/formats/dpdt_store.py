@@ -8,7 +8,7 @@ from data_prep.formats.fields import chosen_cameras
 from dpdt.data.reading import Store
 from dpdt.errors import DpdtError
 
-OPTIONS = {"format", "task", "skip_bad", "image_size"}
+OPTIONS = {"format", "task", "skip_bad", "rate", "image_size"}
 STATED = ("rate", "reference_returns", "action_bounds")
 
 

@@ -69,12 +69,12 @@ def read(path: Path, reading: Reading) -> Episodes:
         if sentences and stated != task and stated in sentences.values():
             reading.found(OTHER_TASK, f"episode {episode.number}")
             task = stated
-        yield task or stated, episode
         widths = episode.observations.shape[1], episode.actions.shape[1]
-    reading.observation_names = _names(features, fields.state, widths[0]) or reading.observation_names
-    reading.action_names = _names(features, fields.action, widths[1]) or reading.action_names
-    if isinstance(rate := info.get("fps"), int | float) and 0 < rate < math.inf:
-        reading.stated["rate"] = rate
+        reading.observation_names = _names(features, fields.state, widths[0]) or reading.observation_names
+        reading.action_names = _names(features, fields.action, widths[1]) or reading.action_names
+        if isinstance(rate := info.get("fps"), int | float) and 0 < rate < math.inf:
+            reading.stated["rate"] = rate
+        yield task or stated, episode
     # Fetching only some episodes is usual, so this is no fault.
     if (declared := info.get("total_frames", reading.rows)) != reading.rows:
         reading.note(f"meta/info.json gives {declared} frames, but the files under data/ hold {reading.rows}")

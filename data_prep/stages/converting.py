@@ -10,16 +10,22 @@ from dpdt.stages.layout import TRAIN_STORE
 
 
 def convert_source(plan: Conversion, folder: Path, resume: Path) -> None:
-    source = Path(plan.source)
+    sources = [Path(plan.source), *(Path(each.path) for each in plan.more.values())]
 
     def listing() -> dict[Path, tuple[int, int]]:
-        files = [path for path in (source, *source.rglob("*")) if path.is_file()]
-        return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in files}
+        paths = [path for source in sources for path in source.rglob("[!.]*")]
+        if link := next((path for path in paths if path.is_symlink() and path.is_dir()), None):
+            raise DpdtError(
+                f"{link} is a link to a folder, in which DVC would miss every change; "
+                "name that folder in data.source or data.more instead"
+            )
+        return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in (*sources, *paths) if path.is_file()}
 
-    before = listing()
-    for decision in convert(
-        source, folder / TRAIN_STORE.name, plan.read, cameras=plan.cameras, resume=resume / "frames"
-    ):
+    before, weights = listing(), [1, *(each.weight for each in plan.more.values())]
+    store, frames = folder / TRAIN_STORE.name, resume / "frames"
+    for decision in convert(sources, store, plan.read, cameras=plan.cameras, resume=frames, weights=weights):
         say(decision)
     if listing() != before:
-        raise DpdtError(f"the files in {source} changed while they were read; run `dvc repro` again")
+        raise DpdtError(
+            f"the files in {', '.join(map(str, sources))} changed while they were read; run `dvc repro` again"
+        )

@@ -44,7 +44,7 @@ Source = str | PathLike[str]
 Data = Source | Iterable[Source] | Iterable[Episode] | Mapping[str, Iterable[Episode]]
 # Of episodes that are given with no task.
 TASK = "task"
-FEATURES = "features"
+FEATURES, IN_MEMORY = "features", "episodes in memory"
 # Their values are arguments of `train`.
 ARGUMENTS = {"data.source": "the data", "seeds": "the seed"}
 
@@ -64,7 +64,8 @@ def checked(settings: Mapping[str, Any], seed: int) -> Params:
         document = _merged(document, value)
     for key in flatten(document).keys() & ARGUMENTS.keys():
         raise DpdtError(f"{key} is no setting here; give {ARGUMENTS[key]} as an argument")
-    params = checked_settings({"suite": "custom", "seeds": [seed]} | document, loads_plugins="plugins" in document)
+    asked = {"loads_plugins": "plugins" in document, "reads_review": "data.review" in flatten(document)}
+    params = checked_settings({"suite": "custom", "seeds": [seed]} | document, **asked)
     if len(params.methods) > 1:
         raise DpdtError("one checkpoint has one method; to compare several, use a project and `dvc repro`")
     return params
@@ -72,17 +73,21 @@ def checked(settings: Mapping[str, Any], seed: int) -> Params:
 
 def _store(data: Data, params: Params, path: Path) -> str:
     """Writes it, and returns what the report calls the data."""
-    if not isinstance(data, Mapping):
-        listed: list[Any] = list(data) if isinstance(data, Iterable) and not isinstance(data, str) else [data]
-        if listed and all(isinstance(each, str | PathLike) for each in listed):
-            sources = [Path(each).expanduser() for each in listed]
-            say("\n".join(convert(sources, path, params.data.read, cameras=params.vision.cameras)))
-            return ", ".join(source.resolve().name for source in sources)
-        data = {params.data.read.task or TASK: listed}
-    if not all(isinstance(episodes, Iterable) for episodes in data.values()):
-        raise DpdtError("a dict of data must hold a list of `dpdt.Episode` for each task")
-    write_store(path, data)
-    return "episodes in memory"
+    listed: list[Any] = list(data) if isinstance(data, Iterable) and not isinstance(data, str | Mapping) else [data]
+    if listed and all(isinstance(each, str | PathLike) for each in listed):
+        sources = [Path(each).expanduser() for each in listed]
+    else:
+        tasks = data if isinstance(data, Mapping) else {params.data.read.task or TASK: listed}
+        if not all(isinstance(episodes, Iterable) for episodes in tasks.values()):
+            raise DpdtError("a dict of data must hold a list of `dpdt.Episode` for each task")
+        write_store(written := path.with_name(IN_MEMORY) if params.data.more else path, tasks)
+        if not params.data.more:
+            return IN_MEMORY
+        sources = [written]
+    weights = [1] * len(sources) + [each.weight for each in params.data.more.values()]
+    sources += [Path(each.path).expanduser() for each in params.data.more.values()]
+    say("\n".join(convert(sources, path, params.data.read, cameras=params.vision.cameras, weights=weights)))
+    return ", ".join(source.resolve().name for source in sources)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What `auto` means. The `paper` recipe takes the schema's defaults; `general` takes these, and asks the data for the rest."""
+"""What `auto` means. The `paper` recipe takes the schema's defaults; `general` takes these, and asks the data."""
 
 import copy
 from typing import Any

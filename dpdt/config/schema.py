@@ -31,6 +31,7 @@ class ReadOptions(Settings):
     skip_bad: bool = False
     sticky_terminals: bool = False
     trim_idle: bool = False
+    rate: Annotated[Number, Field(ge=0.001, le=10_000)] | None = None
     image_size: Count | None = None
 
 
@@ -114,8 +115,16 @@ OrEmpty = BeforeValidator(lambda group: group or {})
 Group = Annotated[dict[str, Any], OrEmpty]
 
 
+class Source(Settings):
+    path: Text
+    weight: Annotated[Number, Field(ge=0.001, le=1000)] = 1
+
+
 class DataParams(Settings):
     source: Text = "data/source"
+    # The names become those of stages and files.
+    more: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,60}$")], Source] = Field(default_factory=dict)
+    review: Text = "data/review.txt"
     quality: Quality = "expert"
     finetune_quality: Quality | None = None
     episodes: Count = 20
@@ -215,6 +224,8 @@ class Params(Settings):
     evaluate: EvaluateParams = EvaluateParams()
     suites: Annotated[dict[Name, SuiteParams], OrEmpty] = Field(default_factory=dict)
     _left_open: tuple[str, ...] = PrivateAttr(())
+    # The lines of the file `data.review`, once it has been read.
+    _review: tuple[tuple[str, str], ...] = PrivateAttr(())
 
     @model_validator(mode="wrap")
     @classmethod

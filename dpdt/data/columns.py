@@ -32,6 +32,8 @@ CORE = tuple(COLUMNS)
 COLUMNS["clean_actions"] = Column()
 # 1 at the steps where a person had taken over from a policy.
 COLUMNS["intervention"] = Column(vector=False)
+# How much an episode counts in training, where sources have weights. No reader looks for it.
+SOURCE_WEIGHT = "source_weight"
 # A camera's column has one of these before its name: an encoder's features, or the shrunken image.
 SIGHT, PIXELS = "sight_", "pixels_"
 _OF_CAMERAS = {SIGHT: Column(sensed=True, scaling="none"), PIXELS: Column(sensed=True, scaling="none")}

@@ -3,7 +3,7 @@
 import io
 import shutil
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,11 +25,14 @@ class FrameArchive:
         if not self.path.is_file() or file_digest(self.path) != self.path.stem:
             raise DpdtError(f"{self.path} is missing or damaged; restore the store or make it again")
 
-    def __call__(self, rows: range) -> Iterator[np.ndarray]:
+    def at(self, rows: Iterable[int]) -> Iterator[np.ndarray]:
         self.verify()
         with zipfile.ZipFile(self.path) as archive:
-            for entry in archive.infolist()[rows.start : rows.stop]:
-                yield decoded(archive.read(entry))
+            entries = archive.infolist()
+            yield from (decoded(archive.read(entries[row])) for row in rows)
+
+    def __call__(self, rows: range) -> Iterator[np.ndarray]:
+        return self.at(rows)
 
 
 def _write(frames: Frames, path: Path, longest_side: int | None) -> None:

@@ -72,5 +72,22 @@ class Frames:
             return replace(self, rows=self.rows[index])
         return next(self.read(range(self.rows[index], self.rows[index] + 1)))
 
+    def picked(self, places: np.ndarray) -> Frames:
+        """The images at these places, which never go back."""
+        wanted = self.rows.start + self.rows.step * places
+
+        def read(rows: range) -> Iterator[np.ndarray]:
+            own = wanted[rows.start : rows.stop]
+            if hasattr(self.read, "at"):
+                yield from self.read.at(own)
+            elif len(own):
+                for count, image in zip(np.bincount(own - own[0]), self.read(range(own[0], own[-1] + 1)), strict=True):
+                    yield from [image] * count
+
+        version = self.version
+        return Frames(
+            read, range(len(places)), version and (lambda rows: f"{version(self.rows)} {wanted[rows].tolist()}")
+        )
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(list(self), dtype)

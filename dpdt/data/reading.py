@@ -91,6 +91,15 @@ class Store:
     def episodes(self, task: str) -> int:
         return self._entries[task]["episodes"]
 
+    def steps(self, task: str) -> int:
+        return self._entries[task]["steps"]
+
+    def numbers(self, task: str) -> np.ndarray:
+        """What the source calls each episode, or -1."""
+        entry = self._entries[task]
+        has_any = "episode_numbers" in entry["sha256"]
+        return self._read(entry, "episode_numbers") if has_any else np.full(entry["episodes"], -1)
+
     def digest(self, task: str) -> str:
         """Of the task's episodes, whatever else the store holds."""
         return json_digest([self._entries[task].get(part) for part in ("sha256", "frames")])

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from dpdt.data.episodes import Trajectories
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Rows = TypeVar("Rows", np.ndarray, "Tensor")
 TURNS = (2 * math.pi, 360.0)
 # In shares of a dimension's range: a change past the first is a wrap, and an angle has few between the two.
 WRAP, LEAP = 0.7, 0.3
-BINS = 16
-UNIT_TOLERANCE = 0.02
+BINS, MEASURED_ROWS = 16, 2000
+# So many rows of a quaternion may miss length 1 by so much.
+FAULTY, UNIT_TOLERANCE = 0.25, 0.02
 
 
 @dataclass(frozen=True)
@@ -32,17 +37,21 @@ class Rotations:
     def rewritten_dims(self) -> list[int]:
         return [arc[0] for arc in self.arcs] + [first + n for first, _ in self.quaternions for n in range(4)]
 
-    def unwrapped(self, states: Tensor) -> Tensor:
+    def unwrapped(self, states: Rows) -> Rows:
         """Each arc around its middle, and each quaternion with the sign that is nearer the usual one."""
         if not self.rewritten_dims:
             return states
-        columns = list(states.unbind(-1))
+        # Looking at data does not import torch.
+        library = np if isinstance(states, np.ndarray) else sys.modules["torch"]
+        columns: list[Any] = [states[..., dim] for dim in range(states.shape[-1])]
         for dim, turn, middle in self.arcs:
             columns[dim] = columns[dim] - turn * ((columns[dim] - middle) / turn).round()
         for first, usual in self.quaternions:
-            nearness = (states[..., first : first + 4] * states.new_tensor(usual)).sum(-1)
-            columns[first : first + 4] = [torch.where(nearness < 0, -each, each) for each in columns[first : first + 4]]
-        return torch.stack(columns, -1)
+            nearness = sum(each * value for each, value in zip(columns[first : first + 4], usual, strict=True))
+            columns[first : first + 4] = [
+                library.where(nearness < 0, -each, each) for each in columns[first : first + 4]
+            ]
+        return library.stack(columns, -1)
 
 
 def _turn(values: np.ndarray, changes: np.ndarray) -> tuple[float, bool] | None:
@@ -61,27 +70,37 @@ def _turn(values: np.ndarray, changes: np.ndarray) -> tuple[float, bool] | None:
     return (span, True) if goes_round and lands_at_end and came.mean() > 0.5 and wraps.mean() < 0.1 else None
 
 
-def _quaternions(states: np.ndarray) -> list[tuple[int, list[float]]]:
+def find_quaternions(states: np.ndarray) -> list[tuple[int, list[float]]]:
     """Those that are recorded with both signs."""
-    found, first = [], 0
-    while first + 4 <= states.shape[1]:
+    squares = np.square(states[:: -(-len(states) // MEASURED_ROWS)], dtype=np.float64)
+    misses = {
+        first: np.quantile(np.abs(np.sqrt(squares[:, first : first + 4].sum(1)) - 1), 1 - FAULTY)
+        for first in range(states.shape[1] - 3)
+    }
+    taken: list[int] = []
+    found = []
+    # The nearest to length 1 first: its neighbours come near too.
+    for first in sorted((first for first in misses if misses[first] < UNIT_TOLERANCE), key=lambda first: misses[first]):
         values = states[:, first : first + 4].astype(np.float64)
-        # A cosine and a sine beside two zeros, or a one-hot code, also have length 1.
-        if np.abs(np.linalg.norm(values, axis=1) - 1).max() > UNIT_TOLERANCE or len(np.unique(values[:, 0])) <= 2:
-            first += 1
+        # A one-hot code also has length 1.
+        if any(abs(first - other) < 4 for other in taken) or len(np.unique(values[:, 0])) <= 2:
             continue
-        if (
-            np.linalg.norm(values[1:] + values[:-1], axis=1) < np.linalg.norm(values[1:] - values[:-1], axis=1) / 4
-        ).any():
+        taken.append(first)
+        sums, differences = (np.linalg.norm(values[1:] + sign * values[:-1], axis=1) for sign in (1, -1))
+        if (sums < differences / 4).any():
             found.append((first, np.linalg.eigh(values.T @ values)[1][:, -1].round(6).tolist()))
-        first += 4
-    return found
+    return sorted(found)
 
 
-def find_rotations(tasks: Sequence[Trajectories], ignored_dims: Sequence[int] = ()) -> Rotations:
-    states = np.concatenate([task.observations for task in tasks])
-    changes = np.concatenate([np.diff(episode.observations, axis=0) for task in tasks for episode in task])
-    quaternions = [each for each in _quaternions(states) if not set(range(each[0], each[0] + 4)) & set(ignored_dims)]
+def find_rotations(
+    tasks: Sequence[Trajectories], ignored_dims: Sequence[int] = (), column: str = "observations"
+) -> Rotations:
+    states = np.concatenate([task.columns[column] for task in tasks])
+    ends = np.cumsum([length for task in tasks for length in task.episode_ends - task.episode_starts])
+    changes = np.delete(np.diff(states, axis=0), ends[:-1] - 1, axis=0)
+    quaternions = [
+        each for each in find_quaternions(states) if not set(range(each[0], each[0] + 4)) & set(ignored_dims)
+    ]
     taken, circles, arcs = {*ignored_dims, *Rotations(quaternions=quaternions).rewritten_dims}, [], []
     for dim in sorted(set(range(states.shape[1])) - taken):
         if found := _turn(states[:, dim], changes[:, dim]):

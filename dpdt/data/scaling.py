@@ -10,10 +10,9 @@ from torch import Tensor, nn
 
 from dpdt.data.columns import column_of
 from dpdt.data.rotations import Rotations
+from dpdt.data.spreads import jittering, spreads
 from dpdt.data.windows import TaskWindows, Windows
 
-# A dimension that varies less than this, relative to its size, is constant but for rounding.
-CONSTANT_BELOW = 1e-6
 NO_ROTATIONS = Rotations()
 
 
@@ -31,11 +30,8 @@ class Declared:
 
 def standardiser(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The mean and gain of each dimension, over the rows of all the parts."""
-    steps = sum(map(len, parts))
-    mean = sum(part.sum(0, dtype=np.float64) for part in parts) / steps
-    spread = np.sqrt(sum(np.square(part - mean).sum(0) for part in parts) / steps)
-    # A tiny divisor would turn a live value of a constant dimension into millions.
-    return np.asarray(mean), 1 / np.where(spread > CONSTANT_BELOW * np.maximum(1, np.abs(mean)), spread, 1)
+    mean, spread = spreads(parts)
+    return mean, 1 / np.where(spread > 0, spread, 1)
 
 
 class Scaling(nn.Module):
@@ -77,6 +73,9 @@ class Scaling(nn.Module):
             else:
                 moments.append((np.zeros(math.prod(shape)), np.ones(math.prod(shape))))
         mean, gain = np.concatenate(moments, axis=1)
+        # Scaled like any other, a locked joint's jitter would be as loud as real motion.
+        for dim, usual in jittering([task.observations for task in tasks]).items():
+            gain[dim] = 1 / usual
         for dim, turn in declared.rotations.circles:
             mean[dim], gain[dim] = 0, math.tau / turn
         gain[list(declared.ignored_dims)] = 0

@@ -1,6 +1,6 @@
 """Which of a store's episodes train, which are evidence for adaptation, and which are held out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -9,6 +9,9 @@ import numpy as np
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.held_out import divided
 from dpdt.data.reading import Store
+from dpdt.data.rotations import Rotations, find_rotations
+from dpdt.data.screening.review import Review
+from dpdt.data.screening.screened import Screened
 from dpdt.data.timing import pace_for, paced
 from dpdt.envs.recorded import RECORDED
 from dpdt.envs.registry import SuiteChoice, build_suite
@@ -16,8 +19,8 @@ from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
 from dpdt.seeding import generator_for
 
-# So many training tasks stand for all, when the pace is chosen.
-PACED_BY = 4
+# So many training tasks stand for all, when the pace and the actions' rotations are found.
+SAMPLED_TASKS = 4
 
 
 class Split:
@@ -27,6 +30,7 @@ class Split:
         choice: SuiteChoice,
         held_out: float,
         image_features: Callable[[str], dict[str, np.ndarray]] = lambda _: {},
+        review: Review = (),
     ) -> None:
         """`image_features` gives a stored task the columns of its cameras."""
         self.store, self._given_pace, self._image_features = store, choice.pace, image_features
@@ -46,9 +50,14 @@ class Split:
                 ) from error
             if self.stored_as.setdefault(task, stored) != stored:
                 raise DpdtError(f"the data's tasks {self.stored_as[task]!r} and {stored!r} both mean {task}")
+        trained = {
+            stored for task, stored in self.stored_as.items() if task in set(self.suite.tasks) - set(self.suite.unseen)
+        }
+        self.screened = Screened(store, review, apart=set(store.tasks) - trained)
+        self.stored_as = {task: stored for task, stored in self.stored_as.items() if not self.screened.is_empty(stored)}
         self.training_tasks = [t for t in self.suite.tasks if t in self.stored_as and t not in self.suite.unseen]
         if not self.training_tasks:
-            raise DpdtError("every task in the data is unseen, which leaves none to train on")
+            raise DpdtError("every task in the data is unseen or dropped, which leaves none to train on")
         # With no unseen task, adaptations run on the training tasks, with each one's own prompt withheld.
         self.adapted_tasks: Sequence[str] = self.suite.unseen or self.training_tasks
 
@@ -73,9 +82,13 @@ class Split:
     def pace(self) -> int:
         if self._given_pace or not self.suite.horizon:
             return self._given_pace or 1
-        return pace_for(
-            [self.store.load(self.stored_as[t]) for t in self.training_tasks[:PACED_BY]], self.suite.horizon
-        )
+        return pace_for([self.recorded(task) for task in self.training_tasks[:SAMPLED_TASKS]], self.suite.horizon)
+
+    @cached_property
+    def _action_rotations(self) -> Rotations:
+        """A simulator's bounds would cut off an angle that goes past its wrap."""
+        found = find_rotations([self.recorded(task) for task in self.training_tasks[:SAMPLED_TASKS]], column="actions")
+        return replace(found, arcs=()) if self.simulated else found
 
     @property
     def has_one_task(self) -> bool:
@@ -84,9 +97,17 @@ class Split:
     def label(self, task: str) -> str:
         return "unseen" if task in self.suite.unseen else "seen"
 
-    def _episodes(self, task: str) -> Trajectories:
+    def recorded(self, task: str, columns: Mapping[str, np.ndarray] | None = None) -> Trajectories:
+        """The episodes that are not left out, with any further columns."""
         data = self.store.load(self.stored_as[task])
-        data = replace(data, columns={**data.columns, **self._image_features(self.stored_as[task])})
+        return self.screened.kept(self.stored_as[task], replace(data, columns={**data.columns, **(columns or {})}))
+
+    def _episodes(self, task: str) -> Trajectories:
+        data = self.recorded(task, self._image_features(self.stored_as[task]))
+        labels = data.columns.keys() & {"actions", "clean_actions"}
+        data = replace(
+            data, columns={**data.columns, **{n: self._action_rotations.unwrapped(data.columns[n]) for n in labels}}
+        )
         return data if self.pace == 1 else Trajectories.of(paced(episode, self.pace) for episode in data)
 
     def _divided(self, task: str) -> tuple[list[Episode], list[Episode]]:

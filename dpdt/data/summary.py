@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from dpdt.data.reading import Store
+from dpdt.data.screening.screened import Screened
 
 MOST_NAMES = 12
 
 
-def summarise(store: Store) -> dict[str, Any]:
+def summarise(store: Store, screened: Screened | None = None) -> dict[str, Any]:
     """Reads, and so verifies, every array. Returns are None where the store has no rewards."""
     by_task: list[dict[str, Any]] = []
     returns, observation_ends, action_ends = [], [], []
@@ -42,7 +43,9 @@ def summarise(store: Store) -> dict[str, Any]:
     episodes, steps, successes, failures = (
         sum(row[count] for row in by_task) for count in ("episodes", "steps", "successes", "failures")
     )
+    screened = screened or Screened(store)
     warnings = [
+        *screened.warnings(),
         *store.provenance.get("notices", ()),
         *_constant("observation", store.observation_names, observation_ends),
         *_constant("action", store.action_names, action_ends),
@@ -75,6 +78,11 @@ def summarise(store: Store) -> dict[str, Any]:
         "observation_ranges": _ranges(store.observation_names, observation_ends),
         "action_ranges": _ranges(store.action_names, action_ends),
         "by_task": by_task,
+        "left_out": [
+            {"task": each.task, "episode": str(each.name), "why": each.why_left_out}
+            for each in screened.all_entries()
+            if each.is_left_out
+        ],
         "warnings": warnings,
     }
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dpdt.data.columns import is_sensed
+from dpdt.data.columns import SOURCE_WEIGHT, is_sensed
 from dpdt.data.episodes import Trajectories
 from dpdt.errors import DpdtError
 
@@ -150,6 +150,6 @@ def draw_windows(
         columns["chunks"] = np.stack([task.chunks(rows, chunk) for task, (rows, _) in zip(tasks, drawn, strict=True)])
     mask = np.stack([real for _, real in drawn])
     # Weights average 1, so that the losses of a batch's parts average to the loss of the whole.
-    weights = mask.astype(np.float32)
+    weights = mask.astype(np.float32) * columns.get(SOURCE_WEIGHT, 1)
     columns |= {"mask": mask, "weights": weights / weights.mean()}
     return Windows(**{name: torch.from_numpy(values) for name, values in columns.items()})

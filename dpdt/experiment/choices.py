@@ -7,7 +7,6 @@ from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from dpdt.config.recipes import CHOSEN_HEADS
 from dpdt.config.schema import BatchSettings, ModelSettings
@@ -121,7 +120,7 @@ class _Chooser:
             if dims:
                 self.reasons.append(f"{', '.join(self.names[dim] for dim in dims)}: {what}")
         for index, task in enumerate(tasks):
-            states = rotations.unwrapped(torch.from_numpy(task.observations)).numpy()
+            states = rotations.unwrapped(task.observations)
             tasks[index] = replace(task, columns={**task.columns, "observations": states})
         self.data = [TaskWindows(task, self.data[0].focus_steps) for task in tasks]
         self.declared = replace(self.declared, rotations=rotations)

@@ -58,7 +58,7 @@ def _encode(encoder: ImageEncoder, camera: str, frames: Frames, path: Path, _: o
 
 def encode_images(plan: FeaturesPlan, stores: Sequence[Store], folder: Path, job: Job, cache: Path) -> None:
     """Writes the encoder and the features into `folder`. The first store is training's."""
-    split, device = Split(stores[0], plan.suite, plan.held_out), job.hardware.device
+    split, device = Split(stores[0], plan.suite, plan.held_out, review=plan.review), job.hardware.device
     if missing := [name for name in plan.vision.cameras if name not in split.store.cameras]:
         raise DpdtError(f"the data has no camera {missing[0]!r}; its cameras are {list(split.store.cameras)}")
     workers = job.workers()

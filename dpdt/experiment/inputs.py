@@ -33,4 +33,4 @@ def split_of(plan: SplitPlan, store: Store, features: Path) -> Split:
             for column, camera in sorted(encoder["columns"].items() if encoder else ())
         }
 
-    return Split(store, plan.suite, plan.held_out, image_features)
+    return Split(store, plan.suite, plan.held_out, image_features, plan.review)

@@ -12,6 +12,7 @@ from dpdt.adaptation.base import AdaptationSettings
 from dpdt.config.base import Settings, validated
 from dpdt.config.schema import LEARNED, Params
 from dpdt.config.yaml_file import read_yaml
+from dpdt.data.screening.review import read_review
 from dpdt.envs.recorded import RECORDED
 from dpdt.envs.registry import SUITES, build_suite
 from dpdt.errors import DpdtError, nearest_choice
@@ -121,13 +122,18 @@ def _check_vision(params: Params) -> None:
         raise DpdtError(f"vision.size can be at most {isqrt(DIMENSIONS // 3)} for the learned encoder")
 
 
-def checked_settings(document: dict[str, Any], *, loads_plugins: bool = True) -> Params:
+def checked_settings(document: dict[str, Any], *, loads_plugins: bool = True, reads_review: bool = True) -> Params:
     """Relative paths, and the plugins that it loads, are taken from the working folder."""
     params = validated(Params, document)
     if loads_plugins:
         if not Path(params.plugins).is_dir():
             raise DpdtError(f"plugins is {params.plugins!r}, which is not a folder")
         load_plugins(plugin_files(Path(params.plugins)))
+    if reads_review:
+        params._review = read_review(Path(params.data.review).expanduser())
+    for name, source in params.data.more.items():
+        if not Path(source.path).expanduser().exists():
+            raise DpdtError(f"data.more.{name}.path is {source.path!r}, which does not exist")
     _check_methods(params)
     _check_suite(params)
     _check_model(params)

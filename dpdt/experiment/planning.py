@@ -25,7 +25,12 @@ def has_simulator(params: Params) -> bool:
 
 
 def split_plan(params: Params) -> SplitPlan:
-    return SplitPlan(suite=params.suite_choice, held_out=params.data.held_out, sees=bool(params.vision.cameras))
+    return SplitPlan(
+        suite=params.suite_choice,
+        held_out=params.data.held_out,
+        review=params._review,
+        sees=bool(params.vision.cameras),
+    )
 
 
 def _start(params: Params) -> Start | None:

@@ -12,6 +12,7 @@ from dpdt.config.schema import (
     ModelSettings,
     ReadOptions,
     RewardSettings,
+    Source,
     SuiteChoice,
     VisionSettings,
 )
@@ -37,6 +38,7 @@ class ExpertPlan(Settings):
 
 class Conversion(Settings):
     source: str
+    more: dict[str, Source]
     read: ReadOptions
     cameras: tuple[str, ...]
 
@@ -63,6 +65,8 @@ class SplitPlan(Settings):
 
     suite: SuiteChoice
     held_out: float
+    # Each line's verb and episodes.
+    review: tuple[tuple[str, str], ...] = ()
     # Whether episodes come with the features of their images.
     sees: bool = False
 

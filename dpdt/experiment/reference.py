@@ -56,7 +56,7 @@ def _data_samples(split: Split, task: str) -> dict[str, Any]:
     """Returns are over as many steps as a policy is given."""
     if task not in split.stored_as:
         return {}
-    data, horizon = split.store.load(split.stored_as[task]), split.suite.horizon
+    data, horizon = split.recorded(task), split.suite.horizon
     rewards = [episode.columns["rewards"][:horizon] for episode in data] if split.store.has_rewards else []
     return {
         "return": sample_of([each.sum(dtype=np.float64) for each in rewards]),
@@ -90,7 +90,11 @@ def _figure(samples: dict[str, Any], measure: str, figure: str = "mean") -> floa
 def measure_reference(split: Split, once: Once = lambda _, compute: compute()) -> dict[str, Any]:
     """What reference.json holds. `once(name, compute)` may keep each piece of work for a run that resumes."""
     split.check_dimensions()
-    summary = summarise(split.store)
+    summary = summarise(split.store, split.screened)
+    for warning in split.screened.warnings():
+        say(f"warning: {warning}")
+    if left_out := summary["left_out"]:
+        say(f"Left out {len(left_out):,} of {summary['episodes']:,} episodes; the report lists them")
     tasks = [*split.training_tasks, *split.suite.unseen]
     held_out = {task: _held_out_episodes(split, task) for task in tasks}
     if not split.simulated:

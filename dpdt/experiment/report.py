@@ -1,5 +1,6 @@
 """The report of an experiment: what it shows of the params, and its page."""
 
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from dpdt.config.base import Settings
@@ -51,6 +52,9 @@ def report_plan(params: Params, source_name: str | None) -> ReportPlan:
     del resolved["train"]["curves"]
     resolved["suites"] = {params.suite: params.suite_params.model_dump(mode="json")}
     resolved["data"]["source"] = source_name
+    del resolved["data"]["review"]
+    for source in resolved["data"]["more"].values():
+        source["path"] = PurePath(source["path"]).name
     flat = flatten(resolved)
     preset, _ = nearest_preset(flat)
     usual = _defaults(params.suite) | preset_values(preset)

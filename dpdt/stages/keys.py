@@ -85,9 +85,13 @@ def _data(params: Params) -> Iterator[Planned]:
                 "data.quality and data.finetune_quality choose what is collected; with data.source, reset them"
             )
         yield expert
-        plan = DataPlan(work=Conversion(source=data.source, read=data.read, cameras=params.vision.cameras))
+        plan = DataPlan(
+            work=Conversion(source=data.source, more=data.more, read=data.read, cameras=params.vision.cameras)
+        )
         yield Planned("data", plan, ("data_prep.stages.data", "data_prep.stages.converting"), _columns())
         return
+    if data.more:
+        raise DpdtError("data.more adds to data.source, which is empty; give the first source there")
     if params.suite not in SUITES:
         raise DpdtError(f"the suite {params.suite} has no expert to collect from; set data.source to your files")
     if len(params.vision.cameras) > 1:

@@ -18,6 +18,8 @@ ASKED_CURVES = PLANS / "curves.txt"
 PLANNED_HERE = ARTIFACTS / ".planned"
 # Links to files that results depend on and that DVC would not otherwise look at.
 WATCHED = Path("watched")
+# By name, the paths of `data.more`. Each one's digest lies beside it.
+SOURCE_PATHS = ARTIFACTS / "sources" / "paths.json"
 EXPERT = ARTIFACTS / "expert"
 EXPERT_WEIGHTS = EXPERT / "ppo.safetensors"
 DATA = ARTIFACTS / "data"

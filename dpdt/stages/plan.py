@@ -15,7 +15,7 @@ from dpdt.files import atomic, file_digest, json_digest, write_json, write_text
 from dpdt.stages.gitignore import keep_out_of_git
 from dpdt.stages.key import Key
 from dpdt.stages.keys import Keys, plans
-from dpdt.stages.layout import ASKED_CURVES, ASKED_DEVICE, PARAMS, PLANNED_HERE, PLANS, WATCHED
+from dpdt.stages.layout import ASKED_CURVES, ASKED_DEVICE, PARAMS, PLANNED_HERE, PLANS, SOURCE_PATHS, WATCHED
 
 
 def watch(params: Params, keys: Iterable[Key]) -> None:
@@ -34,7 +34,7 @@ def watch(params: Params, keys: Iterable[Key]) -> None:
 
 
 def check_upgraded() -> None:
-    if "package" not in read_yaml(Path("dvc.yaml")).get("stages", {}):
+    if not {"package", "source"} <= set(read_yaml(Path("dvc.yaml")).get("stages", {})):
         raise DpdtError("this project's dvc.yaml is of an earlier release; run `dpdt upgrade`")
 
 
@@ -51,7 +51,10 @@ def main() -> None:
         before = file_digest(PARAMS)
         check_upgraded()
         params = load_params(PARAMS)
-        keep_out_of_git(Path(params.data.source))
+        more = {name: source.path for name, source in params.data.more.items()}
+        for path in (params.data.source, *more.values()):
+            keep_out_of_git(Path(path))
+        write_json(SOURCE_PATHS, more)
         planned = stage_keys(params)
         for name, key in planned.items():
             write_json(draft / f"{name}.json", key.model_dump(mode="json"))

@@ -2,7 +2,8 @@
 
 import io
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from functools import wraps
 from inspect import Parameter, Signature, signature
@@ -15,6 +16,7 @@ from dpdt.errors import DpdtError
 
 if TYPE_CHECKING:
     from dpdt.config.schema import ReadOptions
+    from dpdt.data.screening.screened import Screened
 
 app = typer.Typer()
 MOST_RANGES = 40
@@ -36,9 +38,12 @@ READING: dict[str, tuple[Any, str | None, str]] = {
     "skip_bad": (bool, None, "Pass over bad files, and list them."),
     "sticky_terminals": (bool, None, "The terminal flag stays set once at the goal."),
     "trim_idle": (bool, None, "Drop the still steps that open an episode."),
+    "rate": (float, "N", "Resample to N steps a second; or, with no clock, state them."),
     "image_size": (int, "N", "Shrink images to N pixels a side."),
 }
 Cameras = Annotated[str | None, typer.Option(metavar="A,B", help="Keep only these cameras, or none.")]
+Review = Annotated[Path | None, typer.Option(metavar="FILE", help="Episodes to leave out, and outcomes.")]
+Readable = Annotated[Path, typer.Argument(help="A store, or anything that `dpdt convert` reads.")]
 Plugins = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Load the plugins in this folder first.")]
 
 
@@ -102,13 +107,13 @@ def convert(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing store.")] = False,
     append: Annotated[bool, typer.Option("--append", help="Add the episodes that the store lacks.")] = False,
     prune: Annotated[bool, typer.Option("--prune", help="With --append, drop those that the source lacks.")] = False,
-    rate: Annotated[float | None, typer.Option(min=0.001, max=10_000, help="Steps a second, for --to lerobot.")] = None,
     cameras: Cameras = None,
     plugins: Plugins = None,
 ) -> None:
     """Turn trajectory files into one store, or a store into a Minari or LeRobot dataset."""
     from data_prep.appending import append as append_files
     from data_prep.convert import convert as convert_files
+    from data_prep.convert import screening_lines
     from data_prep.lerobot_export import export_lerobot
     from data_prep.minari_export import export_minari
     from dpdt.data.reading import Store
@@ -116,56 +121,93 @@ def convert(
     _print_any_name()
     load_plugin_folder(plugins)
     kept = _camera_names(cameras)
-    if (append and overwrite) or (prune and not append) or (rate and to is not Target.lerobot):
-        raise DpdtError("--append excludes --overwrite, --prune goes with --append, and --rate with --to lerobot")
+    if (append and overwrite) or (prune and not append):
+        raise DpdtError("--append excludes --overwrite, and --prune goes with --append")
     if to is Target.store:
         if append:
             lines = append_files(source, destination, options, cameras=kept, prune=prune)
         else:
             lines = convert_files(source, destination, options, overwrite=overwrite, cameras=kept)
+            lines += screening_lines(Store(destination))
         print(*lines, f"Wrote {destination}", sep="\n")
         return
-    if options.model_dump(exclude_defaults=True) or append or cameras is not None:
+    if (
+        options.model_dump(exclude_defaults=True, exclude={"rate"} if to is Target.lerobot else None)
+        or append
+        or cameras is not None
+    ):
         raise DpdtError(f"--to {to} exports a store as it is; convert with the reading flags first")
     if to is Target.lerobot:
-        export_lerobot(Store(source), destination, rate, overwrite=overwrite)
+        export_lerobot(Store(source), destination, options.rate, overwrite=overwrite)
         print(f"Wrote {destination}")
         return
     folder = export_minari(Store(source), destination.as_posix(), overwrite=overwrite)
     print(f"Wrote {folder}; open it with minari.load_dataset({destination.as_posix()!r})")
 
 
+@contextmanager
+def _screened(
+    source: Path, options: "ReadOptions", cameras: str | None, review: Path | None
+) -> Iterator[tuple["Screened", list[str]]]:
+    """With the lines that say what was read."""
+    from data_prep.convert import opened
+    from dpdt.data.reading import Store
+    from dpdt.data.screening.review import read_review
+    from dpdt.data.screening.screened import Screened
+    from dpdt.data.store import is_store
+
+    _print_any_name()
+    decided = read_review(review) if review else ()
+    if is_store(source) and not options.model_fields_set and cameras is None:
+        yield Screened(Store(source), decided), []
+    else:
+        with opened(source, options, _camera_names(cameras)) as (store, lines):
+            yield Screened(store, decided), [line for line in lines if not line.startswith(("Stored", "warning"))]
+
+
 @app.command()
 @reads_files
 def inspect(
     options: "ReadOptions",
-    source: Annotated[Path, typer.Argument(help="A store, or anything that `dpdt convert` reads.")],
+    source: Readable,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    review: Review = None,
     cameras: Cameras = None,
     plugins: Plugins = None,
 ) -> None:
     """Verify data, and show its episodes, steps, success and returns by task, and each dimension's range."""
     import json
 
-    from dpdt.data.reading import Store
-    from dpdt.data.store import is_store
     from dpdt.data.summary import summarise
 
-    _print_any_name()
     load_plugin_folder(plugins)
-    if is_store(source) and not options.model_fields_set and cameras is None:
-        summary = summarise(Store(source))
-    else:
-        from data_prep.convert import opened
-
-        with opened(source, options, _camera_names(cameras)) as (store, lines):
-            summary = summarise(store)
-        decisions = [line for line in lines if not line.startswith(("Stored", "warning"))]
-        print(*decisions, "", sep="\n", file=sys.stderr if as_json else None)
+    with _screened(source, options, cameras, review) as (screened, lines):
+        summary = summarise(screened.store, screened)
+    if lines:
+        print(*lines, "", sep="\n", file=sys.stderr if as_json else None)
     if as_json:
         print(json.dumps(summary, indent=1))
     else:
         _show(summary)
+
+
+@app.command()
+@reads_files
+def view(
+    options: "ReadOptions",
+    source: Readable,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="On this machine alone; 0 takes a free one.")] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the page.")] = True,
+    review: Review = None,
+    cameras: Cameras = None,
+    plugins: Plugins = None,
+) -> None:
+    """Show every episode in a browser, with its video, curves, outcome and warnings, the most suspect first."""
+    from data_prep.viewer import serve
+
+    load_plugin_folder(plugins)
+    with _screened(source, options, cameras, review) as (screened, _):
+        serve(screened, source.resolve().name, port, opens_browser=browser)
 
 
 def _print_any_name() -> None:

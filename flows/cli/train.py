@@ -1,19 +1,27 @@
 """The command that trains with no project."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from dpdt.errors import DpdtError
-from flows.cli.data import Plugins, reads_files
+from flows.cli.data import Plugins, Review, reads_files
 from flows.cli.policy import Seed, assignments
 
 if TYPE_CHECKING:
     from dpdt.config.schema import ReadOptions
 
 app = typer.Typer()
+
+
+def _weights(text: str, count: int) -> list[float]:
+    with suppress(ValueError):
+        if len(weights := [float(each) for each in text.split(",")]) == count and all(each > 0 for each in weights):
+            return weights
+    raise DpdtError(f"--weights needs a positive number for each of the {count} sources, as in 1,0.5")
 
 
 @app.command()
@@ -29,6 +37,8 @@ def train(
     settings: Annotated[
         list[str] | None, typer.Option("--set-param", "-S", metavar="KEY=VALUE", help="A key of params.yaml.")
     ] = None,
+    weights: Annotated[str | None, typer.Option(metavar="A,B", help="How much a step of each source counts.")] = None,
+    review: Review = None,
     seed: Seed = 0,
     plugins: Plugins = None,
 ) -> None:
@@ -49,6 +59,13 @@ def train(
         # As `python -m` does, so that MODULE may be a file in this folder.
         sys.path.append("")
         given[f"suites.{given.get('suite', 'custom')}.env_id"] = env
+    if review:
+        given["data.review"] = str(review)
+    if weights:
+        shares = _weights(weights, len(sources))
+        for place in range(1, len(sources)):
+            given[f"data.more.source_{place + 1}"] = {"path": str(sources[place]), "weight": shares[place] / shares[0]}
+        sources = sources[:1]
     if plugins:
         given["plugins"] = str(plugins)
     checkpoint.parent.mkdir(parents=True, exist_ok=True)

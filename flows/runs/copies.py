@@ -17,7 +17,7 @@ from dpdt.stages.gitignore import GITIGNORE, ignore_source
 from dpdt.stages.layout import CODE_ROOT, PARAMS
 from flows.runs.dvc_internals import project_dvc_config
 from flows.runs.git import git
-from flows.runs.overrides import Overrides, named_paths, overridden
+from flows.runs.overrides import Overrides, named_paths, overridden, source_paths
 from flows.runs.snapshot import STATE, Snapshot, updated_tree, write_files
 from flows.runs.template import INSTALLED, edit_params
 
@@ -100,9 +100,10 @@ def copy_of_project(snapshot: Snapshot, overrides: Overrides) -> Iterator[Copy]:
         if overrides:
             edit_params(copy.folder / PARAMS, overrides)
         for key, path in relative.items():
-            # Plugins that git can see are part of the snapshot, like any code.
-            if key != "plugins" or not (copy.folder / path).exists():
+            # Those that git can see are part of the snapshot, like any code.
+            if key not in ("plugins", "data.review") or not (copy.folder / path).exists():
                 _link(copy, path)
         # As `plan` would leave it, or that stage would never be found in the cache.
-        ignore_source(copy.folder, root, paths["data.source"])
+        for path in source_paths(overridden(snapshot.params, overrides)):
+            ignore_source(copy.folder, root, Path(path))
         yield copy

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from data_prep.appending import append
 from dpdt.config.base import spelled_plainly, validated
-from dpdt.config.schema import ReadOptions
+from dpdt.config.schema import DataParams
 from dpdt.deploy.card import read_card
 from dpdt.errors import DpdtError
 from dpdt.files import file_digest, json_digest
 from dpdt.plugins import load_plugins, plugin_files
 from flows.runs.keys import keys_of_params
-from flows.runs.overrides import Overrides, overridden
+from flows.runs.overrides import Overrides, overridden, source_paths
 from flows.runs.promotion import Deliveries
 from flows.runs.snapshot import Snapshot
 from flows.runs.template import default_params
@@ -39,13 +39,14 @@ def _is_delivered(deliveries: Deliveries, inputs: str) -> bool:
 def increment(snapshot: Snapshot, overrides: Overrides, deliveries: Deliveries) -> Increment:
     params, store = overridden(snapshot.params, overrides), deliveries.root.resolve() / STORE
     load_plugins(plugin_files(Path(params["plugins"])))
-    options = validated(ReadOptions, params["data"]["read"], "data.read.")
     cameras = [spelled_plainly(name) for name in params["vision"]["cameras"]]
-    lines = append(Path(params["data"]["source"]), store, options, cameras=cameras, prune=True)
+    data = validated(DataParams, params["data"], "data.")
+    sources, weights = list(map(Path, source_paths(params))), [1, *(each.weight for each in data.more.values())]
+    lines = append(sources, store, data.read, cameras=cameras, prune=True, weights=weights)
     # The store is read as it stands, with no options.
     plain = default_params()["data"]["read"]
     changes = {f"data.read.{key}": value for key, value in plain.items() if params["data"]["read"][key] != value}
-    changes["data.source"] = str(store)
+    changes |= {"data.source": str(store)} | ({"data.more": {}} if data.more else {})
     # Not of the live policy, or each promotion would call for another run.
     keys = keys_of_params(overridden(params, changes | {"train.start": overrides.get("train.start")}))
     inputs = json_digest([keys, file_digest(store / "zarr.json"), snapshot.pipeline, repr(params)])

@@ -10,7 +10,7 @@ from dpdt.errors import DpdtError, nearest_choice
 
 Overrides = dict[str, Any]
 # The params that may name files of the user's.
-PATH_KEYS = ("data.source", "plugins", "model.backbone", "vision.encoder", "train.start")
+PATH_KEYS = ("data.source", "data.review", "plugins", "model.backbone", "vision.encoder", "train.start")
 
 
 def value_at(params: Mapping[str, Any], key: str) -> Any:
@@ -48,7 +48,14 @@ def named_paths(params: Mapping[str, Any]) -> dict[str, str]:
     paths = {key: value_at(params, key) for key in PATH_KEYS}
     if paths["train.start"] is None:
         del paths["train.start"]
+    more = value_at(params, "data.more")
+    for name, source in more.items() if isinstance(more, Mapping) else ():
+        paths[f"data.more.{name}.path"] = source.get("path") if isinstance(source, Mapping) else None
     for key, path in paths.items():
         if not isinstance(path, str) or not path:
             raise DpdtError(f"{key} cannot be {path!r}: it should be a path, in quotes")
     return paths
+
+
+def source_paths(params: Mapping[str, Any]) -> list[str]:
+    return [path for key, path in named_paths(params).items() if key.startswith(("data.source", "data.more."))]

@@ -170,4 +170,4 @@ def test_two_rates_are_both_named(tmp_path, converter):
         arrays = {"episode": 0 * steps, "time": steps / rate, "obs": steps, "action": np.sin(steps)}
         samples.save_csv(tmp_path / f"lift/{rate}.csv", arrays)
     converter.store(tmp_path)
-    assert "10 a second in lift/10.csv, 30 a second in lift/30.csv" in converter.said
+    assert "30 a second, and not 10, in lift/30.csv" in converter.said

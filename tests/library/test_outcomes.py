@@ -11,6 +11,9 @@ from dpdt.data.episodes import Trajectories
 from dpdt.offline_rl.ranking import in_words, rank, worth_cloning
 from tests import dock, post, toy
 
+# Only the time differs from the defaults. tools/outcomes.py measures those.
+BRIEF = {"train.minutes": 0.1}
+
 
 def kept(episodes):
     return rank(Trajectories.of(episodes), 0.2).kept
@@ -26,7 +29,7 @@ def outcomes(rewards):
 )
 def test_the_deployed_policy_succeeds_as_often_as_its_report_says(robot, rewards, capsys):
     log = post.log(rewards, robot=robot, driver={"Post": post.driven, "Dock": dock.driven}[robot])
-    agent = dpdt.train(log, settings={"suites.custom.env_id": f"{robot}-{rewards}-v0"})
+    agent = dpdt.train(log, settings=BRIEF | {"suites.custom.env_id": f"{robot}-{rewards}-v0"})
     deployed = post.deployed_success(agent, rewards, 50, robot=robot)
     reported = re.search(r"Success is (\d+)%", capsys.readouterr().err)
     assert deployed >= 0.9 and abs(int(reported[1]) / 100 - deployed) <= 0.05

@@ -69,8 +69,9 @@ def test_an_angle_that_straddles_the_wrap_and_a_quaternion_that_flips_become_smo
 def test_a_pause_is_cut_wherever_it_lies(place, length):
     clean = wandering(1)[0]
     rows = np.sort(np.append(np.arange(len(clean)), [place] * length))
-    cut = without_pauses(task(clean.observations[rows], actions=clean.actions[rows]))
-    assert len(clean) - 2 <= len(cut.actions) <= len(clean) + 1
+    cut = without_pauses(task(clean.observations[rows], actions=clean.actions[rows]), [0, 1])
+    whole = without_pauses(task(clean.observations, actions=clean.actions), [0, 1])
+    assert abs(len(cut.actions) - len(whole.actions)) <= 2
 
 
 def test_a_wait_that_the_world_ends_stays():

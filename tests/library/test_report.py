@@ -28,7 +28,7 @@ from tests.library.test_tables import rows_of
 
 BESIDE = {"data_success": None, "random_success": None, "data_return": 6.0, "data_best": 8.0, "random_return": -3.0}
 TRAINING = {
-    "notices": [], "losses": {"teachers": {"action": [1.0, 0.5]}}, "steps": 2, "precision": "fp32",
+    "notices": [], "choices": [], "losses": {"teachers": {"action": [1.0, 0.5]}}, "steps": 2, "precision": "fp32",
     "trained_parameters": 1, "all_parameters": 2,
 }  # fmt: skip
 
@@ -74,7 +74,11 @@ def cell_of(tasks, played, checks=(), **training):
 
 def results_of(tasks, *cells, keys=(("dpdt", 0), ("dpdt", 1), ("dpdt", 2))):
     data = {"tasks": 1, "episodes": 1, "steps": 1, "observation_dim": 1, "action_dim": 1, "mean_return": None}
-    reference = {"tasks": tasks, "data": data | {"warnings": [], "success_rate": None}, "reference_returns": None}
+    reference = {
+        "tasks": tasks,
+        "data": data | {"warnings": [], "left_out": [], "success_rate": None},
+        "reference_returns": None,
+    }
     return RunResults("custom", dict(zip(keys, cells, strict=False)), reference)
 
 
@@ -217,7 +221,7 @@ def recorded(own=(0.2, 0.3, 0.25), hold=None, failed=(), data=(), check=(), **tr
 @pytest.mark.parametrize(
     ("run", "is_fit", "words"),
     [
-        ({}, True, "against 1 for a constant action and 0.01 for repeating the last action. The data does not say"),
+        ({}, True, "against 1 for a constant action and 0.01 for repeating the last action."),
         ({"data": outcomes(60)}, True, "The data's success is 60%"),
         ({"own": (1.0, 1.0, 1.0)}, False, "no better than a constant action"),
         ({"own": (0.9, 0.9, 0.9)}, False, "little better than a constant action"),

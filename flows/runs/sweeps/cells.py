@@ -14,7 +14,7 @@ from dpdt.files import json_digest, read_json, write_json
 from dpdt.stages.finished import rows_in
 from flows.runs.copies import copy_of_project
 from flows.runs.keys import keys_of_params, keys_of_run
-from flows.runs.overrides import Overrides, named_paths, overridden
+from flows.runs.overrides import Overrides, overridden, source_paths
 from flows.runs.snapshot import STATE, Snapshot
 from flows.runs.stages import Watcher, run_stages
 from flows.runs.sweeps.grid import read_cells, sweep_file
@@ -75,7 +75,7 @@ def plan_sweep(name: str, extra: Overrides, only: Sequence[str]) -> tuple[Sweep,
     cells = []
     for number, overrides in enumerate(read_cells(path, snapshot.params, extra, only)):
         params = overridden(snapshot.params, overrides)
-        source = listing(Path(named_paths(params)["data.source"]))
+        source = [listing(Path(path)) for path in source_paths(params)]
         key = json_digest([path.stem, overrides, repr(params), pipeline, source])
         cells.append(Cell(number, overrides, params, root / STATE / "cells" / f"{key[:32]}.json"))
     return Sweep(path.stem, snapshot), cells

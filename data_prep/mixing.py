@@ -1,0 +1,70 @@
+"""Brings an episode of one source into line with the others: its dimensions by name, its rate, and its weight."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from data_prep.text import plain
+from dpdt.data.columns import SOURCE_WEIGHT
+from dpdt.data.episodes import Episode
+
+# What a format puts around a dimension's own name.
+ROLE = re.compile(r"^(?:(?:observations?|obs|states?|actions?|act)[._/])+|[._]pos$")
+# A change in one step of this share of an episode's range is a wrap or a switch, with no values between.
+LEAP = 0.5
+
+
+def own_name(name: str) -> str:
+    return ROLE.sub("", plain(name))
+
+
+def order_by_name(found: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
+    """Where each wanted dimension lies among those found; None unless they are the same ones."""
+    for key in (str, own_name):
+        places = {key(name): place for place, name in enumerate(found)}
+        if len(places) == len(found) and sorted(places) == sorted(map(key, wanted)):
+            return [places[key(name)] for name in wanted]
+    return None
+
+
+def reordered(episode: Episode, states: Sequence[int] | None, actions: Sequence[int] | None) -> Episode:
+    if states and list(states) != sorted(states):
+        final = None if episode.final_observation is None else episode.final_observation[list(states)]
+        episode = replace(episode, observations=episode.observations[:, states], final_observation=final)
+    if actions and list(actions) != sorted(actions):
+        extras = {name: rows[:, actions] if name == "clean_actions" else rows for name, rows in episode.extras.items()}
+        episode = replace(episode, actions=episode.actions[:, actions], extras=extras)
+    return episode
+
+
+def _at(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    places = places.clip(0, len(values) - 1)
+    before, shares = values[places.astype(int)], (places % 1)[:, None]
+    changes = values[np.ceil(places).astype(int)] - before
+    return before + changes * np.where(np.abs(changes) > LEAP * np.ptp(values, axis=0), shares.round(), shares)
+
+
+def resampled(episode: Episode, rate: float, wanted: float) -> Episode:
+    """A step takes the state at its start, the action at its middle, and its share of the rewards."""
+    stride = rate / wanted
+    starts = stride * np.arange(max(1, round(len(episode) / stride)))
+    middles, nearest = starts + (stride - 1) / 2, starts.round().astype(int).clip(max=len(episode) - 1)
+    rewards = None
+    if episode.rewards is not None:
+        earned = np.append(0, episode.rewards.cumsum(dtype=np.float64))
+        rewards = np.diff(np.interp(np.append(starts, len(episode)), np.arange(len(earned)), earned))
+    return replace(
+        episode,
+        observations=_at(episode.observations, starts),
+        actions=_at(episode.actions, middles),
+        rewards=rewards,
+        extras={n: _at(rows, middles) if n == "clean_actions" else rows[nearest] for n, rows in episode.extras.items()},
+        images={name: frames.picked(nearest) for name, frames in episode.images.items()},
+    )
+
+
+def weighted(episode: Episode, weight: float) -> Episode:
+    own = episode.extras.get(SOURCE_WEIGHT, np.ones(len(episode)))
+    return replace(episode, extras={**episode.extras, SOURCE_WEIGHT: weight * own})

@@ -1,0 +1,130 @@
+"""What the inputs of one store must share. Each episode is brought into line with it, or refused by the cause."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from data_prep.checks import rates_differ
+from data_prep.formats.base import Fault, Reading
+from data_prep.inputs import Input
+from data_prep.mixing import order_by_name, own_name, reordered, resampled
+from data_prep.text import listed
+from dpdt.config.schema import ReadOptions
+from dpdt.data.episodes import Episode
+from dpdt.data.store import Layout
+from dpdt.errors import DpdtError
+
+# Sources whose actions differ in size by this factor, in most dimensions, have other units. Radians to degrees is 57.
+OTHER_UNITS, MEASURED_EPISODES = 15, 32
+# A resampled episode is at most so many times as long, or as short.
+MOST_RESAMPLING = 50
+
+
+@dataclass
+class Standard:
+    """What every input of a store must share, as the first to be read set it."""
+
+    origin: str = ""
+    layout: Layout | None = None
+    observation_names: list[str] | None = None
+    action_names: list[str] | None = None
+    # Steps a second.
+    rate: float | None = None
+    # By source, the sizes of the actions of its first episodes.
+    sizes: dict[str, list[np.ndarray]] = field(default_factory=dict)
+
+    @property
+    def order(self) -> list[str]:
+        return [*(self.observation_names or ()), *(self.action_names or ())]
+
+    def check_layout(self, source: Input, layout: Layout) -> None:
+        if self.layout is None:
+            self.origin, self.layout = self.origin or source.name, layout
+        if layout != self.layout:
+            flags = "--cameras" if layout.shapes == self.layout.shapes else "--state-keys and --action-keys"
+            raise source.fault(
+                f"it has {layout}, but {self.origin} begins with {self.layout}; "
+                f"convert them apart, or choose the same fields with {flags}"
+            )
+
+    def orders(self, source: Input, reading: Reading) -> list[list[int] | None]:
+        """Of its state's dimensions and its action's, where both sides have names."""
+        orders = []
+        for names in ("observation_names", "action_names"):
+            known, found = getattr(self, names), getattr(reading, names)
+            orders.append(order_by_name(found, known) if known and found and known != found else None)
+            if known and found and known != found and orders[-1] is None:
+                ours, theirs = (
+                    listed((repr(name) for name in one if own_name(name) not in map(own_name, other)), 4) or "none"
+                    for one, other in ((found, known), (known, found))
+                )
+                raise source.fault(
+                    f"of the dimensions that differ, it has {ours} where {self.origin} has {theirs}; "
+                    "name them alike, choose the shared ones with --state-keys and --action-keys, or convert them apart"
+                )
+            setattr(self, names, known or found)
+        return orders
+
+    def conformed(self, source: Input, reading: Reading, episode: Episode) -> Episode:
+        orders = self.orders(source, reading)
+        self.check_layout(source, Layout.of(episode))
+        episode, rate = reordered(episode, *orders), reading.stated.get("rate")
+        if source.source and len(sizes := self.sizes.setdefault(source.source, [])) < MEASURED_EPISODES:
+            sizes.append(np.abs(episode.actions).mean(0))
+        self.rate = reading.options.rate or self.rate or rate
+        if not (rate and self.rate and rates_differ(rate, self.rate)):
+            return episode
+        problem = f"the steps come {rate:g} a second, and not {self.rate:g},"
+        if max(rate / self.rate, self.rate / rate) > MOST_RESAMPLING:
+            raise source.fault(f"{problem} which is too far to resample; check the unit of its clock")
+        reading.faults[Fault(problem, f"they were resampled to {self.rate:g}; --rate chooses another")] = ["all of it"]
+        return resampled(episode, rate, self.rate)
+
+    def check_units(self) -> None:
+        """Tasks are compared apart, so nothing later would notice."""
+        sizes = {source: np.median(each, 0) for source, each in self.sizes.items()}
+        for name, size in list(sizes.items())[1:]:
+            first = next(iter(sizes))
+            both = (size > 0) & (sizes[first] > 0)
+            ratio = np.median(size[both] / sizes[first][both]) if both.any() else 1
+            if not 1 / OTHER_UNITS < ratio < OTHER_UNITS:
+                raise DpdtError(
+                    f"the actions of {name} are {ratio:.3g} times the size of those of {first}, as in other units; "
+                    "bring them to the same"
+                )
+
+
+def sound_inputs(
+    inputs: list[Input], options: ReadOptions, cameras: Sequence[str] | None, given: Standard, order: Sequence[str]
+) -> tuple[list[Input], list[str]]:
+    """Read everything once without writing, since a file may turn out bad after its first episodes."""
+    read, problems = [], {}
+    for source in inputs:
+        own, reading = Standard(), Reading(options, cameras, order)
+        try:
+            for _task, episode in source.episodes(reading):
+                own.check_layout(source, Layout.of(episode))
+        except DpdtError as error:
+            problems[source.name] = str(error)
+        else:
+            own.orders(source, reading)
+            read.append((source, own, reading))
+            order = order or own.order
+    standard = replace(given)
+    if given.layout is None:
+        if not read:
+            raise DpdtError(f"no file could be read; the first fault is in {next(iter(problems.values()))}")
+        # The commonest layout is the standard, so that one odd file at the front does not shut out the rest.
+        kinds = [str((own.layout, own.observation_names, own.action_names)) for _, own, _ in read]
+        standard = replace(read[kinds.index(Counter(kinds).most_common(1)[0][0])][1])
+    for source, own, reading in read:
+        assert own.layout is not None
+        try:
+            standard.orders(source, reading)
+            standard.check_layout(source, own.layout)
+        except DpdtError as error:
+            problems[source.name] = str(error)
+    sound = [source for source in inputs if source.name not in problems]
+    return sound, [problems[source.name] for source in inputs if source.name in problems]

@@ -1,0 +1,202 @@
+"""A store's episodes as training takes them: with the user's labels, and without those that are left out."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.reading import Store
+from dpdt.data.rotations import find_rotations
+from dpdt.data.screening.comparing import Finding, compare, groups_of, sample_of
+from dpdt.data.screening.review import Name, Review, decisions, in_words, names_in
+from dpdt.data.spreads import jittering
+
+MOST_SUBJECTS, SAMPLED_TASKS = 4, 4
+DROPPED = "the review file drops it"
+FATES = {
+    True: "left out of training, unless the review file says `keep`",
+    False: "kept, unless the review file says `drop`",
+}
+
+
+def _listed(names: Sequence[str]) -> str:
+    *first, last = (
+        names if len(names) <= MOST_SUBJECTS else [*names[:MOST_SUBJECTS], f"{len(names) - MOST_SUBJECTS} more"]
+    )
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+@dataclass
+class Entry:
+    """What is known of one episode."""
+
+    task: str
+    name: Name
+    steps: int
+    success: bool | None
+    total_reward: float | None
+    # The user's word, which stands above any finding.
+    is_kept: bool | None
+    findings: list[Finding] = field(default_factory=list)
+    is_broken: bool = False
+
+    @property
+    def is_left_out(self) -> bool:
+        return self.is_broken if self.is_kept is None else not self.is_kept
+
+    @property
+    def suspicion(self) -> tuple[bool, float]:
+        return self.is_broken, max((each.severity for each in self.findings), default=0)
+
+    @property
+    def chief(self) -> list[Finding]:
+        """For each camera, and for the numbers, the findings of the first kind that is the gravest."""
+        chosen: dict[str, list[Finding]] = {}
+        for each in sorted(self.findings, key=lambda each: not each.is_broken):
+            same = chosen.setdefault(each.subject if each.subject.startswith("the camera") else "", [])
+            if not same or same[0].problem == each.problem:
+                same.append(each)
+        return [each for same in chosen.values() for each in same]
+
+    @property
+    def problems(self) -> list[str]:
+        kinds = dict.fromkeys(each.problem for each in self.chief)
+        return [f"{problem} in {_subjects([e for e in self.chief if e.problem == problem])}" for problem in kinds]
+
+    @property
+    def why_left_out(self) -> str | None:
+        return None if not self.is_left_out else DROPPED if self.is_kept is False else "; ".join(self.problems)
+
+
+def _subjects(findings: Sequence[Finding]) -> str:
+    return _listed(list(dict.fromkeys(each.subject for each in sorted(findings, key=lambda each: -each.severity))))
+
+
+def _judge(entries: Sequence[Entry]) -> None:
+    """Of one task. What most of its best episodes share is their skill, and no fault."""
+    best = [each for each in entries if each.success]
+    if (
+        not best
+        and (returns := [each.total_reward for each in entries if each.total_reward is not None])
+        and np.ptp(returns)
+    ):
+        best = [each for each in entries if (each.total_reward or 0) >= np.quantile(returns, 0.9)]
+    for each in entries:
+        each.is_broken = any(found.is_broken for found in each.findings)
+    if 2 * sum(each.is_broken for each in best) > len(best):
+        for each in best:
+            each.is_broken = any(found.is_broken and not found.kind.may_be_skill for found in each.findings)
+    if all(each.is_left_out for each in entries):
+        for each in entries:
+            each.is_broken = False
+
+
+class Screened:
+    """`apart` are the tasks that must have no say about the others. `latest` limits a task to so many episodes."""
+
+    def __init__(
+        self, store: Store, review: Review = (), apart: Collection[str] = (), latest: Mapping[str, int] | None = None
+    ) -> None:
+        self.store, self._review, self._latest = store, review, latest or {}
+        self.tasks = list(latest or store.tasks)
+        sides = ({task: store.episodes(task) for task in self.tasks if (task in apart) == side} for side in (0, 1))
+        self._groups = {task: group for side in sides for group in groups_of(side) for task in group}
+        self._entries: dict[str, list[Entry]] = {}
+        # What a simulator gave us has no faults of recording.
+        self._compares = store.provenance.get("source") != "collected"
+
+    @cached_property
+    def _named(self) -> tuple[dict[str, list[Name]], dict[Name, bool], dict[Name, bool]]:
+        return (names := names_in(self.store)), *decisions(self._review, names)
+
+    def _examine(self, group: Sequence[str]) -> None:
+        names, kept, succeeded = self._named
+        compared: list[tuple[Entry, Episode, int]] = []
+        for number, task in enumerate(group):
+            self._entries[task] = []
+            for name, episode in list(zip(names[task], self.store.load(task), strict=True))[
+                -self._latest.get(task, 0) :
+            ]:
+                earned = None if episode.rewards is None else float(episode.rewards.sum(dtype=np.float64))
+                entry = Entry(task, name, len(episode), succeeded.get(name, episode.success), earned, kept.get(name))
+                self._entries[task].append(entry)
+                compared += [(entry, episode, number)] * (entry.is_kept is not False)
+        if compared and self._compares:
+            entries, episodes, tasks = zip(*compared, strict=True)
+            for finding in compare(episodes, self.dimensions, tasks):
+                entries[finding.episode].findings.append(finding)
+        for task in group:
+            _judge(self._entries[task])
+
+    @property
+    def dimensions(self) -> list[str]:
+        states = self.store.observation_names
+        return [*states, *(f"the action {name}" if name in states else name for name in self.store.action_names)]
+
+    def entries(self, task: str) -> list[Entry]:
+        if task not in self._entries:
+            self._examine(self._groups[task])
+        return self._entries[task]
+
+    def is_empty(self, task: str) -> bool:
+        names, kept, _ = self._named if self._review else ({}, {}, {})
+        return bool(kept) and all(kept.get(name) is False for name in names[task])
+
+    def kept(self, task: str, data: Trajectories) -> Trajectories:
+        """`data` is all of the task, as the store holds it or with further columns."""
+        if not (self._compares or self._review):
+            return data
+        entries = self.entries(task)
+        data = replace(data, success=np.array([-1 if e.success is None else e.success for e in entries], np.int8))
+        if not any(each.is_left_out for each in entries):
+            return data
+        # They keep their numbers, by which results name them.
+        if (data.episode_numbers < 0).all():
+            data = replace(data, episode_numbers=np.arange(len(data)))
+        return Trajectories.of(episode for episode, each in zip(data, entries, strict=True) if not each.is_left_out)
+
+    def all_entries(self) -> Iterator[Entry]:
+        return (each for task in self.tasks for each in self.entries(task))
+
+    def _of_dimensions(self) -> Iterator[str]:
+        kept = [
+            self.kept(task, self.store.load(task)) for task in self.tasks[:SAMPLED_TASKS] if not self.is_empty(task)
+        ]
+        tasks, states = [sample_of(list(each)) for each in kept], len(self.store.observation_names)
+        for column, names in ("observations", self.dimensions[:states]), ("actions", self.dimensions[states:]):
+            found = find_rotations(tasks, column=column)
+            circles, arcs = ([each[0] for each in kind] for kind in (found.circles, found.arcs))
+            is_state = column == "observations"
+            for dims, words in (
+                (arcs + circles * is_state, "an angle wraps around in {}; training unwraps it"),
+                (circles * (not is_state), "an angle goes right round in {}; record its change, or cosine and sine"),
+                (
+                    [first + n for first, _ in found.quaternions for n in range(4)],
+                    "a quaternion changes its sign in {}; training gives it one",
+                ),
+                (
+                    list(jittering([task.columns[column] for task in tasks])),
+                    "there is only jitter in {}, as of a locked joint; training does not magnify it",
+                ),
+            ):
+                if dims:
+                    yield words.format(_listed([names[dim] for dim in dims]))
+
+    def warnings(self) -> list[str]:
+        """One for each kind of problem. An episode that the review file has decided on gets none."""
+        found: dict[tuple[bool, str, str], tuple[list[Name], list[Finding]]] = {}
+        for entry in self.all_entries() if self._compares else ():
+            for each in entry.chief if entry.is_kept is None else ():
+                camera = each.subject if each.subject.startswith("the camera") else ""
+                names, findings = found.setdefault((entry.is_broken, each.problem, camera), ([], []))
+                names.append(entry.name)
+                findings.append(each)
+        lines = [
+            f"{problem} in {_subjects(findings)}, unlike the rest: {in_words(names)} ({FATES[is_broken]}); "
+            + findings[0].kind.advice
+            for (is_broken, problem, _), (names, findings) in sorted(found.items(), key=lambda item: not item[0][0])
+        ]
+        has_any = not all(map(self.is_empty, self.tasks[:SAMPLED_TASKS]))
+        return [*lines, *(self._of_dimensions() if self._compares and has_any and not self._latest else ())]

@@ -1,0 +1,191 @@
+"""Episodes that disagree with the rest: which are named, which are left out, and the user's review of them."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dpdt
+from dpdt.config.schema import SuiteChoice
+from dpdt.data.reading import Store
+from dpdt.data.scaling import Declared, Scaling
+from dpdt.data.screening.comparing import compare
+from dpdt.data.screening.review import Name, decisions, read_review
+from dpdt.data.screening.screened import Screened
+from dpdt.data.split import Split
+from dpdt.data.summary import summarise
+from dpdt.data.windows import TaskWindows
+from tests import arm
+from tests.toy import ROOT
+from tools.planted_faults import FAULTS, planted
+
+SESSIONS = ROOT / "tests/fixtures/sessions"
+LATER = [6, 7, 8, 9, 10, 11]
+
+
+def numbers(entries):
+    return [entry.name.number for entry in entries]
+
+
+def split_of(store, review=(), **suite):
+    return Split(store, SuiteChoice(name="custom", **suite), 0.25, review=review)
+
+
+@pytest.mark.parametrize("name", ["clean_arm.csv", "clean_quaternion.csv", "clean_lerobot"])
+def test_a_clean_twin_gets_no_warning(name, converter):
+    assert summarise(converter.store(SESSIONS / name))["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "named", "left_out", "words"),
+    [
+        ("radians_from_episode_6.csv", LATER, LATER, "state_elbow.*units"),
+        ("raw_ticks_in_episode_7.csv", [7], [7], "state_gripper.*episode 7 of raw_ticks"),
+        ("recalibrated_from_episode_6.csv", LATER, [], "state_lift.*calibration"),
+        ("camera_frozen_in_2_black_in_5", [2, 5], [2, 5], "frozen images in the camera top.*dark images"),
+        ("bgr_in_4_5_upside_down_in_6_7", [4, 5, 6, 7], [4, 5, 6, 7], "camera top.*BGR.*turned over"),
+        ("quaternion_sign_flips.csv", [], [], "quaternion.*state_qx, state_qy, state_qz and state_qw"),
+        ("locked_joint_jitters.csv", [], [], "jitter in state_roll"),
+        ("angle_wraps.csv", [], [], "wraps around in action_2"),
+        ("sessions_at_30_and_10_fps", [], [], "10 a second, and not 30, in day2"),
+    ],
+)
+def test_a_fault_of_a_session_is_named_and_left_out_if_it_is_plain(name, named, left_out, words, converter):
+    screened = Screened(converter.store(SESSIONS / name))
+    entries = list(screened.all_entries())
+    assert numbers(each for each in entries if each.findings) == named
+    assert numbers(each for each in entries if each.is_left_out) == left_out
+    assert re.search(words, " ".join(summarise(screened.store)["warnings"]))
+
+
+@pytest.mark.parametrize("name", ["raw_ticks_in_episode_7.csv", "locked_joint_jitters.csv"])
+def test_neither_a_wild_episode_nor_jitter_sets_the_scaling(name, converter):
+    def gains(name):
+        split = split_of(converter.store(SESSIONS / name))
+        data = split.recorded(*split.training_tasks)
+        scaling = Scaling({"observations": data.observations.shape[1:]}, data.actions.shape[1], 1)
+        scaling.fit([TaskWindows(data)], Declared())
+        return scaling.observation_gain.numpy()
+
+    found, clean = gains(name), gains("clean_arm.csv")
+    assert found[:4] == pytest.approx(clean, rel=0.15) and found.max() <= 1.15 * clean.max()
+
+
+@pytest.mark.parametrize("name", ["quaternion_sign_flips.csv", "angle_wraps.csv"])
+def test_actions_that_wrap_or_flip_reach_training_smooth(name, converter):
+    split = split_of(converter.store(SESSIONS / name))
+    (task,) = split.training_tasks
+    raw, used = (
+        max(np.abs(np.diff(e.actions[:, :7], axis=0)).max() for e in each(task))
+        for each in (split.recorded, split.usable)
+    )
+    assert raw > 1 and used < 0.3
+
+
+@pytest.mark.parametrize("kind", FAULTS)
+def test_a_planted_fault_is_named_and_no_other_episode(kind, converter):
+    episodes = converter.episodes(SESSIONS / "clean_arm.csv")
+    spoiled = planted(episodes, {4: kind}, np.random.default_rng(1))
+    assert {each.episode for each in compare(spoiled, "abcdefgh", [0] * 12)} == {4}
+
+
+@given(st.integers(0, 99), st.integers(4, 9), st.integers(1, 12), st.sampled_from([0, 1e-20, 1, 1e20]))
+@pytest.mark.filterwarnings("error")
+def test_any_numbers_can_be_compared(seed, count, steps, size):
+    random = np.random.default_rng(seed)
+    drawn = [size * random.integers(-1, 2, (2, steps + n, 2)) * (random.random(2) < 0.7) for n in range(count)]
+    found = compare([dpdt.Episode(*each) for each in drawn], "abcd", random.integers(2, size=count))
+    assert all(1 <= each.severity < np.inf for each in found)
+
+
+def test_a_rare_skill_is_not_left_out_for_being_rare(tmp_path, converter):
+    kinds = dict.fromkeys([0, 1], "actions 5 steps late")
+    episodes = planted(converter.episodes(SESSIONS / "clean_arm.csv"), kinds, np.random.default_rng(0))
+
+    def left_out(name, outcomes):
+        labelled = [replace(each, success=success) for each, success in zip(episodes, outcomes, strict=True)]
+        dpdt.write_store(tmp_path / name, {"a": labelled})
+        return numbers(each for each in Screened(Store(tmp_path / name)).all_entries() if each.is_left_out)
+
+    assert left_out("usual", [True] * 12) == [0, 1] and left_out("rare", [True] * 2 + [False] * 10) == []
+
+
+def test_an_unseen_task_has_no_say_in_what_training_keeps(tmp_path):
+    def louder(each):
+        return replace(each, observations=100 * each.observations, actions=100 * each.actions)
+
+    ours = [*arm.sweeps(5), louder(arm.sweeps(1, seed=1)[0])]
+    dpdt.write_store(tmp_path / "a", {"ours": ours, "x": [louder(ours[0])] * 2, "y": map(louder, ours[:2] * 3)})
+    assert len(split_of(Store(tmp_path / "a"), unseen=["x", "y"]).recorded("ours")) == 5
+
+
+NAMES = {"lift": [Name(f"{day}/run 3.csv", n) for day in ("mon", "tue") for n in range(4)], "push": [Name("b.csv", 9)]}
+
+
+def reviewed(tmp_path, text):
+    (tmp_path / "review.txt").write_bytes(text.encode())
+    return decisions(read_review(tmp_path / "review.txt"), NAMES)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "drop mon/run 3.csv:1-3",
+        "\ufeff# why\r\n\r\n  DROP\tMon/Run 3.csv : 1, 2 3   # it fell\r\n",
+        'Drop;"mon\\run 3.csv";1 \u2013 3;',
+        "drop: ./mon/ episodes 1-99",
+        "drop mon/run 3.csv:1\ndrop mon/run 3.csv:2-3",
+    ],
+)
+def test_a_review_may_be_typed_in_many_ways(text, tmp_path):
+    assert reviewed(tmp_path, text) == (dict.fromkeys(NAMES["lift"][1:4], False), {})
+
+
+def test_a_later_line_overrules_and_a_number_alone_will_do_if_it_is_one_files(tmp_path):
+    kept, succeeded = reviewed(tmp_path, "drop lift\nkeep tue\nsuccess *\nfailure 9")
+    assert list(map(kept.get, NAMES["lift"])) == [False] * 4 + [True] * 4
+    assert [name for name in succeeded if not succeeded[name]] == NAMES["push"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("\nremove 3", "line 2: write one of drop"),
+        ("drop", "line 1"),
+        ("drop 2", "several files; name one, as in mon/run 3.csv:2"),
+        ("drop mon:7", "no such episode"),
+        ("drop b.cvs:9", "did you mean 'b.csv'"),
+        ("drop " + "1 " * 2000, "length of line 1"),
+    ],
+)
+def test_a_line_that_is_unclear_is_refused(text, words, tmp_path):
+    with pytest.raises(dpdt.DpdtError, match=words):
+        reviewed(tmp_path, text)
+
+
+def test_the_review_stands_above_the_checks_and_the_files_labels(converter):
+    store = converter.store(SESSIONS / "raw_ticks_in_episode_7.csv")
+    split = split_of(store, [("keep", "7"), ("drop", "0-2"), ("success", "3"), ("failure", "4")])
+    data = split.recorded(*split.training_tasks)
+    assert data.episode_numbers.tolist() == list(range(3, 12)) and data.success[:3].tolist() == [1, 0, -1]
+    assert split.screened.warnings() == []
+    with pytest.raises(dpdt.DpdtError, match="unseen or dropped"):
+        split_of(store, [("drop", "*")])
+
+
+@pytest.mark.slow
+def test_the_report_lists_what_was_left_out_and_why(tmp_path):
+    (tmp_path / "review.txt").write_text("drop 2")
+    settings = {"data.review": str(tmp_path / "review.txt"), "train.minutes": 0.002, "model.chunk": 1}
+    agent = dpdt.train(SESSIONS / "raw_ticks_in_episode_7.csv", settings=settings | {"batch.state_noise": 0})
+    assert re.search(r"csv:2<.*the review file drops it.*csv:7<.*far more motion", agent.report, re.DOTALL)
+    assert agent.policy.scaling.action_high.max() < 200
+
+
+@pytest.mark.slow
+def test_of_a_real_log_only_the_black_camera_is_named(reference_data, converter):
+    (warning,) = Screened(converter.store(reference_data / "lerobot/so101_cloth", image_size=16)).warnings()
+    assert warning.startswith("dark images in the camera cam0, unlike the rest: episode 0 of")
