@@ -111,6 +111,7 @@ def train_recipe(
         runner = PhaseRunner(seed, job.resume / "selection")
         selection = DataSelection(data, declared, plan.rewards, seed, hardware, runner, earlier.policy)
         selected = selection.select(has_simulator=split.simulated)
+        declared = replace(declared, ignored_dims=sorted({*declared.ignored_dims, *selected.hidden_dims}))
     paced = [f"recordings are played {split.pace} times as fast: they outlast the simulator's time limit"]
 
     def run(start: Policy | None) -> tuple[Fitted, Setup, Origin]:

@@ -18,6 +18,7 @@ from dpdt.offline_rl.models import (
     dynamics_phase,
     measure_dynamics,
     measure_reward,
+    needless_dims,
     reward_doubt,
     reward_phase,
 )
@@ -53,6 +54,8 @@ class Selected:
     notices: list[str] = field(default_factory=list)
     outcomes_unknown: bool = False
     learned_from_models: bool = False
+    # Of the state, those that the imagined episodes' planner did not see.
+    hidden_dims: Sequence[int] = ()
 
 
 @dataclass
@@ -132,6 +135,9 @@ class DataSelection:
         dynamics, best = self._dynamics(reward, steps), Steps(self.found.recorded)
 
         def learn(planner: ModelBasedPolicy) -> None:
+            # Poor dynamics seem to need nothing.
+            if not dynamics_doubt(dynamics):
+                reward.units.scaling.observation_gain[needless_dims(dynamics, reward, steps)] = 0
             imagination = Imagination(reward, dynamics, planner, self.hardware)
             for phase in imagination.phases(best, self.settings.coach_steps, self.settings.pessimism):
                 self.run(self.host, phase)
@@ -145,7 +151,7 @@ class DataSelection:
         if not planner.is_followed:
             return "a policy that was improved in learned dynamics fell short of the data there"
         imagination = Imagination(reward, dynamics, planner, self.hardware)
-        self.found.learned_from_models = True
+        self.found.learned_from_models, self.found.hidden_dims = True, reward.units.scaling.ignored_dims
         self.found.cloned = [TaskWindows(imagination.episodes(best, task, self.seed)) for task in range(len(self.data))]
         return None
 

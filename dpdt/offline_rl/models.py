@@ -16,6 +16,8 @@ from dpdt.training.phase import Phase
 SPARSITY = 0.002
 # Noise on the states that the dynamics read. It keeps them smooth between the few paths that recorded motion takes.
 STATE_NOISE = 0.04
+# Dimensions are needless while the models' errors grow by less than this share without them.
+NEEDLESS = 0.03
 HELD_BACK_EVERY = 10
 REPLAYED_STEPS = 10
 STEPS_TO_MEASURE = 4096
@@ -87,6 +89,24 @@ def measure_dynamics(dynamics: LearnedDynamics, reward: LearnedReward, steps: St
     errors = [(units.states(each) - units.states(last)).square().mean() for each in (states, first)]
     dynamics.drift.copy_((errors[0] / errors[1]).nan_to_num(1))
     dynamics.reward_error.copy_(excess.abs().mean() / REPLAYED_STEPS)
+
+
+@torch.no_grad()
+def needless_dims(dynamics: LearnedDynamics, reward: LearnedReward, steps: Steps) -> list[int]:
+    """Those on which neither motion nor reward depends, such as the distance run. No best action does either."""
+    drawn = steps.at(generator_for("needless").integers(len(steps), size=STEPS_TO_MEASURE // 2)).to(reward.codes.device)
+    (states, actions, changes), needless = scaled(reward.units, drawn), []
+
+    def errors(blank: list[int]) -> Tensor:
+        seen = states.index_fill(-1, torch.tensor(blank, dtype=torch.long, device=states.device), 0)
+        earned = reward(seen, actions, changes, reward.codes[drawn["tasks"]]) - reward.scaled(drawn["rewards"])
+        moved = (dynamics(seen, actions)[0].mean(0) - changes) * drawn["has_next"][:, None]
+        return torch.stack([moved.abs().mean(), earned.abs().mean()])
+
+    allowed = (1 + NEEDLESS) * errors([])
+    for dim in range(states.shape[-1]):
+        needless += [dim] * bool((errors([*needless, dim]) <= allowed).all())
+    return needless
 
 
 # Of the rewards' spread: the reward model's error on the training tasks, and on a new task's episodes.
