@@ -14,7 +14,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 import dpdt
-from dpdt.evaluation.rows import COLUMNS, OFFICIAL_ML, OFFICIAL_MT, YARDSTICKS, Row, read_rows, write_rows
+from dpdt.evaluation.rows import COLUMNS, OFFICIAL_ML, YARDSTICKS, Row, read_rows, write_rows
 from dpdt.evaluation.statistics import (
     Estimate,
     estimate,
@@ -26,11 +26,12 @@ from dpdt.evaluation.statistics import (
     seed_means,
     yardstick,
 )
-from dpdt.files import write_text
+from dpdt.files import write_bytes, write_text
 from dpdt.report.about import described_rows
 from dpdt.report.comparison import write_sections
-from dpdt.report.paper_tables import LAYOUTS, NOT_RUN, Rows, cell, recorded, select
+from dpdt.report.paper_tables import LAYOUTS, NOT_RUN, Rows, cell, select
 from dpdt.report.tables import Table
+from tools.gauntlet import summary
 from tools.results_claims import PLAIN_PROMPT, claims_table
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -48,21 +49,11 @@ QUALITIES = [
     *(("cheetah_vel", each, each, {"data.quality": each}) for each in ("mixed", "medium")),
     ("cheetah_vel", "Prompt-DT's files", "the same", {"data.source": "../prompt_dt/cheetah_vel"}),
     *(("ant_dir", each, each, {"data.quality": each}) for each in ("expert", "mixed")),
-    *(("mt10", each, "", {"data.quality": each}) for each in ("expert", "mixed")),
-]
-PEOPLE = [
-    ("pusht", "pusht", {}),
-    ("pusht, one mean-squared action a step", "pusht", {"model.head": "mean_squared"}),
-    ("pusht, from pixels and the pusher", "pusht", {"vision.cameras": ["img"]}),
-    ("door", "door", {}),
-    ("detour, training tasks", "detour", {}),
 ]
 MT, FEW_SHOT = "official MT, 50 goals", "few-shot"
 META_WORLD = [
-    *(("mt10", preset, "expert", OFFICIAL_MT, MT) for preset in ("quick", "light")),
-    *(("mt50", "light", quality, OFFICIAL_MT, MT) for quality in ("expert", "mixed")),
-    *((suite, "light", "expert", "finetune", FEW_SHOT) for suite in ("ml10", "ml45")),
-    *((suite, "light", "expert", OFFICIAL_ML, "official ML, 10 goals") for suite in ("ml10", "ml45")),
+    *((suite, "finetune", FEW_SHOT) for suite in ("ml10", "ml45")),
+    *((suite, OFFICIAL_ML, "official ML, 10 goals") for suite in ("ml10", "ml45")),
 ]
 # The references that the dataset's own file gives.
 DOOR = {"random": -45.807, "expert": 2940.578}
@@ -124,30 +115,15 @@ def _variation(row: Row) -> dict[str, str]:
     return {key: value for key, value in json.loads(row["overrides"]).items() if key.startswith("data.")}
 
 
-def rivals() -> str:
-    ours = select(rows_of("qualities"), {"data.quality": "mixed"}, suite="cheetah_vel", adaptation="own_prompt")
-    groups = grouped([*ours, *rows_of("d3rlpy")], "method")
-    lines = [[method, recorded(rows, "training_steps"), cell(rows)] for (method,), rows in groups.items()]
-    return Table(["method", "steps", "return"], lines).markdown()
-
-
-def people() -> str:
-    lines = []
-    for title, suite, overrides in PEOPLE:
-        wanted = {"model.head": None, "vision.cameras": None} | overrides
-        rows = select(rows_of("people"), wanted, suite=suite, adaptation="own_prompt")
-        lines.append([title, recorded(rows, "training_steps"), cell(rows)])
-    return Table(["suite and policy", "steps", "success, return"], lines).markdown()
-
-
 def door_score() -> str:
-    means = seed_means(select(rows_of("people"), suite="door"), "return").values()
+    means = seed_means(summary.of(rows_of("gauntlet"), "door"), "return").values()
     return mean.text() if (mean := interval([normalised_score(each, DOOR) for each in means])) else NOT_RUN
 
 
-def arm_error(adaptation: str) -> str:
-    mean = estimate(select(rows_of("people"), suite="custom", adaptation=adaptation), "action_error")
-    return f"{mean.mean:.2f}" if mean else NOT_RUN
+def pusht_success(learner: str = "dpdt") -> str:
+    return (
+        rate.percent() if (rate := estimate(summary.of(rows_of("gauntlet"), "pusht", learner), "success")) else NOT_RUN
+    )
 
 
 def sentences() -> str:
@@ -171,37 +147,36 @@ def sentence_gain(adaptation: str) -> str:
     return gain_text(paired_difference(*sides))
 
 
-def _success(quality: str = "expert", **columns: str) -> str:
-    rows = select([*rows_of("meta_world"), *rows_of("qualities")], None, **columns)
-    success = estimate([row for row in rows if _variation(row).get("data.quality", "expert") == quality], "success")
+def _success(suite: str, adaptation: str) -> str:
+    success = estimate(select(rows_of("meta_world"), None, suite=suite, adaptation=adaptation), "success")
     return f"{success.percent()} (n={success.seeds})" if success else NOT_RUN
 
 
 def meta_world() -> str:
-    lines = [
-        [suite, preset, quality, protocol, _success(suite=suite, preset=preset, quality=quality, adaptation=name)]
-        for suite, preset, quality, name, protocol in META_WORLD
-    ]
-    return Table(["suite", "preset", "data", "protocol", "success"], lines).markdown()
+    lines = [[suite, protocol, _success(suite, name)] for suite, name, protocol in META_WORLD]
+    return Table(["suite", "protocol", "success"], lines).markdown()
 
 
 def headline() -> str:
-    lines = []
+    rows = rows_of("gauntlet")
+    cells = {name: summary.cell(summary.of(rows, name)) for name in ("pusht", "mt10", "mt50")}
+    lines = [
+        [
+            "pusht",
+            "the defaults",
+            "people's 206 episodes, from state",
+            f"success {pusht_success()}; score {cells['pusht']}",
+        ]
+    ]
+    lines += [[suite, "the defaults", MT, f"success {cells[suite]}"] for suite in ("mt10", "mt50")]
     for suite, quality in (("cheetah_vel", "mixed"), ("cheetah_vel", "medium"), ("ant_dir", "mixed")):
         rows = select(_of_quality(suite, {"data.quality": quality}), adaptation="finetune")
         figure = f"return {cell(rows)}; its data {yardstick(rows, 'data_return')}"
-        lines.append([suite, f"quick, data.quality={quality}", FEW_SHOT, figure])
-    for suite, name, protocol in (
-        ("ml10", "finetune", FEW_SHOT),
-        ("ml45", "finetune", FEW_SHOT),
-        ("mt10", OFFICIAL_MT, MT),
-    ):
-        success = _success(suite=suite, preset="light", adaptation=name)
-        lines.append([suite, "light, train.use_rewards=false", protocol, f"success {success}"])
-    pushed = select(rows_of("people"), {"model.head": None, "vision.cameras": None}, suite="pusht")
-    if (rate := estimate(pushed, "success")) and (mean := estimate(pushed)):
-        figure = f"success {rate.percent()}; score {mean.text()} (n={mean.seeds})"
-        lines.append(["pusht", "robot, with the suite's object_pose", "people's 206 episodes, from state", figure])
+        lines.append([suite, f"release 0.2: quick, data.quality={quality}", FEW_SHOT, figure])
+    for suite in ("ml10", "ml45"):
+        lines.append(
+            [suite, "release 0.2: light, train.use_rewards=false", FEW_SHOT, f"success {_success(suite, 'finetune')}"]
+        )
     return Table(["suite", "preset and overrides", "protocol", "result"], lines).markdown()
 
 
@@ -215,19 +190,20 @@ def pages(plots: Path) -> dict[str, str]:
         claims=claims_table(*map(rows_of, ("table1", "table3", "claims"))).markdown(),
         gain_over_plain_prompt=gain_text(PLAIN_PROMPT.effect(rows_of("table3"))),
         meta_world=meta_world(),
-        reach=lambda preset: _success(suite="mt10", preset=preset, adaptation=OFFICIAL_MT, task="reach-v3"),
         sentence_gain=sentence_gain,
         qualities=qualities(),
-        rivals=rivals(),
-        people=people(),
+        gauntlet={table.__name__: table(rows_of("gauntlet")).markdown() for table in summary.TABLES},
         door_score=door_score(),
-        arm_error=arm_error,
+        pusht_success=pusht_success,
+        with_gpt2=summary.cell(summary.of(rows_of("gauntlet"), "mt10", "dpdt_gpt2")) or NOT_RUN,
+        from_pixels=cell(select(rows_of("people"), suite="pusht", adaptation="own_prompt")),
         detour=lambda name: cell(select(rows_of("people"), suite="detour", adaptation=name)),
         sentences=sentences(),
         two_directions=lambda name: cell(select(rows_of("qualities"), suite="cheetah_dir", adaptation=name)),
         single_runs=single_runs(),
         paper="\n".join(write_sections(n, layout(rows_of(n)), plots, "results/") for n, layout in LAYOUTS.items()),
     )
+    write_bytes(plots / "gauntlet.png", summary.plot(rows_of("gauntlet")))
     readme = HEADLINE.sub(lambda _: headline(), (ROOT / "README.md").read_text())
     return {"docs/results.md": re.sub(r"\n{3,}", "\n\n", results), "README.md": readme}
 

@@ -1,4 +1,4 @@
-# Meta-World at the light preset. Expert data is cloned whole.
+# New skills on Meta-World. Expert data is cloned whole.
 grid:
   seeds: [0, 1, 2]
 set:
@@ -6,8 +6,5 @@ set:
 cells:
   - {suite: ml45, train.use_rewards: false, plugins: tools/reworded, adaptations: [none, describe, reworded, finetune]}
   - {suite: ml10, train.use_rewards: false, adaptations: [none, describe, finetune]}
-  - {suite: mt50, train.use_rewards: false, adaptations: [], evaluate.official_goals: 50}
-  - {suite: mt50, data.quality: mixed, adaptations: [], evaluate.official_goals: 50}
   - {suite: ml10, train.use_rewards: false, adaptations: [], evaluate.official_goals: 10}
   - {suite: ml45, train.use_rewards: false, adaptations: [], evaluate.official_goals: 10}
-  - {suite: mt10, train.use_rewards: false, adaptations: [], evaluate.official_goals: 50}

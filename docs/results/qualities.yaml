@@ -15,6 +15,3 @@ cells:
   - {suite: cheetah_dir, data.quality: expert, adaptations: [match, explore]}
   - {suite: ant_dir, data.quality: expert, adaptations: [none, describe, finetune]}
   - {suite: ant_dir, data.quality: mixed}
-  - {suite: mt10, data.quality: expert, adaptations: []}
-  - {suite: mt10, data.quality: mixed, adaptations: []}
-  - {suite: mt10, data.quality: expert, adaptations: [], evaluate.official_goals: 50}

@@ -10,7 +10,7 @@ from typing import Any
 from dpdt.adaptation import ADAPTATIONS
 from dpdt.adaptation.base import AdaptationSettings
 from dpdt.config.base import Settings, validated
-from dpdt.config.schema import LEARNED, Params
+from dpdt.config.schema import LEARNED, DataParams, Params
 from dpdt.config.yaml_file import read_yaml
 from dpdt.data.screening.review import read_review
 from dpdt.envs.recorded import RECORDED
@@ -129,8 +129,9 @@ def checked_settings(document: dict[str, Any], *, loads_plugins: bool = True, re
         if not Path(params.plugins).is_dir():
             raise DpdtError(f"plugins is {params.plugins!r}, which is not a folder")
         load_plugins(plugin_files(Path(params.plugins)))
-    if reads_review:
-        params._review = read_review(Path(params.data.review).expanduser())
+    review = Path(params.data.review).expanduser()
+    if reads_review and (review.exists() or params.data.review != DataParams().review):
+        params._review = read_review(review)
     for name, source in params.data.more.items():
         if not Path(source.path).expanduser().exists():
             raise DpdtError(f"data.more.{name}.path is {source.path!r}, which does not exist")

@@ -28,6 +28,8 @@ def _first_lock() -> str:
     """`dvc exp run` warns of each output that dvc.lock does not name, but passes over one that its cache lacks."""
     method, seed, stages = default_params()["methods"][0], default_params()["seeds"][0], {}
     for name, stage in read_yaml(template_path(PIPELINE))["stages"].items():
+        if "foreach" in stage:
+            continue
         paths = (
             path.replace("${item.method}", method).replace("${item.seed}", str(seed))
             for path in (*stage["outs"], *stage.get("metrics", ()))

@@ -25,8 +25,8 @@ def planned(path):
     return {each.name: each.plan for each in plans(load_params(path))}
 
 
-def test_quick_is_the_committed_preset(path):
-    assert nearest_preset(flatten(read_yaml(path))) == ("quick", {})
+def test_auto_is_the_committed_preset(path):
+    assert nearest_preset(flatten(read_yaml(path))) == ("auto", {})
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -126,7 +126,11 @@ def _spoil(name: str, how: str, horizon: int) -> Log:
         env_id, partial(spoiled_env, how, name, **inner), max_episode_steps=horizon, disable_env_checker=True
     )
     return Log(
-        f"{name}, with {SPOILS[how]}", make, log.env if how in ("noise", "pause") else env, log.measure, log.episodes
+        f"{name}, with {SPOILS[how]}",
+        make,
+        log.env if how in ("noise", "pause", "faults") else env,
+        log.measure,
+        log.episodes,
     )
 
 

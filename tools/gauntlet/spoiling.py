@@ -1,5 +1,6 @@
 """What happens to a log on its way from a robot. Where the columns change, the environment's do too."""
 
+import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from dpdt.config.schema import SuiteChoice
 from dpdt.data.episodes import Episode
 from dpdt.envs.registry import build_suite
+from tools.planted_faults import FAULTS, planted
 
 SPOILS = {
     "noise": "noise of 1% of each column's spread on states and actions",
@@ -16,6 +18,7 @@ SPOILS = {
     "constant": "a constant column",
     "units": "each state column scaled by 0.001 to 1,000, and shifted",
     "shuffled": "the state's columns in another order",
+    "faults": "planted faults, of every kind in turn, in a fifth of the episodes",
 }
 NOISE = 0.01
 
@@ -31,6 +34,9 @@ def _columns(states: np.ndarray, how: str) -> np.ndarray:
 
 def spoiled(episodes: list[Episode], how: str) -> list[Episode]:
     random, changed = np.random.default_rng(0), []
+    if how == "faults":
+        chosen = random.choice(len(episodes), round(len(episodes) / 5), replace=False).tolist()
+        return planted(episodes, dict(zip(chosen, itertools.cycle(FAULTS))), random)
     spreads = {name: np.vstack([getattr(e, name) for e in episodes]).std(0) for name in ("observations", "actions")}
     for episode in episodes:
         columns = {name: getattr(episode, name) for name in spreads}
