@@ -139,9 +139,10 @@ class DataSelection:
             if not dynamics_doubt(dynamics):
                 reward.units.scaling.observation_gain[needless_dims(dynamics, reward, steps)] = 0
             imagination = Imagination(reward, dynamics, planner, self.hardware)
-            for phase in imagination.phases(best, self.settings.coach_steps, self.settings.pessimism):
+            count, pessimism = self.settings.coach_steps, self.settings.pessimism
+            for phase in imagination.phases(best, count, pessimism, is_cautious=reason == SCARCE):
                 self.run(self.host, phase)
-            gain, sure_gain = imagination.gain(best, self.settings.pessimism)
+            gain, sure_gain = imagination.gain(best, pessimism)
             # Against scarcity it need only keep up with the data, which a clone of so little would not.
             planner.is_followed.fill_({FORCED: True, SCARCE: gain > -SLACK, POOR: sure_gain > 0}[reason])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ GOES_ON, FARTHEST = 0.8, 6.0
 ACTION_NOISE, STATE_NOISE = 0.07, 0.05
 # The weight of cloning the recorded actions, beside reward in units of its spread.
 ANCHOR = 1.25
+# Data that is only scarce need not be beaten. These multiply that weight, the cost of doubt, and the steps of cloning.
+CAUTION = 1.6, 3, 6
 # What the transformer is shown for each task.
 EPISODES, EPISODE_STEPS, EPISODE_NOISE = 96, 60, 1.5
 
@@ -73,10 +76,10 @@ class Imagination:
             yield Imagined(states, intended, executed, rewards, doubt, alive, following)
             states, alive = following, alive * (-endings.mean(0)).sigmoid()
 
-    def _cloning(self, _: Policy, batch: Batch) -> Tensor:
+    def _cloning(self, weight: float, _: Policy, batch: Batch) -> Tensor:
         drawn, units = batch.windows, self.reward.units
         acted = self.planner(units.states(drawn.observations), functional.embedding(drawn["tasks"], self.planner.codes))
-        return ANCHOR * (acted - units.scaling.actions(drawn["labels"])).square().mean()
+        return weight * ANCHOR * (acted - units.scaling.actions(drawn["labels"])).square().mean()
 
     def _starts(self, steps: Steps, random: np.random.Generator, count: int) -> np.ndarray:
         """Any task may begin at any recorded state, so that it learns to leave the gait of another."""
@@ -85,8 +88,10 @@ class Imagination:
             random.random(count) < 0.25, random.choice(firsts, count), random.integers(len(steps), size=count)
         )
 
-    def phases(self, steps: Steps, count: int, pessimism: float) -> list[Phase]:
+    def phases(self, steps: Steps, count: int, pessimism: float, *, is_cautious: bool = False) -> list[Phase]:
         planner, reward = self.planner, self.reward
+        weight, wariness, patience = CAUTION if is_cautious else (1, 1, 1)
+        cloning = partial(self._cloning, weight)
 
         def batches(random: np.random.Generator) -> Batch:
             rows = np.concatenate([self._starts(steps, random, ROWS), random.integers(len(steps), size=2 * ROWS)])
@@ -104,13 +109,11 @@ class Imagination:
             rewards, doubt, alive = (torch.stack(values) for values in list(zip(*played, strict=True))[3:6])
             # With its mean put back: whether it pays to last depends on the reward's sign.
             earned = (rewards + reward.moments[0] / reward.moments[1]) / reward.spread
-            return (pessimism * doubt - earned * alive).mean()
+            return (wariness * pessimism * doubt - earned * alive).mean()
 
         return [
-            Phase("planner_cloning", count, [(planner.parameters(), 0.005)], batches, {"action": self._cloning}),
-            Phase(
-                "planner", count, [(planner.parameters(), 0.002)], batches, {"regret": regret, "action": self._cloning}
-            ),
+            Phase("planner_cloning", patience * count, [(planner.parameters(), 0.005)], batches, {"action": cloning}),
+            Phase("planner", count, [(planner.parameters(), 0.002)], batches, {"regret": regret, "action": cloning}),
         ]
 
     @torch.no_grad()
