@@ -43,6 +43,7 @@ def checkout(folder):
         ".dvc/config",
         ".dvc/.gitignore",
         "data/source/README.md",
+        "data/review.txt",
     ):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, folder / name)

@@ -18,7 +18,7 @@ from dpdt.files import read_json
 from flows.runs.git import git, identity
 from flows.runs.scaffold import init_project
 from flows.runs.template import missing_keys, template_text
-from flows.runs.upgrade import upgrade_project
+from flows.runs.upgrade import RETIRED_KEYS, upgrade_project
 from tests.data.checks import assert_same_episodes, contents
 from tests.projects import Project
 from tests.toy import ROOT
@@ -115,8 +115,14 @@ def test_an_upgrade_keeps_the_users_values_comments_and_stages(release, tmp_path
     shown = upgrade_project(project.root, dry_run=True)
     assert contents(project.root) == files and upgrade_project(project.root) == shown
     upgraded = read_yaml(project / "params.yaml")
-    assert flatten(upgraded).items() >= values.items() and not missing_keys(upgraded)
-    assert all(line.partition("#")[2] in (project / "params.yaml").read_text() for line in text.splitlines())
+    retired = tuple(key for keys in RETIRED_KEYS.values() for key in keys)
+    assert {key: flatten(upgraded).get(key) for key in values if not key.endswith(retired)}.items() <= values.items()
+    assert not any(key.endswith(retired) for key in flatten(upgraded)) and not missing_keys(upgraded)
+    assert all(
+        line.partition("#")[2] in (project / "params.yaml").read_text()
+        for line in text.splitlines()
+        if not line.strip().startswith(retired)
+    )
     assert "# ours\n  upload:\n    cmd: 'echo done'\n" in (project / "dvc.yaml").read_text()
     (tmp_path / "new.yaml").write_text(edited(template_text("dvc.yaml")))
     ours, new = (flatten(read_yaml(path)) for path in (project / "dvc.yaml", tmp_path / "new.yaml"))

@@ -76,6 +76,9 @@ def read(path: Path, reading: Reading) -> Episodes:
             for task, episode in read_arrays(
                 arrays, reading, allowance, one_episode=True, name=f"episode {record['id']}"
             ):
+                if exported and not (reading.options.state_keys or reading.options.action_keys):
+                    reading.observation_names = exported["observation_names"]
+                    reading.action_names = exported["action_names"]
                 numbered = replace(episode, number=int(record["id"]))
                 yield task or str(about.get("task", metadata["dataset_id"])), numbered
         except DpdtError as error:
@@ -94,9 +97,6 @@ def read(path: Path, reading: Reading) -> Episodes:
     space = storage.action_space
     if isinstance(space, spaces.Box) and space.is_bounded() and not reading.options.action_keys:
         reading.stated["action_bounds"] = [space.low.ravel().tolist(), space.high.ravel().tolist()]
-    if exported and not (reading.options.state_keys or reading.options.action_keys):
-        reading.observation_names = exported["observation_names"]
-        reading.action_names = exported["action_names"]
 
 
 def _records(storage: Any, indices: range) -> Iterator[dict[str, Any]]:

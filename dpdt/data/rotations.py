@@ -58,7 +58,7 @@ def _turn(values: np.ndarray, changes: np.ndarray) -> tuple[float, bool] | None:
     """A full turn in this dimension's units, and whether it goes right round; None if it is no angle that wraps."""
     span = float(np.ptp(values))
     wraps = np.abs(changes) > WRAP * span
-    if not wraps.any() or 10 * (~wraps & (np.abs(changes) > LEAP * span)).sum() > wraps.sum():
+    if wraps.all() or not wraps.any() or 10 * (~wraps & (np.abs(changes) > LEAP * span)).sum() > wraps.sum():
         return None
     goes_round = bool((np.histogram(values, BINS)[0] > 0).all())
     for turn in TURNS:

@@ -78,6 +78,7 @@ def test_every_read_option_is_a_flag(dpdt, tmp_path):
         "truncated_key": "late",
         "task": "mine",
         "image_size": 64,
+        "rate": 20,
     }
     switches = dict.fromkeys(["skip_bad", "sticky_terminals", "trim_idle"], True)
     assert {*options, *switches} == set(ReadOptions.model_fields)

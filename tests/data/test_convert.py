@@ -78,7 +78,9 @@ def test_a_folder_of_notes_holds_no_data(tmp_path, converter):
 def test_files_must_agree_in_dimensions_and_their_names(tmp_path, converter):
     log(tmp_path / "a.csv")
     log(tmp_path / "b.csv", make_episodes(states=4))
-    assert "b.csv: it has 4 state and 2 action dimensions with rewards, but a.csv" in converter.refusal(tmp_path)
+    assert "b.csv: of the dimensions that differ, it has 'observations_3' where a.csv has none" in converter.refusal(
+        tmp_path
+    )
     (tmp_path / "b.csv").write_text((tmp_path / "a.csv").read_text().replace("actions_1", "actions_grip"))
     assert "'actions_grip' where a.csv has 'actions_1'" in converter.refusal(tmp_path)
 
@@ -92,7 +94,7 @@ def test_bad_files_are_skipped_whole_and_listed(tmp_path, converter):
     (tmp_path / "pick/4.bin").write_bytes(b"\0\1")
     assert_same_episodes(converter.episodes(tmp_path, skip_bad=True), EPISODES * 2)
     skipped = [line for line in converter.said.splitlines() if line.startswith("Skipped")]
-    causes = ["0 odd.csv: it has 4 state", "2 late.csv: rewards holds NaN", "4.bin: its format is not"]
+    causes = ["0 odd.csv: of the dimensions that differ", "2 late.csv: rewards holds NaN", "4.bin: its format is not"]
     assert all(cause in line for cause, line in zip(causes, skipped, strict=True))
     assert "no file could be read" in converter.refusal(tmp_path / "pick/4.bin", skip_bad=True)
 
@@ -128,7 +130,7 @@ def test_several_sources_make_one_store_if_they_agree(tmp_path, converter):
     store = converter.store([first, second.parent, save_store(tmp_path / "store", EPISODES)])
     assert store.tasks == ["arm", "lift"]
     assert_same_episodes(list(store.load("lift")), EPISODES)
-    with pytest.raises(DpdtError, match=r"wide.csv: it has 4 state .* but 1/lift.csv begins with 3 state"):
+    with pytest.raises(DpdtError, match=r"wide.csv: .* 'observations_3' where lift.csv has none"):
         converter.store([first, log(tmp_path / "wide.csv", make_episodes(states=4))])
     with pytest.raises(DpdtError, match="among the sources 2 times"):
         converter.store([first, first.parent])

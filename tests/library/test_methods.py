@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from dpdt.api.agent import Agent
+from dpdt.api.training import checked
 from dpdt.config.presets import preset_values
 from dpdt.config.schema import BatchSettings
 from dpdt.experiment.acting import occasion_of
@@ -44,14 +45,11 @@ def test_every_method_repeats_and_spends_its_budget(name):
 # The others differ from one of these only in their weights or adaptations.
 @pytest.mark.parametrize("name", ["mt_orl", "soft_prompt", "hdt", "prompt_dt", "dpdt"])
 def test_every_kind_of_method_takes_a_step_at_the_papers_size(name):
-    sizes = {
-        key.removeprefix("model."): value
-        for key, value in preset_values("paper").items()
-        if key.startswith("model.") and value != "auto"
-    }
+    params = checked(preset_values("paper"), 0)
+    sizes = params.model.model_dump()
     setup = replace(
         toy.make_setup(name=name, **sizes),
-        prompt_len=preset_values("paper")["prompt_len"],
+        prompt_len=params.prompt_len,
         batch=BatchSettings(tasks=1, windows=1, accumulation=1),
     )
     policy = METHODS[name].build(setup)

@@ -34,9 +34,9 @@ def test_auto_is_the_committed_preset(path):
 def test_a_preset_is_valid_keeps_comments_and_can_be_undone(path, name):
     before, comments = read_yaml(path), path.read_text().count("#")
     edit_params(path, preset_values(name.upper()))
-    assert nearest_preset(flatten(load_params(path).model_dump(mode="json"))) == (name, {})
+    assert nearest_preset(flatten(load_params(path).as_written())) == (name, {})
     assert path.read_text().count("#") == comments
-    edit_params(path, preset_values("quick"))
+    edit_params(path, preset_values("auto"))
     assert read_yaml(path) == before
 
 
