@@ -51,8 +51,7 @@ def append(
     with FileLock(destination.with_name(f".{destination.name}.lock")):
         clear_leftovers(destination.parent)
         if not destination.exists():
-            lines = convert(source, destination, options, cameras=cameras, weights=weights)
-            return [*lines, *screening_lines(Store(destination))]
+            return convert(source, destination, options, cameras=cameras, weights=weights, compares=True)
         inputs, not_data = find_inputs([source] if isinstance(source, Path) else source, destination, weights)
         old = Store(destination)
         return [*not_read(not_data), *_Append(old, inputs, options, cameras, prune).run()]
@@ -121,7 +120,8 @@ class _Append:
         # By name, the inputs that need no parsing.
         self.unchanged = known if changed <= {"skip_bad"} and set(self.cameras) == set(old.cameras) else {}
         self.images = _archives_by_version(old)
-        self.counts, self.added = Counter[str](), Counter[str]()
+        self.counts = Counter[str]()
+        self.latest: dict[str, list[Episode]] = {}
         # The origins of the episodes that the source no longer holds.
         self.left: dict[Record | None, None] = {}
 
@@ -165,8 +165,7 @@ class _Append:
                 if self.prune and self.left:
                     self._merge(None)
         skipped = [f"Passed over {counted(len(self.unchanged), 'unchanged source')}"] if self.unchanged else []
-        latest = {task: max(COMPARED, 4 * count) for task, count in self.added.items()}
-        screened = screening_lines(Store(old.path), latest) if latest else []
+        screened = screening_lines(old.path, None if conversion.held is None else self.latest) if self.latest else []
         return [*conversion.lines(stored=False), *skipped, *screened, *self._warnings(), self._result()]
 
     def _merged(self, task: str, new: Store | None, origins: Origins) -> list[_Entry]:
@@ -187,7 +186,6 @@ class _Append:
             else:
                 entries.append(_Entry(episode, origin, is_offered=True, is_new=True))
                 self.counts["added"] += 1
-                self.added[task] += 1
         return entries
 
     def _merge(self, new: Store | None) -> None:
@@ -197,7 +195,11 @@ class _Append:
         lacking: dict[bytes, str] = {}
         with create_store(old.path, overwrite=True) as writer:
             for task in sorted({*old.tasks, *offered}, key=natural_order):
-                for entry in self._merged(task, new, offered):
+                entries = self._merged(task, new, offered)
+                if count := sum(entry.is_new for entry in entries):
+                    stored = [entry.episode for entry in entries if entry.is_offered or not self.prune]
+                    self.latest[task] = stored[-max(COMPARED, 4 * count) :]
+                for entry in entries:
                     if not entry.is_offered:
                         self.left[entry.origin] = None
                         self.counts["dropped"] += self.prune

@@ -23,7 +23,9 @@ from dpdt.data.store import StoreWriter, create_store, is_store
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.progress import progress
 
-MOST_PLACES, MOST_COMPARED_VALUES = 6, 2**27
+MOST_PLACES = 6
+# Comparing episodes holds them in memory, which converting must not need to.
+MOST_COMPARED_BYTES = 2**26
 OUTCOMES = {True: "succeeded", False: "failed", None: "unknown"}
 
 
@@ -49,6 +51,8 @@ class Conversion:
         self.readings: list[Reading] = []
         self.records: list[Record] = []
         self.steps = Counter[str]()
+        self.held: dict[str, list[Episode]] | None = {}
+        self.held_bytes = 0
         self.outcomes = Counter[bool | None]()
 
     def write(self, writer: StoreWriter) -> None:
@@ -76,6 +80,7 @@ class Conversion:
                     tasks.append(task)
                     self.outcomes[episode.success] += 1
                     self.steps[task] += len(episode)
+                    self._hold(task, episode)
                     report(self.steps.total() if rows else done)
                 if rate := reading.options.rate or (self.standard.rate if reading.stated.get("rate") else None):
                     reading.stated["rate"] = rate
@@ -86,6 +91,13 @@ class Conversion:
         self.standard.check_units()
         writer.observation_names, writer.action_names = self.standard.observation_names, self.standard.action_names
         writer.provenance = provenance_of(origins, given_options(self.options), writer.archives.written)
+
+    def _hold(self, task: str, episode: Episode) -> None:
+        self.held_bytes += sum(values.nbytes for values in episode.columns.values()) + 1000
+        if self.held is None or self.held_bytes > MOST_COMPARED_BYTES:
+            self.held = None
+        else:
+            self.held.setdefault(task, []).append(episode)
 
     def lines(self, *, stored: bool = True) -> list[str]:
         readings, steps = self.readings, self.steps
@@ -156,6 +168,7 @@ def convert(
     resume: Path | None = None,
     order: Sequence[str] = (),
     weights: Sequence[float] = (),
+    compares: bool = False,
 ) -> list[str]:
     """Write the store, and return the lines that say what was read. Named columns follow `order`, if it has them."""
     sources = [source] if isinstance(source, Path) else list(source)
@@ -174,15 +187,14 @@ def convert(
                 writer.provenance.pop("origins", None)
         else:
             writer.sort_tasks(natural_order)
-    return [*conversion.lines(), *not_read(not_data)]
+    compared = screening_lines(destination, conversion.held) if compares else []
+    return [*conversion.lines(), *compared, *not_read(not_data)]
 
 
-def screening_lines(store: Store, latest: Mapping[str, int] | None = None) -> list[str]:
-    """Comparing holds a task in memory, which converting must not need to."""
-    width = len(store.observation_names) + len(store.action_names)
-    if max(map(store.steps, store.tasks)) * width > MOST_COMPARED_VALUES:
+def screening_lines(store: Path, latest: Mapping[str, Sequence[Episode]] | None) -> list[str]:
+    if latest is None:
         return ["The episodes are too many to compare here; `dpdt inspect` and training do"]
-    return [one_line(f"warning: {each}") for each in Screened(store, latest=latest).warnings()]
+    return [one_line(f"warning: {each}") for each in Screened(Store(store), latest=latest).warnings()]
 
 
 @contextmanager

@@ -91,9 +91,6 @@ class Store:
     def episodes(self, task: str) -> int:
         return self._entries[task]["episodes"]
 
-    def steps(self, task: str) -> int:
-        return self._entries[task]["steps"]
-
     def numbers(self, task: str) -> np.ndarray:
         """What the source calls each episode, or -1."""
         entry = self._entries[task]

@@ -74,7 +74,7 @@ def without_pauses(data: Trajectories, pose_dims: Sequence[int] = ()) -> Traject
         if start < stop:
             continue
         end = data.episode_ends[np.searchsorted(data.episode_ends, start, side="right")]
-        stop = start + 1
+        stop = int(start) + 1
         while stop < end and np.abs(everything[stop] - everything[start]).max() < 1:
             stop += 1
         if stop == end:

@@ -60,7 +60,7 @@ def _run_length(data: Sequence[TaskWindows]) -> int:
         chunks = task.chunks(np.arange(0, len(task.actions), -(-len(task.actions) // 2000)), longest + 1)
         variances = chunks[:, 0].var(0)
         changes.append(np.square(chunks - chunks[:, :1]).mean(0)[:, variances > 0] / variances[variances > 0])
-    moved = np.flatnonzero(np.median(np.hstack(changes), axis=1) > MOVED_ON**2) if np.hstack(changes).size else []
+    moved = np.flatnonzero(np.median(np.hstack(changes), axis=1) > MOVED_ON**2) if np.hstack(changes).size else ()
     return int(moved[0]) if len(moved) else longest
 
 
@@ -114,7 +114,7 @@ class _Chooser:
             self.reasons.append(f"{cut:,} steps of pauses are cut: nothing in the state says when they end")
         rotations = rotations or find_rotations(tasks, self.declared.ignored_dims)
         for what, dims in (
-            ("read as angles, which wrap around", [each[0] for each in (*rotations.circles, *rotations.arcs)]),
+            ("read as angles, which wrap around", [int(each[0]) for each in (*rotations.circles, *rotations.arcs)]),
             ("the first of a quaternion, whose sign is ignored", [first for first, _ in rotations.quaternions]),
         ):
             if dims:

@@ -95,7 +95,7 @@ def measure_dynamics(dynamics: LearnedDynamics, reward: LearnedReward, steps: St
 def needless_dims(dynamics: LearnedDynamics, reward: LearnedReward, steps: Steps) -> list[int]:
     """Those on which neither motion nor reward depends, such as the distance run. No best action does either."""
     drawn = steps.at(generator_for("needless").integers(len(steps), size=STEPS_TO_MEASURE // 2)).to(reward.codes.device)
-    (states, actions, changes), needless = scaled(reward.units, drawn), []
+    (states, actions, changes), needless = scaled(reward.units, drawn), list[int]()
 
     def errors(blank: list[int]) -> Tensor:
         seen = states.index_fill(-1, torch.tensor(blank, dtype=torch.long, device=states.device), 0)

@@ -114,7 +114,7 @@ def source_identity(name: str, revision: str | None, role: str = "backbone") -> 
     return f"commit {locate(name, revision, 'config.json', role).parent.name}"
 
 
-def weights_digest(backbone: Backbone) -> str:
+def weights_digest(backbone: torch.nn.Module) -> str:
     digest = hashlib.sha256()
     for tensor in backbone.state_dict().values():
         digest.update(tensor.cpu().numpy().data)

@@ -113,7 +113,6 @@ def convert(
     """Turn trajectory files into one store, or a store into a Minari or LeRobot dataset."""
     from data_prep.appending import append as append_files
     from data_prep.convert import convert as convert_files
-    from data_prep.convert import screening_lines
     from data_prep.lerobot_export import export_lerobot
     from data_prep.minari_export import export_minari
     from dpdt.data.reading import Store
@@ -127,8 +126,7 @@ def convert(
         if append:
             lines = append_files(source, destination, options, cameras=kept, prune=prune)
         else:
-            lines = convert_files(source, destination, options, overwrite=overwrite, cameras=kept)
-            lines += screening_lines(Store(destination))
+            lines = convert_files(source, destination, options, overwrite=overwrite, cameras=kept, compares=True)
         print(*lines, f"Wrote {destination}", sep="\n")
         return
     if (

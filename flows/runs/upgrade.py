@@ -82,8 +82,9 @@ def _upgrade_params(document: dict[str, Any], template: dict[str, Any]) -> None:
     for name, keys in RETIRED_KEYS.items():
         group = document.get(name)
         for each in group.values() if name == "suites" and isinstance(group, dict) else [group]:
-            for key in keys if isinstance(each, dict) else ():
-                each.pop(key, None)
+            if isinstance(each, dict):
+                for key in keys:
+                    each.pop(key, None)
     for dotted in missing_keys(document):
         *groups, key = dotted.split(".")
         ours: Any = document

@@ -30,7 +30,7 @@ class Name(NamedTuple):
 
 def names_in(store: Store) -> dict[str, list[Name]]:
     """By task. An episode keeps the number that its file gives it; otherwise a file's are counted from 0."""
-    files, counts, names = store.provenance.get("inputs", ()), Counter[str](), {}
+    files, counts, names = store.provenance.get("inputs", ()), Counter[str](), dict[str, list[Name]]()
     for task in store.tasks:
         runs, numbers = store.provenance.get("origins", {}).get(task, ()), store.numbers(task).tolist()
         places = [task if index is None else files[index]["name"] for index, count in runs for _ in range(count)]
@@ -52,7 +52,7 @@ def _ranges(numbers: Sequence[int]) -> list[str]:
 
 
 def in_words(names: Sequence[Name]) -> str:
-    parts, unnamed = [], 0
+    parts, unnamed = list[str](), 0
     for where, run in groupby(sorted(set(names)), lambda name: name.where):
         numbers = [name.number for name in run]
         listed = list(map(str, numbers)) if len(numbers) <= MOST_LISTED else _ranges(numbers)

@@ -7,13 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.frames import Frames
 from dpdt.data.reading import Store
 from dpdt.data.rotations import find_rotations
 from dpdt.data.screening.comparing import Finding, compare, groups_of, sample_of
 from dpdt.data.screening.review import Name, Review, decisions, in_words, names_in
 from dpdt.data.spreads import jittering
 
-MOST_SUBJECTS, SAMPLED_TASKS = 4, 4
+MOST_SUBJECTS, SAMPLED_GROUPS = 4, 4
 DROPPED = "the review file drops it"
 FATES = {
     True: "left out of training, unless the review file says `keep`",
@@ -94,13 +95,21 @@ def _judge(entries: Sequence[Entry]) -> None:
 
 
 class Screened:
-    """`apart` are the tasks that must have no say about the others. `latest` limits a task to so many episodes."""
+    """`apart` are the tasks that must have no say about the others.
+
+    With `latest`, only those are examined: the last episodes of some tasks, which are in memory, but for their images.
+    """
 
     def __init__(
-        self, store: Store, review: Review = (), apart: Collection[str] = (), latest: Mapping[str, int] | None = None
+        self,
+        store: Store,
+        review: Review = (),
+        apart: Collection[str] = (),
+        latest: Mapping[str, Sequence[Episode]] | None = None,
     ) -> None:
         self.store, self._review, self._latest = store, review, latest or {}
-        self.tasks = list(latest or store.tasks)
+        self.tasks = [task for task in store.tasks if not latest or task in latest]
+        self._samples: list[Trajectories] = []
         sides = ({task: store.episodes(task) for task in self.tasks if (task in apart) == side} for side in (0, 1))
         self._groups = {task: group for side in sides for group in groups_of(side) for task in group}
         self._entries: dict[str, list[Entry]] = {}
@@ -111,14 +120,23 @@ class Screened:
     def _named(self) -> tuple[dict[str, list[Name]], dict[Name, bool], dict[Name, bool]]:
         return (names := names_in(self.store)), *decisions(self._review, names)
 
+    def _episodes(self, task: str) -> Sequence[Episode]:
+        if task not in self._latest:
+            return list(self.store.load(task))
+        episodes, archives = self._latest[task], self.store.archives(task)
+        return [
+            replace(each, images={name: Frames(own[place], range(len(each))) for name, own in archives.items()})
+            if archives
+            else each
+            for place, each in enumerate(episodes, -len(episodes))
+        ]
+
     def _examine(self, group: Sequence[str]) -> None:
         names, kept, succeeded = self._named
         compared: list[tuple[Entry, Episode, int]] = []
         for number, task in enumerate(group):
-            self._entries[task] = []
-            for name, episode in list(zip(names[task], self.store.load(task), strict=True))[
-                -self._latest.get(task, 0) :
-            ]:
+            self._entries[task], own = [], self._episodes(task)
+            for name, episode in zip(names[task][-len(own) :], own, strict=True):
                 earned = None if episode.rewards is None else float(episode.rewards.sum(dtype=np.float64))
                 entry = Entry(task, name, len(episode), succeeded.get(name, episode.success), earned, kept.get(name))
                 self._entries[task].append(entry)
@@ -129,6 +147,8 @@ class Screened:
                 entries[finding.episode].findings.append(finding)
         for task in group:
             _judge(self._entries[task])
+        if len(self._samples) < SAMPLED_GROUPS and (sound := [e for entry, e, _ in compared if not entry.is_left_out]):
+            self._samples.append(sample_of(sound))
 
     @property
     def dimensions(self) -> list[str]:
@@ -161,10 +181,7 @@ class Screened:
         return (each for task in self.tasks for each in self.entries(task))
 
     def _of_dimensions(self) -> Iterator[str]:
-        kept = [
-            self.kept(task, self.store.load(task)) for task in self.tasks[:SAMPLED_TASKS] if not self.is_empty(task)
-        ]
-        tasks, states = [sample_of(list(each)) for each in kept], len(self.store.observation_names)
+        tasks, states = self._samples, len(self.store.observation_names)
         for column, names in ("observations", self.dimensions[:states]), ("actions", self.dimensions[states:]):
             found = find_rotations(tasks, column=column)
             circles, arcs = ([each[0] for each in kind] for kind in (found.circles, found.arcs))
@@ -198,5 +215,4 @@ class Screened:
             + findings[0].kind.advice
             for (is_broken, problem, _), (names, findings) in sorted(found.items(), key=lambda item: not item[0][0])
         ]
-        has_any = not all(map(self.is_empty, self.tasks[:SAMPLED_TASKS]))
-        return [*lines, *(self._of_dimensions() if self._compares and has_any and not self._latest else ())]
+        return [*lines, *(self._of_dimensions() if self._compares and self._samples else ())]
