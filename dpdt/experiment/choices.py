@@ -60,8 +60,9 @@ def _run_length(data: Sequence[TaskWindows]) -> int:
         chunks = task.chunks(np.arange(0, len(task.actions), -(-len(task.actions) // 2000)), longest + 1)
         variances = chunks[:, 0].var(0)
         changes.append(np.square(chunks - chunks[:, :1]).mean(0)[:, variances > 0] / variances[variances > 0])
-    moved = np.flatnonzero(np.median(np.hstack(changes), axis=1) > MOVED_ON**2) if np.hstack(changes).size else ()
-    return int(moved[0]) if len(moved) else longest
+    if not np.hstack(changes).size:
+        return longest
+    return int(next(iter(np.flatnonzero(np.median(np.hstack(changes), axis=1) > MOVED_ON**2)), longest))
 
 
 def _step_seconds(model: ModelSettings, batch: BatchSettings, data: Sequence[TaskWindows]) -> float:

@@ -13,7 +13,7 @@ from dpdt.config.schema import SuiteChoice
 from dpdt.data.reading import Store
 from dpdt.data.scaling import Declared, Scaling
 from dpdt.data.screening.comparing import compare
-from dpdt.data.screening.review import Name, decisions, read_review
+from dpdt.data.screening.review import Name, decisions, names_in, read_review
 from dpdt.data.screening.screened import Screened
 from dpdt.data.split import Split
 from dpdt.data.summary import summarise
@@ -120,6 +120,13 @@ def test_an_unseen_task_has_no_say_in_what_training_keeps(tmp_path):
     ours = [*arm.sweeps(5), louder(arm.sweeps(1, seed=1)[0])]
     dpdt.write_store(tmp_path / "a", {"ours": ours, "x": [louder(ours[0])] * 2, "y": map(louder, ours[:2] * 3)})
     assert len(split_of(Store(tmp_path / "a"), unseen=["x", "y"]).recorded("ours")) == 5
+
+
+def test_episodes_that_a_file_numbers_alike_get_names_of_their_own(tmp_path, converter):
+    rows = [("lift", 5), ("lift", 6), ("push", 5), ("push", 6), ("push", 5)]
+    (tmp_path / "a.csv").write_text("task,episode,obs,action,done\n" + "".join(f"{t},{n},1,0.5,1\n" for t, n in rows))
+    names = [str(name) for each in names_in(converter.store(tmp_path / "a.csv")).values() for name in each]
+    assert names == ["a.csv/lift:5", "a.csv/lift:6", "a.csv/push:0", "a.csv/push:1", "a.csv/push:2"]
 
 
 NAMES = {"lift": [Name(f"{day}/run 3.csv", n) for day in ("mon", "tue") for n in range(4)], "push": [Name("b.csv", 9)]}

@@ -28,21 +28,29 @@ class Name(NamedTuple):
         return f"{self.where}:{self.number}"
 
 
+def _sources(store: Store, task: str) -> list[str]:
+    """A script can copy one store's provenance to another, so it counts only if it fits the episodes."""
+    files, runs = store.provenance.get("inputs", ()), store.provenance.get("origins", {}).get(task, ())
+    places = [task if index is None else files[index]["name"] for index, count in runs for _ in range(count)]
+    return places if len(places) == store.episodes(task) else [task] * store.episodes(task)
+
+
 def names_in(store: Store) -> dict[str, list[Name]]:
-    """By task. An episode keeps the number that its file gives it; otherwise a file's are counted from 0."""
-    files, counts, names = store.provenance.get("inputs", ()), Counter[str](), dict[str, list[Name]]()
-    for task in store.tasks:
-        runs, numbers = store.provenance.get("origins", {}).get(task, ()), store.numbers(task).tolist()
-        places = [task if index is None else files[index]["name"] for index, count in runs for _ in range(count)]
-        if len(places) != len(numbers):
-            places, numbers = (
-                [task] * len(numbers),
-                numbers if len(set(numbers)) == len(numbers) else [-1] * len(numbers),
-            )
-        names[task] = []
-        for where, number in zip(places, numbers, strict=True):
-            names[task].append(Name(where, counts[where] if number < 0 else number))
-            counts[where] += 1
+    """By task. An episode keeps the number that its file gives it; otherwise a file's are counted from 0.
+
+    Only the parts of an episode that was split share a name.
+    """
+    names = {task: list(map(Name, _sources(store, task), store.numbers(task).tolist())) for task in store.tasks}
+    # A file may count anew for each task.
+    tasks_of = Counter(name for each in names.values() for name in set(each) if name.number >= 0)
+    by_task, counts = {name.where for name, count in tasks_of.items() if count > 1}, Counter[str]()
+    for task, each in names.items():
+        each[:] = [Name(f"{where}/{task}" if where in by_task else where, number) for where, number in each]
+        runs = Counter(name for name, _ in groupby(each))
+        counted = {name.where for name in runs if name.number < 0 or runs[name] > 1}
+        for place, (where, _) in enumerate(each):
+            if where in counted:
+                each[place], counts[where] = Name(where, counts[where]), counts[where] + 1
     return names
 
 
