@@ -161,7 +161,7 @@ def train_recipe(
     for attribute, helper in helpers.items():
         setattr(policy, attribute, helper.to(policy.device))
 
-    if clipped := sum(policy.scaling.clipped(task.actions) for task in selected.recorded):
+    if declared.action_low and (clipped := sum(policy.scaling.clipped(task.actions) for task in selected.recorded)):
         notices.append(f"{clipped:,} action values lie outside the suite's bounds, and were clipped")
     record = TrainingRecord(
         steps=earlier.record.steps + setup.steps,

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dpdt
+from data_prep.appending import append
 from data_prep.convert import convert
 from data_prep.mixing import resampled
 from dpdt.config.schema import ReadOptions
@@ -73,3 +74,18 @@ def test_a_weight_says_how_much_a_step_counts(tmp_path):
     store = mixed(tmp_path, log(tmp_path / "a.csv"), log(tmp_path / "b.csv", size=-1), weights=[1, 3])
     windows = draw_windows([TaskWindows(store.load("t"))], np.random.default_rng(0), 4000, 1)
     assert float((windows.weights * (windows.observations[..., 1] < 0)).mean()) == pytest.approx(0.75, abs=0.02)
+
+
+def test_a_mix_grows_and_takes_new_weights(tmp_path):
+    sources, store = (
+        [log(tmp_path / "a/lift/1.csv").parents[1], log(tmp_path / "b/lift/1.csv", 10).parents[1]],
+        tmp_path / "s",
+    )
+
+    def weights_after(*weights):
+        append(sources, store, ReadOptions(), prune=True, weights=weights)
+        return [(len(each), each.extras.get("source_weight", [1])[0]) for each in Store(store).load("lift")]
+
+    assert weights_after(1, 1) == [(60, 1), (60, 1)] and weights_after(1, 2) == [(60, 1), (60, 2)]
+    log(tmp_path / "b/lift/2.csv", 15, size=2)
+    assert weights_after(1, 2) == [(60, 1), (60, 2), (60, 2)]

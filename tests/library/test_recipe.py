@@ -9,16 +9,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dpdt
-from dpdt.api.training import checked
+from dpdt.api.training import checked, open_split, train_policy
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.poses import setpoints
+from dpdt.data.reading import Store
 from dpdt.data.rotations import Rotations, find_rotations
 from dpdt.data.scaling import Declared
 from dpdt.data.timing import pace_for, without_pauses
 from dpdt.data.windows import TaskWindows
+from dpdt.deploy.onnx_export import export_onnx
 from dpdt.experiment.choices import choose
 from dpdt.experiment.planning import training_plans
+from dpdt.methods import METHODS, adaptation_of
 from tests import arm, toy
+from tests.manual import blocks
 
 
 def task(*states, actions=None):
@@ -121,3 +125,53 @@ def test_the_reasons_reach_the_log_the_report_and_the_checkpoint(tmp_path, capsy
     agent.save(tmp_path / "saved")
     (reason,) = (each for each in dpdt.load(tmp_path / "saved").policy.origin.choices if "relative_actions" in each)
     assert "2 of 3 actions" in reason and reason in agent.report and reason in capsys.readouterr().err
+
+
+# No trial is run, since all that one would decide is given.
+HASTY = {"train.minutes": 0.001, "model.chunk": 1, "model.state_change": False, "batch.state_noise": 0}
+HASTY |= {"train.teacher_steps": 2, "train.student_steps": 2}
+TASKS = {name: toy.demonstrations(goal, 3) for name, goal in toy.GOALS.items()}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_trains_and_adapts_with_the_mlp(method, tmp_path):
+    dpdt.write_store(tmp_path / "data", TASKS)
+    params = checked(HASTY | {"methods": [method]}, 0)
+    agent = dpdt.Agent(train_policy(params, open_split(params, Store(tmp_path / "data"), tmp_path), tmp_path).policy)
+    evidence = {"episodes": toy.demonstrations(1.5, 1), "settings": {"steps": 2}}
+    given = {
+        "finetune": evidence,
+        "align": evidence,
+        "match": evidence | {"settings": {}},
+        "explore": {"env": toy.make_env()},
+    }
+    agents = [agent, *(agent.adapt(how=how, **given[how]) for how in given if adaptation_of(method, how))]
+    assert agent.policy.spec.heads == 0 and all(np.isfinite(each.act([0, 1])).all() for each in agents)
+
+
+@pytest.mark.slow
+def test_a_warm_start_keeps_the_shape_that_the_data_chose(tmp_path):
+    dpdt.write_store(tmp_path / "data", {"arm": wandering(4)})
+
+    def trained(settings):
+        params = checked({"train.minutes": 0.001} | settings, 0)
+        return train_policy(
+            params, open_split(params, Store(tmp_path / "data"), tmp_path), tmp_path / str(len(settings))
+        )
+
+    first = trained({"model.chunk": 6, "model.width": 24, "batch.state_noise": 0})
+    dpdt.Agent(first.policy).save(tmp_path / "first")
+    second = trained({"train.start": str(tmp_path / "first")})
+    assert second.policy.spec == first.policy.spec and not any("train.start" in each for each in second.record.notices)
+
+
+@pytest.mark.slow
+def test_the_manuals_onnx_loop_fades_as_the_agent_does(tmp_path):
+    policy = arm.untrained(arm.sweeps(4), max_change=100.0, heads=0, chunk=8, execute=4)[0]
+    policy.spec = replace(policy.spec, fade=2)
+    export_onnx(policy, tmp_path / "arm.onnx")
+    exec(next(text for _, file, text in blocks("docs/policy.md") if file == "control.py"), manual := {})
+    states = arm.sweeps(1, seed=1)[0].observations
+    actors = manual["Controller"](tmp_path / "arm.onnx"), dpdt.Agent(policy)
+    np.testing.assert_allclose(*([each.act(state) for state in states] for each in actors), atol=1e-4)
