@@ -37,6 +37,7 @@ from dpdt.training.phase import Phase
 H = TypeVar("H", bound=Helper)
 # Below these, cloning alone is not enough: the goodness of the best episodes, and the episodes of a usual task.
 GOOD_ENOUGH, ENOUGH_EPISODES = 0.6, 10
+PLENTY = 20
 FORCED, SCARCE, POOR = "rewards.imagine is true", "there are few episodes a task", "no episode is good"
 TOO_FEW = "too few to check learned dynamics on"
 # In rewards' spreads a step.
@@ -158,7 +159,9 @@ class DataSelection:
 
     def select(self, *, has_simulator: bool) -> Selected:
         found, tasks = self.found, [task.data for task in self.data]
-        rankings = [rank(task, self.settings.tolerance) for task in tasks]
+        # With no other task to learn from, each of a few episodes is worth more than its shortfall costs.
+        lenience = min(2, max(1, PLENTY / len(tasks[0]))) if len(tasks) == 1 else 1
+        rankings = [rank(task, lenience * self.settings.tolerance) for task in tasks]
         found.notices += in_words(tasks, rankings)
         found.outcomes_unknown = any(ranking.outcomes_unknown for ranking in rankings)
         reward = views = None
