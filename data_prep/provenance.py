@@ -36,14 +36,8 @@ def records_in(origins: Origins) -> Counter[Record]:
 
 
 def origins_of(store: Store) -> Origins:
-    """A script can copy one store's provenance to another, so the records count only if they fit the episodes."""
     records = [Record(**fields) for fields in store.provenance.get("inputs", ())]
-    origins: dict[str, Sequence[Record | None]] = {}
-    for task in store.tasks:
-        runs = store.provenance.get("origins", {}).get(task, ())
-        found = [None if index is None else records[index] for index, count in runs for _ in range(count)]
-        origins[task] = found if len(found) == store.episodes(task) else [None] * store.episodes(task)
-    return origins
+    return {task: [None if index is None else records[index] for index in store.origins(task)] for task in store.tasks}
 
 
 def notices(records: Iterable[Record]) -> list[str]:

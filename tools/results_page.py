@@ -120,10 +120,8 @@ def door_score() -> str:
     return mean.text() if (mean := interval([normalised_score(each, DOOR) for each in means])) else NOT_RUN
 
 
-def pusht_success(learner: str = "dpdt") -> str:
-    return (
-        rate.percent() if (rate := estimate(summary.of(rows_of("gauntlet"), "pusht", learner), "success")) else NOT_RUN
-    )
+def pusht_success() -> str:
+    return rate.percent() if (rate := estimate(summary.of(rows_of("gauntlet"), "pusht"), "success")) else NOT_RUN
 
 
 def sentences() -> str:

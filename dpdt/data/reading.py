@@ -97,6 +97,15 @@ class Store:
         has_any = "episode_numbers" in entry["sha256"]
         return self._read(entry, "episode_numbers") if has_any else np.full(entry["episodes"], -1)
 
+    def origins(self, task: str) -> list[int | None]:
+        """Each episode's place among the provenance's `inputs`, where that is known.
+
+        A script can copy one store's provenance to another, so it counts only if it fits the episodes.
+        """
+        runs = self.provenance.get("origins", {}).get(task, ())
+        found = [index for index, count in runs for _ in range(count)]
+        return found if len(found) == self.episodes(task) else [None] * self.episodes(task)
+
     def digest(self, task: str) -> str:
         """Of the task's episodes, whatever else the store holds."""
         return json_digest([self._entries[task].get(part) for part in ("sha256", "frames")])

@@ -50,10 +50,9 @@ class Split:
                 ) from error
             if self.stored_as.setdefault(task, stored) != stored:
                 raise DpdtError(f"the data's tasks {self.stored_as[task]!r} and {stored!r} both mean {task}")
-        trained = {
-            stored for task, stored in self.stored_as.items() if task in set(self.suite.tasks) - set(self.suite.unseen)
-        }
-        self.screened = Screened(store, review, apart=set(store.tasks) - trained)
+        seen = set(self.suite.tasks) - set(self.suite.unseen)
+        apart = {stored for task, stored in self.stored_as.items() if task not in seen}
+        self.screened = Screened(store, review, apart)
         self.stored_as = {task: stored for task, stored in self.stored_as.items() if not self.screened.is_empty(stored)}
         self.training_tasks = [t for t in self.suite.tasks if t in self.stored_as and t not in self.suite.unseen]
         if not self.training_tasks:

@@ -127,8 +127,9 @@ class _Chooser:
         self.declared = replace(self.declared, rotations=rotations)
 
     def actions(self) -> None:
-        follow = f"{self.positions or 'no'} of {self.data[0].actions.shape[1]} actions lead a position in the state"
-        self.take("model.relative_actions", bool(self.positions), follow.replace("no of", "none of the"))
+        some = f"{self.positions} of" if self.positions else "none of the"
+        follow = f"{some} {self.data[0].actions.shape[1]} actions lead a position in the state"
+        self.take("model.relative_actions", bool(self.positions), follow)
         if "model.chunk" not in self.values and self.trials.are_possible:
             trial, run = self.trial(0, False, 1), _run_length(self.data)
             # A plan of positions does no harm. One of torques can, so an error that more data would mend is no cause.

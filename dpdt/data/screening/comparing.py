@@ -14,6 +14,7 @@ LEAST_EPISODES, ENOUGH_ALONE, LEAST_STEPS, LEAST_SESSION = 4, 8, 8, 3
 GAP, FEW = 2.0, 6
 # So many gaps from the crowd need no gap: mild faults may bridge the way to gross ones.
 FAR = 2.5
+# With this share of broken episodes, the rest are compared again without them.
 BENDING = 0.15
 SAMPLED_EPISODES, SAMPLED_STEPS = 24, 1000
 
@@ -28,6 +29,11 @@ class Finding:
     # From 1 up.
     severity: float
     is_broken: bool
+
+    @property
+    def camera(self) -> str:
+        """Empty for a finding in the numbers."""
+        return self.subject if self.subject.startswith("the camera") else ""
 
 
 def _apart(values: np.ndarray, floor: float) -> np.ndarray:

@@ -29,10 +29,7 @@ class Name(NamedTuple):
 
 
 def _sources(store: Store, task: str) -> list[str]:
-    """A script can copy one store's provenance to another, so it counts only if it fits the episodes."""
-    files, runs = store.provenance.get("inputs", ()), store.provenance.get("origins", {}).get(task, ())
-    places = [task if index is None else files[index]["name"] for index, count in runs for _ in range(count)]
-    return places if len(places) == store.episodes(task) else [task] * store.episodes(task)
+    return [task if index is None else store.provenance["inputs"][index]["name"] for index in store.origins(task)]
 
 
 def names_in(store: Store) -> dict[str, list[Name]]:

@@ -56,7 +56,7 @@ class Entry:
         """For each camera, and for the numbers, the findings of the first kind that is the gravest."""
         chosen: dict[str, list[Finding]] = {}
         for each in sorted(self.findings, key=lambda each: not each.is_broken):
-            same = chosen.setdefault(each.subject if each.subject.startswith("the camera") else "", [])
+            same = chosen.setdefault(each.camera, [])
             if not same or same[0].problem == each.problem:
                 same.append(each)
         return [each for same in chosen.values() for each in same]
@@ -78,12 +78,10 @@ def _subjects(findings: Sequence[Finding]) -> str:
 def _judge(entries: Sequence[Entry]) -> None:
     """Of one task. What most of its best episodes share is their skill, and no fault."""
     best = [each for each in entries if each.success]
-    if (
-        not best
-        and (returns := [each.total_reward for each in entries if each.total_reward is not None])
-        and np.ptp(returns)
-    ):
-        best = [each for each in entries if (each.total_reward or 0) >= np.quantile(returns, 0.9)]
+    returns = [each.total_reward for each in entries if each.total_reward is not None]
+    if not best and returns and np.ptp(returns):
+        high = np.quantile(returns, 0.9)
+        best = [each for each in entries if (each.total_reward or 0) >= high]
     for each in entries:
         each.is_broken = any(found.is_broken for found in each.findings)
     if 2 * sum(each.is_broken for each in best) > len(best):
@@ -206,8 +204,7 @@ class Screened:
         found: dict[tuple[bool, str, str], tuple[list[Name], list[Finding]]] = {}
         for entry in self.all_entries() if self._compares else ():
             for each in entry.chief if entry.is_kept is None else ():
-                camera = each.subject if each.subject.startswith("the camera") else ""
-                names, findings = found.setdefault((entry.is_broken, each.problem, camera), ([], []))
+                names, findings = found.setdefault((entry.is_broken, each.problem, each.camera), ([], []))
                 names.append(entry.name)
                 findings.append(each)
         lines = [
