@@ -105,6 +105,7 @@ batch:
   windows: auto  # of each task
   accumulation: 1  # split a step's windows into this many parts, to save memory
   state_noise: auto  # on training states, in their deviations; it teaches the way back to the recorded path
+  input_noise: auto  # the same, but relative actions stay as they are; it teaches to go by motion more than by place
 
 guard:  # on what leaves the policy, besides its bounds
   enabled: true  # check states and images against the training data, and limit the change of actions

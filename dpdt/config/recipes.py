@@ -25,6 +25,7 @@ GENERAL: dict[str, Any] = {
 FROM_DATA = (
     "model.blocks", "model.width", "model.context", "model.io_hidden", "model.head", "model.chunk", "model.execute",
     "model.blend", "model.relative_actions", "model.state_change", "batch.tasks", "batch.windows", "batch.state_noise",
+    "batch.input_noise",
 )  # fmt: skip
 # For one action a step, and for chunks.
 CHOSEN_HEADS = ("mean_absolute", "denoising")

@@ -89,6 +89,7 @@ class BatchSettings(Settings):
     windows: Count = 16
     accumulation: Count = 1
     state_noise: NonNegative = 0
+    input_noise: NonNegative = 0
 
 
 class GuardSettings(Settings):

@@ -34,6 +34,8 @@ COLUMNS["clean_actions"] = Column()
 COLUMNS["intervention"] = Column(vector=False)
 # How much an episode counts in training, where sources have weights. No reader looks for it.
 SOURCE_WEIGHT = "source_weight"
+# In training windows: the observations as the network reads them, where noise is added to that alone.
+AS_READ = "observations_as_read"
 # A camera's column has one of these before its name: an encoder's features, or the shrunken image.
 SIGHT, PIXELS = "sight_", "pixels_"
 _OF_CAMERAS = {SIGHT: Column(sensed=True, scaling="none"), PIXELS: Column(sensed=True, scaling="none")}
@@ -41,7 +43,7 @@ _OF_CAMERAS = {SIGHT: Column(sensed=True, scaling="none"), PIXELS: Column(sensed
 RESERVED = (
     "terminations", "truncations", "episode_ends", "final_observations", "episode_numbers",
     "returns", "returns_to_go", "next_observations", "has_next", "mask", "weights", "length", "state", "action",
-    "chunks", "chunk", "noise", "distance",
+    "chunks", "chunk", "noise", "distance", AS_READ,
 )  # fmt: skip
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dpdt.data.columns import column_of
+from dpdt.data.columns import AS_READ, column_of
 from dpdt.data.rotations import Rotations
 from dpdt.data.spreads import jittering, spreads
 from dpdt.data.windows import TaskWindows, Windows
@@ -107,7 +107,8 @@ class Scaling(nn.Module):
         return np.flatnonzero(self.observation_gain.cpu().numpy() == 0).tolist()
 
     def states(self, windows: Windows) -> Tensor:
-        values = torch.cat([windows[n] if shape else windows[n][..., None] for n, shape in self.sensed.items()], -1)
+        read = windows.columns | ({"observations": windows[AS_READ]} if AS_READ in windows else {})
+        values = torch.cat([read[n] if shape else read[n][..., None] for n, shape in self.sensed.items()], -1)
         return self.observations(values)
 
     def observations(self, values: Tensor) -> Tensor:

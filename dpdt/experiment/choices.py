@@ -26,7 +26,9 @@ UNDETERMINED = 0.3
 # Actions have moved on once they have changed by this share of their spread. A plan is followed about that long.
 MOVED_ON, USUAL_RUN, LONGEST_RUN = 0.5, 8, 16
 LARGE_ERROR, MUCH_LESS = 0.25, 0.6
-NOISES, CLEAR = (0.05, 0.15), 0.02
+NOISES, CLEAR = (0.0, 0.05, 0.15), 0.02
+# It costs precision, so it is for a trial that has learned its episodes by heart.
+INPUT_NOISE, CLEARLY_LESS = 0.2, 0.9
 ROWS, MOST_TASKS = 256, 16
 # From so many steps of data, a width.
 LITTLE = 10_000
@@ -90,7 +92,7 @@ class _Chooser:
     rate_scale: float = 1
 
     def __post_init__(self) -> None:
-        self.trial: Callable[[float, bool, int], Trial] = cache(lambda *tried: self.trials.run(*tried))
+        self.trial: Callable[..., Trial] = cache(lambda *tried: self.trials.run(*tried))
 
     @cached_property
     def trials(self) -> Trials:
@@ -166,10 +168,12 @@ class _Chooser:
         self.take("model.context", 1 + (change or self.plan.model.past_actions))
 
         if "batch.state_noise" not in self.values and self.trials.are_possible:
-            errors, taken = {0.0: self.trial(0, change, chunk).held_out.whole}, 0.0
+            # Without any, a plan of positions learns to stay at rest, and no error on recorded states shows that.
+            taken, *others = NOISES[chunk > 1 and self.positions > 0 :]
+            errors = {taken: self.trial(taken, change, chunk).held_out.whole}
             # Noise blunts the feedback that keeps a robot up, so it must clearly help. A plan has no such feedback.
             margin = 1 + CLEAR if chunk > 1 else 1 - CLEAR
-            for noise in NOISES:
+            for noise in others:
                 best, errors[noise] = min(errors.values()), self.trial(noise, change, chunk).held_out.whole
                 if errors[noise] > (1 + CLEAR) * best:
                     break
@@ -177,6 +181,13 @@ class _Chooser:
             listed = ", ".join(f"{error:.1%} at {noise:g}" for noise, error in errors.items())
             self.take("batch.state_noise", taken, f"a trial's held-out error is {listed}")
         self.take("batch.state_noise", 0.0)
+
+        if "batch.input_noise" not in self.values and self.trials.are_possible and chunk > 1 and self.positions:
+            tried = self.values["batch.state_noise"], change, chunk
+            without, with_it = (self.trial(*tried, *noise).held_out.whole for noise in ((), (INPUT_NOISE,)))
+            found = f"a trial's held-out error is {with_it:.1%} with it and {without:.1%} without"
+            self.take("batch.input_noise", INPUT_NOISE if with_it < CLEARLY_LESS * without else 0.0, found)
+        self.take("batch.input_noise", 0.0)
 
     def sizes(self) -> int:
         """Returns the steps that the data can use."""
@@ -209,7 +220,7 @@ class _Chooser:
 def _inherited(earlier: Policy, keys: Sequence[str]) -> dict[str, Any]:
     """What shapes the network, and the noise that it was trained with."""
     known = {f"model.{name}": value for name, value in vars(earlier.spec).items()}
-    known["batch.state_noise"] = earlier.origin.params.get("batch", {}).get("state_noise", 0)
+    known |= {f"batch.{n}": earlier.origin.params.get("batch", {}).get(n, 0) for n in ("state_noise", "input_noise")}
     return {key: known[key] for key in keys if key in known}
 
 

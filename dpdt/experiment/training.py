@@ -131,6 +131,7 @@ def train_recipe(
             rate_scale=chosen.rate_scale,
             start=start,
             return_token=plan.return_token,
+            has_near_misses=selected.has_near_misses,
         )
         reasons = earlier.record.choices or (*paced * (split.pace != (plan.suite.pace or 1)), *chosen.reasons)
         resolved = plan.model_copy(update={"model": chosen.model, "batch": chosen.batch, "steps": setup.steps})

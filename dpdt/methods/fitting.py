@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
+from dpdt.data.episodes import Trajectories
 from dpdt.data.windows import TaskWindows
 from dpdt.methods.recipe import Method, Setup
 from dpdt.policy.hardware import Hardware
@@ -15,11 +17,15 @@ from dpdt.policy.thread_parallel import in_threads
 from dpdt.progress import progress
 from dpdt.resume import Saves
 from dpdt.seeding import seed_for
+from dpdt.training.batches import TaskBatches
 from dpdt.training.features import episode_deviations, shared_statistics
 from dpdt.training.loop import train
 from dpdt.training.phase import Phase
 from dpdt.training.prompt_selection import telling_piece
 from dpdt.training.warm_start import take_over
+
+# Of the steps, and of the learning rates.
+LAST_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,24 @@ class PhaseRunner:
         self.count += 1
 
 
+def _at_rate(phase: Phase, scale: float) -> Phase:
+    return replace(phase, groups=[(parameters, rate * scale) for parameters, rate in phase.groups])
+
+
+def _without_failures(task: TaskWindows) -> TaskWindows:
+    """A person's correction counts, whatever came of its episode."""
+    kept = (e for e in task.data if e.success is not False or np.all(e.extras.get("intervention", 0)))
+    return TaskWindows(Trajectories.of(kept), task.focus_steps)
+
+
+def _ending_on_successes(phase: Phase) -> list[Phase]:
+    if not isinstance(phase.batches, TaskBatches) or not (steps := int(LAST_SHARE * phase.steps)):
+        return [phase]
+    batches = replace(phase.batches, data=list(map(_without_failures, phase.batches.data)))
+    last = replace(phase, name="successes", steps=steps, batches=batches)
+    return [replace(phase, steps=phase.steps - steps), _at_rate(last, LAST_SHARE)]
+
+
 def fit(
     method: Method,
     setup: Setup,
@@ -73,10 +97,9 @@ def fit(
     policy = method.build(setup).run_on(hardware)
     if setup.start:
         take_over(policy, setup.start.run_on(hardware), setup.data, seed)
-    phases = [
-        replace(phase, groups=[(parameters, rate * setup.rate_scale) for parameters, rate in phase.groups])
-        for phase in method.phases(policy, setup)
-    ]
+    phases = [_at_rate(phase, setup.rate_scale) for phase in method.phases(policy, setup)]
+    if setup.has_near_misses:
+        phases[-1:] = _ending_on_successes(phases[-1])
     runner, earlier = PhaseRunner(seed, resume, draw), 0
     for phase in phases:
         runner(policy, phase, lambda done, earlier=earlier: on_step(policy, earlier + done))  # type: ignore[misc]

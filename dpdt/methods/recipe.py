@@ -43,6 +43,8 @@ class Setup:
     start: Policy | None = None
     # Whether a policy reads the return-to-go, unless its method says.
     return_token: bool = True
+    # Whether training is to end without the failures in `data`.
+    has_near_misses: bool = False
 
     @property
     def observation_dim(self) -> int:

@@ -82,7 +82,7 @@ class Trials:
     def are_possible(self) -> bool:
         return bool(self.held_out)
 
-    def run(self, state_noise: float, state_change: bool, chunk: int) -> Trial:
+    def run(self, state_noise: float, state_change: bool, chunk: int, input_noise: float = 0) -> Trial:
         """The same seed serves every trial and every run, so that they differ only by what is tried."""
         torch.manual_seed(seed_for("trial"))
         count, context = len(self.used), 1 + state_change
@@ -90,7 +90,7 @@ class Trials:
             pretrained=False, blocks=1, heads=0, width=WIDTH, io_hidden=0, context=context, chunk=chunk,
             head="mean_absolute", relative_actions=self.relative, state_change=state_change,
         )  # fmt: skip
-        batch = BatchSettings(tasks=count, windows=WINDOWS // count, state_noise=state_noise)
+        batch = BatchSettings(tasks=count, windows=WINDOWS // count, state_noise=state_noise, input_noise=input_noise)
         setup = Setup([str(n) for n in range(count)], self.used, self.declared, model, batch, 1, STEPS, None)
         prompts = TaskPrompts(count, 1, WIDTH)
         policy = setup.policy(prompts, pretrained=False, returns=False).run_on(self.hardware)

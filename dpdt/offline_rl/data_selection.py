@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from statistics import median
 from typing import TypeVar
 
@@ -22,7 +23,7 @@ from dpdt.offline_rl.models import (
     reward_doubt,
     reward_phase,
 )
-from dpdt.offline_rl.ranking import Ranking, in_words, rank, why_no_model, worth_cloning
+from dpdt.offline_rl.ranking import Ranking, in_words, near_misses, rank, why_no_model, worth_cloning
 from dpdt.offline_rl.relabel import Views, start_alike
 from dpdt.offline_rl.transitions import Steps
 from dpdt.policy.conditioning import Conditioner
@@ -57,6 +58,8 @@ class Selected:
     learned_from_models: bool = False
     # Of the state, those that the imagined episodes' planner did not see.
     hidden_dims: Sequence[int] = ()
+    # Whether `cloned` holds failures, which the end of training must leave out.
+    has_near_misses: bool = False
 
 
 @dataclass
@@ -175,6 +178,12 @@ class DataSelection:
             views = None if reward_doubt(reward) else Views(reward, steps, self.data)
         chosen = self._choose(rankings, views)
         found.recorded = found.cloned = [TaskWindows(each, self.data[0].focus_steps) for each in chosen]
+        if len(tasks) == 1 and rankings[0].kept.sum() < PLENTY and (near := near_misses(tasks[0])).any():
+            first = Trajectories.of([*chosen[0], *compress(tasks[0], near)])
+            found.cloned, found.has_near_misses = [TaskWindows(first, self.data[0].focus_steps)], True
+            found.notices.append(
+                f"successes are few, so {near.sum()} near misses take part, until training's last part"
+            )
         if reward:
             reward.task_returns.copy_(torch.tensor([each.columns["rewards"].sum() / len(each) for each in chosen]))
 

@@ -16,6 +16,8 @@ BEST = 0.9
 LEAST_SUCCESSES = 5
 # The share of an episode's steps that counts as its ending.
 ENDING = 0.05
+# Of what a success's reward rises by.
+ON_THE_WAY = 1 / 3
 MOST_PEERS, EXPLAINED = 500, 0.75
 
 
@@ -150,6 +152,15 @@ def rank(data: Trajectories, tolerance: float) -> Ranking:
         best[np.argsort(-advantages(good), kind="stable")[:LEAST_SUCCESSES]] = True
         kept[kept] = best
     return Ranking(kept, "outcome")
+
+
+def near_misses(data: Trajectories) -> np.ndarray:
+    """Which known failures were on their way when time ran out, as their rewards show beside the successes'."""
+    if why_no_model([data]) or not (data.success == 1).any():
+        return np.zeros(len(data), bool)
+    gains = late_rewards(data, ENDING) - data.columns["rewards"][data.episode_starts]
+    usual = np.median(gains[data.success == 1])
+    return (data.success == 0) & ~data.terminated & (gains > ON_THE_WAY * usual) & (usual > 0)
 
 
 def corrections(episode: Episode) -> Iterator[Episode]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dpdt.data.columns import SIGHT
+from dpdt.data.columns import AS_READ, SIGHT
 from dpdt.data.windows import TaskWindows, Windows, draw_windows
 
 # A window's states are moved together. Each also moves by this share alone, so that motion is not merely continued.
@@ -48,6 +48,7 @@ class TaskBatches:
     demonstration_steps: int = 0
     chunk: int = 1
     state_noise: float = 0
+    input_noise: float = 0
     # Of a window's first step in the loss, beside each later one.
     first_weight: float = 1
 
@@ -76,5 +77,10 @@ class TaskBatches:
             for name in ("observations", *(name for name in windows.columns if name.startswith(SIGHT))):
                 jolts = self._jolts(random, windows[name].shape) * deviations.get(name, 1)
                 windows.columns[name] += torch.from_numpy(jolts).float()
+        if self.input_noise:
+            # Relative actions keep the true pose as their origin, so motion comes to count for more than place.
+            shifts = random.standard_normal(windows.observations[:, :, :1].shape, np.float32) * self.input_noise
+            shifts *= np.stack([task.deviation for task in data])[:, None, None]
+            windows.columns[AS_READ] = windows.observations + torch.from_numpy(shifts)
         shown = draw_windows(data, random, 1, self.demonstration_steps) if self.demonstration_steps else None
         return Batch(windows, torch.from_numpy(chosen), shown, self.accumulation)

@@ -14,13 +14,16 @@ from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.poses import setpoints
 from dpdt.data.reading import Store
 from dpdt.data.rotations import Rotations, find_rotations
-from dpdt.data.scaling import Declared
+from dpdt.data.scaling import Declared, Scaling
 from dpdt.data.timing import pace_for, without_pauses
 from dpdt.data.windows import TaskWindows
 from dpdt.deploy.onnx_export import export_onnx
 from dpdt.experiment.choices import choose
 from dpdt.experiment.planning import training_plans
 from dpdt.methods import METHODS, adaptation_of
+from dpdt.methods.fitting import _ending_on_successes
+from dpdt.offline_rl.ranking import near_misses
+from dpdt.training.batches import TaskBatches
 from tests import arm, toy
 from tests.manual import blocks
 
@@ -104,6 +107,28 @@ def test_a_script_gets_one_action_a_step_and_a_person_sampled_chunks():
     assert (script.model.chunk, script.model.head, script.model.relative_actions) == (1, "mean_absolute", False)
     assert person.model.chunk > 4 and (person.model.head, person.model.relative_actions) == ("denoising", True)
     assert any(reason.startswith("model.chunk is 1: a trial") for reason in script.reasons)
+
+
+def test_input_noise_moves_what_the_network_reads_and_no_target():
+    data = [TaskWindows(Trajectories.of(wandering(2)))]
+    plain, noisy = (TaskBatches(data, 2, 1, 64, chunk=4, input_noise=size)(np.random.default_rng(0)) for size in (0, 1))
+    scaling = Scaling({"observations": [2]}, 2, 1)
+    shifts = scaling.states(noisy.windows) - scaling.states(plain.windows)
+    assert shifts.std() > 0.2 and shifts.diff(dim=2).abs().max() < 1e-5
+    assert noisy.windows.observations.equal(plain.windows.observations)
+
+
+def test_near_misses_are_cloned_while_successes_are_few_but_not_at_the_end():
+    def attempt(episode, way, **outcome):
+        return replace(episode, rewards=way * np.linspace(0, 1, len(episode)), **outcome)
+
+    outcomes = [(1, {"success": True})] * 2 + [(0.6, {"success": False}), (0.1, {"success": False})]
+    outcomes.append((0.6, {"success": False, "terminated": True}))
+    episodes = [attempt(each, way, **outcome) for each, (way, outcome) in zip(wandering(5), outcomes, strict=True)]
+    data = Trajectories.of(episodes)
+    assert near_misses(data).tolist() == [False, False, True, False, False]
+    first, last = _ending_on_successes(dpdt.Phase("all", 10, [], TaskBatches([TaskWindows(data)], 1, 1, 8)))
+    assert (first.steps, last.steps, last.batches.data[0].data.success.tolist()) == (7, 3, [1, 1])
 
 
 def test_given_keys_stand_and_the_budget_sets_the_steps():

@@ -22,6 +22,7 @@ model.state_change: auto
 batch.tasks: auto
 batch.windows: auto
 batch.state_noise: auto
+batch.input_noise: auto
 max_steps: null
 data.episodes: 20
 data.expert_steps: 3000000
