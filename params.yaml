@@ -8,8 +8,8 @@ recipe: auto  # paper (frozen GPT-2, fixed sizes) or general (fitted to the data
 # any of mt_bc mt_orl soft_prompt hdt prompt_dt dpdt_wp dpdt dpdt_f, or a plugin's
 methods: [dpdt]
 seeds: [0]
-# also describe; a method skips those it has no form of
-adaptations: [none, align, match, explore, finetune]
+# also describe and chain; a method skips those it has no form of
+adaptations: [none, align, match, imitate, explore, finetune, scratch]
 prompt_len: auto  # tokens in a prompt
 # training tasks to treat as unseen while choosing settings; the real ones are left out
 tuning_tasks: []
@@ -141,6 +141,13 @@ adapt:
   match:
     episodes: 1  # whose states it sees
     neighbours: 64  # the most training tasks in a blend
+  imitate:  # it tunes as finetune does, unless that key is given here too
+    episodes: 1  # whose states it sees
+  chain:
+    episodes: 10  # its whole budget of rollouts for a task, all from one start
+    steps: 250  # of the optimiser, each time that it clones the best route
+  scratch:  # it sees as many episodes as finetune
+    minutes: 10  # as train.minutes, for each task
   explore:
     episodes: 10  # its whole budget of rollouts for a task
   describe:
@@ -156,6 +163,7 @@ adapt:
     lr_io: auto  # of the input and output layers, which a new skill needs; 0 leaves them as trained
     target_return: null  # what a policy with a return token aims at; null takes the best that it is shown
     lr_weights: 0.0001  # of all else, for mt_orl and dpdt_f
+    adapter_rank: 0  # of adapters that are added to each block and tuned
 
 evaluate:
   episodes: auto  # for each task and adaptation; auto is 10, or with few tasks enough to make 100
@@ -169,8 +177,8 @@ suites:
   cheetah_dir: {return_scale: 1000, ignored_dims: [17], action_noise: 0.05, store_clean_actions: true}
   cheetah_vel: {return_scale: 500, ignored_dims: [17], action_noise: 0.08, store_clean_actions: true, focus_steps: 30, expert_scale: 0.5, evidence_curve: [1, 5]}
   ant_dir: {return_scale: 500, action_noise: 0.08, store_clean_actions: true, expert_scale: 0.67, step_scale: 2}
-  ml10: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 2}
-  ml45: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 6}
+  ml10: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 2, evidence_curve: [1, 5]}
+  ml45: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 6, evidence_curve: [1, 5]}
   mt10: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 2}
   mt50: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 6}
   detour: {action_noise: 0.01, store_clean_actions: true}

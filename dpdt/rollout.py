@@ -34,7 +34,11 @@ class Rollout:
 
 
 def roll_out(
-    envs: Envs, starts: Sequence[tuple[str, int]], act: Act, on_step: Callable[[int], None] | None = None
+    envs: Envs,
+    starts: Sequence[tuple[str, int]],
+    act: Act,
+    on_step: Callable[[int], None] | None = None,
+    on_rewards: Callable[[np.ndarray], None] | None = None,
 ) -> list[Rollout]:
     """One episode for each (task, seed).
 
@@ -64,6 +68,8 @@ def roll_out(
             running[row] = not (terminated[row] or truncated)
             lengths[row] += 1
         earned.append(rewards)
+        if on_rewards:
+            on_rewards(rewards)
         if on_step:
             on_step(step + 1)
         if not running.any():

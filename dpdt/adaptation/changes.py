@@ -36,5 +36,5 @@ def nearest_tasks(adapted: Policy, count: int = 3) -> list[str]:
     if not adapted.conditioner.per_task:
         return []
     own, theirs = adapted.conditioning().tensors(), adapted.conditioning(range(len(adapted.tasks))).tensors()
-    distances = torch.stack([(theirs[name] - own[name]).square().flatten(1).sum(1) for name in own]).sum(0)
+    distances = torch.stack([(theirs[name] - own[name]).square().flatten(1).sum(1) for name in theirs]).sum(0)
     return [adapted.tasks[index] for index in distances.argsort(stable=True)[:count].tolist()]

@@ -10,6 +10,7 @@ from dpdt.data.episodes import Episode, Trajectories
 from dpdt.errors import DpdtError
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.spec import ModelSpec
+from dpdt.rollout import Act
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,21 +52,37 @@ class Sentence:
     text: str
 
 
-class Trials:
-    """The returns of the policy's own episodes in the new task, up to a budget."""
+# It is told the reward that follows each action.
+Earn = Callable[[float], None]
 
-    def __init__(self, play: Callable[[Conditioning, range], Sequence[float]], budget: int) -> None:
-        self._play = play
-        self.budget = budget
-        self.used = 0
+
+@dataclass
+class Trials:
+    """The rewards of the policy's own episodes in the new task, up to a budget."""
+
+    _play: Callable[[Conditioning, range], Sequence[float]]
+    budget: int
+    _steer: Callable[[Act, Earn], object] | None = None
+    # The most steps of an episode.
+    horizon: int = 0
+    used: int = 0
+
+    def _spend(self, count: int) -> range:
+        if self.used + count > self.budget:
+            raise DpdtError(f"the adaptation asked for {self.used + count} episodes of a budget of {self.budget}")
+        self.used += count
+        return range(self.used - count, self.used)
 
     def returns(self, conditioning: Conditioning) -> np.ndarray:
         """Play one episode with each row of `conditioning`."""
         count = max(map(len, conditioning.tensors().values()), default=1)
-        if self.used + count > self.budget:
-            raise DpdtError(f"the adaptation asked for {self.used + count} episodes of a budget of {self.budget}")
-        self.used += count
-        return np.array(self._play(conditioning, range(self.used - count, self.used)))
+        return np.array(self._play(conditioning, self._spend(count)))
+
+    def steer(self, act: Act, earn: Earn) -> None:
+        """Play one episode step by step, from the same start at every call."""
+        assert self._steer is not None
+        self._spend(1)
+        self._steer(act, earn)
 
 
 Evidence = States | Demonstrations | Trials | Sentence | None

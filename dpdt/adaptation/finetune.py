@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import Annotated, Literal
 
 import numpy as np
+import torch
 from torch import nn
 
 from dpdt.adaptation.base import Adaptation, Occasion
 from dpdt.adaptation.evidence import Demonstrations
 from dpdt.adaptation.match import MatchSettings, matched_conditioning
 from dpdt.adaptation.task_inference import blended, infer_task, noted
-from dpdt.config.base import AnyCase, Count, NonNegative, Number, Positive
+from dpdt.config.base import AnyCase, Count, Index, NonNegative, Number, Positive
 from dpdt.data.windows import TaskWindows, draw_windows, returns_to_go
 from dpdt.offline_rl.reward_matching import Blend
 from dpdt.policy.conditioning import Conditioning
@@ -30,6 +31,7 @@ class FinetuneSettings(MatchSettings):
     lr: Positive = 1e-2
     lr_io: NonNegative = 0
     lr_weights: Positive = 1e-4
+    adapter_rank: Index = 0
     target_return: Number | None = None
     use_rewards: bool = True
     tolerance: NonNegative = 0.2
@@ -81,6 +83,14 @@ def _starts(policy: Policy, demonstrations: Demonstrations, occasion: Occasion, 
     return [*starts, blended(policy, blend)] if blend else starts
 
 
+def _with_adapters(start: Conditioning, policy: Policy, occasion: Occasion) -> Conditioning:
+    """Of low rank, one in each block. They begin by changing nothing."""
+    spec, generator = policy.spec, torch.Generator().manual_seed(occasion.seed)
+    adapters = torch.randn(1, spec.blocks, 2, occasion.settings.adapter_rank, spec.width, generator=generator)
+    adapters[:, :, 1] = 0
+    return Conditioning(**{"adapters": adapters.to(policy.device) / spec.width**0.5} | start.tensors())
+
+
 def _finetune(*, weights: bool) -> Callable[[Policy, Demonstrations, Occasion], Policy]:
     def run(policy: Policy, demonstrations: Demonstrations, occasion: Occasion) -> Policy:
         inferred = infer_task(policy, demonstrations, occasion)
@@ -89,8 +99,9 @@ def _finetune(*, weights: bool) -> Callable[[Policy, Demonstrations, Occasion], 
         data = task_windows(policy, inferred.best, occasion)
         starts = _starts(policy, inferred.best, occasion, inferred.blend)
         policy = inferred.noted(aimed(policy.fork(), inferred.best, occasion))
-        adapted = policy.fork(starts[best_fitting(policy, starts, data, occasion.seed) if len(starts) > 1 else 0])
+        start = starts[best_fitting(policy, starts, data, occasion.seed) if len(starts) > 1 else 0]
         settings = occasion.settings
+        adapted = policy.fork(_with_adapters(start, policy, occasion) if settings.adapter_rank else start)
         others = settings.lr_weights if weights else 0
         groups: list = [
             (adapted.adapted_parameters(), settings.lr),

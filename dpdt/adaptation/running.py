@@ -7,7 +7,7 @@ from operator import itemgetter
 import numpy as np
 
 from dpdt.adaptation.base import Adaptation, AdaptationSettings, Occasion
-from dpdt.adaptation.evidence import Demonstrations, Evidence, Sentence, States, Trials
+from dpdt.adaptation.evidence import Demonstrations, Earn, Evidence, Sentence, States, Trials
 from dpdt.data.episodes import Episode
 from dpdt.envs.simulators import OneEnv
 from dpdt.errors import DpdtError
@@ -15,7 +15,7 @@ from dpdt.policy.actor import Actor
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.origin import Adapted
 from dpdt.policy.policy import Policy
-from dpdt.rollout import Envs, Rollout, roll_out
+from dpdt.rollout import Act, Envs, Rollout, roll_out
 from dpdt.seeding import seed_for
 
 
@@ -45,6 +45,10 @@ class Practice:
         )
         return roll_out(self.envs, starts, actor.act)
 
+    def steer(self, act: Act, earn: Earn) -> None:
+        start = self.task, seed_for("practice", self.seed, self.task, 0)
+        roll_out(self.envs, [start], act, on_rewards=lambda rewards: earn(float(rewards[0])))
+
 
 def gather(
     adaptation: Adaptation,
@@ -68,6 +72,8 @@ def gather(
     return Trials(
         lambda conditioning, numbers: [r.total_reward for r in practice.play(policy, conditioning, numbers)],
         settings.episodes,
+        practice.steer,
+        practice.envs.horizon,
     )
 
 
@@ -88,7 +94,7 @@ def in_words(adaptation: Adaptation, settings: AdaptationSettings, evidence: Evi
         return "its sentence"
     if adaptation.evidence is Demonstrations:
         return f"{count} labelled episode{plural}"
-    field = "states" if adaptation.evidence is States else "returns"
+    field = "states" if adaptation.evidence is States else "rewards" if adaptation.wherever else "returns"
     source = "own rollout" if adaptation.plays(settings) else "stored episode"
     return f"{field} of {count} {source}{plural}"
 

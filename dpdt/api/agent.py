@@ -36,6 +36,7 @@ from dpdt.errors import DpdtError
 from dpdt.methods import required_adaptation
 from dpdt.policy.actor import Actor
 from dpdt.policy.hardware import choose_hardware
+from dpdt.policy.inverse_dynamics import InverseDynamics
 from dpdt.policy.origin import Adapted
 from dpdt.policy.policy import Policy
 from dpdt.seeding import seed_for
@@ -188,14 +189,16 @@ class Agent:
     ) -> Agent:
         """A new agent for a new task, from one kind of evidence. This one is unchanged.
 
-        By default `episodes` are used to `finetune`, `states` (one array an episode) to `match`, and `env` to
+        By default `episodes` are used to `finetune`, `states` (one array an episode) to `imitate`, and `env` to
         `explore`. `settings` takes the keys of `adapt.<how>` in params.yaml; the others are as in the policy's run.
         """
         given = [default for default, value in
-                 (("finetune", episodes), ("match", states), ("explore", env)) if value is not None]  # fmt: skip
+                 (("finetune", episodes), ("imitate", states), ("explore", env)) if value is not None]  # fmt: skip
         if len(given) != 1:
             raise DpdtError("give exactly one of episodes, states and env")
         name, policy = spelled_plainly(how) or given[0], self.policy
+        if how is None and name == "imitate" and not policy.helper(InverseDynamics):
+            name = "match"
         adaptation = required_adaptation(policy.origin.method, name)
         if adaptation.evidence is Sentence:
             raise DpdtError(

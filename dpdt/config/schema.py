@@ -185,8 +185,10 @@ def _built_in_suites() -> dict[str, SuiteParams]:
             **cheetah, return_scale=500, action_noise=0.08, focus_steps=30, expert_scale=0.5, evidence_curve=(1, 5)
         ),
         "ant_dir": ant,
-        **{name: SuiteParams(**arm, step_scale=2) for name in ("ml10", "mt10")},
-        **{name: SuiteParams(**arm, step_scale=6) for name in ("ml45", "mt50")},
+        "ml10": SuiteParams(**arm, step_scale=2, evidence_curve=(1, 5)),
+        "ml45": SuiteParams(**arm, step_scale=6, evidence_curve=(1, 5)),
+        "mt10": SuiteParams(**arm, step_scale=2),
+        "mt50": SuiteParams(**arm, step_scale=6),
         "detour": SuiteParams(action_noise=0.01, store_clean_actions=True),
         "pusht": SuiteParams(),
         "door": SuiteParams(),
@@ -204,7 +206,7 @@ class Params(Settings):
     recipe: Annotated[Literal["auto", "paper", "general"], AnyCase] = "auto"
     methods: Annotated[tuple[str, ...], Field(min_length=1)] = ("dpdt",)
     seeds: Annotated[tuple[Index, ...], Field(min_length=1)] = (0,)
-    adaptations: tuple[Name, ...] = ("none", "align", "match", "explore", "finetune")
+    adaptations: tuple[Name, ...] = ("none", "align", "match", "imitate", "explore", "finetune", "scratch")
     prompt_len: Size = 30
     device: Name = "auto"
     precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"

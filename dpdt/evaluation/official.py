@@ -11,10 +11,12 @@ import gymnasium
 import numpy as np
 from torch import Tensor
 
-from dpdt.adaptation.explore import Search
+from dpdt.adaptation.base import Occasion
+from dpdt.adaptation.chain import Chain, ChainSettings
 from dpdt.policy.actor import Actor
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
+from dpdt.seeding import seed_for
 
 ADAPTATION_EPISODES, EVALUATION_EPISODES = 10, 3
 
@@ -23,8 +25,7 @@ class _Player:
     """Meta-World's agent, for one environment. It is limp once its guard has refused a state."""
 
     def __init__(self, policy: Policy, conditioning: Conditioning, target: Tensor, seed: int) -> None:
-        self._actor_for = partial(Actor, policy, targets=target[None], envs=1, seed=seed, stops=True)
-        self.actor = self._actor_for(conditioning)
+        self.actor = Actor(policy, conditioning, target[None], 1, seed=seed, stops=True)
 
     def eval_action(self, observations: np.ndarray) -> np.ndarray:
         return np.nan_to_num(self.actor.act(observations))
@@ -34,40 +35,35 @@ class _Player:
 
 
 class _Learner(_Player):
-    """It spends the adaptation episodes as `explore` does. A policy with no prompts to choose among plays as it is."""
+    """It spends the adaptation episodes on `chain`. A policy with no prompts to choose among plays as it is."""
 
-    def __init__(self, policy: Policy, seed: int) -> None:
+    def __init__(self, policy: Policy, seed: int, horizon: int) -> None:
         super().__init__(policy, policy.conditioning(), policy.target_return, seed)
-        self.policy = policy
-        self._planned: list[int] = []
-
-    def _take(self, task: int | None) -> None:
-        self.actor = self._actor_for(self.policy.conditioning(None if task is None else [task]))
-        self._rewards: list[np.ndarray] = []
-
-    def _next_episode(self) -> None:
-        if self._search and not self._planned:
-            self._planned = self._search.next_round(ADAPTATION_EPISODES)
-        self._take(self._planned.pop(0) if self._planned else None)
+        self.policy, self.seed, self.horizon, self._goals = policy, seed, horizon, 0
 
     def init(self) -> None:
-        tasks = range(len(self.policy.tasks))
-        self._search = Search(self.policy, tasks) if self.policy.conditioner.per_task and len(tasks) > 1 else None
-        self._planned = []
-        self._next_episode()
+        policy, self._goals, self._has_begun = self.policy, self._goals + 1, False
+        settings = ChainSettings(**{**policy.origin.adapt_settings.get("chain", {}), "episodes": ADAPTATION_EPISODES})
+        occasion = Occasion(settings, seed_for("official", self.seed, self._goals), range(len(policy.tasks)))
+        self._chain = Chain(policy, occasion, self.horizon) if policy.conditioner.per_task else None
 
     def adapt_action(self, observations: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        return self.eval_action(observations), {}
+        if not self._has_begun:
+            self._has_begun, self._learning = True, self._chain if self._chain and not self._chain.is_done else None
+            if self._learning:
+                self._learning.begin()
+        # With nothing left to learn, it lets the episodes pass.
+        actions = self._learning.act(observations) if self._learning else np.zeros((1, self.policy.spec.action_dim))
+        return np.nan_to_num(actions), {}
 
     def step(self, timestep: Any) -> None:
-        self._rewards.append(timestep.reward)
-        if timestep.terminated[0] or timestep.truncated[0]:
-            if self._search:
-                self._search.returns.append(float(np.sum(self._rewards)))
-            self._next_episode()
+        if self._learning:
+            self._learning.earn(float(timestep.reward[0]))
+        self._has_begun = not (timestep.terminated[0] or timestep.truncated[0])
 
     def adapt(self) -> None:
-        self._take(self._search.best() if self._search else None)
+        policy = self._chain.result() if self._chain else self.policy
+        self.actor = Actor(policy, policy.conditioning(), policy.target_return[None], 1, seed=self.seed, stops=True)
 
 
 def multi_task_success(policy: Policy, task: str, goals: int, horizon: int, seed: int) -> float:
@@ -90,5 +86,5 @@ def meta_learning_success(policy: Policy, task: str, goals: int, horizon: int, s
 
     envs: Any = make_ml_envs_test(task, seed, meta_batch_size=1, max_episode_steps=horizon)
     with closing(envs):
-        learner = _Learner(policy, seed)
+        learner = _Learner(policy, seed, horizon)
         return metalearning_evaluation(learner, envs, goals, 1, ADAPTATION_EPISODES, EVALUATION_EPISODES)[0]

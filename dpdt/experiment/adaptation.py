@@ -17,11 +17,12 @@ from dpdt.envs.sentences import sentence_of
 from dpdt.envs.simulators import Simulators
 from dpdt.experiment.acting import occasion_of, open_policy, open_simulators
 from dpdt.experiment.plans import AdaptedEntry, AdaptPlan
+from dpdt.experiment.scratch import train_from_scratch
 from dpdt.experiment.workers import Job, side_by_side
 from dpdt.methods import required_adaptation
 from dpdt.policy.policy import Policy
 from dpdt.progress import say
-from dpdt.training.checkpoint import save_changes
+from dpdt.training.checkpoint import save_changes, save_checkpoint
 from dpdt.training.manifest import Base, read_manifest
 
 TOO_FEW_TASKS = ", and its own prompt: with so few tasks there is nothing to blend, only a choice"
@@ -41,6 +42,9 @@ def conditions(plan: AdaptPlan, method: str, split: Split) -> Iterator[Condition
         # There is nothing to adapt to. `none` stays for evaluation to show, where it has no own prompt to show.
         if plan.simplify_one_task and adaptation.evidence and split.has_one_task:
             continue
+        if name == "scratch" and (plan.sees or not split.suite.unseen):
+            say(f"scratch is left out: it needs {'a policy with no cameras' if plan.sees else 'unseen tasks'}")
+            continue
         if adaptation.plays(settings) and not split.simulated:
             say(f"{name} is left out: it needs a simulator")
             continue
@@ -52,7 +56,7 @@ def conditions(plan: AdaptPlan, method: str, split: Split) -> Iterator[Condition
 
 def adapt_one(
     plan: AdaptPlan,
-    output: Path,
+    job: Job,
     policy: Policy,
     split: Split,
     task: str,
@@ -71,14 +75,18 @@ def adapt_one(
     # With its own prompt withheld, one of two tasks could only be given the other's.
     keeps_own = adaptation.only_chooses and len(policy.tasks) <= 2 and task in policy.tasks
     occasion = occasion_of(policy, task, seed, settings, keeps_own=keeps_own)
-    start, is_described = policy, plan.start is not None and adaptation.counts_episodes
+    start, is_described = policy, plan.start is not None and adaptation.counts_episodes and name != "scratch"
     if is_described:
         described = replace(occasion, settings=DESCRIBE.settings(**plan.start or {}))
         start = run_adaptation("describe", DESCRIBE, policy, Sentence(sentence), described)
-    evidence = gather(adaptation, settings, start, episodes, practice, sentence)
-    adapted = run_adaptation(name, adaptation, start, evidence, occasion)
     folder = f"{name if listed else f'{name}-{settings.episodes}'}/{group_key(task)}"
-    save_changes(adapted, changes(policy, adapted), output / folder, base)
+    if plan.scratch and name == "scratch":
+        adapted = train_from_scratch(plan.scratch, task, episodes, policy, job)
+        save_checkpoint(adapted, job.resume / folder)
+    else:
+        evidence = gather(adaptation, settings, start, episodes, practice, sentence)
+        adapted = run_adaptation(name, adaptation, start, evidence, occasion)
+        save_changes(adapted, changes(policy, adapted), job.resume / folder, base)
     record = adapted.origin.adaptation
     assert record is not None
     if record.clipped and listed:
@@ -91,7 +99,7 @@ def adapt_one(
         task=task,
         budget=settings.episodes if adaptation.counts_episodes else 0,
         evidence=record.saw + (" and its sentence" if is_described else "") + (TOO_FEW_TASKS if keeps_own else ""),
-        nearest=nearest_tasks(adapted),
+        nearest=nearest_tasks(adapted) if adapted.tasks == policy.tasks else [],
         clipped=record.clipped,
         notice=record.notice,
         folder=folder,
@@ -104,7 +112,7 @@ def adapt(plan: AdaptPlan, checkpoint: Path, split: Split, job: Job, base_path: 
     policy, base = open_policy(plan, job, checkpoint), Base(base_path, read_manifest(checkpoint).tensors_sha256)
     listed = list(conditions(plan, policy.origin.method, split))
     pieces = [
-        partial(adapt_one, plan, job.resume, policy, split, task, condition, base)
+        partial(adapt_one, plan, job, policy, split, task, condition, base)
         for task in split.adapted_tasks
         for condition in listed
     ]

@@ -96,7 +96,8 @@ class _Chooser:
 
     @cached_property
     def trials(self) -> Trials:
-        return Trials(self.data, self.declared, self.values["model.relative_actions"], self.hardware)
+        most_steps = math.ceil(60 * self.plan.minutes / STEP_SECONDS)
+        return Trials(self.data, self.declared, self.values["model.relative_actions"], self.hardware, most_steps)
 
     @cached_property
     def positions(self) -> int:

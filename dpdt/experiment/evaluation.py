@@ -90,7 +90,9 @@ def protocols(
 
     def adapted(files: dict[str, str], task: str) -> Case:
         path = subjects.adapted / files[task]
-        return Case(task, *with_changes(policy, load_file(path / TENSORS), read_manifest(path).aim))
+        if (manifest := read_manifest(path)).base is None:
+            return Case(task, alone := open_policy(plan, job, path), alone.conditioning(), alone.target_return)
+        return Case(task, *with_changes(policy, load_file(path / TENSORS), manifest.aim))
 
     def snapshot(path: Path, task: str) -> Case:
         earlier = load(path)

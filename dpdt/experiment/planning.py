@@ -9,7 +9,16 @@ from dpdt.config.schema import LEARNED, Params, RewardSettings
 from dpdt.envs.recorded import RECORDED
 from dpdt.envs.registry import SUITES
 from dpdt.experiment.params import adaptation_settings, method_settings
-from dpdt.experiment.plans import AdaptPlan, EvaluatePlan, FeaturesPlan, PackagePlan, SplitPlan, Start, TrainingPlan
+from dpdt.experiment.plans import (
+    AdaptPlan,
+    EvaluatePlan,
+    FeaturesPlan,
+    PackagePlan,
+    ScratchPlan,
+    SplitPlan,
+    Start,
+    TrainingPlan,
+)
 from dpdt.methods import METHODS, adaptation_of
 from dpdt.methods.recipe import Method
 from dpdt.policy.pretrained import source_identity
@@ -108,12 +117,24 @@ def package_plan(params: Params, name: str) -> PackagePlan:
         execute=None if params.asks_data("model.execute") else params.model.execute,
         blend=None if params.asks_data("model.blend") else params.model.blend,
         guard=params.guard,
-        adapt_settings=_adapt_settings(params, name, sorted({*BUILT_IN, "describe", *params.adapt})),
+        adapt_settings=_adapt_settings(
+            params, name, sorted({*BUILT_IN, "describe", "imitate", "chain", *params.adapt} - {"scratch"})
+        ),
     )
 
 
 def _acting(params: Params) -> dict[str, Any]:
     return dict(split_plan(params), cached=params.evaluate.actor == "cached", backbone=params.model.backbone)
+
+
+def _scratch_plan(params: Params) -> ScratchPlan:
+    """The general recipe's defaults, on the run's suite. The evidence is played at the run's pace already."""
+    suite = params.suite_params.model_dump() | {"unseen": (), "pace": 1}
+    defaults = Params.model_validate({
+        "suite": params.suite, "recipe": "general", "suites": {params.suite: suite}, "max_steps": params.max_steps,
+        "train": {"minutes": dict(adaptation_settings(params, "scratch"))["minutes"]}, "guard": params.guard,
+    })  # fmt: skip
+    return ScratchPlan(training=training_plans(defaults, "dpdt")[1], package=package_plan(defaults, "dpdt"))
 
 
 def adapt_plan(params: Params, name: str) -> AdaptPlan:
@@ -122,6 +143,7 @@ def adapt_plan(params: Params, name: str) -> AdaptPlan:
         **_acting(params),
         start=describing if describing.get("starts_others") else None,
         adaptations=_adapt_settings(params, name, params.adaptations),
+        scratch=_scratch_plan(params) if "scratch" in params.adaptations else None,
         evidence_curve=params.suite_params.evidence_curve,
         draws_evidence=params.data.evidence == "drawn",
         simplify_one_task=params.train.simplify_one_task,

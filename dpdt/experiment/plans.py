@@ -162,6 +162,11 @@ class ActingPlan(SplitPlan):
     backbone: str
 
 
+class ScratchPlan(Settings):
+    training: TrainingPlan
+    package: PackagePlan
+
+
 class AdaptPlan(ActingPlan):
     # By name, the values of each adaptation's own settings class.
     adaptations: dict[str, dict[str, Any]]
@@ -170,6 +175,8 @@ class AdaptPlan(ActingPlan):
     simplify_one_task: bool
     # The settings of `describe`, where the others begin from it.
     start: dict[str, Any] | None
+    # Where `scratch` is listed.
+    scratch: ScratchPlan | None
 
 
 class AdaptedEntry(Settings):

@@ -29,9 +29,12 @@ from dpdt.policy.policy import Policy
 from dpdt.progress import say
 from dpdt.training.checkpoint import save_checkpoint
 from dpdt.training.guarding import add_guard
+from dpdt.training.labelling import add_inverse_dynamics, measure_usual_miss
 from dpdt.training.warm_start import UnfitStartError, open_start
 
 R = TypeVar("R")
+# A step of the inverse dynamics is cheap, but a brief training should stay brief.
+INVERSE_STEPS_A_STEP = 4
 
 
 @dataclass(frozen=True)
@@ -153,6 +156,10 @@ def train_recipe(
     policy = fitted.policy
     if teachers:
         describe_tasks(policy, setup, seed, job.resume, selected.recorded)
+        if policy.conditioner.per_task and len(data) > 1:
+            steps_in_all, runner = earlier.record.steps + setup.steps, PhaseRunner(seed, job.resume / "inverse")
+            add_inverse_dynamics(policy, data, INVERSE_STEPS_A_STEP * steps_in_all, seed, runner)
+            measure_usual_miss(policy, selected.recorded)
     inherited = (setup.start.origin.trained_on or ()) if setup.start else ()
     policy.origin = replace(origin, trained_on=tuple(sorted({*inherited, *(origin.trained_on or ())})))
     helpers = dict(selected.helpers)
@@ -164,12 +171,13 @@ def train_recipe(
 
     if declared.action_low and (clipped := sum(policy.scaling.clipped(task.actions) for task in selected.recorded)):
         notices.append(f"{clipped:,} action values lie outside the suite's bounds, and were clipped")
+    apart = {*helpers, "inverse_dynamics"}
     record = TrainingRecord(
         steps=earlier.record.steps + setup.steps,
         losses=earlier.record.losses | fitted.losses,
         processor=processor_name(hardware.device),
         trained_parameters=fitted.trained_parameters,
-        all_parameters=sum(p.numel() for key, p in policy.named_parameters() if key.split(".")[0] not in helpers),
+        all_parameters=sum(p.numel() for key, p in policy.named_parameters() if key.split(".")[0] not in apart),
         precision=job.hardware.precision,
         notices=tuple(notices),
         choices=origin.choices,

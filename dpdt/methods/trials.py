@@ -70,7 +70,10 @@ def _sides(data: Trajectories) -> tuple[list[Episode], list[Episode]]:
 
 
 class Trials:
-    def __init__(self, data: Sequence[TaskWindows], declared: Declared, relative: bool, hardware: Hardware) -> None:
+    def __init__(
+        self, data: Sequence[TaskWindows], declared: Declared, relative: bool, hardware: Hardware, most_steps: int
+    ) -> None:
+        self.steps = min(STEPS, most_steps)
         sides = [_sides(task.data) for task in data[:: -(-len(data) // MOST_TASKS)]]
         self.used, self.held_out = (
             [TaskWindows(Trajectories.of(pair[side]), data[0].focus_steps) for pair in sides if all(pair)]
@@ -91,9 +94,9 @@ class Trials:
             head="mean_absolute", relative_actions=self.relative, state_change=state_change,
         )  # fmt: skip
         batch = BatchSettings(tasks=count, windows=WINDOWS // count, state_noise=state_noise, input_noise=input_noise)
-        setup = Setup([str(n) for n in range(count)], self.used, self.declared, model, batch, 1, STEPS, None)
+        setup = Setup([str(n) for n in range(count)], self.used, self.declared, model, batch, 1, self.steps, None)
         prompts = TaskPrompts(count, 1, WIDTH)
         policy = setup.policy(prompts, pretrained=False, returns=False).run_on(self.hardware)
         groups = [([*policy.io_parameters(), *prompts.parameters()], RATE)]
-        train(policy, Phase("trial", STEPS, groups, setup.batches()), 0)
+        train(policy, Phase("trial", self.steps, groups, setup.batches()), 0)
         return Trial(_errors(policy, self.used), _errors(policy, self.held_out))

@@ -102,6 +102,11 @@ class Actor:
         self.cached = False
 
     @torch.no_grad()
+    def switch(self, conditioning: Conditioning) -> None:
+        """Go on with another prompt. The cache is of the old one, so it is given up."""
+        self._task_memory, self.cached = self.policy.remember(conditioning), False
+
+    @torch.no_grad()
     def act(self, observation: Mapping[str, np.ndarray] | np.ndarray, rewards: np.ndarray | None = None) -> np.ndarray:
         """`observation` is as a `Step` holds it, or else a simulator's: the sensed columns side by side.
 

@@ -13,6 +13,7 @@ from dpdt.evaluation.statistics import estimate, figure_text, grouped, yardstick
 from dpdt.report import plots, published
 from dpdt.report.summary import SPLIT_NAMES, RunResults
 from dpdt.report.tables import Table, counted
+from dpdt.report.transfer import beside_scratch, worth
 from dpdt.report.verdicts import leading_measure, policy_name
 
 CHECK_TITLES = {"predicted": "predictions on a held-out episode", "replayed": "a replay from its start"}
@@ -44,6 +45,14 @@ def _result_plots(results: RunResults) -> list[bytes]:
         labels = "Along training, not adapted", "training step"
         images.append(plots.curves(snapshots, measure, "step", ("method",), *labels))
     return images
+
+
+def _transfer(results: RunResults) -> dict[str, list]:
+    rows = _labelled(results, beside_scratch(results.all_rows))
+    measure, labels = leading_measure(rows), ("What the other tasks were worth", "demonstrations of each new task")
+    has_curve = len(grouped(rows, "budget")) > 1
+    images = [plots.curves(rows, measure, "budget", ("policy",), *labels)] if has_curve else []
+    return {"worth": worth(rows, measure) if rows else [], "worth_plots": images}
 
 
 def _check_plots(results: RunResults) -> list[bytes]:
@@ -122,6 +131,7 @@ def render_report(results: RunResults, run: Mapping[str, Any], trace: Mapping[st
     methods, played = results.methods, [row for row in results.rows() if row.get("return") is not None]
     return template.render(
         **run,
+        **_transfer(results),
         verdict=results.verdicts(),
         measure=results.measure if results.rows() else None,
         episodes=sorted({len(each) for each in grouped(played, "method", "seed", "adaptation", "task").values()}),

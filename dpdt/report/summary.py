@@ -23,7 +23,7 @@ FIXED_EVIDENCE = {
     "hold_pose": "the present pose",
     "nearest_task": "states of up to 5 stored episodes",
     OFFICIAL_MT: "its training episodes",
-    OFFICIAL_ML: "returns of 10 own rollouts at the same goal",
+    OFFICIAL_ML: "rewards of 10 own rollouts at the same goal",
 }
 SPLIT_NAMES = {"seen": "training", "unseen": "new"}
 # The rows that stand beside the policies, and the columns of their success and return.

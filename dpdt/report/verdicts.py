@@ -12,12 +12,13 @@ from dpdt.report.grading import Grade, Shipped, by_return, by_success, without_s
 from dpdt.report.tables import counted, listed
 
 OWN_PROMPT = "own_prompt"
-YARDSTICK_ROWS = ("repeat_last", "hold_pose", "nearest_task")
+YARDSTICK_ROWS = ("repeat_last", "hold_pose", "nearest_task", "scratch")
 POLICY_NAMES = {
     OWN_PROMPT: "as trained",
     "none": "not adapted",
     "repeat_last": "repeating the last action",
     "hold_pose": "holding the pose",
+    "scratch": "from scratch",
     "nearest_task": "the nearest task's prompt",
 }
 NOTHING_MEASURED = (

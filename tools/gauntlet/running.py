@@ -33,7 +33,7 @@ OURS: dict[str, dict[str, Any]] = {"dpdt": {}, "dpdt_gpt2": {"model.pretrained":
 FROZEN = 0.5
 
 
-class _UntilSuccess(Simulators):
+class UntilSuccess(Simulators):
     """Success counts at any step, so the rest of the episode need not be simulated."""
 
     def step(self, actions: Sequence[np.ndarray | None]) -> list:
@@ -42,7 +42,7 @@ class _UntilSuccess(Simulators):
 
 def _simulated(log: Log, split: Split, seed: int, actors: Callable[[int], Act]) -> Iterator[Row]:
     by_return = log.measure == "return"
-    with (Simulators if by_return else _UntilSuccess)(split.suite, 1) as envs:
+    with (Simulators if by_return else UntilSuccess)(split.suite, 1) as envs:
         for index, task in enumerate(split.training_tasks):
             starts = [(task, seed_for("evaluation", seed, task, number)) for number in range(log.episodes)]
             for number, each in enumerate(roll_out(envs, starts, actors(index))):

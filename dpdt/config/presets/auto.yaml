@@ -35,7 +35,11 @@ teachers.lr_io: 0.003
 student.lr_shared: 0.003
 student.lr_factors: 0.01
 adapt.align.steps: 5
+adapt.chain.steps: 250
+adapt.scratch.minutes: 10
 adapt.explore.episodes: 10
 adapt.finetune.episodes: 5
 evaluate.episodes: auto
 suites.cheetah_vel.evidence_curve: [1, 5]
+suites.ml10.evidence_curve: [1, 5]
+suites.ml45.evidence_curve: [1, 5]

@@ -16,9 +16,13 @@ rewards.coach_steps: 2
 batch.tasks: 4
 batch.windows: 2
 adapt.align.steps: 1
+adapt.chain.steps: 2
+adapt.scratch.minutes: 0.0001
 adapt.explore.episodes: 2
 adapt.finetune.episodes: 2
 adapt.finetune.steps: 2
 adapt.finetune.windows: 4
 evaluate.episodes: 1
 suites.cheetah_vel.evidence_curve: []
+suites.ml10.evidence_curve: []
+suites.ml45.evidence_curve: []

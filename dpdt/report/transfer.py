@@ -1,0 +1,41 @@
+"""What the training tasks were worth on new ones: `finetune` beside `scratch`, by the number of demonstrations."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dpdt.evaluation.rows import Row, sign_of
+from dpdt.evaluation.statistics import estimate, figure_text, grouped
+from dpdt.report.tables import counted
+
+
+def beside_scratch(rows: Sequence[Row]) -> list[Row]:
+    """Both sides' rows on new tasks, of the first method that has both."""
+    wanted = [row for row in rows if row["split"] == "unseen" and row["adaptation"] in ("finetune", "scratch")]
+    return next((each for each in grouped(wanted, "method").values() if len(grouped(each, "adaptation")) == 2), [])
+
+
+def _curve(rows: Sequence[Row], adaptation: str, measure: str) -> dict[int, float]:
+    by_count = grouped((row for row in rows if row["adaptation"] == adaptation), "budget")
+    return dict(sorted((int(n), mean.mean) for (n,), each in by_count.items() if (mean := estimate(each, measure))))
+
+
+def worth(rows: Sequence[Row], measure: str) -> list[str]:
+    """A sentence for each number of demonstrations. Between those that `scratch` was given, it interpolates."""
+    tuned, alone = (_curve(rows, name, measure) for name in ("finetune", "scratch"))
+    counts, levels = list(alone), np.maximum.accumulate([sign_of(measure) * mean for mean in alone.values()])
+    lines = []
+    for count in sorted(tuned.keys() & alone.keys()):
+        level = sign_of(measure) * tuned[count]
+        if level <= levels[counts.index(count)]:
+            value = "the other tasks were worth nothing"
+        elif level <= levels[-1]:
+            value = f"the other tasks were worth about {np.interp(level, levels, counts) - count:.1f} more"
+        elif count < counts[-1]:
+            value = f"the other tasks were worth over {counts[-1] - count} more"
+        else:
+            value = "the other tasks helped, by more than these counts can measure"
+        ours, theirs = (figure_text(curve[count], measure) for curve in (tuned, alone))
+        figures = f"{measure.replace('_', ' ')} is {ours} after finetune and {theirs} from scratch"
+        lines.append(f"With {counted(count, 'demonstration')}, {figures}: {value}.")
+    return lines
