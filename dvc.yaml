@@ -90,6 +90,18 @@ stages:
     outs:
       - artifacts/train/${item.method}-${item.seed}/fitted
 
+  improve:
+    desc: Learn from the outcomes of data.rollouts, if there are any
+    matrix: *cells
+    cmd: python -m dpdt.stages.improve "${item.method}" "${item.seed}"
+    deps:
+      - artifacts/plan/improve-${item.method}.json
+      - artifacts/training_data.json
+      - artifacts/train/${item.method}-${item.seed}/fitted
+      - ${data.rollouts}
+    outs:
+      - artifacts/improve/${item.method}-${item.seed}
+
   package:
     desc: Make the checkpoint, with its guard and its settings for acting and adapting
     matrix: *cells
@@ -98,6 +110,7 @@ stages:
       - artifacts/plan/package-${item.method}.json
       - artifacts/training_data.json
       - artifacts/train/${item.method}-${item.seed}/fitted
+      - artifacts/improve/${item.method}-${item.seed}
     outs:
       - artifacts/train/${item.method}-${item.seed}/checkpoint
       - artifacts/train/${item.method}-${item.seed}/training.json

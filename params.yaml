@@ -21,6 +21,7 @@ data:
   # further sources by name, as in {lab: {path: ../lab_logs, weight: 0.5}}; `source` has weight 1
   more: {}
   review: data/review.txt  # episodes to leave out, and outcomes
+  rollouts: data/rollouts  # what `dpdt host --record` kept; the run learns from its outcomes
   held_out: 0.25  # with no simulator, the share of episodes kept for measuring action error
   quality: expert  # of collected training data: expert, medium, random or mixed
   episodes: 20  # collected for each task
@@ -99,6 +100,11 @@ rewards:  # how training uses them
   reward_steps: 1500  # of the reward model
   dynamics_steps: 12000  # of the dynamics
   coach_steps: 700  # of the small policy that is improved in them
+
+improve:  # on data.rollouts
+  steps: 3000  # at most; few rollouts take fewer
+  lr: 0.001  # of the input and output layers
+  from_failures: true  # false clones only successes and corrections, and fits no alarm
 
 batch:
   tasks: auto  # in one step

@@ -89,7 +89,7 @@ class Input:
     def episodes(self, reading: Reading) -> Iterator[tuple[str, Episode]]:
         with self.faults():
             self.format = self._format(reading.options.format)
-            if self.format == "store" and self.source:
+            if self.format in ("store", "recording") and self.source:
                 # The other options are for the files beside it.
                 reading.options = ReadOptions(**reading.options.model_dump(include=OPTIONS))
             reading.version = partial(file_version, self.path) if self.path.is_file() else None

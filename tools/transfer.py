@@ -61,6 +61,7 @@ def trained(folder: Path, suite: str, variant: str, seed: int) -> tuple[Params, 
     with tempfile.TemporaryDirectory() as scratch:
         split = open_split(params, store_of(folder, suite), Path(scratch))
         if not path.exists():
+            print(f"Training {path.name}", flush=True)
             save_checkpoint(train_policy(params, split, Path(scratch)).policy, path)
     return params, split, path
 

@@ -1,5 +1,6 @@
 """A store as a source: verified, then copied or joined with others."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,20 +18,23 @@ def recognises(path: Path, _head: bytes) -> bool:
     return (path / "zarr.json").is_file()
 
 
+def real_names(field: str, names: Sequence[str]) -> list[str] | None:
+    """A store numbers the dimensions that had no names, and those agree with any."""
+    return None if list(names) == [f"{field}_{index}" for index in range(len(names))] else list(names)
+
+
 def given_names(store: Store) -> tuple[list[str] | None, list[str] | None]:
-    """Of the state and the action. A store numbers the dimensions that had no names, and those agree with any."""
+    return real_names("observation", store.observation_names), real_names("action", store.action_names)
 
-    def given(field: str, names: list[str]) -> list[str] | None:
-        return None if names == [f"{field}_{index}" for index in range(len(names))] else names
 
-    return given("observation", store.observation_names), given("action", store.action_names)
+def refuse_options(reading: Reading, what: str) -> None:
+    if given := reading.options.model_dump(exclude_defaults=True, exclude=OPTIONS):
+        flag = "--" + next(iter(given)).replace("_", "-")
+        raise DpdtError(f"{flag} does not apply to {what}, whose episodes are settled; leave it out")
 
 
 def read(path: Path, reading: Reading) -> Episodes:
-    given = reading.options.model_dump(exclude_defaults=True, exclude=OPTIONS)
-    if given:
-        flag = "--" + next(iter(given)).replace("_", "-")
-        raise DpdtError(f"{flag} does not apply to a store, whose episodes are settled; leave it out")
+    refuse_options(reading, "a store")
     store = Store(path)
     reading.observation_names, reading.action_names = given_names(store)
     reading.stated = {key: store.provenance[key] for key in STATED if key in store.provenance}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -12,7 +13,6 @@ from warnings import warn
 
 import gymnasium
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 
 from dpdt.adaptation.base import Occasion
@@ -30,15 +30,20 @@ from dpdt.api.validation import (
     unknown_key_notice,
 )
 from dpdt.config.base import spelled_plainly, validated
+from dpdt.config.schema import ImproveSettings
 from dpdt.data.episodes import Episode, finite_rows
 from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
 from dpdt.methods import required_adaptation
+from dpdt.methods.fitting import PhaseRunner
+from dpdt.offline_rl.improvement import improve
 from dpdt.policy.actor import Actor
+from dpdt.policy.alarm import Alarm
 from dpdt.policy.hardware import choose_hardware
 from dpdt.policy.inverse_dynamics import InverseDynamics
 from dpdt.policy.origin import Adapted
 from dpdt.policy.policy import Policy
+from dpdt.progress import say
 from dpdt.seeding import seed_for
 from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
 
@@ -82,11 +87,12 @@ class Agent:
         self._actor: Actor | None = None
         # A head that samples gets new noise after each reset, and the same noise in every run.
         self._resets = 0
-        self._camera_memory: torch.Tensor | None = None
         self._unknown_keys: set[str] = set()
         self._has_warned_of_jump = False
         # Of the states that it last acted in, from the training data; above 1 is far. None if it has no guard.
         self.distance: np.ndarray | None = None
+        # Whether each running episode is likely to fail. None unless `improve` gave it an alarm.
+        self.alarm: np.ndarray | None = None
         # The report as an HTML page, on an agent that `dpdt.train` returned.
         self.report: str | None = None
 
@@ -110,6 +116,8 @@ class Agent:
         policy = self.policy.fork(self.policy.conditioning([index]))
         policy.aim_at(float(policy.scaling.task_targets[index]))
         policy.origin = replace(policy.origin, adaptation=Adapted("own_prompt", task=name, blend={name: 1}))
+        if (alarm := policy.helper(Alarm)) and name not in alarm.tasks and (alarm.tasks or len(self.tasks) > 1):
+            alarm.switch_off()
         return Agent(policy)
 
     def for_instruction(self, text: str, *, settings: dict[str, Any] | None = None) -> Agent:
@@ -130,12 +138,23 @@ class Agent:
         elif self._actor:
             self._actor.restart(rows_to_reset(envs, self._actor.rows))
 
-    def _next_episode(self, *, keep_images: bool) -> Agent:
-        """As after `reset()`, but this one is unchanged. With `keep_images`, a frozen camera is still known."""
-        agent = Agent(self.policy)
+    def _next_episode(self, *, keep_images: bool, steps: int = 0) -> Agent:
+        """As after `reset()`, but this one is unchanged. With `keep_images`, a frozen camera is still known.
+
+        With `steps`, the episode goes on that many steps later, and only its history is dropped.
+        """
+        agent, before = Agent(self.policy), self._actor
         agent._resets = self._resets + 1
-        agent._camera_memory = self._actor.camera_memory if keep_images and self._actor else None
+        actor = agent._actor = agent._new_actor(1)
+        actor.camera_memory = before.camera_memory if keep_images and before else None
+        if steps and before:
+            actor.elapsed, actor.age, actor.alarms = steps, before.age + steps - 1, copy(before.alarms)
         return agent
+
+    def _planned(self, action: np.ndarray, rows: int) -> np.ndarray:
+        """The action that `act` has just given, and those that its plan has after it."""
+        assert self._actor is not None
+        return np.vstack([action, self._actor.planned(rows - 1)[:, 0]]) if rows > 1 else action[None]
 
     def act(self, observation: Seen, reward: ArrayLike | None = None) -> np.ndarray:
         """The action, in your units, for one state or for a row of states an environment.
@@ -163,6 +182,8 @@ class Agent:
             self.distance = distance[0] if is_single else distance
             if (distance > 1).any() and not was_far:
                 LOG.warning(FAR, distance.max())
+        if actor.alarms is not None:
+            self.alarm = actor.alarms[0] if is_single else actor.alarms.copy()
         known = known_keys(self.policy)
         for key in observation.keys() - {*known, *self._unknown_keys} if isinstance(observation, Mapping) else ():
             self._unknown_keys.add(key)
@@ -170,12 +191,8 @@ class Agent:
         return actions[0] if is_single else actions
 
     def _new_actor(self, rows: int) -> Actor:
-        policy = self.policy
-        actor = Actor(
-            policy, policy.conditioning(), policy.target_return[None], rows, seed=seed_for("act", self._resets)
-        )
-        actor.camera_memory = self._camera_memory
-        return actor
+        policy, seed = self.policy, seed_for("act", self._resets)
+        return Actor(policy, policy.conditioning(), policy.target_return[None], rows, seed=seed)
 
     def adapt(
         self,
@@ -229,6 +246,25 @@ class Agent:
                 evidence = gather(adaptation, chosen, policy, labelled, practice)
             adapted = run_adaptation(name, adaptation, policy, evidence, occasion)
         return _announced(adapted)
+
+    def improve(
+        self, episodes: Iterable[Episode] | Episode, *, seed: int = 0, settings: dict[str, Any] | None = None
+    ) -> Agent:
+        """A new agent, from this one's own rollouts, their `success` and any `intervention`. This one is unchanged.
+
+        `settings` takes the keys of `improve` in params.yaml.
+        """
+        if needs_task(self.policy):
+            raise DpdtError(f"improve the agent that played the episodes, such as for_task({self.tasks[0]!r})")
+        if isinstance(episodes, Mapping) and len(episodes) == 1:
+            (episodes,) = episodes.values()
+        if not (rollouts := checked_episodes(self.policy, episodes)):
+            raise DpdtError("there are no episodes to improve on")
+        chosen = validated(ImproveSettings, settings or {}, "improve.")
+        improved = improve(self.policy, {None: rollouts}, chosen, seed, PhaseRunner(seed))
+        for notice in improved.notices:
+            say(notice)
+        return Agent(improved.policy)
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         save_checkpoint(self.policy, Path(path), overwrite=overwrite)

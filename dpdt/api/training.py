@@ -46,7 +46,7 @@ Data = Source | Iterable[Source] | Iterable[Episode] | Mapping[str, Iterable[Epi
 TASK = "task"
 FEATURES, IN_MEMORY = "features", "episodes in memory"
 # Their values are arguments of `train`.
-ARGUMENTS = {"data.source": "the data", "seeds": "the seed"}
+ARGUMENTS = {"data.source": "the data", "seeds": "the seed", "data.rollouts": "agent.improve the episodes"}
 
 
 def _merged(group: Any, values: Any) -> Any:

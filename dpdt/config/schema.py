@@ -110,6 +110,12 @@ class RewardSettings(Settings):
     coach_steps: Count = 700
 
 
+class ImproveSettings(Settings):
+    steps: Count = 3000
+    lr: Positive = 0.001
+    from_failures: bool = True
+
+
 Name = Annotated[str, AnyCase]
 Text = Annotated[str, Field(min_length=1)]
 OrEmpty = BeforeValidator(lambda group: group or {})
@@ -126,6 +132,7 @@ class DataParams(Settings):
     # The names become those of stages and files.
     more: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,60}$")], Source] = Field(default_factory=dict)
     review: Text = "data/review.txt"
+    rollouts: Text = "data/rollouts"
     quality: Quality = "expert"
     finetune_quality: Quality | None = None
     episodes: Count = 20
@@ -218,6 +225,7 @@ class Params(Settings):
     vision: VisionSettings = VisionSettings()
     train: TrainParams = TrainParams()
     rewards: RewardSettings = RewardSettings()
+    improve: ImproveSettings = ImproveSettings()
     batch: BatchSettings = BatchSettings()
     guard: GuardSettings = GuardSettings()
     teachers: Group = Field(default_factory=dict)

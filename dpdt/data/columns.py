@@ -32,6 +32,8 @@ CORE = tuple(COLUMNS)
 COLUMNS["clean_actions"] = Column()
 # 1 at the steps where a person had taken over from a policy.
 COLUMNS["intervention"] = Column(vector=False)
+# 1 at those of them where a recording was never told what the person did.
+ACTION_UNKNOWN = "action_unknown"
 # How much an episode counts in training, where sources have weights. No reader looks for it.
 SOURCE_WEIGHT = "source_weight"
 # In training windows: the observations as the network reads them, where noise is added to that alone.

@@ -35,18 +35,24 @@ class FrameArchive:
         return self.at(rows)
 
 
-def _write(frames: Frames, path: Path, longest_side: int | None) -> None:
+def encoded(frame: np.ndarray, longest_side: int | None = None) -> tuple[str, bytes]:
+    """The kind of file, and its content."""
     from PIL import Image
 
+    image, content = Image.fromarray(frame), io.BytesIO()
+    if longest_side:
+        image.thumbnail((longest_side, longest_side), Image.Resampling.BILINEAR)
+    kind = "png" if image.width * image.height <= LOSSLESS_PIXELS else "jpeg"
+    image.save(content, kind, quality=JPEG_QUALITY, compress_level=3)
+    return kind, content.getvalue()
+
+
+def _write(frames: Frames, path: Path, longest_side: int | None) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for number, frame in enumerate(frames):
-            image, content = Image.fromarray(frame), io.BytesIO()
-            if longest_side:
-                image.thumbnail((longest_side, longest_side), Image.Resampling.BILINEAR)
-            kind = "png" if image.width * image.height <= LOSSLESS_PIXELS else "jpeg"
-            image.save(content, kind, quality=JPEG_QUALITY, compress_level=3)
+            kind, content = encoded(frame, longest_side)
             # A bare ZipInfo has a fixed date, so the same images give the same bytes.
-            archive.writestr(zipfile.ZipInfo(f"{number:06}.{kind}"), content.getvalue())
+            archive.writestr(zipfile.ZipInfo(f"{number:06}.{kind}"), content)
 
 
 def _share(archive: Path, folder: Path) -> Path:

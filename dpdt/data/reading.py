@@ -14,6 +14,7 @@ from dpdt.data.columns import COLUMNS
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.frame_archive import FrameArchive
 from dpdt.data.frames import Frames
+from dpdt.data.recording import is_recording, read_recording
 from dpdt.data.store import BY_EPISODE, CHUNK_ROWS, FORMAT_VERSION, FRAMES, is_store
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.files import json_digest
@@ -142,6 +143,11 @@ class Store:
 
 
 def read_store(path: str | PathLike[str]) -> dict[str, list[Episode]]:
-    """Each task's episodes, as `write_store` takes them. Images are read from the store only when asked for."""
+    """Each task's episodes, of a store or a host's recording. Images are read only when asked for."""
+    if not is_store(Path(path)) and is_recording(Path(path)):
+        tasks: dict[str, list[Episode]] = {}
+        for recorded in read_recording(Path(path)):
+            tasks.setdefault(recorded.header["task"], []).append(recorded.episode)
+        return tasks
     store = Store(Path(path))
     return {task: list(store.load(task)) for task in store.tasks}

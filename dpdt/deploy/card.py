@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from dpdt.errors import DpdtError
 
-CARD, LIVE = "card.json", "live"
+CARD, LIVE, CANDIDATE = "card.json", "live", "candidate"
 
 
 def _inside(path: str) -> str:
@@ -27,6 +27,8 @@ class Card(BaseModel):
     started_from: str | None = None
     # Of training. One says so if the start did not fit, and was passed over.
     notices: list[str] = Field(default_factory=list)
+    # How many of the robot's own episodes it learned from.
+    rollouts: int = 0
     data: dict[str, Any] = Field(default_factory=dict)
     method: str
     # The adaptation that tasks with no prompt of their own are served with.

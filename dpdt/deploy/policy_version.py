@@ -49,10 +49,21 @@ class LoadedVersion:
     """All of it is loaded at once, or none. `prompt` serves the requests that give none; so may the shared prompt."""
 
     def __init__(
-        self, version: Version, load: Callable[[Path], Agent], prompt: str | None = None, *, shared: bool = False
+        self,
+        version: Version,
+        load: Callable[[Path], Agent],
+        prompt: str | None = None,
+        *,
+        shared: bool = False,
+        played: int = 1,
     ) -> None:
         self.version, self.agent, self._shared = version, load(version.checkpoint), shared
         self._adapted = {task: self._sharing_weights(load(path).policy) for task, path in version.adapted.items()}
+        if played > (chunk := self.agent.policy.spec.chunk):
+            raise DpdtError(
+                f"clients would play {played} actions a reply, but the policy plans {chunk}; "
+                f"lower --played and the client's horizon, or train with model.chunk at {played} or more"
+            )
         self.tasks = list(dict.fromkeys([*self.agent.tasks, *self._adapted]))
         self.policy_for = lru_cache(PROMPTS_KEPT)(self._policy_for)
         self._default = self._policy_for(prompt) if prompt else None
@@ -93,6 +104,13 @@ class LoadedVersion:
         if likeness < LEAST_LIKENESS:
             raise DpdtError(f"the prompt {prompt!r:.100} is like no task of this policy; {self._choices()}")
         return None if nearest in self.agent.tasks else nearest
+
+    def task_of(self, policy: Policy, prompt: str | None) -> str:
+        """What to call the episodes of one of `policy_for`'s policies."""
+        record = policy.origin.adaptation
+        named = [task for task, adapted in self._adapted.items() if adapted is policy]
+        lone = self.agent.tasks if len(self.agent.tasks) == 1 else []
+        return next(filter(None, [*named, record and record.task, *lone, prompt, "task"]))
 
     def _choices(self) -> str:
         return f"its tasks are {', '.join(self.tasks[:TASKS_LISTED])}{', ...' * (len(self.tasks) > TASKS_LISTED)}"

@@ -42,8 +42,7 @@ def unpacked(message: bytes | str) -> dict[str, Any]:
         ) from error
     if not isinstance(request, dict):
         raise DpdtError("a request must be a dict that holds `state`")
-    # openpi's examples put this before each key.
-    return {str(key).removeprefix("observation/"): value for key, value in request.items()}
+    return {str(key): value for key, value in request.items()}
 
 
 def _array_fields(array: np.ndarray) -> dict:

@@ -11,7 +11,8 @@ import socket
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,13 @@ from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 
+from dpdt.deploy.card import CANDIDATE, LIVE
 from dpdt.deploy.policy_version import LoadedVersion, Version
 from dpdt.deploy.protocol import packed, unpacked
-from dpdt.deploy.session import Session
+from dpdt.deploy.recorder import Recorder, check_folder
+from dpdt.deploy.requests import Dialect
+from dpdt.deploy.session import Candidate, Session
+from dpdt.deploy.trial import BETTER, Standing, Trial
 from dpdt.envs.simulators import usable_cores
 from dpdt.errors import DpdtError
 
@@ -39,10 +44,37 @@ def check_address(address: str, key: str | None) -> None:
         raise DpdtError(f"others can reach {address}, so it needs a key; put one in {KEY_VARIABLE}")
 
 
+@dataclass(frozen=True)
+class Flywheel:
+    recording: Path
+    # Of the episodes, for a candidate: this checkpoint, or else the one that a folder of deliveries has on trial.
+    share: float
+    candidate: Path | None
+    # Acts on the verdict on a delivery.
+    settle: Callable[[Path, Standing], None]
+
+
 class Host:
-    def __init__(self, path: Path, load: Callable[[Version], LoadedVersion], key: str | None) -> None:
-        self.path, self.load, self.key = path, load, key
+    def __init__(
+        self,
+        path: Path,
+        load: Callable[[Version], LoadedVersion],
+        key: str | None,
+        dialect: Dialect,
+        flywheel: Flywheel | None = None,
+    ) -> None:
+        self.path, self.load, self.key, self.dialect, self.flywheel = path, load, key, dialect, flywheel
         self.live = load(Version.at(path))
+        self.candidate: Candidate | None = None
+        self.recorder: Recorder | None = None
+        self._trial: Trial | None = None
+        self._verdict: Standing | None = None
+        if flywheel:
+            if flywheel.candidate and (path / LIVE).is_symlink():
+                raise DpdtError("--candidate goes with a checkpoint; a folder of deliveries has its own")
+            if flywheel.candidate:
+                self._offer(flywheel, flywheel.candidate)
+            check_folder(flywheel.recording)
 
     def _admit(self, connection: ServerConnection, request: Request) -> Response | None:
         if request.path == "/healthz":
@@ -53,20 +85,46 @@ class Host:
         return None
 
     async def _talk(self, connection: ServerConnection) -> None:
-        session = Session()
-        with suppress(ConnectionClosed):
+        with suppress(ConnectionClosed), closing(Session(self.dialect, self.recorder)) as session:
             await connection.send(packed(self.live.metadata()))
             async for message in connection:
                 reply: bytes | str
                 try:
-                    reply = packed(await session.answer(self.live, unpacked(message)))
+                    reply = packed(await session.answer(self.live, unpacked(message), self.candidate))
                 except (DpdtError, ValueError, TypeError, OverflowError) as error:
                     reply = str(error)
                 await connection.send(reply)
 
-    def _newer(self) -> LoadedVersion:
-        version = Version.at(self.path)
-        return self.live if version == self.live.version else self.load(version)
+    def _offer(self, flywheel: Flywheel, path: Path) -> Trial:
+        version = Version.at(path)
+        policies = [self.live.version.digest, version.digest]
+        if self._trial is None or self._trial.policies != policies:
+            self.candidate = None
+            loaded = self.load(version)
+            self._trial, self._verdict = Trial(flywheel.recording, *policies), None
+            self.candidate = Candidate(loaded, flywheel.share)
+        return self._trial
+
+    def _look(self) -> str:
+        """Takes up any new policy or candidate, and ends a trial that is decided. Returns how things stand."""
+        flywheel, link = self.flywheel, self.path / CANDIDATE
+        if not (flywheel and flywheel.candidate) and (version := Version.at(self.path)) != self.live.version:
+            self.live, self.candidate = self.load(version), None
+        path = flywheel and (flywheel.candidate or (link.resolve() if link.is_symlink() else None))
+        if not (flywheel and path):
+            self.candidate = self._trial = None
+        elif not (flywheel.candidate and self._verdict):
+            standing = self._offer(flywheel, path).standing()
+            if standing.verdict and not flywheel.candidate:
+                flywheel.settle(path, standing)
+            if standing.verdict == BETTER and self.candidate:
+                self.live = self.candidate.version
+            if standing.verdict:
+                self.candidate, self._verdict = None, standing
+        news = f"New episodes use {self.live.version.checkpoint} ({self.live.version.digest})"
+        if self.candidate:
+            return f"{news}, and {self.candidate.share:.0%} of them try {self.candidate.version.version.checkpoint}"
+        return f"{news}. The last candidate was {self._verdict.verdict}: {self._verdict}" if self._verdict else news
 
     async def _watch(self, parent: int) -> None:
         said, wait = "", SECONDS_BETWEEN_CHECKS
@@ -74,14 +132,15 @@ class Host:
             await asyncio.sleep(wait)
             began = time.monotonic()
             try:
-                self.live, wait = await asyncio.to_thread(self._newer), SECONDS_BETWEEN_CHECKS
-                news = f"New episodes use {self.live.version.checkpoint} ({self.live.version.digest})"
+                news, wait = await asyncio.to_thread(self._look), SECONDS_BETWEEN_CHECKS
             except Exception as error:  # whatever is wrong with a delivery, the robots keep the policy that they have
                 news = f"The policy stays as it is: {error}"
                 # Trying a large one again and again must not take the clients' cores.
                 wait = SECONDS_BETWEEN_CHECKS + 10 * (time.monotonic() - began)
             if news != said and os.getpid() == parent:
-                print(said := news, file=sys.stderr, flush=True)
+                # The log may lie on a full disk.
+                with suppress(OSError):
+                    print(said := news, file=sys.stderr, flush=True)
 
     async def _work(self, listener: socket.socket, most_bytes: int, parent: int) -> None:
         # A web page always sends an origin, and a robot's client none.
@@ -101,8 +160,11 @@ class Host:
         with socket.create_server((address, port), family=family) as listener:
 
             def work() -> None:
+                self.recorder = self.flywheel and Recorder(self.flywheel.recording)
                 with suppress(KeyboardInterrupt):
                     asyncio.run(self._work(listener, most_bytes, parent))
+                if self.recorder:
+                    self.recorder.close()
 
             for _ in range(min(usable_cores(), MOST_PROCESSES) - 1 if is_on_cpu else 0):
                 multiprocessing.get_context("fork").Process(target=work, daemon=True).start()

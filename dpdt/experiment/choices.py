@@ -23,6 +23,8 @@ from dpdt.policy.policy import Policy
 
 # Of an action's spread: above this lasting error, the state does not say what is done next.
 UNDETERMINED = 0.3
+# Times the steps of a trial.
+SECOND_LOOK = 5
 # Actions have moved on once they have changed by this share of their spread. A plan is followed about that long.
 MOVED_ON, USUAL_RUN, LONGEST_RUN = 0.5, 8, 16
 LARGE_ERROR, MUCH_LESS = 0.25, 0.6
@@ -137,6 +139,9 @@ class _Chooser:
             trial, run = self.trial(0, False, 1), _run_length(self.data)
             # A plan of positions does no harm. One of torques can, so an error that more data would mend is no cause.
             lasting = (trial.held_out if self.positions else trial.trained_on).lasting
+            if lasting > UNDETERMINED and run > 1 and not self.positions:
+                # Nor is one that more training would.
+                lasting = self.trial(0, False, 1, 0, SECOND_LOOK).trained_on.lasting
             found = f"a trial's error lasts for several steps at {lasting:.0%} of the actions' spread"
             if lasting > UNDETERMINED and run > 1:
                 followed = max(run, min(2 * run, USUAL_RUN)) if self.positions else run

@@ -154,6 +154,9 @@ def checked_params(document: dict[str, Any]) -> Params:
     params = checked_settings(document)
     if not Path(params.data.source).exists():
         raise DpdtError(f"data.source is {params.data.source!r}, which does not exist")
+    if not Path(params.data.rollouts).is_dir():
+        remedy = "run `dpdt upgrade`" if params.data.rollouts == DataParams().rollouts else "make it"
+        raise DpdtError(f"data.rollouts is {params.data.rollouts!r}, which is not a folder; {remedy}")
     if params.train.start and Path(params.train.start).resolve().is_relative_to(Path("artifacts").resolve()):
         raise DpdtError("train.start lies in artifacts, which a run overwrites; copy it elsewhere first")
     for name in params.train.curves:

@@ -13,6 +13,7 @@ from dpdt.experiment.plans import (
     AdaptPlan,
     EvaluatePlan,
     FeaturesPlan,
+    ImprovePlan,
     PackagePlan,
     ScratchPlan,
     SplitPlan,
@@ -125,6 +126,10 @@ def package_plan(params: Params, name: str) -> PackagePlan:
 
 def _acting(params: Params) -> dict[str, Any]:
     return dict(split_plan(params), cached=params.evaluate.actor == "cached", backbone=params.model.backbone)
+
+
+def improve_plan(params: Params) -> ImprovePlan:
+    return ImprovePlan(**_acting(params) | {"cached": False}, rollouts=params.data.rollouts, settings=params.improve)
 
 
 def _scratch_plan(params: Params) -> ScratchPlan:

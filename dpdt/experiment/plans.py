@@ -9,6 +9,7 @@ from dpdt.config.base import Quality, Settings
 from dpdt.config.schema import (
     BatchSettings,
     GuardSettings,
+    ImproveSettings,
     ModelSettings,
     ReadOptions,
     RewardSettings,
@@ -141,6 +142,8 @@ class TrainingRecord(Settings):
     outcomes_unknown: bool = False
     # Whether learned models chose or made its episodes. They cannot then judge it.
     learned_from_models: bool = False
+    # How many recorded rollouts it has learned from since.
+    rollouts: int = 0
     params: dict[str, Any] | None = None
 
 
@@ -160,6 +163,11 @@ class PackagePlan(SplitPlan):
 class ActingPlan(SplitPlan):
     cached: bool
     backbone: str
+
+
+class ImprovePlan(ActingPlan):
+    rollouts: str
+    settings: ImproveSettings
 
 
 class ScratchPlan(Settings):

@@ -52,7 +52,7 @@ def report_plan(params: Params, source_name: str | None) -> ReportPlan:
     del resolved["train"]["curves"]
     resolved["suites"] = {params.suite: params.suite_params.model_dump(mode="json")}
     resolved["data"]["source"] = source_name
-    del resolved["data"]["review"]
+    del resolved["data"]["review"], resolved["data"]["rollouts"]
     for source in resolved["data"]["more"].values():
         source["path"] = PurePath(source["path"]).name
     flat = flatten(resolved)

@@ -73,7 +73,7 @@ class Trials:
     def __init__(
         self, data: Sequence[TaskWindows], declared: Declared, relative: bool, hardware: Hardware, most_steps: int
     ) -> None:
-        self.steps = min(STEPS, most_steps)
+        self.most_steps = most_steps
         sides = [_sides(task.data) for task in data[:: -(-len(data) // MOST_TASKS)]]
         self.used, self.held_out = (
             [TaskWindows(Trajectories.of(pair[side]), data[0].focus_steps) for pair in sides if all(pair)]
@@ -85,18 +85,18 @@ class Trials:
     def are_possible(self) -> bool:
         return bool(self.held_out)
 
-    def run(self, state_noise: float, state_change: bool, chunk: int, input_noise: float = 0) -> Trial:
+    def run(self, state_noise: float, state_change: bool, chunk: int, input_noise: float = 0, times: int = 1) -> Trial:
         """The same seed serves every trial and every run, so that they differ only by what is tried."""
         torch.manual_seed(seed_for("trial"))
-        count, context = len(self.used), 1 + state_change
+        count, context, steps = len(self.used), 1 + state_change, min(times * STEPS, self.most_steps)
         model = ModelSettings(
             pretrained=False, blocks=1, heads=0, width=WIDTH, io_hidden=0, context=context, chunk=chunk,
             head="mean_absolute", relative_actions=self.relative, state_change=state_change,
         )  # fmt: skip
         batch = BatchSettings(tasks=count, windows=WINDOWS // count, state_noise=state_noise, input_noise=input_noise)
-        setup = Setup([str(n) for n in range(count)], self.used, self.declared, model, batch, 1, self.steps, None)
+        setup = Setup([str(n) for n in range(count)], self.used, self.declared, model, batch, 1, steps, None)
         prompts = TaskPrompts(count, 1, WIDTH)
         policy = setup.policy(prompts, pretrained=False, returns=False).run_on(self.hardware)
         groups = [([*policy.io_parameters(), *prompts.parameters()], RATE)]
-        train(policy, Phase("trial", self.steps, groups, setup.batches()), 0)
+        train(policy, Phase("trial", steps, groups, setup.batches()), 0)
         return Trial(_errors(policy, self.used), _errors(policy, self.held_out))

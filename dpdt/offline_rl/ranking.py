@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from dpdt.data.columns import ACTION_UNKNOWN
 from dpdt.data.episodes import Episode, Trajectories
 
 # Rewards only mark events if they take so few values, or so few steps differ from the commonest.
@@ -165,7 +166,8 @@ def near_misses(data: Trajectories) -> np.ndarray:
 
 def corrections(episode: Episode) -> Iterator[Episode]:
     """Each run of steps in which a person had taken over from a policy."""
-    drove = np.append(episode.extras.get("intervention", np.zeros(len(episode))) > 0, False)
+    marks = episode.extras.get("intervention", np.zeros(len(episode))) - episode.extras.get(ACTION_UNKNOWN, 0)
+    drove = np.append(marks > 0, False)
     for start in (np.flatnonzero(drove[1:] & ~drove[:-1]) + 1).tolist():
         yield episode.part(start, start + int(drove[start:].argmin()))
 

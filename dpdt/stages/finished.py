@@ -10,7 +10,7 @@ from dpdt.files import json_digest, read_json
 from dpdt.stages.key import Key
 from dpdt.stages.layout import DATA, PLANS, REFERENCE, RESULTS, cell_output
 
-METHOD_STAGES = ("teachers", "train", "package", "adapt", "evaluate")
+METHOD_STAGES = ("teachers", "train", "improve", "package", "adapt", "evaluate")
 
 
 def key_of(folder: Path, name: str) -> Key:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dpdt.errors import DpdtError
 from dpdt.files import write_bytes
-from dpdt.stages.layout import DEFAULT_SOURCE
+from dpdt.stages.layout import DEFAULT_ROLLOUTS, DEFAULT_SOURCE
 
 GITIGNORE = Path(".gitignore")
 
@@ -27,7 +27,7 @@ IN_DEFAULT_SOURCE = (*_all_but_pointers(f"/{DEFAULT_SOURCE}"), f"!/{DEFAULT_SOUR
 
 def _patterns(root: Path, source: Path) -> tuple[str, ...]:
     path = Path(os.path.relpath(root / source, root))
-    if path.parts[:1] in ((), ("..",)) or path.is_relative_to(DEFAULT_SOURCE):
+    if path.parts[:1] in ((), ("..",)) or any(map(path.is_relative_to, (DEFAULT_SOURCE, DEFAULT_ROLLOUTS))):
         return ()
     name = "/" + re.sub(r"[][*?\\]| $", r"\\\g<0>", path.as_posix()).replace("\n", "?")
     return _all_but_pointers(name) if any((root / path).rglob("*.dvc")) else (name,)
@@ -53,7 +53,7 @@ def _check_copy(root: Path, source: Path) -> None:
         if file.is_file() and not here.exists() and not any(Path(f"{p}.dvc").is_file() for p in (here, *here.parents)):
             raise DpdtError(
                 f"{here} is missing from this experiment's copy of the project, since git holds no data; "
-                f"give data.source as an absolute path, or run `dvc add {source}` first"
+                f"give it in params.yaml as an absolute path, or run `dvc add {source}` first"
             )
 
 

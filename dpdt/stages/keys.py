@@ -20,6 +20,7 @@ from dpdt.experiment.planning import (
     evaluate_plan,
     features_plan,
     has_simulator,
+    improve_plan,
     package_plan,
     split_plan,
     training_plans,
@@ -128,6 +129,8 @@ def _method(params: Params, name: str) -> Iterator[Planned]:
     modules = "dpdt.stages.train", "dpdt.stages.training"
     yield planned(f"teachers-{name}", teachers, modules) if teachers else Planned(f"teachers-{name}", None, modules[:1])
     yield planned(f"train-{name}", training, modules)
+    late_imports = "dpdt.experiment.acting", "dpdt.experiment.improvement", "dpdt.stages.inputs"
+    yield planned(f"improve-{name}", improve_plan(params), ("dpdt.stages.improve", *late_imports))
     yield planned(f"package-{name}", package_plan(params, name), ("dpdt.stages.package",))
 
     acting = partial(planned, libraries=("torch", *_simulators(params)))

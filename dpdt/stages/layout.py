@@ -8,6 +8,7 @@ PACKAGES = ("dpdt", "data_prep")
 
 PARAMS = Path("params.yaml")
 DEFAULT_SOURCE = Path("data/source")
+DEFAULT_ROLLOUTS = Path("data/rollouts")
 ARTIFACTS = Path("artifacts")
 PLANS = ARTIFACTS / "plan"
 # `device` and `precision` as params give them. No stage's key holds these, only what they came to.

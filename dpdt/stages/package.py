@@ -5,16 +5,17 @@ from dpdt.experiment.training import package
 from dpdt.files import read_json, write_json
 from dpdt.progress import say
 from dpdt.stages.inputs import open_split
-from dpdt.stages.layout import CHECKPOINT, RECORD, TRAIN_STORE, checkpoint_of, fitted_by
+from dpdt.stages.layout import CHECKPOINT, RECORD, TRAIN_STORE, cell_output, checkpoint_of, fitted_by
 from dpdt.stages.runtime import cell_arguments, stage
 from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
 
 
 def main() -> None:
     method, seed = cell_arguments()
-    fitted, checkpoint = fitted_by(method, seed), checkpoint_of(method, seed)
-    with stage(f"package-{method}", PackagePlan, [TRAIN_STORE, fitted], seed) as run:
-        policy, record = load_checkpoint(fitted / CHECKPOINT, run.plan.backbone), read_json(fitted / RECORD)
+    improved, checkpoint = cell_output("improve", method, seed), checkpoint_of(method, seed)
+    weights = (improved if (improved / CHECKPOINT).exists() else fitted_by(method, seed)) / CHECKPOINT
+    with stage(f"package-{method}", PackagePlan, [TRAIN_STORE, improved, weights], seed) as run:
+        policy, record = load_checkpoint(weights, run.plan.backbone), read_json(improved / RECORD)
         for notice in package(run.plan, policy, open_split(run.plan)):
             record["notices"].append(notice)
             say(notice)

@@ -34,7 +34,7 @@ def watch(params: Params, keys: Iterable[Key]) -> None:
 
 
 def check_upgraded() -> None:
-    if not {"package", "source"} <= set(read_yaml(Path("dvc.yaml")).get("stages", {})):
+    if not {"package", "source", "improve"} <= set(read_yaml(Path("dvc.yaml")).get("stages", {})):
         raise DpdtError("this project's dvc.yaml is of an earlier release; run `dpdt upgrade`")
 
 
@@ -52,7 +52,7 @@ def main() -> None:
         check_upgraded()
         params = load_params(PARAMS)
         more = {name: source.path for name, source in params.data.more.items()}
-        for path in (params.data.source, *more.values()):
+        for path in (params.data.source, *more.values(), params.data.rollouts):
             keep_out_of_git(Path(path))
         write_json(SOURCE_PATHS, more)
         planned = stage_keys(params)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+import dpdt.policy.alarm
 import dpdt.policy.camera_check
 import dpdt.policy.encoders.vision
 import dpdt.policy.inverse_dynamics

@@ -5,7 +5,7 @@ import os
 import typer
 
 from dpdt.errors import exit_on_error
-from flows.cli import data, live, operate, policy, project, results, train
+from flows.cli import data, live, operate, policy, project, results, serving, train
 
 app = typer.Typer(
     help="From offline trajectories to policies for unseen tasks.",
@@ -13,7 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for group in (train, project, operate, data, policy, live, results):
+for group in (train, project, operate, data, policy, serving, live, results):
     app.add_typer(group.app)
 
 

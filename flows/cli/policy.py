@@ -1,6 +1,5 @@
 """Commands that work on a checkpoint."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,7 +43,7 @@ def assignments(texts: list[str] | None) -> dict[str, Any]:
         raise DpdtError(f"each of {texts} must have the form KEY=VALUE") from error
 
 
-def _load_plugins(folder: Path | None) -> None:
+def load_own_plugins(folder: Path | None) -> None:
     """Inside a project, its own are the default."""
     from dpdt.config.yaml_file import read_yaml
 
@@ -54,10 +53,10 @@ def _load_plugins(folder: Path | None) -> None:
     data.load_plugin_folder(folder)
 
 
-def _open(checkpoint: Path, backbone: str | None, plugins: Path | None) -> "Agent":
+def open_agent(checkpoint: Path, backbone: str | None, plugins: Path | None) -> "Agent":
     from dpdt.api.agent import load
 
-    _load_plugins(plugins)
+    load_own_plugins(plugins)
     return load(checkpoint, backbone=backbone)
 
 
@@ -70,7 +69,7 @@ def _chosen(agent: "Agent", prompt: str | None, instruction: str | None, *, shar
     return agent.for_task(prompt) if prompt else agent if shared else None
 
 
-def _for_task(agent: "Agent", task: str) -> "Agent":
+def for_task(agent: "Agent", task: str) -> "Agent":
     from data_prep.text import one_line
     from dpdt.api.single_task import as_shipped_for
 
@@ -81,7 +80,7 @@ def _for_task(agent: "Agent", task: str) -> "Agent":
 
 
 @contextmanager
-def _recordings(
+def recordings(
     options: "ReadOptions", source: Path | None, agent: "Agent", log: Any = None
 ) -> Iterator["Store | None"]:
     from data_prep.convert import converted
@@ -126,9 +125,9 @@ def adapt(
     if source is None and env is None:
         raise DpdtError("give --data, --env or both")
     _refuse_existing(destination, overwrite=False)
-    before = _open(checkpoint, backbone, plugins)
+    before = open_agent(checkpoint, backbone, plugins)
     simulator = None if env is None else single_task.open_env(before.policy, env, assignments(env_args))
-    with _recordings(options, source, before) as store:
+    with recordings(options, source, before) as store:
         episodes = only_task(source, store) if source and store else []
         after, lines = single_task.adapt_and_compare(before, episodes, simulator, how, seed, assignments(settings))
     after.save(destination)
@@ -160,14 +159,14 @@ def evaluate(
 
     if (source is None) == (env is None):
         raise DpdtError("give one of --data and --env")
-    agent, scores = _open(checkpoint, backbone, plugins), {}
+    agent, scores = open_agent(checkpoint, backbone, plugins), {}
     chosen = _chosen(agent, prompt, instruction, shared=shared)
-    with _recordings(options, source, agent, sys.stderr) as store:
+    with recordings(options, source, agent, sys.stderr) as store:
         for name, recorded in ((name, store.load(name)) for name in store.tasks) if store else ():
-            scores[name] = single_task.recorded_scores((chosen or _for_task(agent, name)).policy, list(recorded))
+            scores[name] = single_task.recorded_scores((chosen or for_task(agent, name)).policy, list(recorded))
     if env is not None:
         with single_task.open_env(agent.policy, env, assignments(env_args)) as simulator:
-            policy = (chosen or _for_task(agent, env)).policy
+            policy = (chosen or for_task(agent, env)).policy
             scores[env] = single_task.simulated_scores(policy, simulator, episodes, seed)
     lines = (f"{one_line(n)}: " + ", ".join(f"{k} {v:.5g}" for k, v in each.items()) for n, each in scores.items())
     print(json.dumps(scores, indent=1) if as_json else "\n".join(lines))
@@ -191,7 +190,7 @@ def export(
     from dpdt.deploy.onnx_export import export_onnx
 
     _refuse_existing(destination, overwrite=overwrite)
-    agent = _open(checkpoint, backbone, plugins)
+    agent = open_agent(checkpoint, backbone, plugins)
     policy = (_chosen(agent, prompt, instruction, shared=shared) or shipped(agent)).policy
     seconds = export_onnx(policy, destination, overwrite=overwrite)
     median, slowest = 1000 * np.percentile(seconds, [50, 99])
@@ -219,40 +218,9 @@ def record(
     if destination.suffix.lower() not in (".mp4", ".gif"):
         raise DpdtError(f"{destination} must end in .mp4 or .gif")
     _refuse_existing(destination, overwrite=overwrite)
-    agent = _open(checkpoint, backbone, plugins)
-    agent = _chosen(agent, prompt, instruction, shared=shared) or _for_task(agent, env)
+    agent = open_agent(checkpoint, backbone, plugins)
+    agent = _chosen(agent, prompt, instruction, shared=shared) or for_task(agent, env)
     with single_task.open_env(agent.policy, env, assignments(env_args), "rgb_array") as simulator:
         frames, total = single_task.film(agent, simulator, seed)
         write_video(destination, frames, simulator.metadata.get("render_fps", 20), overwrite=overwrite)
     print(f"Wrote {destination}: {len(frames)} steps, return {total:.1f}")
-
-
-@app.command()
-def host(
-    checkpoint: Annotated[Path, typer.Argument(help="A checkpoint, or a folder of deliveries.")],
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
-    address: Annotated[
-        str, typer.Option("--host", help="Beyond loopback, it needs a key in DPDT_HOST_KEY.")
-    ] = "127.0.0.1",
-    prompt: Annotated[str | None, typer.Option(metavar="TASK", help="For requests that give no prompt.")] = None,
-    shared: Shared = False,
-    max_megabytes: Annotated[int, typer.Option(min=1, help="Of a request.")] = 16,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
-    backbone: Backbone = None,
-    plugins: Plugins = None,
-) -> None:
-    """Serve a policy to openpi's clients, and take up a new one between episodes."""
-    from functools import partial
-
-    # One step is too small to share among threads, and their pool would not survive a fork.
-    os.environ["OMP_NUM_THREADS"] = "1"
-    from dpdt.api.agent import load
-    from dpdt.deploy.policy_version import LoadedVersion
-    from dpdt.deploy.server import KEY_VARIABLE, Host, check_address
-
-    check_address(address, key := os.environ.get(KEY_VARIABLE))
-    if prompt and shared:
-        raise DpdtError("give only one of --prompt and --shared-prompt")
-    _load_plugins(plugins)
-    loaded = partial(LoadedVersion, load=partial(load, backbone=backbone, device=device), prompt=prompt, shared=shared)
-    Host(checkpoint, loaded, key).run(address, port, max_megabytes * 2**20)

@@ -49,13 +49,15 @@ def _write_delivery(run: Path, draft: Path, checkpoints: dict[str, Path], about:
     for file in (results / "report.html", results / ROWS, run / PARAMS, results / ABOUT):
         shutil.copyfile(file, draft / file.name)
     best, seed, data = best_rows(rows)[0], plan.seeds[0], read_json(run / REFERENCE)["data"]
+    record = read_json(run / cell_output("train", best["method"], seed) / RECORD)
     card = Card(
         **about,
         data={"sha256": data_digest(run), **{key: data[key] for key in ("tasks", "episodes", "steps", "warnings")}},
         method=best["method"],
         adaptation=best["adaptation"],
         checkpoint=f"checkpoints/{best['method']}-{seed}",
-        notices=read_json(run / cell_output("train", best["method"], seed) / RECORD)["notices"],
+        notices=record["notices"],
+        rollouts=record["rollouts"],
         figures=read_json(results / "metrics.json"),
     )
     prompted = {row["task"] for row in rows if (row["method"], row["adaptation"]) == (card.method, OWN_PROMPT)}

@@ -7,6 +7,7 @@ from pathlib import Path
 from data_prep.appending import append
 from dpdt.config.base import spelled_plainly, validated
 from dpdt.config.schema import DataParams
+from dpdt.data.recording import logs_in, told_outcome
 from dpdt.deploy.card import read_card
 from dpdt.errors import DpdtError
 from dpdt.files import file_digest, json_digest
@@ -49,7 +50,8 @@ def increment(snapshot: Snapshot, overrides: Overrides, deliveries: Deliveries) 
     changes |= {"data.source": str(store)} | ({"data.more": {}} if data.more else {})
     # Not of the live policy, or each promotion would call for another run.
     keys = keys_of_params(overridden(params, changes | {"train.start": overrides.get("train.start")}))
-    inputs = json_digest([keys, file_digest(store / "zarr.json"), snapshot.pipeline, repr(params)])
+    rollouts = [(path.name, path.stat().st_size, told_outcome(path)) for path in logs_in(Path(data.rollouts))]
+    inputs = json_digest([keys, file_digest(store / "zarr.json"), rollouts, snapshot.pipeline, repr(params)])
     with deliveries.lock:
         deliveries.catch_up()
     if (live := deliveries.live) and "train.start" not in overrides:

@@ -10,7 +10,15 @@ from dpdt.errors import DpdtError, nearest_choice
 
 Overrides = dict[str, Any]
 # The params that may name files of the user's.
-PATH_KEYS = ("data.source", "data.review", "plugins", "model.backbone", "vision.encoder", "train.start")
+PATH_KEYS = (
+    "data.source",
+    "data.review",
+    "data.rollouts",
+    "plugins",
+    "model.backbone",
+    "vision.encoder",
+    "train.start",
+)
 
 
 def value_at(params: Mapping[str, Any], key: str) -> Any:

@@ -8,8 +8,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from dpdt.config.yaml_file import read_yaml
-from dpdt.deploy.card import LIVE, read_card
+from dpdt.deploy.card import CANDIDATE, LIVE, read_card
 from dpdt.deploy.promotion_gate import Decision, Scores, best_rows, judge, judge_first, served_scores
+from dpdt.deploy.trial import BETTER, Standing
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.evaluation.rows import MEASURES, Row, read_rows, read_table, with_numbers, write_rows
 from dpdt.evaluation.statistics import estimate
@@ -23,7 +24,9 @@ COLUMNS = {
     HISTORY: ("time", "folder", "experiment", "method", "split", "adaptation", *MEASURES, "digest"),
     DECISIONS: ("time", "folder", "decision", "reason"),
 }
-HELD_BACK, BY_HAND = "held back", "by hand"
+HELD_BACK, ON_TRIAL, WITHDRAWN = NOT_LIVE = "held back", "on trial", "withdrawn"
+# A reason that begins with one of these sets a new standard.
+BY_HAND, ON_THE_ROBOT = "by hand", "on the robot"
 # The link that is about to become `live`.
 NEXT = f".{LIVE}"
 
@@ -70,8 +73,9 @@ class Deliveries:
         self.lock = FileLock(root / ".lock")
         for name in COLUMNS:
             self.table(name)
-        if (root / LIVE).exists() and not (root / LIVE).is_symlink():
-            raise DpdtError(f"{root / LIVE} is not a link, and would be overwritten; deliver to another folder")
+        for link in (root / LIVE, root / CANDIDATE):
+            if link.exists() and not link.is_symlink():
+                raise DpdtError(f"{link} is not a link, and would be overwritten; deliver to another folder")
 
     def table(self, name: str) -> list[Row]:
         path = self.root / name
@@ -124,7 +128,7 @@ class Deliveries:
         """A promotion links `NEXT`, adds its decision, renames the link, and adds to the history, in that order."""
         if (pending := self.root / NEXT).is_symlink():
             last = self.table(DECISIONS)[-1:]
-            if any(row["folder"] == pending.readlink().name and row["decision"] != HELD_BACK for row in last):
+            if any(row["folder"] == pending.readlink().name and row["decision"] not in NOT_LIVE for row in last):
                 pending.replace(self.root / LIVE)
             else:
                 pending.unlink()
@@ -139,18 +143,20 @@ class Deliveries:
 
     def _make_live(self, folder: Path, decision: str, reason: str) -> None:
         self.catch_up()
+        # Its trial was against the policy that is live now.
+        (self.root / CANDIDATE).unlink(missing_ok=True)
         (self.root / NEXT).symlink_to(folder.name)
         self._add(DECISIONS, folder=folder.name, decision=decision, reason=reason)
         self.catch_up()
 
     def _earlier(self) -> Iterator[Path]:
-        """Newest first, those that were live since the last choice by hand, which sets a new standard."""
+        """Newest first, those that were live since the last choice by hand or trial, which sets a new standard."""
         if live := self.live:
             yield live
             for row in reversed(self.table(DECISIONS)):
-                if row["decision"] != HELD_BACK:
+                if row["decision"] not in NOT_LIVE:
                     yield self.root / row["folder"]
-                    if row["reason"].startswith(BY_HAND):
+                    if row["reason"].startswith((BY_HAND, ON_THE_ROBOT)):
                         return
 
     def _decide(self, folder: Path) -> Decision:
@@ -166,9 +172,40 @@ class Deliveries:
                     return Decision(False, "it was measured in another suite or simulator than the live policy")
         return judge(_scores(folder), earlier) if earlier else judge_first(_scores(folder))
 
+    def _needs_trial(self, folder: Path, decision: Decision) -> bool:
+        """One that learned from the robot is judged by it, unless it brings a task that the live one lacks."""
+        if not self.live or self.damage(folder) or not read_card(folder).rollouts or self.damage(self.live):
+            return False
+        ours, theirs = _scores(folder), _scores(self.live)
+        if {task for task, _ in ours} != {task for task, _ in theirs}:
+            return False
+        # To do better than the demonstrations is to depart from them, so action error need only be sane.
+        is_simulated = any(row["return"] is not None for row in ours.values())
+        return decision.passes or (not is_simulated and judge_first(ours).passes)
+
+    def settle(self, folder: Path, standing: Standing) -> None:
+        """Ends the trial of `folder`, unless another host has."""
+        self.catch_up()
+        if not (link := self.root / CANDIDATE).is_symlink() or link.readlink().name != folder.name:
+            return
+        reason = f"{ON_THE_ROBOT} it is {standing.verdict}: {standing}"
+        if standing.verdict == BETTER:
+            self._make_live(self.root / folder.name, "promoted", reason)
+        else:
+            link.unlink()
+            self._add(DECISIONS, folder=folder.name, decision=WITHDRAWN, reason=reason)
+
     def consider(self, folder: Path) -> Decision:
         self.catch_up()
         decision = self._decide(folder)
+        if self._needs_trial(folder, decision):
+            reason = (
+                "it is on trial, and goes live if it does better in the episodes that `dpdt host --record` gives it"
+            )
+            (self.root / CANDIDATE).unlink(missing_ok=True)
+            (self.root / CANDIDATE).symlink_to(folder.name)
+            self._add(DECISIONS, folder=folder.name, decision=ON_TRIAL, reason=reason)
+            return Decision(False, reason, decision.table)
         if decision.passes:
             self._make_live(folder, "promoted", decision.reason)
         else:
@@ -192,3 +229,9 @@ class Deliveries:
             raise DpdtError(f"{self.root} holds no earlier delivery that was live")
         self._by_hand(kept[-1], "rolled back to", f"from {live and live.name}")
         return kept[-1]
+
+
+def settle_trial(root: Path, backbone: str | None, folder: Path, standing: Standing) -> None:
+    deliveries = Deliveries(root, backbone)
+    with deliveries.lock:
+        deliveries.settle(folder, standing)

@@ -19,7 +19,7 @@ PLACEHOLDER = f"['remote \"{INSTALLED}\"']\n    url = ../run-dpdt-init-here-firs
 PIPELINE = "dvc.yaml"
 COPIED = (
     PIPELINE, "params.yaml", "data/source/README.md", "plugins/README.md", DVC_CONFIG, ".dvc/.gitignore",
-    "watched/README.md", "watched/.gitignore", "data/review.txt",
+    "watched/README.md", "watched/.gitignore", "data/review.txt", "data/rollouts/.gitignore",
 )  # fmt: skip
 IGNORED = {
     ".gitignore": ("__pycache__/", "/.venv/", "/.dpdt/", "/artifacts/", "/results/", "/dvc_plots/", *IN_DEFAULT_SOURCE),

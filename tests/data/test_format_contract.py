@@ -8,8 +8,8 @@ from data_prep.formats import FORMATS
 from tests.data.checks import assert_same_episodes, contents, read
 from tests.data.samples import SAMPLES, make_episodes
 
-# An ALOHA file holds one episode and no rewards, so test_cameras.py has its own case.
-pytestmark = pytest.mark.parametrize("name", [name for name in FORMATS if name != "aloha"])
+# An ALOHA file holds one episode and no rewards, and a recording may be cut short, so both have their own tests.
+pytestmark = pytest.mark.parametrize("name", [name for name in FORMATS if name not in ("aloha", "recording")])
 EPISODES = make_episodes()
 
 

@@ -24,7 +24,8 @@ from dpdt.training.losses import alignment_loss
 from tests import toy
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("toy")]
-EVERY_FORM = [(method, name) for method in METHODS for name in ADAPTATIONS if adaptation_of(method, name)]
+ADAPTING = [name for name in ADAPTATIONS if name != "scratch"]
+EVERY_FORM = [(method, name) for method in METHODS for name in ADAPTING if adaptation_of(method, name)]
 
 
 class Counted(toy.Point):
@@ -39,7 +40,7 @@ class Counted(toy.Point):
 
 def adapt(policy, name, goal=1.5, episodes=None, env=None, candidates=range(5), **changed):
     adaptation = adaptation_of(policy.origin.method, name)
-    settings = adaptation.settings(**changed)
+    settings = adaptation.settings(**({"steps": 3} if name in ("chain", "imitate") else {}) | changed)
     practice = Practice(OneEnv(env or toy.Point(goal), toy.STEPS), "new", 0)
     evidence = gather(
         adaptation, settings, policy, episodes or toy.demonstrations(goal, 5, seed=1), practice, f"goal {goal + 2}"
@@ -61,21 +62,21 @@ def test_adapting_to_one_task_changes_neither_the_policy_nor_another_task(method
     assert toy.same_tensors(rebuilt.fork(conditioning).state_dict(), alone)
 
 
-@pytest.mark.parametrize("name", ADAPTATIONS)
+@pytest.mark.parametrize("name", ADAPTING)
 def test_scrambling_what_an_adaptation_may_not_see_changes_nothing(name):
     policy, episodes = toy.trained("dpdt"), toy.demonstrations(1.5, 6, seed=1)
-    allowed = ADAPTATIONS[name].settings().episodes if name in ("align", "match", "finetune") else 0
+    allowed = ADAPTATIONS[name].settings().episodes if name in ("align", "match", "imitate", "finetune") else 0
     scrambled = [*episodes[:allowed], *toy.demonstrations(-2, 6)]
     if name != "finetune":
         scrambled = [replace(e, actions=e.actions[::-1] * 3, rewards=e.rewards + 9) for e in scrambled]
-    env = toy.Point(1.5 if name == "explore" else -2)
+    env = toy.Point(1.5 if name in ("explore", "chain") else -2)
     expected = adapt(policy, name, episodes=episodes).state_dict()
     assert toy.same_tensors(adapt(policy, name, episodes=scrambled, env=env).state_dict(), expected)
     if name != "none":
         assert not toy.same_tensors(adapt(policy, name, -2).state_dict(), expected)
 
 
-@pytest.mark.parametrize("name", ["align", "match"])
+@pytest.mark.parametrize("name", ["align", "match", "imitate"])
 def test_no_action_or_reward_can_be_reached_from_states(name):
     episodes = [
         replace(e, actions=0 * e.actions + 12.5, rewards=0 * e.rewards - 7.25) for e in toy.demonstrations(1, 2)

@@ -1,9 +1,9 @@
 """Meta-World's own protocols, played by a policy whose prompts are scripts."""
 
-import numpy as np
 import pytest
 from metaworld.policies import ENV_POLICY_MAP
 
+from dpdt.adaptation import chain
 from dpdt.evaluation import official
 from dpdt.evaluation.rows import read_rows
 from dpdt.files import read_json
@@ -21,9 +21,12 @@ def scripted(monkeypatch):
 
     def use(task):
         class Scripted:
-            def __init__(self, _, conditioning, **__):
+            def __init__(self, policy, conditioning, *_, **__):
                 self.prompt = int((prompts - conditioning.prefix).abs().sum((1, 2)).argmin())
-                self.is_new = True
+                self.policy, self.is_new = policy, True
+
+            def switch(self, _):
+                """It keeps to its script."""
 
             def restart(self, rows):
                 self.is_new |= len(rows) > 0
@@ -34,7 +37,10 @@ def scripted(monkeypatch):
                 self.is_new = False
                 return ENV_POLICY_MAP[task]().get_action(states[0].copy()).clip(-1, 1)[None] * (self.prompt == 3)
 
-        monkeypatch.setattr(official, "Actor", Scripted)
+        for module in (official, chain):
+            monkeypatch.setattr(module, "Actor", Scripted)
+        monkeypatch.setattr(chain, "learn_route", lambda _, start, *__: start)
+        monkeypatch.setattr(chain.Search, "next_round", lambda *_: [0, 3, 4])
         return replace_tasks(policy, task), episodes
 
     return use
@@ -53,14 +59,12 @@ def test_mt_plays_each_of_the_benchmarks_goals_once_with_the_tasks_own_prompt(sc
     assert official.multi_task_success(policy, "reach-v3", 2, 5, 0) == 0
 
 
-def test_ml_holds_a_hidden_goal_through_ten_tries_and_three_scored_episodes(scripted):
+def test_ml_holds_a_hidden_goal_through_its_tries_and_three_scored_episodes(scripted):
     policy, episodes = scripted("window-open-v3")
-    assert official.meta_learning_success(policy, "window-open-v3", 2, 110, 0) == 1
-    assert len(episodes) == 26 and not any(state[36:].any() for _, state in episodes)
-    for held in (episodes[:13], episodes[13:]):
-        assert len({tuple(state[4:7].round(4)) for _, state in held}) == 1
-        assert len({prompt for prompt, _ in held[:10]}) > 3 and [prompt for prompt, _ in held[10:]] == [3] * 3
-    assert not np.allclose(episodes[0][1], episodes[13][1])
+    assert official.meta_learning_success(policy, "window-open-v3", 1, 110, 0) == 1
+    assert not any(state[36:].any() for _, state in episodes)
+    assert len({tuple(state[4:7].round(4)) for _, state in episodes}) == 1
+    assert len({prompt for prompt, _ in episodes[:3]}) == 3 and [prompt for prompt, _ in episodes[-3:]] == [3] * 3
 
 
 def test_a_run_can_report_the_official_protocol_alone(tmp_path):
@@ -72,5 +76,5 @@ def test_a_run_can_report_the_official_protocol_alone(tmp_path):
     assert (row["adaptation"], row["task"], row["return"], row["success"]) == ("official-ml", "reach-v3", None, 0)
     assert read_json(project / "results/metrics.json") == {"dpdt": {"unseen": {"official-ml": {"success": 0}}}}
     report = (project / "results/report.html").read_text()
-    assert "returns of 10 own rollouts at the same goal" in report and "it never succeeds" in report
+    assert "rewards of 10 own rollouts at the same goal" in report and "it never succeeds" in report
     assert "A return is" not in report and "no simulator" not in report

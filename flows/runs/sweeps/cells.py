@@ -75,7 +75,7 @@ def plan_sweep(name: str, extra: Overrides, only: Sequence[str]) -> tuple[Sweep,
     cells = []
     for number, overrides in enumerate(read_cells(path, snapshot.params, extra, only)):
         params = overridden(snapshot.params, overrides)
-        source = [listing(Path(path)) for path in source_paths(params)]
+        source = [listing(Path(path)) for path in (*source_paths(params), params["data"]["rollouts"])]
         key = json_digest([path.stem, overrides, repr(params), pipeline, source])
         cells.append(Cell(number, overrides, params, root / STATE / "cells" / f"{key[:32]}.json"))
     return Sweep(path.stem, snapshot), cells

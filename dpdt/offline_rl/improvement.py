@@ -1,0 +1,158 @@
+"""Learning from a policy's own rollouts: clone a person's corrections, and the steps that brought success nearer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dpdt.config.schema import ImproveSettings
+from dpdt.data.columns import ACTION_UNKNOWN, SOURCE_WEIGHT
+from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.windows import TaskWindows, draw_windows, window_rows
+from dpdt.errors import DpdtError
+from dpdt.offline_rl.outcomes import CREDIT, Attempts, Run, advantages, features_of, fit_alarm
+from dpdt.policy.conditioning import Conditioning
+from dpdt.policy.policy import Policy
+from dpdt.seeding import generator_for
+from dpdt.training.batches import Batch, TaskBatches
+from dpdt.training.losses import action_loss
+from dpdt.training.phase import Phase
+
+# Of a task's batch: corrections, the steps of the highest advantage, and those of successes, which hold the rest still.
+SHARES, BEST_STEPS = (0.5, 0.45, 0.05), 0.3
+# Attempts of each outcome that a value needs.
+LEAST_OF_EACH = 8
+ROWS, MOST_TASKS, ROWS_A_STEP, LEAST_STEPS, MOST_ROWS = 256, 16, 40, 400, 500_000
+# The steps before a takeover, which were going wrong, in spans of credit.
+RUN_UP = 2
+NOISE = 0.0
+
+
+class NothingToLearnError(DpdtError):
+    """No episode succeeded, and none was corrected."""
+
+
+class _Chosen(TaskWindows):
+    """Its windows end at steps that are drawn by their chances. A step with none counts for next to nothing."""
+
+    def __init__(self, data: Trajectories, chances: np.ndarray) -> None:
+        weights = np.where(chances > 0, 1, 1e-3).astype(np.float32)
+        columns = {name: values for name, values in data.columns.items() if name != "intervention"}
+        super().__init__(replace(data, columns={**columns, SOURCE_WEIGHT: weights}))
+        self._cumulative = np.cumsum(chances) / chances.sum()
+
+    def draw_rows(self, random: np.random.Generator, count: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+        lasts = np.searchsorted(self._cumulative[:-1], random.random(count), side="right")
+        firsts = self.starts[np.searchsorted(self.ends, lasts, side="right")]
+        return window_rows(np.maximum(lasts + 1 - length, firsts), lasts + 1, length)
+
+
+@dataclass(frozen=True)
+class Improved:
+    policy: Policy
+    notices: list[str]
+
+
+def _usable(policy: Policy, episodes: Sequence[Episode]) -> Trajectories:
+    """The latest, with only what is learned from."""
+    kept, wanted = [], {*policy.spec.sensed, "intervention", ACTION_UNKNOWN}
+    for episode, rows in zip(reversed(episodes), np.cumsum([len(each) for each in reversed(episodes)]), strict=True):
+        if rows <= MOST_ROWS or not kept:
+            extras = {ACTION_UNKNOWN: np.zeros(len(episode))} | {n: v for n, v in episode.extras.items() if n in wanted}
+            kept.append(replace(episode, rewards=None, extras=extras, images={}))
+    return Trajectories.of(reversed(kept))
+
+
+def _chances(data: Trajectories, attempts: Attempts, gains: np.ndarray | None) -> np.ndarray:
+    """All zero where there is nothing to learn."""
+    drove = data.columns.get("intervention", np.zeros(len(data.actions))) > 0
+    corrected, rows = drove & (data.columns[ACTION_UNKNOWN] == 0), np.arange(len(drove))
+    is_cut = np.append(drove[1:] & (attempts.step[1:] > 0), False)[attempts.last] & ~drove[attempts.last]
+    sound = attempts.counts & ~(is_cut & (attempts.last - rows < RUN_UP * CREDIT * attempts.usual_length))
+    good = sound & attempts.won
+    if not (good.any() or corrected.any()):
+        return np.zeros(len(rows))
+    # Up to a takeover's run-up, a person let the policy be.
+    usual = good | (sound & is_cut)
+    best = sound & (gains >= np.quantile(gains[sound], 1 - BEST_STEPS)) if gains is not None and sound.any() else usual
+    kinds = zip(SHARES, (corrected, best, usual), strict=True)
+    return np.sum([share * kind / max(1, kind.sum()) for share, kind in kinds], axis=0)
+
+
+def _anchor(policy: Policy, others: Mapping[int, TaskWindows], seed: int) -> dict:
+    """A loss that keeps the tasks with no rollouts acting as they do."""
+    before, spec, random = policy.fork(), policy.spec, generator_for("anchor", seed)
+
+    def loss(tuned: Policy, _: Batch) -> Tensor:
+        tasks = random.choice(list(others), min(len(others), MOST_TASKS), replace=False).tolist()
+        windows = draw_windows([others[task] for task in tasks], random, ROWS // len(tasks), spec.context)
+        windows, conditioning = windows.to(tuned.device), tuned.conditioning(tasks)
+        with torch.no_grad():
+            wanted = before(windows, conditioning)
+        return (tuned(windows, conditioning) - wanted).abs().mean()
+
+    return {"anchor": loss} if others else {}
+
+
+def improve(
+    policy: Policy,
+    rollouts: Mapping[int | None, Sequence[Episode]],
+    settings: ImproveSettings,
+    seed: int,
+    run: Run,
+    others: Mapping[int, TaskWindows] | None = None,
+) -> Improved:
+    """`rollouts` are by training task, or under None those of the policy's own prompt. `others` must not change."""
+    tuned, tasks = policy.fork(), list(rollouts)
+    tuned.adapted = tuned.adapted if tasks == [None] else policy.adapted
+    data = [_usable(policy, rollouts[task]) for task in tasks]
+    prompts: list[Conditioning] = [policy.conditioning(None if task is None else [task]) for task in tasks]
+
+    def features(of: Policy) -> Tensor:
+        return torch.cat([features_of(of, prompt, each) for prompt, each in zip(prompts, data, strict=True)])
+
+    attempts, bounds = Attempts.of(data), np.cumsum([len(each.actions) for each in data])
+    (won, lost), steps = attempts.tally(), min(settings.steps, max(LEAST_STEPS, int(bounds[-1]) // ROWS_A_STEP))
+    has_value = settings.from_failures and min(won, lost) >= LEAST_OF_EACH
+    gains: list = [None] * len(data)
+    if has_value:
+        gains = np.split(advantages(tuned, features(policy), attempts, 2 * steps, seed, run), bounds[:-1])
+    chances = [_chances(each, Attempts.of([each]), gain) for each, gain in zip(data, gains, strict=True)]
+    if not (taught := [index for index, each in enumerate(chances) if each.any()]):
+        raise NothingToLearnError("no episode succeeded or was corrected by a person; give each episode its `success`")
+
+    count, spec = min(len(taught), MOST_TASKS), policy.spec
+    chosen = [_Chosen(data[index], chances[index]) for index in taught]
+    drawn = TaskBatches(
+        chosen, spec.context, count, ROWS // count, chunk=spec.chunk, state_noise=NOISE, first_weight=0.05
+    )
+
+    def batches(random: np.random.Generator) -> Batch:
+        batch = drawn(random)
+        assert batch.tasks is not None
+        named = [tasks[taught[index]] for index in batch.tasks.tolist()]
+        return replace(batch, tasks=None if None in named else torch.tensor(named))
+
+    learning = {tasks[index] for index in taught}
+    still = {task: each for task, each in (others or {}).items() if task not in learning}
+    losses = {"action": action_loss} | _anchor(policy, still, seed)
+    run(tuned, Phase("improve", steps, [(tuned.io_parameters(), settings.lr)], batches, losses))
+
+    names = [policy.tasks[task] for task in tasks if task is not None]
+    alarm = fit_alarm(tuned, features(tuned), attempts, names, steps // 2 + 1, seed, run) if has_value else None
+    if alarm:
+        tuned.alarm = alarm
+    elif hasattr(tuned, "alarm"):
+        del tuned.alarm
+    corrected = sum(
+        int((each.columns.get("intervention", np.zeros(1)) > each.columns[ACTION_UNKNOWN]).sum()) for each in data
+    )
+    how = "the steps that brought success nearer" if has_value else "the successes"
+    notices = [
+        f"{won:,} attempts succeeded and {lost:,} failed; it learned from {how}"
+        + f", and from {corrected:,} steps of corrections" * bool(corrected),
+        *["there are too few successes or failures for an alarm"] * (alarm is None),
+    ]
+    return Improved(tuned, notices)
