@@ -27,7 +27,6 @@ LEAST_OF_EACH = 8
 ROWS, MOST_TASKS, ROWS_A_STEP, LEAST_STEPS, MOST_ROWS = 256, 16, 40, 400, 500_000
 # The steps before a takeover, which were going wrong, in spans of credit.
 RUN_UP = 2
-NOISE = 0.0
 
 
 class NothingToLearnError(DpdtError):
@@ -115,7 +114,9 @@ def improve(
 
     attempts, bounds = Attempts.of(data), np.cumsum([len(each.actions) for each in data])
     (won, lost), steps = attempts.tally(), min(settings.steps, max(LEAST_STEPS, int(bounds[-1]) // ROWS_A_STEP))
-    has_value = settings.from_failures and min(won, lost) >= LEAST_OF_EACH
+    has_both = settings.from_failures and min(won, lost) >= LEAST_OF_EACH
+    # With one action for a state, a rise in value is the luck of the start, and no merit of the action.
+    has_value = has_both and policy.head.noise_dim > 0
     gains: list = [None] * len(data)
     if has_value:
         gains = np.split(advantages(tuned, features(policy), attempts, 2 * steps, seed, run), bounds[:-1])
@@ -125,9 +126,7 @@ def improve(
 
     count, spec = min(len(taught), MOST_TASKS), policy.spec
     chosen = [_Chosen(data[index], chances[index]) for index in taught]
-    drawn = TaskBatches(
-        chosen, spec.context, count, ROWS // count, chunk=spec.chunk, state_noise=NOISE, first_weight=0.05
-    )
+    drawn = TaskBatches(chosen, spec.context, count, ROWS // count, chunk=spec.chunk, first_weight=0.05)
 
     def batches(random: np.random.Generator) -> Batch:
         batch = drawn(random)
@@ -141,7 +140,7 @@ def improve(
     run(tuned, Phase("improve", steps, [(tuned.io_parameters(), settings.lr)], batches, losses))
 
     names = [policy.tasks[task] for task in tasks if task is not None]
-    alarm = fit_alarm(tuned, features(tuned), attempts, names, steps // 2 + 1, seed, run) if has_value else None
+    alarm = fit_alarm(tuned, features(tuned), attempts, names, steps // 2 + 1, seed, run) if has_both else None
     if alarm:
         tuned.alarm = alarm
     elif hasattr(tuned, "alarm"):
