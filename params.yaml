@@ -84,6 +84,7 @@ train:
   minutes: 10  # the most that the general recipe trains, in minutes of one core; little data takes less
   teacher_steps: auto  # a method with no teachers trains for the sum of these two
   student_steps: auto  # of decomposition and distillation
+  processes: 1  # of this host that share each batch, with a GPU each if there are any
   snapshots: 0  # evaluate this many times along training, for a curve; never selects a checkpoint
   use_rewards: true  # outcomes and rewards choose what is cloned; false is the paper's: every episode, behind a return token
   simplify_one_task: true  # with one training task, skip teachers, distillation and adaptation to that task

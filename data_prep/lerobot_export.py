@@ -144,6 +144,7 @@ def export_lerobot(store: Store, destination: Path, rate: float | None = None, *
                 entry |= {f"videos/{key}/{name}": value for name, value in span.items()}
             for key, values in columns.items():
                 seen.setdefault(key, []).append(values)
+                entry |= {f"stats/{key}/{name}": value for name, value in _statistics([values]).items()}
             entries.append(entry | {"meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0})
             rows += len(episode)
             report(index + 1)

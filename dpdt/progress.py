@@ -1,5 +1,6 @@
 """Progress with time left: a bar on a terminal, plain lines elsewhere."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -13,7 +14,9 @@ SECONDS_BETWEEN_LINES = 10
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    # Of several processes that train together, the first speaks for all.
+    if "WORLD_SIZE" not in os.environ or os.environ.get("RANK", "0") == "0":
+        print(message, file=sys.stderr, flush=True)
 
 
 @contextmanager

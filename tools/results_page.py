@@ -14,7 +14,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 import dpdt
-from dpdt.evaluation.rows import COLUMNS, OFFICIAL_ML, YARDSTICKS, Row, read_rows, write_rows
+from dpdt.evaluation.rows import COLUMNS, YARDSTICKS, Row, read_rows, write_rows
 from dpdt.evaluation.statistics import (
     Estimate,
     estimate,
@@ -31,6 +31,7 @@ from dpdt.report.about import described_rows
 from dpdt.report.comparison import write_sections
 from dpdt.report.paper_tables import LAYOUTS, NOT_RUN, Rows, cell, select
 from dpdt.report.tables import Table
+from tools import results_learning
 from tools.gauntlet import summary
 from tools.results_claims import PLAIN_PROMPT, claims_table
 
@@ -51,10 +52,6 @@ QUALITIES = [
     *(("ant_dir", each, each, {"data.quality": each}) for each in ("expert", "mixed")),
 ]
 MT, FEW_SHOT = "official MT, 50 goals", "few-shot"
-META_WORLD = [
-    *((suite, "finetune", FEW_SHOT) for suite in ("ml10", "ml45")),
-    *((suite, OFFICIAL_ML, "official ML, 10 goals") for suite in ("ml10", "ml45")),
-]
 # The references that the dataset's own file gives.
 DOOR = {"random": -45.807, "expert": 2940.578}
 HEADLINE = re.compile(r"(?<=<!-- headline -->\n).*?(?=<!-- /headline -->)", re.DOTALL)
@@ -145,16 +142,6 @@ def sentence_gain(adaptation: str) -> str:
     return gain_text(paired_difference(*sides))
 
 
-def _success(suite: str, adaptation: str) -> str:
-    success = estimate(select(rows_of("meta_world"), None, suite=suite, adaptation=adaptation), "success")
-    return f"{success.percent()} (n={success.seeds})" if success else NOT_RUN
-
-
-def meta_world() -> str:
-    lines = [[suite, protocol, _success(suite, name)] for suite, name, protocol in META_WORLD]
-    return Table(["suite", "protocol", "success"], lines).markdown()
-
-
 def headline() -> str:
     rows = rows_of("gauntlet")
     cells = {name: summary.cell(summary.of(rows, name)) for name in ("pusht", "mt10", "mt50")}
@@ -171,10 +158,11 @@ def headline() -> str:
         rows = select(_of_quality(suite, {"data.quality": quality}), adaptation="finetune")
         figure = f"return {cell(rows)}; its data {yardstick(rows, 'data_return')}"
         lines.append([suite, f"release 0.2: quick, data.quality={quality}", FEW_SHOT, figure])
-    for suite in ("ml10", "ml45"):
-        lines.append(
-            [suite, "release 0.2: light, train.use_rewards=false", FEW_SHOT, f"success {_success(suite, 'finetune')}"]
-        )
+    for name, count in (("imitate", 1), ("finetune", 1), ("finetune", 5)):
+        found = results_learning.rate(results_learning.part(rows_of("transfer"), "ml45", name, count))
+        lines.append(["ml45", "the defaults", f"unseen: {results_learning.SEES[name, count]}", f"success {found}"])
+    improved = results_learning.rate(select(rows_of("flywheel"), suite="pusht", adaptation="improve"))
+    lines.append(["pusht", "the defaults", "after the outcomes of 600 own rollouts", f"success {improved}"])
     return Table(["suite", "preset and overrides", "protocol", "result"], lines).markdown()
 
 
@@ -187,7 +175,8 @@ def pages(plots: Path) -> dict[str, str]:
         adaptations=adaptations(),
         claims=claims_table(*map(rows_of, ("table1", "table3", "claims"))).markdown(),
         gain_over_plain_prompt=gain_text(PLAIN_PROMPT.effect(rows_of("table3"))),
-        meta_world=meta_world(),
+        transfer=results_learning.transfer(rows_of("transfer")),
+        flywheel=results_learning.flywheel(rows_of("flywheel")),
         sentence_gain=sentence_gain,
         qualities=qualities(),
         gauntlet={table.__name__: table(rows_of("gauntlet")).markdown() for table in summary.TABLES},

@@ -1,5 +1,7 @@
 """From data to a trained agent and its report, with no project. The stages call the same steps."""
 
+import shutil
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -30,14 +32,17 @@ from dpdt.experiment.encode_images import encode_images
 from dpdt.experiment.evaluation import Subjects, evaluate
 from dpdt.experiment.inputs import split_of
 from dpdt.experiment.params import checked_settings
-from dpdt.experiment.plans import SNAPSHOTS, Device
+from dpdt.experiment.plans import MANIFEST, SNAPSHOTS, Device
 from dpdt.experiment.reference import measure_reference
 from dpdt.experiment.report import render, report_plan
 from dpdt.experiment.training import Trained, package, train_recipe
 from dpdt.experiment.workers import Job
+from dpdt.files import file_digest, json_digest
+from dpdt.plugins import ORIGINS
 from dpdt.policy.hardware import Hardware, choose_hardware
 from dpdt.progress import say
 from dpdt.report.summary import RunResults
+from dpdt.training import processes
 from dpdt.training.checkpoint import save_checkpoint
 
 Source = str | PathLike[str]
@@ -121,13 +126,17 @@ def open_split(params: Params, store: Store, folder: Path) -> Split:
 
 
 def train_policy(params: Params, split: Split, folder: Path) -> Trained:
-    """Ready to act. `folder` is for scratch."""
+    """Ready to act. `folder` keeps its progress."""
     (method,), (seed,), features, step = params.methods, params.seeds, folder / FEATURES, partial(_step, params, folder)
     teaching, training = planning.training_plans(params, method)
-    with step("teachers") as job:
-        teachers = train_recipe(teaching, method, seed, split, features, job) if teaching else Trained()
-    with step("training") as job:
-        trained = train_recipe(training, method, seed, split, features, job, teachers=teachers)
+    with processes.joined():
+        with step("teachers") as job:
+            teachers = train_recipe(teaching, method, seed, split, features, job) if teaching else Trained()
+        with step("training") as job:
+            trained = train_recipe(training, method, seed, split, features, job, teachers=teachers)
+    if processes.rank():
+        # Only the first process goes on to score and save the policy.
+        sys.exit(0)
     assert trained.policy is not None
     with step("packaging"):
         notices = (
@@ -161,17 +170,39 @@ def _run(params: Params, store: Store, folder: Path) -> RunResults:
     return RunResults(params.suite, {(method, seed): measured}, reference)
 
 
+def _progress_folder(resume: Path, params: Params, store: Path) -> Path:
+    """Other data, settings or code never resume this progress, which is then deleted."""
+    files = [
+        store / "zarr.json",
+        *ORIGINS.values(),
+        *([Path(params.train.start) / MANIFEST] if params.train.start else []),
+    ]
+    inputs = [params.as_written(), params._review, list(map(file_digest, files)), dpdt.__version__]
+    folder = resume / json_digest(inputs)[:24]
+    for other in set(resume.glob("[0-9a-f]" * 24)) - {folder}:
+        shutil.rmtree(other)
+    if folder.exists():
+        say("Resuming from where an interrupted run stopped")
+    return folder
+
+
 def train(data: Data, *, settings: Mapping[str, Any] | None = None, seed: int = 0, preset: str | None = None) -> Agent:
     """A policy from a path that `dpdt convert` reads, a list of episodes, or a dict of such lists by task.
 
     `settings` takes the keys of params.yaml, dotted or nested, over those of a `preset`.
     It prints the verdict; `agent.report` is the page.
     """
-    params = checked({**(preset_values(preset) if preset else {}), **(settings or {})}, seed)
+    return train_resumably(data, checked({**(preset_values(preset) if preset else {}), **(settings or {})}, seed), None)
+
+
+def train_resumably(data: Data, params: Params, resume: Path | None) -> Agent:
+    """Progress is kept in the folder `resume`, which the caller removes once the result is safe."""
+    if params.train.processes > 1:
+        raise DpdtError("train.processes is for the pipeline; here, start the command with torchrun")
     with tempfile.TemporaryDirectory(prefix="dpdt-") as scratch, _as_its_own_process():
-        folder = Path(scratch)
-        name = _store(data, params, folder / "data.zarr")
-        results = _run(params, Store(folder / "data.zarr"), folder)
+        name = _store(data, params, store := Path(scratch) / "data.zarr")
+        folder = _progress_folder(resume, params, store) if resume and not processes.rank() else Path(scratch)
+        results = _run(params, Store(store), folder)
         agent = load(folder / "checkpoint", device=params.device, precision=params.precision)
     trace = {
         "date": f"{datetime.now(UTC):%Y-%m-%d}",

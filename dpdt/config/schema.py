@@ -147,6 +147,7 @@ class TrainParams(Settings):
     minutes: Positive = 10
     teacher_steps: Count = 550
     student_steps: Count = 300
+    processes: Annotated[Count, Field(le=1024)] = 1
     snapshots: Index = 0
     use_rewards: bool = True
     simplify_one_task: bool = True

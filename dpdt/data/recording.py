@@ -98,10 +98,10 @@ def read_log(log: Path) -> Recorded | None:
     if (header := header_of(log)) is None:
         return None
     steps: list[dict[str, Any]] = []
-    places, cameras, has_ended = [], (), False
+    places, cameras, has_ended = [], list[str](), False
     for place, record in _records(log):
         if "state" in record:
-            cameras = tuple(record.pop("images"))
+            cameras = list(record.pop("images"))
             steps.append(record)
             places.append(place)
         elif "executed" in record and steps:

@@ -110,7 +110,7 @@ class LoadedVersion:
         record = policy.origin.adaptation
         named = [task for task, adapted in self._adapted.items() if adapted is policy]
         lone = self.agent.tasks if len(self.agent.tasks) == 1 else []
-        return next(filter(None, [*named, record and record.task, *lone, prompt, "task"]))
+        return next(filter(None, [*named, record.task if record else None, *lone, prompt, "task"]))
 
     def _choices(self) -> str:
         return f"its tasks are {', '.join(self.tasks[:TASKS_LISTED])}{', ...' * (len(self.tasks) > TASKS_LISTED)}"

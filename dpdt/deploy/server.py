@@ -160,7 +160,7 @@ class Host:
         with socket.create_server((address, port), family=family) as listener:
 
             def work() -> None:
-                self.recorder = self.flywheel and Recorder(self.flywheel.recording)
+                self.recorder = Recorder(self.flywheel.recording) if self.flywheel else None
                 with suppress(KeyboardInterrupt):
                     asyncio.run(self._work(listener, most_bytes, parent))
                 if self.recorder:

@@ -10,7 +10,7 @@ import numpy as np
 
 from dpdt.config.recipes import CHOSEN_HEADS
 from dpdt.config.schema import BatchSettings, ModelSettings
-from dpdt.data.columns import PIXELS
+from dpdt.data.columns import PIXELS, SIGHT
 from dpdt.data.poses import setpoints
 from dpdt.data.rotations import Rotations, find_rotations
 from dpdt.data.scaling import Declared
@@ -195,6 +195,20 @@ class _Chooser:
             self.take("batch.input_noise", INPUT_NOISE if with_it < CLEARLY_LESS * without else 0.0, found)
         self.take("batch.input_noise", 0.0)
 
+    def cameras(self) -> None:
+        """It chooses nothing: a trial is too small to drop a camera by. It tells the user."""
+        columns = [name for name in self.data[0].sensed if name.startswith(SIGHT)]
+        if not columns or not self.trials.are_possible:
+            return
+        keys = "batch.state_noise", "model.state_change", "model.chunk", "batch.input_noise"
+        tried = [self.values[key] for key in keys]
+        with_all = self.trial(*tried).held_out.whole
+        for column in columns:
+            without = self.trials.without(column).run(*tried).held_out.whole
+            found = f"a trial's held-out error is {with_all:.1%} with it and {without:.1%} without"
+            verdict = "helps" if with_all < (1 - CLEAR) * without else "does not help"
+            self.reasons.append(f"the camera {column.removeprefix(SIGHT)} {verdict}: {found}")
+
     def sizes(self) -> int:
         """Returns the steps that the data can use."""
         recorded = sum(len(task.actions) for task in self.data)
@@ -248,6 +262,8 @@ def choose(
     chooser.clean(earlier.spec.rotations if earlier else None)
     chooser.actions()
     chooser.inputs()
+    if not earlier:
+        chooser.cameras()
     useful = chooser.sizes()
     model, batch = (
         kind(**{key.partition(".")[2]: value for key, value in values.items() if key.startswith(group)})

@@ -97,6 +97,7 @@ def training_plans(params: Params, name: str) -> tuple[TrainingPlan | None, Trai
             minutes=train.minutes if params.recipe == "general" else 0,
             start=start,
             start_share=start_share,
+            processes=train.processes,
             snapshot_steps=tuple(step for step in snapshots if earliest < step <= last),
             rewards=_rewards(params) if train.use_rewards else None,
             own=method_settings(params, name, recipe).model_dump(mode="json"),
@@ -129,7 +130,8 @@ def _acting(params: Params) -> dict[str, Any]:
 
 
 def improve_plan(params: Params) -> ImprovePlan:
-    return ImprovePlan(**_acting(params) | {"cached": False}, rollouts=params.data.rollouts, settings=params.improve)
+    own = {"backbone": params.model.backbone, "rollouts": params.data.rollouts, "settings": params.improve}
+    return ImprovePlan(**dict(split_plan(params), **own), cached=False)
 
 
 def _scratch_plan(params: Params) -> ScratchPlan:

@@ -117,6 +117,7 @@ class TrainingPlan(SplitPlan):
     minutes: float
     start: Start | None
     start_share: float
+    processes: int
     # Counted from the teachers' first step.
     snapshot_steps: tuple[int, ...]
     # None for plain cloning.

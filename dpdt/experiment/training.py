@@ -23,10 +23,11 @@ from dpdt.methods.fitting import Fitted, PhaseRunner, describe_tasks, fit, ready
 from dpdt.methods.recipe import Setup
 from dpdt.offline_rl.data_selection import DataSelection, Selected
 from dpdt.policy.encoders.vision import ImageEncoder
-from dpdt.policy.hardware import Hardware, divide_threads, processor_name
+from dpdt.policy.hardware import Hardware, divide_threads, own_device, processor_name
 from dpdt.policy.origin import Origin
 from dpdt.policy.policy import Policy
 from dpdt.progress import say
+from dpdt.training import processes
 from dpdt.training.checkpoint import save_checkpoint
 from dpdt.training.guarding import add_guard
 from dpdt.training.labelling import add_inverse_dynamics, measure_usual_miss
@@ -57,7 +58,7 @@ def _declared(plan: TrainingPlan, split: Split) -> Declared:
 
 def _hardware(plan: TrainingPlan, job: Job) -> Hardware:
     """Threads divide only the transformer's work, so they are for one that has most of it."""
-    device, model = job.hardware.device, plan.model
+    device, model = own_device(job.hardware.device), plan.model
     is_large = model.heads and model.blocks * model.width**2 > model.io_hidden**2
     return Hardware(device, job.hardware.precision, divide_threads(device) if is_large else 1)
 
@@ -156,7 +157,7 @@ def train_recipe(
     policy = fitted.policy
     if teachers:
         describe_tasks(policy, setup, seed, job.resume, selected.recorded)
-        if policy.conditioner.per_task and len(data) > 1:
+        if policy.conditioner.per_task and len(data) > 1 and not processes.rank():
             steps_in_all, runner = earlier.record.steps + setup.steps, PhaseRunner(seed, job.resume / "inverse")
             add_inverse_dynamics(policy, data, INVERSE_STEPS_A_STEP * steps_in_all, seed, runner)
             measure_usual_miss(policy, selected.recorded)

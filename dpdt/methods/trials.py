@@ -1,6 +1,7 @@
 """A trial: a small policy trains for a second, and is measured on episodes that it did not see."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -85,6 +86,17 @@ class Trials:
     def are_possible(self) -> bool:
         return bool(self.held_out)
 
+    def without(self, column: str) -> "Trials":
+        """The same episodes on each side, with a sensed column less."""
+
+        def blind(task: TaskWindows) -> TaskWindows:
+            columns = {name: values for name, values in task.data.columns.items() if name != column}
+            return TaskWindows(replace(task.data, columns=columns), task.focus_steps)
+
+        others = copy(self)
+        others.used, others.held_out = list(map(blind, self.used)), list(map(blind, self.held_out))
+        return others
+
     def run(self, state_noise: float, state_change: bool, chunk: int, input_noise: float = 0, times: int = 1) -> Trial:
         """The same seed serves every trial and every run, so that they differ only by what is tried."""
         torch.manual_seed(seed_for("trial"))
@@ -98,5 +110,6 @@ class Trials:
         prompts = TaskPrompts(count, 1, WIDTH)
         policy = setup.policy(prompts, pretrained=False, returns=False).run_on(self.hardware)
         groups = [([*policy.io_parameters(), *prompts.parameters()], RATE)]
-        train(policy, Phase("trial", steps, groups, setup.batches()), 0)
+        # As a plain function, so that processes do not share so small a batch.
+        train(policy, Phase("trial", steps, groups, setup.batches().__call__), 0)
         return Trial(_errors(policy, self.used), _errors(policy, self.held_out))

@@ -56,7 +56,7 @@ class Improved:
 
 def _usable(policy: Policy, episodes: Sequence[Episode]) -> Trajectories:
     """The latest, with only what is learned from."""
-    kept, wanted = [], {*policy.spec.sensed, "intervention", ACTION_UNKNOWN}
+    kept, wanted = list[Episode](), {*policy.spec.sensed, "intervention", ACTION_UNKNOWN}
     for episode, rows in zip(reversed(episodes), np.cumsum([len(each) for each in reversed(episodes)]), strict=True):
         if rows <= MOST_ROWS or not kept:
             extras = {ACTION_UNKNOWN: np.zeros(len(episode))} | {n: v for n, v in episode.extras.items() if n in wanted}

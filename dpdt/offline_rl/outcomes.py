@@ -1,7 +1,7 @@
 """What outcomes alone say of each step: whether it brought success nearer, and whether failure lies ahead."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -116,7 +116,7 @@ def advantages(policy: Policy, features: Tensor, attempts: Attempts, steps: int,
             labels.copy_(labels.new_tensor(sum(weight * later(now, share) for share, weight in SPANS.items())))
 
     phase = _phase("value", judge, features, labels, np.flatnonzero(attempts.counts), steps)
-    run(policy, Phase(**vars(phase) | {"after_step": bootstrap}))
+    run(policy, replace(phase, after_step=bootstrap))
     return later(now := values(), CREDIT) - now
 
 

@@ -1,5 +1,6 @@
 """Where a policy runs, and in which precision."""
 
+import os
 import platform
 import re
 import sys
@@ -24,6 +25,11 @@ class Hardware:
     def autocast(self) -> AbstractContextManager:
         kind = torch.device(self.device).type
         return torch.autocast(kind, dtype=torch.bfloat16, enabled=self.precision == "bf16")
+
+
+def own_device(device: str) -> str:
+    """Under a launcher, each process of a host takes the GPU of its number."""
+    return f"cuda:{os.environ['LOCAL_RANK']}" if device == "cuda" and "LOCAL_RANK" in os.environ else device
 
 
 def has_bf16(device: str) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -14,6 +15,7 @@ from dpdt.progress import say
 from dpdt.stages.inputs import open_split
 from dpdt.stages.layout import ASKED_CURVES, CHECKPOINT, CURVES, FEATURES, RECORD
 from dpdt.stages.runtime import Stage, real_project
+from dpdt.training import processes
 from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
 
 # Is given the step, and each curve's value there.
@@ -98,7 +100,12 @@ def train_into(output: Path, run: Stage[TrainingPlan], name: str, seed: int, tau
     if taught:
         record = TrainingRecord(**read_json(taught / RECORD))
         teachers = Trained(load_checkpoint(taught / CHECKPOINT) if record.steps else None, record)
-    with curves(f"{name}-{seed}") as draw:
+    if processes.rank():
+        with processes.joined():
+            train_recipe(run.plan, name, seed, open_split(run.plan), FEATURES, run, teachers=teachers)
+        # Only the first process writes the stage's output.
+        sys.exit(0)
+    with processes.launched(run.plan.processes), processes.joined(), curves(f"{name}-{seed}") as draw:
         trained = train_recipe(run.plan, name, seed, open_split(run.plan), FEATURES, run, teachers=teachers, draw=draw)
     if trained.policy:
         save_checkpoint(trained.policy, output / CHECKPOINT)

@@ -25,6 +25,8 @@ class Batch:
     parts: int = 1
     # For a loss's random numbers. In training it is seeded by the step, and it is always on the CPU.
     generator: torch.Generator = field(default_factory=torch.Generator)
+    # Of a batch that processes share, as `Targets` has it.
+    share: tuple[int, slice] | None = None
 
     def to(self, device: torch.device) -> "Batch":
         return replace(
@@ -34,8 +36,15 @@ class Batch:
             demonstrations=self.demonstrations and self.demonstrations.to(device),
         )
 
-    def part(self, index: int) -> "Batch":
-        return replace(self, windows=self.windows.map(lambda values: values[:, index :: self.parts]))
+    @property
+    def size(self) -> int:
+        """Windows of each task."""
+        return self.windows.observations.shape[1]
+
+    def part(self, index: int, processes: int = 1) -> "Batch":
+        own = slice(index, None, self.parts * processes)
+        windows = self.windows.map(lambda values: values[:, own])
+        return replace(self, windows=windows, share=(self.size, own) if processes > 1 else None)
 
 
 @dataclass(frozen=True)

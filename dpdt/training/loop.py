@@ -6,12 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from dpdt.errors import DpdtError
 from dpdt.policy.policy import Policy
 from dpdt.resume import Saves
 from dpdt.seeding import generator_for, seed_for
-from dpdt.training.batches import Batch
+from dpdt.training import processes
+from dpdt.training.batches import Batch, TaskBatches
 from dpdt.training.phase import Objective, Phase
 
 WARM_UP_SHARE = 0.05
@@ -39,6 +41,8 @@ class Trainer:
         ]
         self.losses = torch.zeros(phase.steps, len(phase.terms()), device=policy.device)
         self.done = 0
+        # The other phases are small, and every process does all of them.
+        self.processes = processes.count() if isinstance(phase.batches, TaskBatches) else 1
 
     def _pace(self) -> float:
         steps, done = self.phase.steps, self.done
@@ -56,21 +60,29 @@ class Trainer:
     def _terms(self, objective: Objective, batch: Batch) -> Tensor:
         return torch.stack([loss(self.policy, batch) for loss in objective.losses.values()])
 
+    def _parts(self, batch: Batch) -> list[Batch]:
+        if self.processes > 1 and batch.size < batch.parts * self.processes:
+            raise DpdtError(f"{self.processes} processes cannot share {batch.size} windows a task; raise batch.windows")
+        first = processes.rank() if self.processes > 1 else 0
+        return [batch.part(first + index * self.processes, self.processes) for index in range(batch.parts)]
+
     def step(self) -> None:
         pace, batch, logged = self._pace(), self._batch(), []
         for objective, optimiser in zip(self.objectives, self.optimisers, strict=True):
             parameters, parts = objective.parameters(), []
             for group, (_, peak) in zip(optimiser.param_groups, objective.groups, strict=True):
                 group["lr"] = peak * pace
-            for index in range(batch.parts):
-                terms = self._terms(objective, batch.part(index)) / batch.parts
+            for part in self._parts(batch):
+                terms = self._terms(objective, part) / (batch.size / part.size)
                 terms.sum().backward(inputs=parameters)
                 parts.append(terms.detach())
+            logged.append(torch.stack(parts).sum(0))
+            if self.processes > 1:
+                processes.add_up([logged[-1], *(each.grad for each in parameters if each.grad is not None)])
             torch.nn.utils.clip_grad_norm_(parameters, GRADIENT_NORM_LIMIT)
             optimiser.step()
             for parameter in parameters:
                 parameter.grad = None
-            logged.append(torch.stack(parts).sum(0))
         if self.phase.after_step:
             with torch.no_grad():
                 self.phase.after_step(self.policy)
@@ -130,6 +142,10 @@ def train(
     saves = saves or Saves(None)
     if saved := saves.load():
         trainer.restore(saved)
+    if trainer.processes > 1:
+        # Only the first has saved its progress, and another kind of processor may have rounded differently so far.
+        on_cpu = tree_map_only(Tensor, Tensor.cpu, trainer.state())
+        trainer.restore(processes.from_first(on_cpu))
     shown, spacing = trainer.done, -(-phase.steps // POINTS)
     with torch.enable_grad(), torch.random.fork_rng(devices=[]):
         while trainer.done < phase.steps:

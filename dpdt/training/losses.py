@@ -24,7 +24,7 @@ def conditioning_of(policy: Policy, batch: Batch) -> Conditioning:
 def action_loss(policy: Policy, batch: Batch) -> Tensor:
     """The head's loss at each step, by the steps' weights."""
     windows = batch.windows
-    targets = Targets(policy.targets(windows), windows, batch.generator)
+    targets = Targets(policy.targets(windows), windows, batch.generator, batch.share)
     features, weights = policy.features(windows, conditioning_of(policy, batch)), windows["weights"]
     with policy.hardware.autocast() if policy.head.autocasts else nullcontext():
         losses = policy.head.loss(features, targets)

@@ -1,5 +1,6 @@
 """The command that trains with no project."""
 
+import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -48,7 +49,8 @@ def train(
         if path.exists():
             raise DpdtError(f"{path} already exists; choose another path for the checkpoint")
 
-    from dpdt.api.training import train as trained
+    from dpdt.api.training import checked, train_resumably
+    from dpdt.config.presets import preset_values
     from dpdt.files import write_text
 
     given: dict[str, Any] = (
@@ -69,7 +71,9 @@ def train(
     if plugins:
         given["plugins"] = str(plugins)
     checkpoint.parent.mkdir(parents=True, exist_ok=True)
-    agent = trained(sources, settings=given, seed=seed, preset=preset)
+    resume = checkpoint.resolve().with_name(f".{checkpoint.resolve().name}.resume")
+    agent = train_resumably(sources, checked((preset_values(preset) if preset else {}) | given, seed), resume)
     agent.save(checkpoint)
     write_text(report, agent.report or "")
+    shutil.rmtree(resume)
     print(f"Wrote {checkpoint} and its report, {checkpoint.with_name(report.name)}")

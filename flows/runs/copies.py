@@ -104,6 +104,6 @@ def copy_of_project(snapshot: Snapshot, overrides: Overrides) -> Iterator[Copy]:
             if key not in ("plugins", "data.review") or not (copy.folder / path).exists():
                 _link(copy, path)
         # As `plan` would leave it, or that stage would never be found in the cache.
-        for source in (*source_paths(overridden(snapshot.params, overrides)), paths["data.rollouts"]):
+        for source in (*source_paths(overridden(snapshot.params, overrides)), str(paths["data.rollouts"])):
             ignore_source(copy.folder, root, Path(source))
         yield copy

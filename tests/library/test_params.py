@@ -16,7 +16,7 @@ from tests.toy import ROOT
 @pytest.fixture
 def path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for folder in ("plugins", "data/source"):
+    for folder in ("plugins", "data/source", "data/rollouts"):
         (tmp_path / folder).mkdir(parents=True)
     return shutil.copy(ROOT / "params.yaml", tmp_path / "params.yaml")
 

@@ -131,6 +131,18 @@ def test_near_misses_are_cloned_while_successes_are_few_but_not_at_the_end():
     assert (first.steps, last.steps, last.batches.data[0].data.success.tolist()) == (7, 3, [1, 1])
 
 
+@pytest.mark.slow
+def test_each_camera_is_said_to_help_or_not():
+    random = np.random.default_rng(0)
+    shown = [{name: random.normal(size=(30, 1)) for name in ("sight_top", "sight_wall")} for _ in range(8)]
+    episodes = [Episode(random.normal(size=30), each["sight_top"], extras=each) for each in shown]
+    reasons = chosen(episodes, **HASTY | {"train.minutes": 0.005}).reasons
+    assert [each.partition(":")[0] for each in reasons if "camera" in each] == [
+        "the camera top helps",
+        "the camera wall does not help",
+    ]
+
+
 def test_given_keys_stand_and_the_budget_sets_the_steps():
     given = {"model.chunk": 5, "model.head": "flow", "model.width": 24, "batch.state_noise": 0.2}
     brief, longer = (chosen(wandering(4), **given, **{"train.minutes": minutes}) for minutes in (0.01, 0.02))

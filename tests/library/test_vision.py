@@ -174,6 +174,16 @@ def test_built_in_suites_draw_what_moves(name):
         assert first.shape[2] == 3 and first.std() > 5 and (image_of(env) != first).any()
 
 
+@pytest.mark.slow
+def test_meta_worlds_pictures_are_upright_and_show_each_episodes_goal():
+    needs.renderer()
+    with build_suite(SuiteChoice(name="mt10")).make_env("reach-v3", "rgb_array") as env:
+        first, second = (env.reset(seed=seed) and image_of(env).astype(int) for seed in (0, 1))
+    # The wooden table lies below the grey wall.
+    assert first.shape == (96, 96, 3) and np.diff(first[:20, :, ::2]).mean() > np.diff(first[50:80, :, ::2]).mean() + 10
+    assert (first != second).any()
+
+
 def test_format_2_opens_with_images_an_encoder_and_a_base():
     folder = toy.ROOT / "tests/fixtures/cameras_v2"
     (episode,) = Store(folder / "store.zarr").load("dot")

@@ -20,6 +20,16 @@ class Targets:
     windows: Windows
     # On the CPU, so that a seed means the same on any device.
     generator: torch.Generator
+    # Where processes share a batch: how many windows all have, and which of those these are.
+    share: tuple[int, slice] | None = None
+
+    def noise(self, draw: Callable[..., Tensor], size: int, *copies: int) -> Tensor:
+        """(*copies, tasks, windows, steps, size) by `torch.rand` or `randn`, the same however the batch is shared."""
+        tasks, windows, steps, _ = self.actions.shape
+        whole, own = self.share or (windows, slice(None))
+        return draw((*copies, tasks, whole, steps, size), generator=self.generator)[..., own, :, :].to(
+            self.actions.device
+        )
 
 
 class Head(nn.Module):

@@ -27,8 +27,7 @@ class Denoising(Flow):
 
     def loss(self, features: Tensor, targets: Targets) -> Tensor:
         goal = targets.actions
-        noise = torch.randn(goal.shape, generator=targets.generator).to(goal.device)
-        times = torch.rand(*goal.shape[:-1], 1, generator=targets.generator).to(goal.device) ** SKEW
+        noise, times = targets.noise(torch.randn, goal.shape[-1]), targets.noise(torch.rand, 1) ** SKEW
         misses = self._clean(self.condition(features), noise + times * (goal - noise), times) - goal
         return (misses.abs() / (1 - times).clamp(min=LEAST_NOISE)).mean(-1)
 

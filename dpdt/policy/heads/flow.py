@@ -41,9 +41,8 @@ class Flow(Head):
         return written[..., 1:] + written[..., :1] * points
 
     def loss(self, features: Tensor, targets: Targets) -> Tensor:
-        goal, shape = targets.actions, (DRAWS, *targets.actions.shape)
-        noise = torch.randn(shape, generator=targets.generator).to(goal.device)
-        times = torch.rand(*shape[:-1], 1, generator=targets.generator).to(goal.device)
+        goal = targets.actions
+        noise, times = targets.noise(torch.randn, goal.shape[-1], DRAWS), targets.noise(torch.rand, 1, DRAWS)
         velocity = self._velocity(self.condition(features), noise + times * (goal - noise), times)
         return (velocity - (goal - noise)).square().mean((0, -1))
 
