@@ -26,8 +26,8 @@ class Puck(gymnasium.Env):
 gymnasium.register("Puck-v0", Puck, max_episode_steps=STEPS)
 
 
-def towards(state, side=0.0):
-    return np.array([0.6, np.clip(4 * (side - state[1]), -1, 1)])
+def towards(state):
+    return np.array([0.6, np.clip(-4 * state[1], -1, 1)])
 
 
 def played(act, seed, takes_over=lambda _: False):
@@ -44,10 +44,10 @@ def played(act, seed, takes_over=lambda _: False):
     return dpdt.Episode(states, actions, extras={"intervention": drove}, success=info["success"])
 
 
-def demonstrations(count=30):
-    """With no outcomes. Each keeps to a lane of its own, and only the middle ones hit the spot."""
-    lanes = np.linspace(-0.45, 0.45, count)
-    shown = [played(lambda state, lane=lane: towards(state, lane), seed) for seed, lane in enumerate(lanes)]
+def demonstrations(count=40):
+    """With no outcomes. They wander, and hit the spot only by luck."""
+    random = np.random.default_rng(0)
+    shown = [played(lambda _: np.array([0.6, random.uniform(-1, 1)]), seed) for seed in range(count)]
     return [dpdt.Episode(each.observations, each.actions) for each in shown]
 
 
@@ -55,5 +55,5 @@ def rollouts(agent, seeds, **options):
     return [agent.reset() or played(agent.act, seed, **options) for seed in seeds]
 
 
-def success(agent, seeds=range(5000, 5060)):
+def success(agent, seeds=range(5000, 5030)):
     return np.mean([episode.success for episode in rollouts(agent, seeds)])

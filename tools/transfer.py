@@ -90,7 +90,7 @@ def _scored(params: Params, split: Split, checkpoint: Path, part: str, envs: Unt
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--suites", nargs="*", default=["ml45", "ml10"], choices=["ml45", "ml10"])
+    parser.add_argument("--suites", nargs="*", default=["ml45"], choices=["ml45", "ml10"])
     parser.add_argument("--variants", nargs="+", default=["default"], choices=VARIANTS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--parts", nargs="*", default=PARTS)

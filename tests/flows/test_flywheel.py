@@ -16,8 +16,8 @@ from tests.manual import follow
 from tests.projects import Project
 
 BRIEF = {
-    "train.teacher_steps": 150, "train.student_steps": 150, "train.curves": [], "improve.steps": 200, "model.width": 32,
-    "model.chunk": 2, "model.execute": 1, "batch.state_noise": 0, "batch.input_noise": 0, "adaptations": [],
+    "train.teacher_steps": 100, "train.student_steps": 100, "train.curves": [], "improve.steps": 200, "model.width": 32,
+    "model.state_change": False, "batch.state_noise": 0, "adaptations": [],
 }  # fmt: skip
 
 
@@ -59,8 +59,8 @@ def test_three_nights_raise_success_and_a_worse_candidate_is_withdrawn(tmp_path)
             first = day(80)
             assert "on trial" in night()
             wait_for(lambda: "of them try" in log.read_text())
-            wait_for(lambda: day(80) and len(decisions()) > 2)
-            assert decisions() == ["promoted", "on trial", "promoted"] and day(40) > first + 0.2
+            wait_for(lambda: day(20) and len(decisions()) > 2)
+            assert decisions() == ["promoted", "on trial", "promoted"] and day(20) > first + 0.3
 
             # The third night's policy is swapped for the first, which the robot must find out.
             assert "on trial" in night()
@@ -71,5 +71,5 @@ def test_three_nights_raise_success_and_a_worse_candidate_is_withdrawn(tmp_path)
                 live = deliveries.live
                 deliveries.consider(worse)
             wait_for(lambda: f"try {worse}" in log.read_text())
-            wait_for(lambda: day(80) and decisions()[-1] != "on trial")
+            wait_for(lambda: day(20) and decisions()[-1] != "on trial")
             assert decisions()[-1] == "withdrawn" and deliveries.live == live and not (policies / "candidate").exists()

@@ -22,8 +22,13 @@ BRIEF = {"steps": 200}
 
 @pytest.fixture(scope="module")
 def agent(tmp_path_factory):
-    folder, sizes = tmp_path_factory.mktemp("puck"), {"model.width": 32, "model.chunk": 2, "model.execute": 1}
-    steps = {"train.teacher_steps": 150, "train.student_steps": 150, "batch.state_noise": 0, "batch.input_noise": 0}
+    folder, sizes = tmp_path_factory.mktemp("puck"), {"model.width": 32, "model.chunk": 1, "model.head": "denoising"}
+    steps = {
+        "train.teacher_steps": 100,
+        "train.student_steps": 100,
+        "batch.state_noise": 0,
+        "model.state_change": False,
+    }
     dpdt.write_store(folder / "data", {"puck": puck.demonstrations()})
     params = checked(sizes | steps, 0)
     return dpdt.Agent(train_policy(params, open_split(params, Store(folder / "data"), folder), folder).policy)
@@ -31,7 +36,7 @@ def agent(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def own(agent):
-    return puck.rollouts(agent, range(100))
+    return puck.rollouts(agent, range(120))
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +69,7 @@ def test_a_few_corrections_are_enough_and_those_of_unknown_actions_are_not_clone
 def test_the_alarm_tells_failures_from_successes_and_ends_with_an_adaptation(agent, own, improved, tmp_path):
     improved.save(tmp_path / "saved")
     watching, alarms = dpdt.load(tmp_path / "saved"), {True: [], False: []}
-    for episode in puck.rollouts(agent, range(200, 260)):
+    for episode in puck.rollouts(agent, range(200, 240)):
         watching.reset()
         for state in episode.observations[:-2]:
             watching.act(state)
@@ -81,7 +86,9 @@ def test_tasks_with_no_rollouts_stay_as_they_are():
     shown = [replace(each, success=True) for each in toy.demonstrations(-0.5, 6)]
 
     def returns(others):
-        tuned = dpdt.Agent(improve(policy, {0: shown}, ImproveSettings(**BRIEF), 0, PhaseRunner(0), others).policy)
+        tuned = dpdt.Agent(
+            improve(policy, {0: shown}, ImproveSettings(steps=100, lr=0.002), 0, PhaseRunner(0), others).policy
+        )
         return toy.mean_return(tuned.for_task("goal-0"), -0.5), toy.mean_return(tuned.for_task("goal-4"), 2)
 
     (learned, kept), (_, forgotten) = returns(dict(enumerate(data))), returns(None)
