@@ -44,6 +44,7 @@ def checkout(folder):
         ".dvc/.gitignore",
         "data/source/README.md",
         "data/review.txt",
+        "data/rollouts/.gitignore",
     ):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, folder / name)

@@ -42,7 +42,9 @@ class Dialect:
             names.setdefault("state", ["state", ENVIRONMENT])
         joined = {}
         for ours, theirs in names.items():
-            if (missing := [key for key in theirs if key not in flat]) and ours not in flat and "success" not in flat:
+            missing = [key for key in theirs if key not in flat]
+            # An outcome comes with no observation at all.
+            if missing and ours not in flat and flat.keys() - OWN_KEYS:
                 raise DpdtError(f"--key takes {ours} from {missing[0]}, which the request lacks")
             if not missing:
                 check_limit(f"the number of values in {ours}", sum(np.size(flat[k]) for k in theirs[1:]), DIMENSIONS)

@@ -54,7 +54,8 @@ class SeededGoal(gymnasium.Wrapper):
             plain = copy.copy(model)
             plain.vis.quality.offsamples = plain.vis.quality.shadowsize = 0
             self._renderer = mujoco.Renderer(plain, IMAGE_SIDE, IMAGE_SIDE)
-            self._renderer.scene.flags[[mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION]] = 0
+            for flag in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
+                self._renderer.scene.flags[flag] = 0
             is_robot = model.body_rootid[model.geom_bodyid] == model.body("base").id
             plain.geom_group[is_robot & (model.geom_type == mujoco.mjtGeom.mjGEOM_MESH)] = HIDDEN_GROUP
         self._renderer.update_scene(self.sawyer.data, CAMERA)

@@ -19,6 +19,7 @@ from dpdt.policy.policy import Policy
 from dpdt.seeding import seed_for
 
 ADAPTATION_EPISODES, EVALUATION_EPISODES = 10, 3
+REST = np.zeros((1, 4))
 
 
 class _Player:
@@ -53,7 +54,7 @@ class _Learner(_Player):
             if self._learning:
                 self._learning.begin()
         # With nothing left to learn, it lets the episodes pass.
-        actions = self._learning.act(observations) if self._learning else np.zeros((1, self.policy.spec.action_dim))
+        actions = self._learning.act(observations) if self._learning else REST
         return np.nan_to_num(actions), {}
 
     def step(self, timestep: Any) -> None:

@@ -139,7 +139,7 @@ def _scratch_plan(params: Params) -> ScratchPlan:
     suite = params.suite_params.model_dump() | {"unseen": (), "pace": 1}
     defaults = Params.model_validate({
         "suite": params.suite, "recipe": "general", "suites": {params.suite: suite}, "max_steps": params.max_steps,
-        "train": {"minutes": dict(adaptation_settings(params, "scratch"))["minutes"]}, "guard": params.guard,
+        "train": {"minutes": dict(adaptation_settings(params, "scratch"))["minutes"]},
     })  # fmt: skip
     return ScratchPlan(training=training_plans(defaults, "dpdt")[1], package=package_plan(defaults, "dpdt"))
 

@@ -1,7 +1,8 @@
 """What outcomes alone say of each step: whether it brought success nearer, and whether failure lies ahead."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -24,7 +25,9 @@ PATIENCE, SPANS = 0.4, {0.03: 0.4, 0.06: 0.3, 0.12: 0.2, 0.25: 0.1}
 # A step is judged by the value so much later.
 CREDIT = 0.06
 # The alarm sounds in this share of the successes that it did not train on, within this share of the longest episode.
-FALSE_ALARMS, IN_TIME, CALIBRATION_EVERY, LEAST_TO_CALIBRATE = 0.15, 2 / 3, 3, 6
+FALSE_ALARMS, IN_TIME, CALIBRATION_EVERY, LEAST_TO_CALIBRATE = 0.2, 2 / 3, 3, 6
+# In log-odds over the longest episode. One threshold for all steps would be set by the noise of the early ones.
+IMPATIENCE, ALARM_SPANS = (0, 3, 10, 30), {0.12: 1.0}
 
 
 @dataclass(frozen=True)
@@ -77,47 +80,58 @@ def features_of(policy: Policy, conditioning: Conditioning, data: Trajectories) 
     return torch.cat(parts)
 
 
-def _phase(name: str, judge: Judge, inputs: Tensor, labels: Tensor, rows: np.ndarray, steps: int) -> Phase:
-    judge.mean.copy_(inputs.mean(0))
-    judge.gain.copy_(1 / inputs.std(0).clamp(min=1e-6))
+@dataclass(frozen=True)
+class _Chances:
+    """The discounted chance of success at each step, by temporal differences. A fit to the outcomes alone would learn
+    each episode by heart.
+    """
 
-    def batches(random: np.random.Generator) -> Batch:
-        drawn = rows[random.integers(len(rows), size=ROWS)]
-        return Batch(Windows(inputs[drawn][None], labels=labels[drawn][None]))
+    judge: Judge
+    inputs: Tensor
+    attempts: Attempts
+    discount: float
 
-    def loss(_: Policy, batch: Batch) -> Tensor:
-        return functional.binary_cross_entropy_with_logits(judge(batch.windows.observations), batch.windows["labels"])
+    @torch.no_grad()
+    def odds(self) -> Tensor:
+        return torch.cat([self.judge(part) for part in self.inputs.split(WINDOWS_A_PASS)]).cpu()
 
-    return Phase(name, steps, [(judge.parameters(), RATE)], batches, {"outcome": loss})
+    def later(self, now: np.ndarray, share: float) -> np.ndarray:
+        """What each step is worth by the chances that share of a usual episode later."""
+        rows, last = np.arange(len(now)), self.attempts.last
+        span = max(1, round(share * self.attempts.usual_length))
+        ending = self.attempts.won * self.discount ** (last - rows)
+        return np.where(rows + span > last, ending, self.discount**span * now[np.minimum(rows + span, last)])
+
+    def phase(self, name: str, rows: np.ndarray, steps: int, spans: Mapping[float, float]) -> Phase:
+        judge, inputs, counter = self.judge, self.inputs, itertools.count(1)
+        judge.mean.copy_(inputs.mean(0))
+        judge.gain.copy_(1 / inputs.std(0).clamp(min=1e-6))
+        labels = inputs.new_tensor(self.later(np.zeros(len(inputs)), len(inputs)))
+
+        def batches(random: np.random.Generator) -> Batch:
+            drawn = rows[random.integers(len(rows), size=ROWS)]
+            return Batch(Windows(inputs[drawn][None], labels=labels[drawn][None]))
+
+        def loss(_: Policy, batch: Batch) -> Tensor:
+            odds = judge(batch.windows.observations)
+            return functional.binary_cross_entropy_with_logits(odds, batch.windows["labels"])
+
+        def bootstrap(_: Policy) -> None:
+            if next(counter) % max(1, steps // ROUNDS) == 0:
+                now = self.odds().sigmoid().numpy()
+                labels.copy_(labels.new_tensor(sum(weight * self.later(now, n) for n, weight in spans.items())))
+
+        return Phase(name, steps, [(judge.parameters(), RATE)], batches, {"outcome": loss}, after_step=bootstrap)
 
 
 def advantages(policy: Policy, features: Tensor, attempts: Attempts, steps: int, seed: int, run: Run) -> np.ndarray:
     """For each step, by how much the discounted chance of success rose over the next few."""
     torch.manual_seed(seed_for("value", seed))
-    judge, length = Judge(features.shape[1]).to(policy.device), attempts.usual_length
-    rows, discount = np.arange(len(features)), np.exp(-1 / (PATIENCE * length))
-    left = attempts.last - rows
-
-    @torch.no_grad()
-    def values() -> np.ndarray:
-        return torch.cat([judge(part).sigmoid() for part in features.split(WINDOWS_A_PASS)]).cpu().numpy()
-
-    def later(now: np.ndarray, share: float) -> np.ndarray:
-        span = max(1, round(share * length))
-        following = now[np.minimum(rows + span, attempts.last)]
-        return np.where(span > left, attempts.won * discount**left, discount**span * following)
-
-    labels, done = features.new_tensor(attempts.won * discount**left), 0
-
-    def bootstrap(_: Policy) -> None:
-        nonlocal done
-        if (done := done + 1) % max(1, steps // ROUNDS) == 0:
-            now = values()
-            labels.copy_(labels.new_tensor(sum(weight * later(now, share) for share, weight in SPANS.items())))
-
-    phase = _phase("value", judge, features, labels, np.flatnonzero(attempts.counts), steps)
-    run(policy, replace(phase, after_step=bootstrap))
-    return later(now := values(), CREDIT) - now
+    discount = np.exp(-1 / (PATIENCE * attempts.usual_length))
+    chances = _Chances(Judge(features.shape[1]).to(policy.device), features, attempts, discount)
+    run(policy, chances.phase("value", np.flatnonzero(attempts.counts), steps, SPANS))
+    now = chances.odds().sigmoid().numpy()
+    return chances.later(now, CREDIT) - now
 
 
 def fit_alarm(
@@ -125,19 +139,27 @@ def fit_alarm(
 ) -> Alarm | None:
     """None without enough successes to calibrate it on."""
     torch.manual_seed(seed_for("alarm", seed))
-    held_out = np.unique(attempts.last[attempts.won & attempts.counts])[::CALIBRATION_EVERY]
-    if len(held_out) < LEAST_TO_CALIBRATE:
+    held_out = [
+        np.unique(attempts.last[attempts.counts & (attempts.won == won)])[::CALIBRATION_EVERY] for won in (1, 0)
+    ]
+    is_held, longest = np.isin(attempts.last, np.concatenate(held_out)), attempts.step.max() + 1
+    is_read = is_held & attempts.counts & (attempts.step <= IN_TIME * longest)
+    is_read &= attempts.step % policy.spec.execute == 0
+    lasts, ages = attempts.last[is_read], attempts.step[is_read]
+    firsts = np.flatnonzero(np.diff(lasts, prepend=-1))
+    if (won := attempts.won[lasts[firsts]]).sum() < LEAST_TO_CALIBRATE or won.all():
         return None
-    alarm, is_held = Alarm(features.shape[1], tasks).to(policy.device), np.isin(attempts.last, held_out)
-    inputs = torch.cat([features, features.new_tensor(attempts.step)[:, None]], 1)
-    rows = np.flatnonzero(attempts.counts & ~is_held)
-    run(policy, _phase("alarm", alarm.judge, inputs, features.new_tensor(attempts.won), rows, steps))
-    is_read = is_held & attempts.counts & (attempts.step <= IN_TIME * attempts.step.max())
-    is_read &= (attempts.step % policy.spec.execute == 0) | (attempts.step == 0)
-    with torch.no_grad():
-        odds, lasts = alarm.judge(inputs[is_read]).cpu().numpy(), attempts.last[is_read]
-    lowest = [odds[lasts == last].min() for last in np.unique(lasts)]
-    if len(lowest) < LEAST_TO_CALIBRATE:
-        return None
-    alarm.threshold.fill_(float(np.quantile(lowest, FALSE_ALARMS, method="lower")))
+    alarm = Alarm(features.shape[1], tasks).to(policy.device)
+    chances = _Chances(alarm.judge, torch.cat([features, features.new_tensor(attempts.step)[:, None]], 1), attempts, 1)
+    run(policy, chances.phase("alarm", np.flatnonzero(attempts.counts & ~is_held), steps, ALARM_SPANS))
+    odds = chances.odds().numpy()[is_read]
+
+    def calibrated(impatience: float) -> tuple[float, float, float]:
+        lowest = np.minimum.reduceat(odds - impatience * ages, firsts)
+        threshold = float(np.quantile(lowest[won], FALSE_ALARMS, method="lower"))
+        return float(np.mean(lowest[~won] < threshold)), impatience, threshold
+
+    _, impatience, threshold = max((calibrated(each / longest) for each in IMPATIENCE), key=lambda found: found[0])
+    alarm.impatience.fill_(impatience)
+    alarm.threshold.fill_(threshold)
     return alarm.requires_grad_(False)

@@ -32,11 +32,14 @@ class Alarm(Helper):
 
     # Of the log-odds of success. At minus infinity, the alarm is off.
     threshold: Tensor
+    # What each step takes off those log-odds.
+    impatience: Tensor
 
     def __init__(self, width: int, tasks: Sequence[str] = ()) -> None:
         super().__init__(width=width, tasks=list(tasks))
         self.judge, self.tasks = Judge(width + 1), list(tasks)
         self.register_buffer("threshold", torch.tensor(-torch.inf))
+        self.register_buffer("impatience", torch.zeros(()))
 
     @property
     def is_on(self) -> bool:
@@ -46,4 +49,5 @@ class Alarm(Helper):
         self.threshold.fill_(-torch.inf)
 
     def forward(self, features: Tensor, steps: Tensor) -> Tensor:
-        return self.judge(torch.cat([features, steps[..., None].to(features)], -1)) < self.threshold
+        odds = self.judge(torch.cat([features, steps[..., None].to(features)], -1))
+        return odds - self.impatience * steps < self.threshold

@@ -36,7 +36,7 @@ def agent(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def own(agent):
-    return puck.rollouts(agent, range(120))
+    return puck.rollouts(agent, range(200))
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def test_a_few_corrections_are_enough_and_those_of_unknown_actions_are_not_clone
 def test_the_alarm_tells_failures_from_successes_and_ends_with_an_adaptation(agent, own, improved, tmp_path):
     improved.save(tmp_path / "saved")
     watching, alarms = dpdt.load(tmp_path / "saved"), {True: [], False: []}
-    for episode in puck.rollouts(agent, range(200, 240)):
+    for episode in puck.rollouts(agent, range(200, 260)):
         watching.reset()
         for state in episode.observations[:-2]:
             watching.act(state)

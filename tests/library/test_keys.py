@@ -57,7 +57,7 @@ def test_each_stage_depends_on_the_code_that_it_runs(project):
     assert users_of("dpdt/adaptation/finetune.py") == {"adapt-dpdt", "adapt-hdt"}
     assert not users_of("dpdt/adaptation/explore.py")
     assert users_of("dpdt/adaptation/demonstrate.py") == {"adapt-hdt"}
-    assert users_of("dpdt/methods/hdt.py") == stages_of("hdt", "train", "package", "adapt", "evaluate")
+    assert users_of("dpdt/methods/hdt.py") == stages_of("hdt", "train", "improve", "package", "adapt", "evaluate")
     assert users_of("dpdt/policy/heads/regression.py") == set(code) - {
         "expert",
         "data",

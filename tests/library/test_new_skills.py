@@ -29,6 +29,15 @@ def agent():
     return dpdt.train(tasks, settings=settings)
 
 
+def closest(agent, seed):
+    env, gaps = toy.Point(FAR), []
+    state = env.reset(seed=seed)[0]
+    for _ in range(60):
+        state = env.step(agent.act(state))[0]
+        gaps.append(abs(state[0] - FAR))
+    return min(gaps)
+
+
 def states_of(goal):
     return [episode.observations for episode in toy.demonstrations(goal, 4, seed=1)]
 
@@ -64,8 +73,7 @@ def test_chain_goes_beyond_the_training_tasks_prompts(agent):
     env.unwrapped.spec = replace(toy.make_env().spec, max_episode_steps=60)
     chained = agent.adapt(env=env, how="chain", settings={"steps": 60})
     assert len(starts) <= 10 and len(set(starts)) == 1
-    explored = agent.adapt(env=toy.make_env(FAR))
-    assert toy.mean_return(chained, FAR, starts[:1]) > toy.mean_return(explored, FAR, starts[:1]) + 2
+    assert closest(chained, starts[0]) < closest(agent.adapt(env=toy.make_env(FAR)), starts[0]) - 0.3
 
 
 @pytest.mark.slow

@@ -17,7 +17,11 @@ from tests.second_device import GPU, SecondDevice
 
 ON_GPU = Hardware(str(GPU))
 EVIDENCE = {"episodes": toy.demonstrations(1.5, 2)}
-FEW = {"align": {"steps": 1}, "finetune": {"steps": 1}, "explore": {"episodes": 1}}
+FEW = {"chain": {"episodes": 4, "steps": 1}} | {
+    "align": {"steps": 1},
+    "finetune": {"steps": 1},
+    "explore": {"episodes": 1},
+}
 
 
 @pytest.mark.parametrize(
@@ -45,8 +49,8 @@ def test_it_trains_adapts_acts_and_saves(method, tmp_path):
     with SecondDevice() as device:
         policy = toy.train_method(method, steps=1, hardware=ON_GPU, blocks=1, context=2, past_actions=True)
         assert policy.device == GPU and device.operations_on_gpu
-        for name in filter(lambda name: adaptation_of(method, name), ADAPTATIONS):
-            evidence = {"env": toy.make_env()} if name == "explore" else EVIDENCE
+        for name in filter(lambda name: name != "scratch" and adaptation_of(method, name), ADAPTATIONS):
+            evidence = {"env": toy.make_env()} if name in ("explore", "chain") else EVIDENCE
             if name == "describe":
                 agent = Agent(policy).for_instruction("goal 1.5")
             else:
