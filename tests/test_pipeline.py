@@ -28,7 +28,10 @@ from tests.projects import Project, stages_run
 from tests.toy import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("pipeline")]
-TRAINING_ON = ["teachers@dpdt-0", "train@dpdt-0", "package@dpdt-0", "adapt@dpdt-0", "evaluate@dpdt-0", "report"]
+TRAINING_ON = [
+    *(f"{name}@dpdt-0" for name in ("teachers", "train", "improve", "package", "adapt", "evaluate")),
+    "report",
+]
 
 
 def checkout(folder):
@@ -72,7 +75,7 @@ def test_a_second_repro_runs_no_stage(project):
 def test_the_results(project):
     rows, metrics = read_rows(project / "results/episodes.csv"), read_json(project / "results/metrics.json")
     groups = grouped(rows, "split", "adaptation")
-    unseen = {("unseen", name): 5 for name in ("none", "align", "match", "explore", "finetune")}
+    unseen = {("unseen", name): 5 for name in ("none", "align", "match", "imitate", "explore", "finetune", "scratch")}
     assert {key: len(group) for key, group in groups.items()} == {("seen", "own_prompt"): 35, **unseen}
     assert all(row["success"] is None and row["action_error"] is None for row in rows)
     for (split, adaptation), group in groups.items():
@@ -98,7 +101,7 @@ def test_the_report_shows_its_numbers_on_a_phone(project):
         page = browser.new_page(viewport={"width": 390, "height": 800})
         page.goto((project / "results/report.html").as_uri())
         boxes = [cell.bounding_box() for cell in page.locator("td[data-name=return]").all()]
-        assert len(boxes) == 12 and all(box["x"] + box["width"] <= 390 for box in boxes)
+        assert len(boxes) == 14 and all(box["x"] + box["width"] <= 390 for box in boxes)
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
