@@ -21,9 +21,9 @@ SEES = {
 }
 LEARNS_FROM = {
     "before": "before",
-    "improve": "`improve` on 600 rollouts (PushT) or 100 a task",
+    "improve": "improve, on 600 rollouts (PushT) or 100 a task",
     "own_successes": "cloning the successes among them",
-    "corrections": "`improve` on 20 corrected episodes",
+    "corrections": "improve, on 20 corrected episodes",
     "demonstrations": "20 new demonstrations",
 }
 

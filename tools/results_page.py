@@ -161,8 +161,10 @@ def headline() -> str:
     for name, count in (("imitate", 1), ("finetune", 1), ("finetune", 5)):
         found = results_learning.rate(results_learning.part(rows_of("transfer"), "ml45", name, count))
         lines.append(["ml45", "the defaults", f"unseen: {results_learning.SEES[name, count]}", f"success {found}"])
-    improved = results_learning.rate(select(rows_of("flywheel"), suite="pusht", adaptation="improve"))
-    lines.append(["pusht", "the defaults", "after the outcomes of 600 own rollouts", f"success {improved}"])
+    before, after = (
+        results_learning.rate(select(rows_of("flywheel"), suite="pusht", adaptation=n)) for n in ("before", "improve")
+    )
+    lines.append(["pusht", "the defaults", "after the outcomes of 600 own rollouts", f"success {after}, from {before}"])
     return Table(["suite", "preset and overrides", "protocol", "result"], lines).markdown()
 
 

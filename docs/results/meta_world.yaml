@@ -1,4 +1,4 @@
-# New skills on Meta-World. Expert data is cloned whole.
+# Sentences on Meta-World. Expert data is cloned whole.
 grid:
   seeds: [0, 1, 2]
 set:
@@ -6,5 +6,3 @@ set:
 cells:
   - {suite: ml45, train.use_rewards: false, plugins: tools/reworded, adaptations: [none, describe, reworded, finetune]}
   - {suite: ml10, train.use_rewards: false, adaptations: [none, describe, finetune]}
-  - {suite: ml10, train.use_rewards: false, adaptations: [], evaluate.official_goals: 10}
-  - {suite: ml45, train.use_rewards: false, adaptations: [], evaluate.official_goals: 10}

@@ -130,7 +130,11 @@ def _acting(params: Params) -> dict[str, Any]:
 
 
 def improve_plan(params: Params) -> ImprovePlan:
-    own = {"backbone": params.model.backbone, "rollouts": params.data.rollouts, "settings": params.improve}
+    own: dict[str, Any] = {
+        "backbone": params.model.backbone,
+        "rollouts": params.data.rollouts,
+        "settings": params.improve,
+    }
     return ImprovePlan(**dict(split_plan(params), **own), cached=False)
 
 
