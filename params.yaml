@@ -73,15 +73,15 @@ model:
   past_actions: false  # feed earlier actions; a model can learn merely to copy them
 
 vision:
-  # those of the data that the policy sees through; a built-in suite draws one, under any name
-  cameras: []
-  encoder: timm/resnet18.a1_in1k  # a frozen ResNet, by name or folder; or learned, a small one that trains with the policy
-  stages: 1  # of the ResNet; later ones lose where things are
-  size: null  # pixels a side; null takes 96, or 48 for learned
-  features: 32  # that are kept of the ResNet's, for each camera
+  # a list, or auto: all of your data's, and none on a built-in suite, which draws one under any name that you list
+  cameras: auto
+  encoder: timm/resnet18.a1_in1k  # the ResNet that tuning starts from, by name or folder; learned starts at random
+  stages: 0  # of the ResNet, after its stem; each costs six times the stem
+  size: null  # pixels a side; null takes the data's, up to 96
+  features: 32  # that the policy reads of each camera
 
 train:
-  minutes: 10  # the most that the general recipe trains, in minutes of one core; little data takes less
+  minutes: 10  # the most that the general recipe trains, in minutes of one core, and an image encoder too; little data takes less
   teacher_steps: auto  # a method with no teachers trains for the sum of these two
   student_steps: auto  # of decomposition and distillation
   processes: 1  # of this host that share each batch, with a GPU each if there are any

@@ -1,8 +1,9 @@
 """Collects episodes of each quality from a built-in suite."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+import gymnasium
 import numpy as np
 
 from data_prep.experts.controllers import Controller, Expert
@@ -17,6 +18,8 @@ from dpdt.seeding import generator_for, seed_for
 MIXED_CYCLE = ("expert", "medium", "random")
 # Medium data lies this far from the random return towards the expert's.
 MEDIUM_SHARE = 0.42
+# Meta-World's scripts are done within a fifth of an episode, so a filmed one ends this long after its success.
+STEPS_AFTER_SUCCESS = 10
 CALIBRATION_TASKS, CALIBRATION_EPISODES, CALIBRATION_ROUNDS = 10, 2, 6
 
 
@@ -37,6 +40,7 @@ class Collector:
     seed: int
     action_noise: float
     store_clean_actions: bool
+    _drawn: dict[str, gymnasium.Env] = field(default_factory=dict)
 
     @property
     def action_dim(self) -> int:
@@ -57,17 +61,25 @@ class Collector:
     def _start(self, job: Job) -> int:
         return seed_for("collection", self.seed, job.task, job.number)
 
+    def _drawing(self, task: str) -> gymnasium.Env:
+        """The last task's is kept: building one takes longer than filming an episode."""
+        assert self.suite.make_env is not None
+        if task not in self._drawn:
+            while self._drawn:
+                self._drawn.popitem()[1].close()
+            self._drawn[task] = self.suite.make_env(task, "rgb_array")
+        return self._drawn[task]
+
     def filmed(self, job: Job, episode: Episode, camera: str) -> Episode:
         """Its actions are played again as the images are read, so that no batch of them is held in memory."""
 
         def read(rows: range) -> Iterator[np.ndarray]:
-            assert self.suite.make_env is not None
-            with self.suite.make_env(job.task, "rgb_array") as env:
-                env.reset(seed=self._start(job))
-                for step, action in enumerate(episode.actions[: rows.stop]):
-                    if step in rows:
-                        yield np.ascontiguousarray(image_of(env))
-                    env.step(action)
+            env = self._drawing(job.task)
+            env.reset(seed=self._start(job))
+            for step, action in enumerate(episode.actions[: rows.stop]):
+                if step in rows:
+                    yield np.ascontiguousarray(image_of(env))
+                env.step(action)
 
         frames = Frames(read, range(len(episode)), lambda rows: f"{job} {episode.digest().hex()} {rows}")
         return replace(episode, images={camera: frames})

@@ -10,8 +10,9 @@ from dpdt.config.schema import BatchSettings
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows
+from dpdt.experiment.encode_images import RANDOM_STEM
 from dpdt.methods import METHODS
-from dpdt.policy.encoders.vision import ImageEncoder
+from dpdt.policy.encoders.keypoints import KeypointEncoder
 from dpdt.policy.origin import Origin
 from dpdt.training.guarding import add_guard
 from tests import toy
@@ -44,9 +45,11 @@ def untrained(episodes, max_change=None, declared=None, rate=RATE, size=16, **mo
     """A guarded policy with random weights, whose actions therefore test the guard; and the guard's notices."""
     encoder = None
     if episodes[0].images:
-        encoder = ImageEncoder(
-            {name: frames[0].shape[:2] for name, frames in episodes[0].images.items()}, size, 4, None
-        )
+        sizes = {name: frames[0].shape[:2] for name, frames in episodes[0].images.items()}
+        torch.manual_seed(0)
+        encoder = KeypointEncoder(sizes, size, 4, RANDOM_STEM).requires_grad_(False)
+        for view in encoder.views:
+            view.axes.normal_(std=0.2)
         columns = encoder.columns.items()
         episodes = [replace(e, extras={c: encoder.look(name, e.images[name]) for c, name in columns}) for e in episodes]
     data = [TaskWindows(Trajectories.of(episodes))]

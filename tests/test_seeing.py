@@ -12,7 +12,9 @@ from tests.projects import smoke_project
 
 @pytest.mark.slow
 def test_a_suite_runs_from_pixels_and_again_from_its_checkpoint(tmp_path):
-    project = smoke_project(tmp_path, {"vision.size": 16, "max_steps": 6, "train.curves": ["dvclive"]})
+    project = smoke_project(
+        tmp_path, {"vision.size": 16, "train.minutes": 0.005, "max_steps": 6, "train.curves": ["dvclive"]}
+    )
     (output,) = follow("docs/cameras.md", project)
     assert "detour-2: episodes 2, success " in output
     (example,) = (text for language, _, text in blocks("docs/cameras.md") if language == "python")

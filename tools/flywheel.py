@@ -17,7 +17,7 @@ import dpdt
 from data_prep.experts.controllers import ScriptedExpert
 from dpdt.api.training import checked, open_split, train_policy
 from dpdt.envs.meta_world import GOAL_DIMS, with_goal_shown
-from dpdt.envs.simulators import Simulators
+from dpdt.envs.simulators import Simulators, UntilSuccess
 from dpdt.evaluation.rows import COLUMNS, Row, write_rows
 from dpdt.files import read_json, write_json
 from dpdt.policy.actor import Actor
@@ -26,7 +26,6 @@ from dpdt.seeding import seed_for
 from dpdt.training.checkpoint import save_checkpoint
 from flows.runs.git import git
 from tools.gauntlet.logs import LOGS
-from tools.gauntlet.running import UntilSuccess
 from tools.transfer import trained
 
 # The step by which an alarm must have sounded: two thirds of PushT's limit.

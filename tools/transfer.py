@@ -19,6 +19,7 @@ from dpdt.data.reading import Store
 from dpdt.data.split import Split
 from dpdt.data.store import write_store
 from dpdt.envs.meta_world import GOAL_DIMS, HORIZON, meta_world_suite
+from dpdt.envs.simulators import UntilSuccess
 from dpdt.evaluation.measures import Case, play
 from dpdt.evaluation.official import meta_learning_success
 from dpdt.evaluation.rows import COLUMNS, OFFICIAL_ML, Row, write_rows
@@ -30,7 +31,6 @@ from dpdt.files import read_json, write_json
 from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
 from flows.runs.git import git
 from tools.gauntlet.logs import LOGS
-from tools.gauntlet.running import UntilSuccess
 
 BRIEF = {"train.minutes": 1.5, "adapt.finetune.steps": 200, "adapt.finetune.adapter_rank": 8}
 VARIANTS: dict[str, dict[str, Any]] = {

@@ -1,11 +1,17 @@
 """The data stage's work where there are no files: it plays episodes of each quality that the run uses."""
 
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
-from data_prep.collect import Collector, Job
+from data_prep.collect import STEPS_AFTER_SUCCESS, Collector, Job
 from data_prep.experts.controllers import Expert, ScriptedExpert, TrainedExpert
 from data_prep.experts.demonstrator import Demonstrator
 from dpdt.config.schema import SuiteChoice
@@ -15,13 +21,16 @@ from dpdt.data.store import BY_EPISODE, create_store
 from dpdt.envs.locomotion import FAMILIES
 from dpdt.envs.meta_world import with_goal_shown
 from dpdt.envs.registry import build_suite
-from dpdt.envs.simulators import Simulators
+from dpdt.envs.simulators import Simulators, UntilSuccess, usable_cores
 from dpdt.experiment.plans import Collection
+from dpdt.experiment.workers import side_by_side
 from dpdt.files import atomic
-from dpdt.progress import progress
 from dpdt.rollout import EPISODES_A_BATCH
 from dpdt.stages.layout import EVIDENCE_STORE, EXPERT_WEIGHTS, TRAIN_STORE
 from dpdt.stages.runtime import Stage
+
+# From a number of cores, or None for all.
+Opened = Callable[[int | None], AbstractContextManager[Collector]]
 
 
 def play_once(collector: Collector, jobs: list[Job], path: Path) -> Trajectories:
@@ -37,17 +46,33 @@ def play_once(collector: Collector, jobs: list[Job], path: Path) -> Trajectories
     return Trajectories(arrays, **by_episode)
 
 
-def collect_store(run: Stage, plan: Collection, collector: Collector, quality: str, destination: Path) -> None:
-    medium_skill = run.once("medium", collector.medium_skill) if quality in ("medium", "mixed") else None
-    jobs = list(collector.jobs(quality, plan.episodes, medium_skill))
-    archives = ArchiveWriter(run.resume / "frames")
-    with create_store(destination, archives=archives) as store, progress(f"{quality} data", len(jobs)) as report:
-        for first in range(0, len(jobs), EPISODES_A_BATCH):
-            batch = jobs[first : first + EPISODES_A_BATCH]
-            played = play_once(collector, batch, run.resume / f"{quality}-{first}.npz")
-            for job, episode in zip(batch, played, strict=True):
+def _play_and_film(
+    jobs: list[Job], path: Path, camera: str | None, archives: ArchiveWriter, collector: Collector
+) -> None:
+    """Into the files that the store is then written from."""
+    played = play_once(collector, jobs, path)
+    if camera:
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            for job, episode in zip(jobs, played, strict=True):
+                archives.write(collector.filmed(job, episode, camera).images[camera], Path(scratch))
+
+
+def collect_store(run: Stage, plan: Collection, opened: Opened, quality: str, destination: Path) -> None:
+    with opened(None) as collector:
+        medium_skill = run.once("medium", collector.medium_skill) if quality in ("medium", "mixed") else None
+        jobs = list(collector.jobs(quality, plan.episodes, medium_skill))
+    archives, work = ArchiveWriter(run.resume / "frames"), replace(run, resume=run.resume / quality)
+    work.resume.mkdir(exist_ok=True)
+    batches = {
+        work.resume / f"{first}.npz": jobs[first : first + EPISODES_A_BATCH]
+        for first in range(0, len(jobs), EPISODES_A_BATCH)
+    }
+    pieces = [partial(_play_and_film, batch, path, plan.camera, archives) for path, batch in batches.items()]
+    side_by_side(work, f"{quality} data", pieces, opened, usable_cores() if sys.platform == "linux" else 1)
+    with opened(None) as collector, create_store(destination, archives=archives) as store:
+        for path, batch in batches.items():
+            for job, episode in zip(batch, play_once(collector, batch, path), strict=True):
                 store.add(job.task, collector.filmed(job, episode, plan.camera) if plan.camera else episode)
-            report(first + len(batch))
         is_meta_world = isinstance(collector.expert, ScriptedExpert)
         store.provenance = {
             "source": "collected",
@@ -59,12 +84,20 @@ def collect_store(run: Stage, plan: Collection, collector: Collector, quality: s
         }
 
 
-def collect(run: Stage, plan: Collection, folder: Path) -> None:
+@contextmanager
+def _collector(plan: Collection, cores: int | None) -> Iterator[Collector]:
     suite = build_suite(SuiteChoice(name=plan.suite, max_steps=plan.max_steps))
     expert: Expert = TrainedExpert(suite.name, EXPERT_WEIGHTS) if suite.name in FAMILIES else ScriptedExpert()
     expert = Demonstrator() if suite.name == "detour" else expert
-    with Simulators(with_goal_shown(suite) if isinstance(expert, ScriptedExpert) else suite) as envs:
-        collector = Collector(suite, envs, expert, plan.seed, plan.action_noise, plan.store_clean_actions)
-        collect_store(run, plan, collector, plan.quality, folder / TRAIN_STORE.name)
-        if plan.finetune_quality != plan.quality:
-            collect_store(run, plan, collector, plan.finetune_quality, folder / EVIDENCE_STORE.name)
+    envs = Simulators(suite, cores)
+    if isinstance(expert, ScriptedExpert):
+        shown = with_goal_shown(suite)
+        envs = UntilSuccess(shown, cores, more=STEPS_AFTER_SUCCESS) if plan.camera else Simulators(shown, cores)
+    with envs:
+        yield Collector(suite, envs, expert, plan.seed, plan.action_noise, plan.store_clean_actions)
+
+
+def collect(run: Stage, plan: Collection, folder: Path) -> None:
+    collect_store(run, plan, partial(_collector, plan), plan.quality, folder / TRAIN_STORE.name)
+    if plan.finetune_quality != plan.quality:
+        collect_store(run, plan, partial(_collector, plan), plan.finetune_quality, folder / EVIDENCE_STORE.name)

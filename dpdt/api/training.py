@@ -91,7 +91,7 @@ def _store(data: Data, params: Params, path: Path) -> str:
         sources = [written]
     weights = [1] * len(sources) + [each.weight for each in params.data.more.values()]
     sources += [Path(each.path).expanduser() for each in params.data.more.values()]
-    say("\n".join(convert(sources, path, params.data.read, cameras=params.vision.cameras, weights=weights)))
+    say("\n".join(convert(sources, path, params.data.read, cameras=params.cameras, weights=weights)))
     return ", ".join(source.resolve().name for source in sources)
 
 
@@ -115,7 +115,7 @@ def _step(params: Params, folder: Path, name: str) -> Iterator[Job]:
 
 def open_split(params: Params, store: Store, folder: Path) -> Split:
     features = folder / FEATURES
-    if plan := planning.features_plan(params):
+    if (plan := planning.features_plan(params)) and (plan.cameras or store.cameras):
         with _step(params, folder, "encoding") as job:
             encode_images(plan, [store], features, job, job.resume)
     split = split_of(planning.split_plan(params), store, features)
@@ -151,9 +151,10 @@ def train_policy(params: Params, split: Split, folder: Path) -> Trained:
 def _run(params: Params, store: Store, folder: Path) -> RunResults:
     """Leaves the checkpoint in `folder`."""
     (method,), (seed,), step = params.methods, params.seeds, partial(_step, params, folder)
-    split, checkpoint = open_split(params, store, folder), folder / "checkpoint"
-    reference = measure_reference(split)
-    trained = train_policy(params, split, folder)
+    with processes.joined():
+        split, checkpoint = open_split(params, store, folder), folder / "checkpoint"
+        reference = measure_reference(split)
+        trained = train_policy(params, split, folder)
     assert trained.policy is not None
     save_checkpoint(trained.policy, checkpoint)
 

@@ -72,16 +72,15 @@ class ModelSettings(Settings):
     state_change: bool = False
 
 
+Camera = Annotated[str, AnyCase, Field(pattern=r"^[a-z][a-z0-9_]*$")]
+
+
 class VisionSettings(Settings):
-    cameras: tuple[Annotated[str, AnyCase, Field(pattern=r"^[a-z][a-z0-9_]*$")], ...] = ()
+    cameras: Annotated[tuple[Camera, ...] | Literal["auto"], AnyCase] = "auto"
     encoder: Annotated[str, Field(min_length=1)] = "timm/resnet18.a1_in1k"
-    stages: Annotated[Count, Field(le=4)] = 1
+    stages: Annotated[int, Field(ge=0, le=4)] = 0
     size: Annotated[Count, Field(ge=16, le=512)] | None = None
     features: Annotated[Count, Field(le=1024)] = 32
-
-    @property
-    def side(self) -> int:
-        return self.size or (48 if self.encoder == LEARNED else 96)
 
 
 class BatchSettings(Settings):
@@ -282,6 +281,13 @@ class Params(Settings):
     @property
     def suite_params(self) -> SuiteParams:
         return self.every_suite[self.suite]
+
+    @property
+    def cameras(self) -> tuple[str, ...] | None:
+        """None for all that the data has. A built-in suite is a benchmark from its state, unless cameras are listed."""
+        if self.vision.cameras != "auto":
+            return self.vision.cameras
+        return () if self.suite != "custom" and self.suite in _built_in_suites() else None
 
     @property
     def is_meta_world(self) -> bool:

@@ -5,6 +5,7 @@ import shutil
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,24 @@ class FrameArchive:
         with zipfile.ZipFile(self.path) as archive:
             entries = archive.infolist()
             yield from (decoded(archive.read(entries[row])) for row in rows)
+
+    @cached_property
+    def _spans(self) -> np.ndarray:
+        """Where each image's bytes begin, and how many they are."""
+        self.verify()
+        with zipfile.ZipFile(self.path) as archive:
+            return np.array([(e.header_offset + len(e.FileHeader()), e.file_size) for e in archive.infolist()])
+
+    def shrunk(self, row: int, side: int) -> np.ndarray:
+        """One image as a square, at the cost of that image alone. Threads may ask at once."""
+        from PIL import Image
+
+        start, size = self._spans[row]
+        with self.path.open("rb") as file:
+            file.seek(start)
+            image = Image.open(io.BytesIO(file.read(size)), formats=["PNG", "JPEG"])
+        image.draft("RGB", (2 * side, 2 * side))
+        return np.asarray(image.convert("RGB").resize((side, side), Image.Resampling.BOX))
 
     def __call__(self, rows: range) -> Iterator[np.ndarray]:
         return self.at(rows)

@@ -89,6 +89,10 @@ class Split:
         found = find_rotations([self.recorded(task) for task in self.training_tasks[:SAMPLED_TASKS]], column="actions")
         return replace(found, arcs=()) if self.simulated else found
 
+    @cached_property
+    def has_cameras(self) -> bool:
+        return bool(self._image_features(self.stored_as[self.training_tasks[0]]))
+
     @property
     def has_one_task(self) -> bool:
         return len(self.training_tasks) == 1 and not self.suite.unseen

@@ -1,6 +1,7 @@
 """Meta-World's own splits, with a goal that the reset seed decides."""
 
 import copy
+import weakref
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,8 +16,42 @@ HORIZON = 500
 GOAL_DIMS = (36, 37, 38)
 # It hangs upside down.
 CAMERA, IMAGE_SIDE = "corner2", 96
+# Where LeRobot puts it too. The view is narrower than its 60 degrees, or a puck would be two pixels wide.
+CAMERA_PLACE, CAMERA_DEGREES = (0.75, 0.075, 0.7), 45
+# All of a state but the hand's place and opening, now and a step ago.
+BESIDES_HAND = (*range(4, 18), *range(22, 39))
 # A group of shapes that MuJoCo does not draw.
 HIDDEN_GROUP = 5
+
+
+def _close(renderer: Any) -> None:
+    # It frees what belongs to the current OpenGL context, which drawing makes its own.
+    renderer.render()
+    renderer.close()
+
+
+class _Camera:
+    """With no shadows, and no arm above the hand: its fine meshes take most of the time, and hide the table."""
+
+    def __init__(self, model: Any) -> None:
+        import mujoco
+
+        plain = copy.copy(model)
+        plain.vis.quality.offsamples = plain.vis.quality.shadowsize = 0
+        self.renderer = mujoco.Renderer(plain, IMAGE_SIDE, IMAGE_SIDE)
+        for flag in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
+            self.renderer.scene.flags[flag] = 0
+        is_robot = model.body_rootid[model.geom_bodyid] == model.body("base").id
+        plain.geom_group[is_robot & (model.geom_type == mujoco.mjtGeom.mjGEOM_MESH)] = HIDDEN_GROUP
+        weakref.finalize(self, _close, self.renderer)
+
+    def image(self, data: Any) -> np.ndarray:
+        self.renderer.update_scene(data, CAMERA)
+        return np.ascontiguousarray(self.renderer.render()[::-1, ::-1])
+
+
+# By task. One takes 100 MB and half a second to make, so a task's environments share it.
+_CAMERAS: weakref.WeakValueDictionary[str, _Camera] = weakref.WeakValueDictionary()
 
 
 class SeededGoal(gymnasium.Wrapper):
@@ -34,8 +69,11 @@ class SeededGoal(gymnasium.Wrapper):
         self.sawyer._partially_observable = not show_goal
         # Observations are clipped to this cached space, which was built with the goal hidden.
         vars(self.sawyer).pop("sawyer_observation_space", None)
+        camera = self.sawyer.model.camera(CAMERA)
+        camera.pos, camera.fovy = CAMERA_PLACE, CAMERA_DEGREES
         super().__init__(self.sawyer)
-        self._renderer: Any = None
+        self._task = task
+        self._camera: _Camera | None = None
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         if seed is not None:
@@ -46,24 +84,12 @@ class SeededGoal(gymnasium.Wrapper):
         return np.ascontiguousarray(self.sawyer.render()[::-1, ::-1])
 
     def camera_image(self) -> np.ndarray:
-        """With no shadows, and no arm above the hand: its fine meshes take most of the time, and hide the table."""
-        import mujoco
-
-        model = self.sawyer.model
-        if self._renderer is None:
-            plain = copy.copy(model)
-            plain.vis.quality.offsamples = plain.vis.quality.shadowsize = 0
-            self._renderer = mujoco.Renderer(plain, IMAGE_SIDE, IMAGE_SIDE)
-            for flag in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
-                self._renderer.scene.flags[flag] = 0
-            is_robot = model.body_rootid[model.geom_bodyid] == model.body("base").id
-            plain.geom_group[is_robot & (model.geom_type == mujoco.mjtGeom.mjGEOM_MESH)] = HIDDEN_GROUP
-        self._renderer.update_scene(self.sawyer.data, CAMERA)
-        return np.ascontiguousarray(self._renderer.render()[::-1, ::-1])
+        self._camera = self._camera or _CAMERAS.get(self._task) or _Camera(self.sawyer.model)
+        _CAMERAS[self._task] = self._camera
+        return self._camera.image(self.sawyer.data)
 
     def close(self) -> None:
-        if self._renderer is not None:
-            self._renderer.close()
+        self._camera = None
         super().close()
 
 

@@ -22,26 +22,30 @@ class Senses:
     execute: int = 1
 
 
+def image_from(env: gymnasium.Env, info: dict, camera: str, *, is_only: bool) -> Any:
+    """A drawing can stand for only one camera."""
+    image = info[camera] if camera in info else image_of(env) if is_only else None
+    if image is None:
+        raise DpdtError(
+            f"to see through the camera {camera}, the environment must give its image in each "
+            "`info`; for a single camera, render_mode='rgb_array' will do"
+        )
+    return image
+
+
 class _Sensing(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, senses: Senses) -> None:
         super().__init__(env)
         self._senses, self._steps, self._encoded = senses, 0, dict[str, np.ndarray]()
         self._memory, self._drawn_at = None, 0
 
-    def _image(self, camera: str, info: dict) -> Any:
-        # A drawing can stand for only one camera.
-        image = info[camera] if camera in info else image_of(self.env) if len(self._senses.cameras) == 1 else None
-        if image is None:
-            raise DpdtError(
-                f"the policy sees through the camera {camera}, so the environment must give its image in each "
-                "`info`; for a single camera, render_mode='rgb_array' will do"
-            )
-        return image
-
     def _joined(self, observation: np.ndarray, info: dict) -> np.ndarray:
         senses = self._senses
         if senses.encode and senses.cameras and -self._steps % senses.execute < senses.context:
-            images = {camera: self._image(camera, info) for camera in senses.cameras}
+            images = {
+                camera: image_from(self.env, info, camera, is_only=len(senses.cameras) == 1)
+                for camera in senses.cameras
+            }
             self._encoded, self._memory = senses.encode(observation, images, self._memory, self._steps - self._drawn_at)
             self._drawn_at = self._steps
         given = info | self._encoded

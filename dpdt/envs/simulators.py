@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 
 from dpdt.envs.rendering import prepare_rendering
-from dpdt.envs.sensing import Senses, sensing
+from dpdt.envs.sensing import Senses, image_from, sensing
 from dpdt.envs.suite import Suite
 from dpdt.errors import DpdtError
 
@@ -30,7 +30,23 @@ def _sensing_env(make_env: Callable[..., gymnasium.Env], senses: Senses, task: s
     if not senses.cameras:
         return sensing(make_env(task), senses)
     prepare_rendering(needs_opengl=False)
-    return sensing(make_env(task, "rgb_array"), senses)
+    try:
+        return sensing(make_env(task, "rgb_array"), senses)
+    except DpdtError:  # it takes no render_mode, and may give its images in `info`
+        return sensing(make_env(task), senses)
+
+
+def lacks_cameras(suite: Suite, cameras: Sequence[str]) -> str | None:
+    """Why its simulator cannot give these images, if it cannot."""
+    assert suite.make_env is not None
+    try:
+        with _sensing_env(suite.make_env, Senses(cameras=cameras), suite.tasks[0]) as env:
+            info = env.reset(seed=0)[1]
+            for camera in cameras:
+                image_from(env, info, camera, is_only=len(cameras) == 1)
+    except DpdtError as error:
+        return str(error)
+    return None
 
 
 class _Share:
@@ -117,6 +133,24 @@ class Simulators:
         self._local.reset([])
         for pipe in self._pipes:
             pipe.close()
+
+
+class UntilSuccess(Simulators):
+    """Where success counts at any step, an episode may end `more` steps after its first."""
+
+    def __init__(self, suite: Suite, cores: int | None = None, senses: Senses | None = None, more: int = 0) -> None:
+        super().__init__(suite, cores, senses)
+        self._more, self._since = more, np.zeros(0, int)
+
+    def reset(self, starts: Sequence[tuple[str, int]]) -> list[np.ndarray]:
+        self._since = np.zeros(len(starts), int)
+        return super().reset(starts)
+
+    def step(self, actions: Sequence[np.ndarray | None]) -> list[Outcome | None]:
+        outcomes = super().step(actions)
+        self._since += (self._since > 0) | np.array([bool(each and each[4]) for each in outcomes])
+        ends = (self._since > self._more).tolist()
+        return [each and (*each[:3], each[3] or end, each[4]) for each, end in zip(outcomes, ends, strict=True)]
 
 
 class OneEnv:

@@ -3,12 +3,14 @@
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
+import torch
+
 from dpdt.adaptation.base import AdaptationSettings, Occasion
 from dpdt.data.split import Split
 from dpdt.envs.simulators import Simulators
 from dpdt.experiment.plans import ActingPlan
 from dpdt.experiment.workers import Job
-from dpdt.policy.hardware import Hardware
+from dpdt.policy.hardware import MOST_THREADS, Hardware
 from dpdt.policy.policy import Policy
 from dpdt.seeding import seed_for
 from dpdt.sensors import senses_of
@@ -19,10 +21,13 @@ def open_policy(plan: ActingPlan, job: Job, path: Path) -> Policy:
     return load_checkpoint(path, plan.backbone).run_on(Hardware(job.hardware.device, job.hardware.precision))
 
 
-def open_simulators(split: Split, policy: Policy, workers: int) -> AbstractContextManager[Simulators | None]:
+def open_simulators(split: Split, policy: Policy, job: Job, cores: int) -> AbstractContextManager[Simulators | None]:
+    """`cores` are this worker's. One that acts on a GPU is alone, and its simulators take them all."""
+    if cores > MOST_THREADS:
+        torch.set_num_threads(cores)
     if not split.simulated:
         return nullcontext()
-    return Simulators(split.suite, 1 if workers > 1 else None, senses_of(policy))
+    return Simulators(split.suite, cores if job.hardware.device == "cpu" else None, senses_of(policy))
 
 
 def occasion_of(

@@ -42,8 +42,8 @@ def conditions(plan: AdaptPlan, method: str, split: Split) -> Iterator[Condition
         # There is nothing to adapt to. `none` stays for evaluation to show, where it has no own prompt to show.
         if plan.simplify_one_task and adaptation.evidence and split.has_one_task:
             continue
-        if name == "scratch" and (plan.sees or not split.suite.unseen):
-            say(f"scratch is left out: it needs {'a policy with no cameras' if plan.sees else 'unseen tasks'}")
+        if name == "scratch" and (split.has_cameras or not split.suite.unseen):
+            say(f"scratch is left out: it needs {'a policy with no cameras' if split.has_cameras else 'unseen tasks'}")
             continue
         if adaptation.plays(settings) and not split.simulated:
             say(f"{name} is left out: it needs a simulator")
@@ -108,7 +108,7 @@ def adapt_one(
 
 def adapt(plan: AdaptPlan, checkpoint: Path, split: Split, job: Job, base_path: str = "") -> list[AdaptedEntry]:
     """Each entry's checkpoint lies in the job's folder, and names its base as `base_path`."""
-    workers = job.workers()
+    cores = job.cores()
     policy, base = open_policy(plan, job, checkpoint), Base(base_path, read_manifest(checkpoint).tensors_sha256)
     listed = list(conditions(plan, policy.origin.method, split))
     pieces = [
@@ -116,5 +116,5 @@ def adapt(plan: AdaptPlan, checkpoint: Path, split: Split, job: Job, base_path: 
         for task in split.adapted_tasks
         for condition in listed
     ]
-    done = side_by_side(job, "adaptation", pieces, partial(open_simulators, split, policy, workers), workers)
+    done = side_by_side(job, "adaptation", pieces, partial(open_simulators, split, policy, job), cores)
     return [AdaptedEntry(**entry) for entry in done if entry]

@@ -10,7 +10,7 @@ import numpy as np
 
 from dpdt.config.recipes import CHOSEN_HEADS
 from dpdt.config.schema import BatchSettings, ModelSettings
-from dpdt.data.columns import PIXELS, SIGHT
+from dpdt.data.columns import SIGHT
 from dpdt.data.poses import setpoints
 from dpdt.data.rotations import Rotations, find_rotations
 from dpdt.data.scaling import Declared
@@ -40,7 +40,7 @@ LEAST_STEPS, STEPS_A_ROOT, PASSES = 1200, 30, 200
 ALIKE, UNFITTED_STEPS = 1.4, 8000
 SAMPLING = ("denoising", "flow")
 # What a step costs on one core of a recent processor.
-STEP_SECONDS, TASK_SECONDS, ROW_SECONDS, IMAGE_SECONDS = 0.0025, 0.0001, 0.000002, 0.0004
+STEP_SECONDS, TASK_SECONDS, ROW_SECONDS = 0.0025, 0.0001, 0.000002
 TRAINED_WEIGHT_SECONDS, FROZEN_WEIGHT_SECONDS = 9e-11, 2e-11
 
 
@@ -70,14 +70,12 @@ def _run_length(data: Sequence[TaskWindows]) -> int:
 
 
 def _step_seconds(model: ModelSettings, batch: BatchSettings, data: Sequence[TaskWindows]) -> float:
-    sizes = {name: values[0].size for name, values in data[0].sensed.items()}
-    images = sum(name.startswith(PIXELS) for name in sizes)
-    ends = sum(size for name, size in sizes.items() if not name.startswith(PIXELS)) * (1 + model.state_change)
+    ends = sum(values[0].size for values in data[0].sensed.values()) * (1 + model.state_change)
     width, hidden, outputs = model.width, model.io_hidden, model.chunk * data[0].actions.shape[1]
     trained = ends * width + (hidden or width) * outputs + 2 * width * (hidden if model.heads else model.blocks * width)
     trained += 7 * hidden**2 if model.head in SAMPLING else 0
     frozen = 12 * model.blocks * width**2 if model.heads else 0
-    row = ROW_SECONDS + images * IMAGE_SECONDS + trained * TRAINED_WEIGHT_SECONDS + frozen * FROZEN_WEIGHT_SECONDS
+    row = ROW_SECONDS + trained * TRAINED_WEIGHT_SECONDS + frozen * FROZEN_WEIGHT_SECONDS
     return STEP_SECONDS + batch.tasks * (TASK_SECONDS + batch.windows * model.context * row)
 
 
@@ -203,11 +201,13 @@ class _Chooser:
         keys = "batch.state_noise", "model.state_change", "model.chunk", "batch.input_noise"
         tried = [self.values[key] for key in keys]
         with_all = self.trial(*tried).held_out.whole
-        for column in columns:
-            without = self.trials.without(column).run(*tried).held_out.whole
+        groups = {f"the camera {column.removeprefix(SIGHT)}": [column] for column in columns}
+        # Two that show the same would each seem needless.
+        groups |= {"the cameras' whole view": columns} if len(columns) > 1 else {}
+        for name, group in groups.items():
+            without = self.trials.without(group).run(*tried).held_out.whole
             found = f"a trial's held-out error is {with_all:.1%} with it and {without:.1%} without"
-            verdict = "helps" if with_all < (1 - CLEAR) * without else "does not help"
-            self.reasons.append(f"the camera {column.removeprefix(SIGHT)} {verdict}: {found}")
+            self.reasons.append(f"{name} {'helps' if with_all < without - CLEAR else 'does not help'}: {found}")
 
     def sizes(self) -> int:
         """Returns the steps that the data can use."""

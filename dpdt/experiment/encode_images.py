@@ -1,4 +1,4 @@
-"""An image encoder that is fitted on the training episodes, and its features of every episode."""
+"""An image encoder that is tuned on the training episodes, and its features of every episode."""
 
 import shutil
 from collections.abc import Sequence
@@ -7,45 +7,97 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from dpdt.config.schema import LEARNED
+from dpdt.data.episodes import Trajectories
+from dpdt.data.frame_archive import FrameArchive
 from dpdt.data.frames import Frames
+from dpdt.data.held_out import divided
 from dpdt.data.reading import Store
+from dpdt.data.scaling import Declared
 from dpdt.data.split import Split
+from dpdt.envs.simulators import lacks_cameras
 from dpdt.errors import DpdtError
-from dpdt.experiment.inputs import ENCODER, ENCODER_TENSORS, features_file
+from dpdt.experiment.inputs import ENCODER, ENCODER_TENSORS, check_ignored_dims, features_file
 from dpdt.experiment.plans import FeaturesPlan
 from dpdt.experiment.workers import Job, side_by_side
 from dpdt.files import atomic, file_digest, json_digest, write_bytes, write_json
+from dpdt.methods.fitting import PhaseRunner
+from dpdt.methods.tuning import WINDOWS, tune
+from dpdt.policy.encoders.keypoints import KeypointEncoder
 from dpdt.policy.encoders.resnet import read_resnet
 from dpdt.policy.encoders.vision import ImageEncoder
+from dpdt.policy.hardware import Hardware, own_device
+from dpdt.progress import say
+from dpdt.seeding import seed_for
 from dpdt.training.checkpoint import tensor_bytes
+from dpdt.training.image_batches import with_rows
 from dpdt.training.warm_start import UnfitStartError, open_start
 
-EPISODES_TO_FIT, IMAGES_TO_FIT = 256, 2048
+LONGEST_SIDE, SHORTEST_SIDE = 96, 16
+RANDOM_STEM = {"stem": [3, 64, 7, 2], "blocks": []}
+# Of each task's episodes, kept from tuning so that trials can tell what a camera is worth.
+UNTUNED_SHARE = 0.1
+STEPS_A_ROOT = 20
+# On one core of a recent processor: a step, and a pixel with the stem alone and with each further stage.
+STEP_SECONDS, PIXEL_SECONDS, STAGE_SECONDS = 0.008, 1.8e-7, 1.1e-6
 
 
-def _fitted_encoder(plan: FeaturesPlan, split: Split, device: str) -> ImageEncoder:
-    vision = plan.vision
-    network, tensors = (None, {}) if vision.encoder == LEARNED else read_resnet(vision.encoder, vision.stages)
-    sizes = {name: split.store.cameras[name] for name in vision.cameras}
-    encoder = ImageEncoder(sizes, vision.side, vision.features, network)
-    if encoder.network:
-        encoder.network.load_state_dict(tensors)
-    episodes = [episode for task in split.training_tasks for episode in split.usable(task)]
-    episodes = episodes[:: -(-len(episodes) // EPISODES_TO_FIT)]
-    stride = -(-sum(map(len, episodes)) // IMAGES_TO_FIT)
-    for camera in vision.cameras:
-        encoder.to(device).fit(camera, (episode.images[camera][::stride] for episode in episodes))
-    return encoder
+def _cameras(plan: FeaturesPlan, split: Split) -> list[str]:
+    held = list(split.store.cameras)
+    if plan.cameras is not None:
+        if missing := [name for name in plan.cameras if name not in held]:
+            raise DpdtError(f"the data has no camera {missing[0]!r}; its cameras are {held}")
+        return list(plan.cameras)
+    if held and split.simulated and (cause := lacks_cameras(split.suite, held)):
+        say(f"The data's cameras are not used: {cause}")
+        return []
+    return held
 
 
-def _kept_encoder(plan: FeaturesPlan, split: Split) -> ImageEncoder | None:
-    """That of the start. Training passes over a start that is unfit or has other cameras, and says so."""
+def _archive(frames: Frames) -> str:
+    assert isinstance(frames.read, FrameArchive)
+    return frames.read.path.stem
+
+
+def _tuned_encoder(
+    plan: FeaturesPlan, split: Split, cameras: Sequence[str], job: Job
+) -> tuple[ImageEncoder, list[str]]:
+    """And the archives of the episodes that it never saw."""
+    vision, data, untuned = plan.vision, [], []
+    for task in split.training_tasks:
+        used, kept = divided(split.usable(task), UNTUNED_SHARE, "encoder")
+        untuned += [_archive(episode.images[cameras[0]]) for episode in kept]
+        successes = [episode for episode in used if episode.success is not False]
+        data.append(with_rows(Trajectories.of(successes or used), plan.focus_steps))
+    sizes = {name: split.store.cameras[name] for name in cameras}
+    side = vision.size or int(np.clip(np.max(list(sizes.values())), SHORTEST_SIDE, LONGEST_SIDE))
+    network, tensors = (RANDOM_STEM, {}) if vision.encoder == LEARNED else read_resnet(vision.encoder, vision.stages)
+    torch.manual_seed(seed_for("encoder", plan.seed))
+    encoder = KeypointEncoder(sizes, side, vision.features, network)
+    for camera in cameras if tensors else ():
+        encoder.view(camera).resnet.load_state_dict(tensors)
+
+    pixel = PIXEL_SECONDS + bool(tensors) * vision.stages * STAGE_SECONDS
+    affordable = max(1, int(60 * plan.minutes / (STEP_SECONDS + WINDOWS * len(cameras) * side**2 * pixel)))
+    useful = round(STEPS_A_ROOT * sum(len(task.actions) for task in data) ** 0.5)
+    why = "all that this much data can use" if useful <= affordable else f"train.minutes; the data could use {useful:,}"
+    say(f"The encoder of {', '.join(cameras)} takes {min(useful, affordable):,} steps: {why}")
+    declared = Declared(ignored_dims=[*plan.ignored_dims, *split.suite.hidden_dims])
+    check_ignored_dims(plan.ignored_dims, split)
+    hardware = Hardware(own_device(job.hardware.device), job.hardware.precision)
+    run = PhaseRunner(plan.seed, job.resume / "encoder")
+    tune(encoder, data, declared, min(useful, affordable), hardware, run, pretrained=bool(tensors))
+    return encoder, untuned
+
+
+def _kept_encoder(plan: FeaturesPlan, split: Split, cameras: Sequence[str]) -> ImageEncoder | None:
+    """That of the start. Training passes over a start that is unfit or has another encoder, and says so."""
     if plan.start:
         with suppress(UnfitStartError):
-            encoder = open_start(plan.start.unchanged(), split).helper(ImageEncoder)
-            return encoder if encoder and set(encoder.cameras) == set(plan.vision.cameras) else None
+            encoder = open_start(plan.start.unchanged(), split).helper(KeypointEncoder)
+            return encoder if encoder and set(encoder.cameras) == set(cameras) else None
     return None
 
 
@@ -57,15 +109,17 @@ def _encode(encoder: ImageEncoder, camera: str, frames: Frames, path: Path, _: o
 
 
 def encode_images(plan: FeaturesPlan, stores: Sequence[Store], folder: Path, job: Job, cache: Path) -> None:
-    """Writes the encoder and the features into `folder`. The first store is training's."""
-    split, device = Split(stores[0], plan.suite, plan.held_out, review=plan.review), job.hardware.device
-    if missing := [name for name in plan.vision.cameras if name not in split.store.cameras]:
-        raise DpdtError(f"the data has no camera {missing[0]!r}; its cameras are {list(split.store.cameras)}")
-    workers = job.workers()
-    encoder = (_kept_encoder(plan, split) or _fitted_encoder(plan, split, device)).to(device)
+    """Writes the encoder and the features into `folder`, if any camera is used. The first store is training's."""
+    split = Split(stores[0], plan.suite, plan.held_out, review=plan.review)
+    if not (cameras := _cameras(plan, split)):
+        return
+    encoder, untuned = _kept_encoder(plan, split, cameras), list[str]()
+    if encoder is None:
+        encoder, untuned = _tuned_encoder(plan, split, cameras, job)
+    encoder.to(own_device(job.hardware.device))
     write_bytes(folder / ENCODER_TENSORS, tensor_bytes(encoder.state_dict()))
     about = {"config": encoder.config, "columns": encoder.columns, "sha256": file_digest(folder / ENCODER_TENSORS)}
-    write_json(folder / ENCODER, about)
+    write_json(folder / ENCODER, about | {"untuned": sorted(untuned)})
 
     episodes: dict[str, tuple[str, Frames]] = {}
     for store in stores:
@@ -76,6 +130,7 @@ def encode_images(plan: FeaturesPlan, stores: Sequence[Store], folder: Path, job
                     episodes[features_file(camera, archive)] = camera, frames
     kept = cache / json_digest(about)[:12]
     pieces = [partial(_encode, encoder, *each, kept / name) for name, each in episodes.items()]
-    side_by_side(job, "features", pieces, nullcontext, workers)
+    # torch's threads are in use by now, and no fork survives those.
+    side_by_side(job, "features", pieces, nullcontext, 1)
     for name in episodes:
         shutil.copyfile(kept / name, folder / name)

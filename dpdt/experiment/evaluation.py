@@ -1,5 +1,6 @@
 """Measures each adapted policy, each training task's own prompt, and any snapshots of training."""
 
+from base64 import b64encode
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -15,6 +16,7 @@ from dpdt.adaptation.changes import with_changes
 from dpdt.adaptation.evidence import Demonstrations
 from dpdt.adaptation.match import matched_conditioning
 from dpdt.data.episodes import Episode
+from dpdt.data.frame_archive import encoded
 from dpdt.data.poses import pose_matrix
 from dpdt.data.split import Split
 from dpdt.envs.simulators import Simulators
@@ -22,6 +24,7 @@ from dpdt.evaluation.checks import check_task
 from dpdt.evaluation.measures import Case, action_error, held_chunks, play, predicted_chunks
 from dpdt.evaluation.off_policy_evaluation import estimate_returns
 from dpdt.evaluation.rows import OFFICIAL_ML, OFFICIAL_MT
+from dpdt.evaluation.saliency import saliency
 from dpdt.experiment.acting import occasion_of, open_policy, open_simulators
 from dpdt.experiment.plans import AdaptedEntry, EvaluatePlan, TrainingRecord
 from dpdt.experiment.workers import Job, side_by_side
@@ -33,7 +36,7 @@ from dpdt.rollout import EPISODES_A_BATCH, Rollout
 from dpdt.training.checkpoint import TENSORS
 from dpdt.training.manifest import read_manifest
 
-NEAREST_TASK_EPISODES, MOST_CHECKED_TASKS = 5, 8
+NEAREST_TASK_EPISODES, MOST_CHECKED_TASKS, SHOWN_SIDE = 5, 8, 128
 # With 100 episodes, a success rate near 90% is known to some 6 points.
 EPISODES_A_TASK, EPISODES_IN_ALL = 10, 100
 
@@ -219,9 +222,21 @@ def _estimates(plan: EvaluatePlan, record: TrainingRecord, policy: Policy, split
     return {"estimates": [labels | each for each in found], "no_estimate": None}
 
 
+def _saliency(policy: Policy, split: Split) -> dict[str, list]:
+    """By camera, images from along an episode, as base64 of a PNG, each with its map."""
+    if not policy.spec.cameras:
+        return {}
+    task = policy.tasks[0]
+    episode = next(iter(split.held_out(task) or split.usable(task)))
+    return {
+        camera: [[b64encode(encoded(image, SHOWN_SIDE)[1]).decode(), changes.tolist()] for image, changes in maps]
+        for camera, maps in saliency(own_prompt(policy, task), episode).items()
+    }
+
+
 def evaluate(plan: EvaluatePlan, subjects: Subjects, split: Split, job: Job) -> dict[str, Any]:
     """All that the report knows of one method and seed. Policies act as on a robot: guarded, and told no reward."""
-    workers = job.workers()
+    cores = job.cores()
     policy = open_policy(plan, job, subjects.checkpoint)
     seed = policy.origin.seed
     poses = np.empty(0)
@@ -233,8 +248,8 @@ def evaluate(plan: EvaluatePlan, subjects: Subjects, split: Split, job: Job) -> 
         tasks = split.suite.unseen if split.suite.hidden_dims else policy.tasks
         scoring += [partial(official, split, policy, goals, seed, task) for task in tasks]
     checks = [] if split.simulated else _checks(split, poses, seed, listed)
-    simulators = partial(open_simulators, split, policy, workers)
-    measured = side_by_side(job, "evaluation", [*scoring, *checks], simulators, workers)
+    simulators = partial(open_simulators, split, policy, job)
+    measured = side_by_side(job, "evaluation", [*scoring, *checks], simulators, cores)
 
     names = [protocol.labels["adaptation"] for protocol in listed] + [OFFICIAL_MT, OFFICIAL_ML]
     rows = [row for batch in measured[: len(scoring)] for row in batch]
@@ -242,6 +257,7 @@ def evaluate(plan: EvaluatePlan, subjects: Subjects, split: Split, job: Job) -> 
         "rows": sorted(rows, key=lambda row: (names.index(row["adaptation"]), split.suite.tasks.index(row["task"]))),
         "checks": measured[len(scoring) :],
         **_estimates(plan, subjects.record, policy, split),
+        "saliency": _saliency(policy, split),
         "adapted": [entry.model_dump() for entry in subjects.entries],
         "training": subjects.record.model_dump(mode="json"),
     }

@@ -1,13 +1,16 @@
 """From a plan and a store to the episodes that a step works with."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dpdt.data.columns import UNTUNED
 from dpdt.data.frame_archive import FrameArchive
 from dpdt.data.reading import Store
 from dpdt.data.split import Split
+from dpdt.errors import DpdtError
 from dpdt.experiment.plans import SplitPlan
 from dpdt.files import read_json
 
@@ -19,18 +22,28 @@ def features_file(camera: str, archive: FrameArchive) -> str:
     return f"{camera}-{archive.path.stem[:24]}.npy"
 
 
-def about_encoder(plan: SplitPlan, features: Path) -> dict[str, Any] | None:
-    """Its `config`, `columns` and `sha256`."""
-    return read_json(features / ENCODER) if plan.sees else None
+def about_encoder(features: Path) -> dict[str, Any] | None:
+    """Its `config`, `columns` and `sha256`, and its first camera's archives that were `untuned`."""
+    return read_json(features / ENCODER) if (features / ENCODER).is_file() else None
+
+
+def check_ignored_dims(dims: Sequence[int], split: Split) -> None:
+    if max(dims, default=0) >= (size := len(split.store.observation_names)):
+        raise DpdtError(f"suites.{split.suite.name}.ignored_dims must be below {size}, the size of a state")
 
 
 def split_of(plan: SplitPlan, store: Store, features: Path) -> Split:
-    encoder = about_encoder(plan, features)
+    encoder = about_encoder(features)
 
     def image_features(task: str) -> dict[str, np.ndarray]:
-        return {
-            column: np.concatenate([np.load(features / features_file(camera, a)) for a in store.archives(task)[camera]])
-            for column, camera in sorted(encoder["columns"].items() if encoder else ())
-        }
+        if encoder is None:
+            return {}
+        columns, archives, untuned = {}, store.archives(task), set(encoder["untuned"])
+        for column, camera in sorted(encoder["columns"].items()):
+            parts = [np.load(features / features_file(camera, archive)) for archive in archives[camera]]
+            columns[column] = np.concatenate(parts)
+            marks = np.float32([archive.path.stem in untuned for archive in archives[camera]])
+            columns[UNTUNED] = np.maximum(columns.get(UNTUNED, 0), np.repeat(marks, list(map(len, parts))))
+        return columns
 
     return Split(store, plan.suite, plan.held_out, image_features, plan.review)

@@ -3,20 +3,18 @@
 import os
 from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
-from math import isqrt
 from pathlib import Path
 from typing import Any
 
 from dpdt.adaptation import ADAPTATIONS
 from dpdt.adaptation.base import AdaptationSettings
 from dpdt.config.base import Settings, validated
-from dpdt.config.schema import LEARNED, DataParams, Params
+from dpdt.config.schema import DataParams, Params
 from dpdt.config.yaml_file import read_yaml
 from dpdt.data.screening.review import read_review
 from dpdt.envs.recorded import RECORDED
 from dpdt.envs.registry import SUITES, build_suite
 from dpdt.errors import DpdtError, nearest_choice
-from dpdt.limits import DIMENSIONS
 from dpdt.methods import METHODS, adaptation_of
 from dpdt.methods.recipe import Method
 from dpdt.plugins import load_plugins, plugin_files
@@ -111,20 +109,13 @@ def _check_suite(params: Params) -> None:
         raise DpdtError(f"{key} is built in and has its own environments; declare env_id under another name")
     if suite.env_args and not suite.env_id:
         raise DpdtError(f"{key}.env_args needs an env_id")
-    if params.evaluate.official_goals and (params.vision.cameras or not params.is_meta_world):
+    if params.evaluate.official_goals and (params.cameras or not params.is_meta_world):
         raise DpdtError("evaluate.official_goals is for Meta-World's suites, from state alone; set it to 0")
     low, high = suite.action_low or (), suite.action_high or ()
     if len(low) != len(high) or any(bound > limit for bound, limit in zip(low, high, strict=True)):
         raise DpdtError(f"{key}.action_low and action_high must be given together, equally long and in order")
     if params.suite in {*SUITES, *RECORDED} or suite.env_args:
         build_suite(params.suite_choice)
-
-
-def _check_vision(params: Params) -> None:
-    vision = params.vision
-    _check_distinct("vision.cameras", vision.cameras)
-    if vision.encoder == LEARNED and 3 * vision.side**2 > DIMENSIONS:
-        raise DpdtError(f"vision.size can be at most {isqrt(DIMENSIONS // 3)} for the learned encoder")
 
 
 def checked_settings(document: dict[str, Any], *, loads_plugins: bool = True, reads_review: bool = True) -> Params:
@@ -143,7 +134,7 @@ def checked_settings(document: dict[str, Any], *, loads_plugins: bool = True, re
     _check_methods(params)
     _check_suite(params)
     _check_model(params)
-    _check_vision(params)
+    _check_distinct("vision.cameras", params.cameras or ())
     if params.train.start and not (Path(params.train.start) / MANIFEST).is_file():
         raise DpdtError(f"train.start is {params.train.start!r}, which is not a checkpoint")
     return params

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from dpdt.adaptation import BUILT_IN
-from dpdt.config.schema import LEARNED, Params, RewardSettings
+from dpdt.config.schema import LEARNED, Params, RewardSettings, VisionSettings
+from dpdt.envs.meta_world import BESIDES_HAND
 from dpdt.envs.recorded import RECORDED
 from dpdt.envs.registry import SUITES
 from dpdt.experiment.params import adaptation_settings, method_settings
@@ -25,7 +26,7 @@ from dpdt.methods.recipe import Method
 from dpdt.policy.pretrained import source_identity
 
 # The keys of a suite that training reads.
-DECLARED = {"action_low", "action_high", "return_scale", "target_return", "ignored_dims", "focus_steps"}
+DECLARED = {"action_low", "action_high", "return_scale", "target_return", "focus_steps"}
 # Below this budget, the models of the world get fewer steps in proportion.
 MINUTES_FOR_MODELS = 5
 
@@ -39,7 +40,6 @@ def split_plan(params: Params) -> SplitPlan:
         suite=params.suite_choice,
         held_out=params.data.held_out,
         review=params._review,
-        sees=bool(params.vision.cameras),
     )
 
 
@@ -47,12 +47,29 @@ def _start(params: Params) -> Start | None:
     return Start.at(params.train.start) if params.train.start else None
 
 
+def _ignored_dims(params: Params) -> tuple[int, ...]:
+    """With a camera, Meta-World shows only the hand, as its published figures from pixels have it."""
+    given = params.suite_params.ignored_dims
+    return BESIDES_HAND if params.is_meta_world and params.cameras and not given else given
+
+
 def features_plan(params: Params) -> FeaturesPlan | None:
     vision = params.vision
-    if not vision.cameras:
+    if params.cameras == ():
         return None
-    weights = None if vision.encoder == LEARNED else source_identity(vision.encoder, None, "image encoder")
-    return FeaturesPlan(**dict(split_plan(params)), vision=vision, weights=weights, start=_start(params))
+    # The default's revision is pinned, and data with no cameras must not need the hub.
+    is_known = vision.encoder in (LEARNED, VisionSettings().encoder)
+    return FeaturesPlan(
+        **dict(split_plan(params)),
+        vision=vision,
+        cameras=params.cameras,
+        ignored_dims=_ignored_dims(params),
+        focus_steps=params.suite_params.focus_steps,
+        minutes=params.train.minutes,
+        seed=params.data.seed,
+        weights=None if is_known else source_identity(vision.encoder, None, "image encoder"),
+        start=_start(params),
+    )
 
 
 def _has_return_token(params: Params) -> bool:
@@ -86,6 +103,7 @@ def training_plans(params: Params, name: str) -> tuple[TrainingPlan | None, Trai
         return TrainingPlan(
             **dict(split_plan(params)),
             **suite.model_dump(include=DECLARED),
+            ignored_dims=_ignored_dims(params),
             model=params.model.model_copy(update={"execute": 1, "blend": False}),
             batch=params.batch,
             prompt_len=params.prompt_len,

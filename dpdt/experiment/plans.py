@@ -41,7 +41,8 @@ class Conversion(Settings):
     source: str
     more: dict[str, Source]
     read: ReadOptions
-    cameras: tuple[str, ...]
+    # None keeps all.
+    cameras: tuple[str, ...] | None
 
 
 class Collection(Settings):
@@ -68,8 +69,6 @@ class SplitPlan(Settings):
     held_out: float
     # Each line's verb and episodes.
     review: tuple[tuple[str, str], ...] = ()
-    # Whether episodes come with the features of their images.
-    sees: bool = False
 
 
 class Start(Settings):
@@ -90,6 +89,12 @@ class Start(Settings):
 
 class FeaturesPlan(SplitPlan):
     vision: VisionSettings
+    # None takes all that the data has, and the simulator can give.
+    cameras: tuple[str, ...] | None
+    ignored_dims: tuple[int, ...]
+    focus_steps: int | None
+    minutes: float
+    seed: int
     # Which weights the encoder's name stood for.
     weights: str | None
     # A checkpoint whose encoder is kept.

@@ -46,7 +46,7 @@ def _defaults(suite: str) -> dict[str, Any]:
 
 def report_plan(params: Params, source_name: str | None) -> ReportPlan:
     """`source_name` is None for collected data. It is no path, since a flow may reach the same files by another."""
-    groups = {"rewards": params.train.use_rewards, "vision": params.vision.cameras}
+    groups = {"rewards": params.train.use_rewards, "vision": params.cameras != ()}
     unused = {group for group, is_used in groups.items() if not is_used}
     resolved = params.as_written(exclude={"suites", "plugins"} | unused)
     del resolved["train"]["curves"]
@@ -61,7 +61,7 @@ def report_plan(params: Params, source_name: str | None) -> ReportPlan:
     changes = {
         key: value for key, value in flat.items() if key not in SHOWN_APART and value not in ({}, usual.get(key))
     }
-    altered = params.vision.cameras or params.max_steps or params.tuning_tasks or params.suite_params.unseen is not None
+    altered = params.cameras or params.max_steps or params.tuning_tasks or params.suite_params.unseen is not None
     return ReportPlan(
         suite=params.suite,
         methods=params.methods,

@@ -15,14 +15,14 @@ from dpdt.data.split import Split
 from dpdt.data.windows import TaskWindows
 from dpdt.errors import DpdtError
 from dpdt.experiment.choices import choose
-from dpdt.experiment.inputs import ENCODER_TENSORS, about_encoder
+from dpdt.experiment.inputs import ENCODER_TENSORS, about_encoder, check_ignored_dims
 from dpdt.experiment.plans import SNAPSHOTS, PackagePlan, TrainingPlan, TrainingRecord
 from dpdt.experiment.workers import Job
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import Fitted, PhaseRunner, describe_tasks, fit, ready_copy
 from dpdt.methods.recipe import Setup
 from dpdt.offline_rl.data_selection import DataSelection, Selected
-from dpdt.policy.encoders.vision import ImageEncoder
+from dpdt.policy.encoders.keypoints import KeypointEncoder
 from dpdt.policy.hardware import Hardware, divide_threads, own_device, processor_name
 from dpdt.policy.origin import Origin
 from dpdt.policy.policy import Policy
@@ -31,7 +31,7 @@ from dpdt.training import processes
 from dpdt.training.checkpoint import save_checkpoint
 from dpdt.training.guarding import add_guard
 from dpdt.training.labelling import add_inverse_dynamics, measure_usual_miss
-from dpdt.training.warm_start import UnfitStartError, open_start
+from dpdt.training.warm_start import UnfitStartError, is_same_encoder, open_start
 
 R = TypeVar("R")
 # A step of the inverse dynamics is cheap, but a brief training should stay brief.
@@ -51,8 +51,7 @@ def _declared(plan: TrainingPlan, split: Split) -> Declared:
         low, high = split.suite.spaces[1].low.tolist(), split.suite.spaces[1].high.tolist()
     if low and len(low) != len(store.action_names):
         raise DpdtError(f"{key}.action_low needs one bound for each of the {len(store.action_names)} action dimensions")
-    if any(index >= len(store.observation_names) for index in plan.ignored_dims):
-        raise DpdtError(f"{key}.ignored_dims must be below {len(store.observation_names)}, the size of a state")
+    check_ignored_dims(plan.ignored_dims, split)
     return Declared(low, high, plan.return_scale, plan.target_return, [*plan.ignored_dims, *split.suite.hidden_dims])
 
 
@@ -76,6 +75,14 @@ def _origin(plan: TrainingPlan, name: str, seed: int, split: Split, data: list[T
         trained_on=tuple(sorted({short_digest(episode) for task in data for episode in task.data})),
         params=plan.model_dump(mode="json") | job.hardware.model_dump(),
     )
+
+
+def _open_encoder(features: Path) -> KeypointEncoder | None:
+    if (about := about_encoder(features)) is None:
+        return None
+    encoder = KeypointEncoder(**about["config"]).requires_grad_(False)
+    encoder.load_state_dict(load_file(features / ENCODER_TENSORS))
+    return encoder
 
 
 def _warm_or_cold(
@@ -116,9 +123,12 @@ def train_recipe(
         selection = DataSelection(data, declared, plan.rewards, seed, hardware, runner, earlier.policy)
         selected = selection.select(has_simulator=split.simulated)
         declared = replace(declared, ignored_dims=sorted({*declared.ignored_dims, *selected.hidden_dims}))
+    encoder = _open_encoder(features)
     paced = [f"recordings are played {split.pace} times as fast: they outlast the simulator's time limit"]
 
     def run(start: Policy | None) -> tuple[Fitted, Setup, Origin]:
+        if start and encoder and not is_same_encoder(start, encoder):
+            raise UnfitStartError("has another image encoder than this run")
         names, before = split.store.observation_names, earlier.policy or start
         chosen = choose(plan, selected.cloned, declared, names, hardware, before)
         scale = chosen.steps / NOMINAL_STEPS if chosen.steps else 1
@@ -164,9 +174,7 @@ def train_recipe(
     inherited = (setup.start.origin.trained_on or ()) if setup.start else ()
     policy.origin = replace(origin, trained_on=tuple(sorted({*inherited, *(origin.trained_on or ())})))
     helpers = dict(selected.helpers)
-    if about := about_encoder(plan, features):
-        helpers["image_encoder"] = ImageEncoder(**about["config"])
-        helpers["image_encoder"].load_state_dict(load_file(features / ENCODER_TENSORS))
+    helpers |= {"image_encoder": encoder} if encoder else {}
     for attribute, helper in helpers.items():
         setattr(policy, attribute, helper.to(policy.device))
 

@@ -3,8 +3,9 @@
 import multiprocessing
 import os
 import signal
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,8 @@ from dpdt.files import json_digest, read_json, write_json
 from dpdt.progress import progress
 
 T = TypeVar("T")
+# A worker holds a batch of environments.
+WORKER_BYTES = 2 * 2**30
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,18 @@ class Job:
             write_json(path, compute())
         return read_json(path)
 
-    def workers(self) -> int:
-        """How many may share its pieces. Ask before torch computes anything."""
+    def cores(self) -> int:
+        """How many may share its pieces. Ask before torch computes anything: its threads do not survive a fork."""
+        import torch
+
         from dpdt.policy.hardware import divide_threads
 
-        threads = divide_threads(self.hardware.device)
-        return threads if self.may_fork else 1
+        if not self.may_fork or self.hardware.device != "cpu" or sys.platform != "linux":
+            divide_threads(self.hardware.device)
+            return 1
+        cores = torch.get_num_threads()
+        torch.set_num_threads(1)
+        return cores
 
 
 @contextmanager
@@ -48,7 +57,7 @@ def _helping(count: int, work: Callable[[], None]) -> Iterator[None]:
         with suppress(Exception):
             work()
 
-    helpers = [multiprocessing.get_context("fork").Process(target=quietly, daemon=True) for _ in range(count)]
+    helpers = [multiprocessing.get_context("fork").Process(target=quietly) for _ in range(count)]
     for helper in helpers:
         helper.start()
     try:
@@ -61,10 +70,12 @@ def _helping(count: int, work: Callable[[], None]) -> Iterator[None]:
 
 
 def side_by_side(
-    job: Job, label: str, pieces: Sequence[Callable[[T], Any]], opened: Callable[[], AbstractContextManager[T]],
-    workers: int,
+    job: Job, label: str, pieces: Sequence[Callable[[T], Any]], opened: Callable[[int], AbstractContextManager[T]],
+    cores: int,
 ) -> list[Any]:  # fmt: skip
-    """Each piece's result, as JSON. A worker opens its own simulators, and hands them to every piece."""
+    """Each piece's result, as JSON. A worker opens its own simulators, on its share of the cores."""
+    room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // WORKER_BYTES if cores > 1 else 1
+    workers = max(1, min(cores, len(pieces), room))
     claimed, parent = multiprocessing.Value("i", 0), os.getpid()
 
     def work(tools: T, report: Callable[[int], None]) -> None:
@@ -77,10 +88,11 @@ def side_by_side(
             report(number + 1)
 
     def help_out() -> None:
-        with opened() as tools:
+        with opened(cores // workers) as tools:
             work(tools, lambda _: None)
 
-    with opened() as tools:
-        with _helping(min(workers, len(pieces)) - 1, help_out), progress(label, len(pieces)) as report:
-            work(tools, report)
+    # Helpers are forked first, since `opened` may start threads.
+    with ExitStack() as stack:
+        with _helping(workers - 1, help_out), progress(label, len(pieces)) as report:
+            work(tools := stack.enter_context(opened(cores // workers)), report)
         return [job.once(number, partial(piece, tools)) for number, piece in enumerate(pieces)]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from dpdt.config.schema import BatchSettings, ModelSettings
-from dpdt.data.columns import PIXELS
+from dpdt.data.columns import UNTUNED
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.held_out import divided
 from dpdt.data.scaling import Declared
@@ -59,11 +59,12 @@ def _errors(policy: Policy, data: Sequence[TaskWindows]) -> Errors:
 
 
 def _sides(data: Trajectories) -> tuple[list[Episode], list[Episode]]:
-    """With no images, which would take a trial minutes. A lone episode is cut in four."""
-    episodes = [
-        replace(each, extras={n: v for n, v in each.extras.items() if not n.startswith(PIXELS)}, images={})
-        for each in list(data)[:: -(-len(data.actions) // MOST_STEPS_A_TASK)]
-    ]
+    """A lone episode is cut in four. An image encoder knows the episodes that tuned it, so the others are held out."""
+    every, episodes = -(-len(data.actions) // MOST_STEPS_A_TASK), list(data)
+    used, new = ([e for e in episodes if np.any(e.extras.get(UNTUNED, 0)) == side] for side in (False, True))
+    if used and new:
+        return used[::every], new[::every]
+    episodes = episodes[::every]
     if len(episodes) == 1:
         parts = np.array_split(np.arange(len(episodes[0])), 4)
         episodes = [episodes[0].part(int(rows[0]), int(rows[-1]) + 1) for rows in parts if len(rows)]
@@ -86,11 +87,11 @@ class Trials:
     def are_possible(self) -> bool:
         return bool(self.held_out)
 
-    def without(self, column: str) -> "Trials":
-        """The same episodes on each side, with a sensed column less."""
+    def without(self, names: Sequence[str]) -> "Trials":
+        """The same episodes on each side, with some sensed columns less."""
 
         def blind(task: TaskWindows) -> TaskWindows:
-            columns = {name: values for name, values in task.data.columns.items() if name != column}
+            columns = {name: values for name, values in task.data.columns.items() if name not in names}
             return TaskWindows(replace(task.data, columns=columns), task.focus_steps)
 
         others = copy(self)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from dpdt.data.columns import PIXELS
 from dpdt.data.scaling import Scaling
 from dpdt.data.windows import TaskWindows
-from dpdt.policy.encoders.keypoints import Keypoints
+from dpdt.policy.encoders.format_2 import PixelKeypoints
 from dpdt.policy.spec import ModelSpec
 
 # In a dimension's own deviations. A sensor that hardly changes is not blown up.
@@ -19,7 +19,7 @@ LEAST_CHANGE = 0.01
 class StateEncoder(nn.Module):
     """The state with its angles as cosine and sine, and its change since the step before.
 
-    Images take no part in those; their keypoints are put beside them.
+    The raw images of a format 2 policy take no part in those; their keypoints are put beside them.
     """
 
     frequencies: Tensor
@@ -28,11 +28,11 @@ class StateEncoder(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.spec, count = spec, spec.fourier_features
-        self.keypoints = nn.ModuleDict({name: Keypoints() for name in spec.sensors if name.startswith(PIXELS)})
+        self.keypoints = nn.ModuleDict({name: PixelKeypoints() for name in spec.sensors if name.startswith(PIXELS)})
         numbers = spec.state_dim - sum(spec.sensors[name][0] for name in self.keypoints)
         self.plain_dims = [dim for dim in range(numbers) if dim not in spec.angle_dims]
         size = numbers + len(spec.angle_dims) + 2 * bool(spec.object_pose)
-        self.output_dim = size * (1 + spec.state_change) + 2 * count + Keypoints.output_dim * len(self.keypoints)
+        self.output_dim = size * (1 + spec.state_change) + 2 * count + PixelKeypoints.output_dim * len(self.keypoints)
         if count:
             self.register_buffer("frequencies", torch.zeros(size, count))
         if spec.state_change:

@@ -1,7 +1,7 @@
 """The self-contained HTML report of one run."""
 
 import json
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -63,6 +63,17 @@ def _check_plots(results: RunResults) -> list[bytes]:
         for kind, title in CHECK_TITLES.items()
         if kind in first["lines"]
     ]
+
+
+def _cameras(results: RunResults) -> dict[str, list]:
+    """Of the first method and seed. All cameras share one scale, so one that is ignored stays clear."""
+    cell = next(iter(results.cells.values()))
+    shown = {name: [(b64decode(image), changes) for image, changes in each] for name, each in cell["saliency"].items()}
+    most = max((max(map(max, changes)) for each in shown.values() for _, changes in each), default=0)
+    return {
+        "camera_lines": [line for line in cell["training"]["choices"] if line.startswith("the camera")],
+        "camera_plots": [plots.saliency(name, each, most) for name, each in shown.items()],
+    }
 
 
 def _text(rows: list[Row], measure: str) -> str:
@@ -132,6 +143,7 @@ def render_report(results: RunResults, run: Mapping[str, Any], trace: Mapping[st
     return template.render(
         **run,
         **_transfer(results),
+        **_cameras(results),
         verdict=results.verdicts(),
         measure=results.measure if results.rows() else None,
         episodes=sorted({len(each) for each in grouped(played, "method", "seed", "adaptation", "task").values()}),

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from dpdt.data.frames import decoded
 from dpdt.evaluation.rows import Row
 from dpdt.evaluation.statistics import estimate, grouped
 
@@ -109,6 +110,20 @@ def joints(title: str, names: Sequence[str], lines: Mapping[str, Sequence[Sequen
             for number, line in enumerate(map(np.array, each)):
                 axes.plot(line[:, 0], line[:, joint], color=colour, linewidth=1.2, label=None if number else label)
     return png(panels[0])
+
+
+def saliency(camera: str, shown: Sequence[tuple[bytes, Sequence]], most: float) -> bytes:
+    """Each image, and below it the same with its map laid over. A change of `most` is opaque."""
+    figure = Figure(figsize=(WIDTH, 0.5 + 2 * WIDTH / len(shown)), layout="constrained")
+    figure.suptitle(f"Where the policy looks: {camera}")
+    panels = figure.subplots(2, len(shown), squeeze=False)
+    for column, (content, changes) in zip(panels.T, shown, strict=True):
+        for axes in column:
+            drawn = axes.imshow(decoded(content))
+            axes.set_axis_off()
+        tint = np.dstack([np.broadcast_to([1, 0, 1], (*np.shape(changes), 3)), 0.85 * np.divide(changes, most or 1)])
+        column[1].imshow(tint, extent=drawn.get_extent(), interpolation="bilinear")
+    return png(panels[0, 0])
 
 
 def losses(histories: Mapping[str, tuple[Sequence[int], Sequence[float]]]) -> bytes:

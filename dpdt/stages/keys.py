@@ -86,16 +86,14 @@ def _data(params: Params) -> Iterator[Planned]:
                 "data.quality and data.finetune_quality choose what is collected; with data.source, reset them"
             )
         yield expert
-        plan = DataPlan(
-            work=Conversion(source=data.source, more=data.more, read=data.read, cameras=params.vision.cameras)
-        )
+        plan = DataPlan(work=Conversion(source=data.source, more=data.more, read=data.read, cameras=params.cameras))
         yield Planned("data", plan, ("data_prep.stages.data", "data_prep.stages.converting"), _columns())
         return
     if data.more:
         raise DpdtError("data.more adds to data.source, which is empty; give the first source there")
     if params.suite not in SUITES:
         raise DpdtError(f"the suite {params.suite} has no expert to collect from; set data.source to your files")
-    if len(params.vision.cameras) > 1:
+    if len(params.cameras or ()) > 1:
         raise DpdtError(f"the suite {params.suite} has one camera; list one name in vision.cameras")
     if params.suite in FAMILIES and qualities != {"random"}:
         steps = max(1, round(data.expert_steps * suite.expert_scale))
@@ -115,7 +113,7 @@ def _data(params: Params) -> Iterator[Planned]:
         finetune_quality=data.finetune_quality or data.quality,
         action_noise=suite.action_noise,
         store_clean_actions=suite.store_clean_actions,
-        camera=next(iter(params.vision.cameras), None),
+        camera=next(iter(params.cameras or ()), None),
     )
     modules = "data_prep.stages.data", "data_prep.stages.collecting"
     yield Planned("data", DataPlan(work=collection), modules, libraries=_simulators(params))

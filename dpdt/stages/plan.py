@@ -23,7 +23,7 @@ def watch(params: Params, keys: Iterable[Key]) -> None:
     files = {Path(name) for key in keys for name in key.user_code if not Path(name).is_relative_to(params.plugins)}
     if params.model.pretrained and (folder := Path(params.model.backbone).expanduser()).is_dir():
         files |= {folder / "config.json", folder / "model.safetensors"}
-    if params.vision.cameras and (folder := Path(params.vision.encoder).expanduser()).is_dir():
+    if params.cameras != () and (folder := Path(params.vision.encoder).expanduser()).is_dir():
         files.add(folder / "model.safetensors")
     if params.train.start:
         files.add(Path(params.train.start) / MANIFEST)

@@ -20,7 +20,7 @@ def main() -> None:
             "names": [store.observation_names, store.action_names],
             "rate": split.rate,
             "tasks": {task: store.digest(split.stored_as[task]) for task in split.training_tasks},
-            "image_encoder": about_encoder(run.plan, FEATURES),
+            "image_encoder": about_encoder(FEATURES),
             "has_one_task": split.has_one_task,
             "simulated": split.simulated,
         }

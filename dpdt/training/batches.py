@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dpdt.data.columns import AS_READ, SIGHT
+from dpdt.data.columns import AS_READ, SIGHT, SIGHT_NOISE
 from dpdt.data.windows import TaskWindows, Windows, draw_windows
 
 # A window's states are moved together. Each also moves by this share alone, so that motion is not merely continued.
@@ -61,13 +61,11 @@ class TaskBatches:
     # Of a window's first step in the loss, beside each later one.
     first_weight: float = 1
 
-    def _jolts(self, random: np.random.Generator, shape: torch.Size) -> np.ndarray:
+    def _jolts(self, random: np.random.Generator, shape: torch.Size, size: float) -> np.ndarray:
         """The actions stay as recorded, and so lead back."""
         tasks, windows, steps, dims = shape
         noise = random.standard_normal((tasks, windows, 1, dims), np.float32)
-        return self.state_noise * (
-            noise + OWN_SHARE * random.standard_normal(shape, np.float32) if steps > 1 else noise
-        )
+        return size * (noise + OWN_SHARE * random.standard_normal(shape, np.float32) if steps > 1 else noise)
 
     def __call__(self, random: np.random.Generator) -> Batch:
         chosen = random.choice(len(self.data), min(self.tasks, len(self.data)), replace=False)
@@ -81,11 +79,11 @@ class TaskBatches:
             windows["weights"][:, :, 0] *= self.first_weight
             windows.columns["weights"] /= windows["weights"].mean()
         if self.state_noise:
-            # An encoder's features are whitened already.
-            deviations = {"observations": np.stack([task.deviation for task in data])[:, None, None]}
-            for name in ("observations", *(name for name in windows.columns if name.startswith(SIGHT))):
-                jolts = self._jolts(random, windows[name].shape) * deviations.get(name, 1)
-                windows.columns[name] += torch.from_numpy(jolts).float()
+            deviations = np.stack([task.deviation for task in data])[:, None, None]
+            jolts = self._jolts(random, windows.observations.shape, self.state_noise) * deviations
+            windows.columns["observations"] += torch.from_numpy(jolts).float()
+        for name in [name for name in windows.columns if name.startswith(SIGHT)]:
+            windows.columns[name] += torch.from_numpy(self._jolts(random, windows[name].shape, SIGHT_NOISE))
         if self.input_noise:
             # Relative actions keep the true pose as their origin, so motion comes to count for more than place.
             shifts = random.standard_normal(windows.observations[:, :, :1].shape, np.float32) * self.input_noise

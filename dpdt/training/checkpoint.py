@@ -11,7 +11,7 @@ from torch.nn import functional
 
 import dpdt.policy.alarm
 import dpdt.policy.camera_check
-import dpdt.policy.encoders.vision
+import dpdt.policy.encoders.keypoints
 import dpdt.policy.inverse_dynamics
 import dpdt.policy.prompts
 import dpdt.policy.world_models  # noqa: F401  (their classes must be known by name)

@@ -1,6 +1,7 @@
 """The one optimisation loop."""
 
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +23,7 @@ GRADIENT_NORM_LIMIT = 1.0
 STEPS_BETWEEN_CHECKS = 10
 # Of a curve that is drawn while it trains.
 POINTS = 50
+BATCHES_AHEAD = 8
 
 
 class Trainer:
@@ -41,6 +43,7 @@ class Trainer:
         ]
         self.losses = torch.zeros(phase.steps, len(phase.terms()), device=policy.device)
         self.done = 0
+        self._ahead: dict[int, Future[Batch]] = {}
         # The other phases are small, and every process does all of them.
         self.processes = processes.count() if isinstance(phase.batches, TaskBatches) else 1
 
@@ -48,13 +51,21 @@ class Trainer:
         steps, done = self.phase.steps, self.done
         return min((done + 1) / max(1.0, WARM_UP_SHARE * steps), 1 - done / steps)
 
+    def _made(self, step: int) -> Batch:
+        return self.phase.batches(generator_for(self.phase.name, self.seed, step))
+
+    def prefetch(self, pool: ThreadPoolExecutor) -> None:
+        for step in range(self.done, min(self.done + BATCHES_AHEAD, self.phase.steps)):
+            if step not in self._ahead:
+                self._ahead[step] = pool.submit(self._made, step)
+
     def _batch(self) -> Batch:
         """torch's own streams are seeded too, for dropout and for a loss that names no generator."""
         seed, device = seed_for(self.phase.name, self.seed, self.done), self.policy.device
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             torch.cuda.manual_seed_all(seed)
-        batch = self.phase.batches(generator_for(self.phase.name, self.seed, self.done))
+        batch = self._ahead.pop(self.done).result() if self.done in self._ahead else self._made(self.done)
         return replace(batch, generator=torch.Generator().manual_seed(seed + 1)).to(device)
 
     def _terms(self, objective: Objective, batch: Batch) -> Tensor:
@@ -147,8 +158,10 @@ def train(
         on_cpu = tree_map_only(Tensor, Tensor.cpu, trainer.state())
         trainer.restore(processes.from_first(on_cpu))
     shown, spacing = trainer.done, -(-phase.steps // POINTS)
-    with torch.enable_grad(), torch.random.fork_rng(devices=[]):
+    with torch.enable_grad(), torch.random.fork_rng(devices=[]), ThreadPoolExecutor(BATCHES_AHEAD // 2) as pool:
         while trainer.done < phase.steps:
+            if phase.reads_files:
+                trainer.prefetch(pool)
             trainer.step()
             if trainer.done % STEPS_BETWEEN_CHECKS == 0:
                 trainer.check()

@@ -67,7 +67,7 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
-    renamed = {"Eyes": "ImageEncoder", "ImaginingCoach": "ModelBasedPolicy"}
+    renamed = {"Eyes": "FrozenEncoder", "ImaginingCoach": "ModelBasedPolicy"}
     parts = {name: part | {"kind": renamed.get(part["kind"], part["kind"])} for name, part in old["parts"].items()}
     spec = ModelSpec(**old["spec"])
     if "guard" in parts and parts["guard"]["kind"] == "Guard":

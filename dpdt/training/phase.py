@@ -55,6 +55,8 @@ class Phase:
     also: Sequence[Objective] = ()
     # For what no gradient moves, such as a critic's slow copy.
     after_step: Callable[[Policy], None] | None = None
+    # Whether batches are slow to make. Threads then make them ahead, so they may draw only from their generator.
+    reads_files: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "groups", _listed(self.groups))

@@ -40,7 +40,7 @@ def _watched() -> Iterator[None]:
 @contextmanager
 def joined() -> Iterator[None]:
     """With the other processes, if a launcher has started any."""
-    if (size := int(os.environ.get("WORLD_SIZE", "1"))) == 1:
+    if (size := int(os.environ.get("WORLD_SIZE", "1"))) == 1 or count() > 1:
         yield
         return
     meeting = os.environ.get(MEETING_FILE)

@@ -11,8 +11,9 @@ from dpdt.data.held_out import short_digest
 from dpdt.data.windows import TaskWindows
 from dpdt.errors import DpdtError
 from dpdt.files import json_digest
+from dpdt.policy.encoders.keypoints import KeypointEncoder
 from dpdt.policy.policy import Policy
-from dpdt.training.checkpoint import load_checkpoint
+from dpdt.training.checkpoint import load_checkpoint, tensor_bytes
 from dpdt.training.prompt_selection import best_fitting
 
 if TYPE_CHECKING:
@@ -48,6 +49,12 @@ def open_start(path: Path, split: "Split", backbone: str | None = None, method: 
     if held and (origin.trained_on is None or held.intersection(origin.trained_on)):
         raise UnfitStartError("may have been trained on episodes that this run holds out")
     return start
+
+
+def is_same_encoder(start: Policy, encoder: KeypointEncoder) -> bool:
+    """Two encoders' features are equally many, and mean other things."""
+    own = start.helper(KeypointEncoder)
+    return own is not None and tensor_bytes(own.state_dict()) == tensor_bytes(encoder.state_dict())
 
 
 def _check_alike(policy: Policy, start: Policy) -> None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data_prep.appending import append
-from dpdt.config.base import spelled_plainly, validated
-from dpdt.config.schema import DataParams
+from dpdt.config.base import validated
+from dpdt.config.schema import DataParams, Params
 from dpdt.data.recording import logs_in, told_outcome
 from dpdt.deploy.card import read_card
 from dpdt.errors import DpdtError
@@ -40,7 +40,7 @@ def _is_delivered(deliveries: Deliveries, inputs: str) -> bool:
 def increment(snapshot: Snapshot, overrides: Overrides, deliveries: Deliveries) -> Increment:
     params, store = overridden(snapshot.params, overrides), deliveries.root.resolve() / STORE
     load_plugins(plugin_files(Path(params["plugins"])))
-    cameras = [spelled_plainly(name) for name in params["vision"]["cameras"]]
+    cameras = validated(Params, {key: params[key] for key in ("suite", "vision")}, "").cameras
     data = validated(DataParams, params["data"], "data.")
     sources, weights = list(map(Path, source_paths(params))), [1, *(each.weight for each in data.more.values())]
     lines = append(sources, store, data.read, cameras=cameras, prune=True, weights=weights)

@@ -42,6 +42,8 @@ EARLIER_DEFAULTS = {
     "train.simplify_one_task": (False, "trains no teachers for one task"),
     "data.evidence": ("first", "lets the seed choose the episodes that adaptations see"),
     "rewards.dynamics_steps": (5000, "learns dynamics that are good enough to improve on poor data"),
+    "vision.cameras": ([], "sees through your data's cameras"),
+    "vision.stages": (1, "tunes the image encoder seven times as fast"),
     "student.start": ("teachers", "fits the first prompts to the teachers'"),
     "student.distill_weight": (1.0, "goes with that start"),
 }

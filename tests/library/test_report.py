@@ -68,7 +68,7 @@ def cell_of(tasks, played, checks=(), **training):
     ]
     entry = {"listed": True, "notice": "", "clipped": 0, "nearest": [], "evidence": "5 labelled episodes"}
     adapted = [entry | {"adaptation": adaptation, "task": task} for adaptation, task in played]
-    cell = {"rows": rows, "checks": list(checks), "adapted": adapted, "training": TRAINING | training}
+    cell = {"rows": rows, "checks": list(checks), "saliency": {}, "adapted": adapted, "training": TRAINING | training}
     return cell | {"estimates": [], "no_estimate": None}
 
 

@@ -9,6 +9,8 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import dpdt
 from dpdt.api.single_task import mean_return
@@ -16,26 +18,35 @@ from dpdt.api.validation import one_env
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.reading import Store
 from dpdt.data.scaling import Declared
-from dpdt.data.windows import TaskWindows
+from dpdt.data.timing import paced
 from dpdt.deploy.onnx_export import export_onnx
 from dpdt.envs.registry import SuiteChoice, build_suite
 from dpdt.envs.rendering import image_of
-from dpdt.methods import METHODS
-from dpdt.methods.fitting import describe_tasks, fit
-from dpdt.policy.encoders.resnet import read_resnet
-from dpdt.policy.encoders.vision import ImageEncoder
-from dpdt.policy.origin import Origin
+from dpdt.evaluation.saliency import GRID, saliency
+from dpdt.experiment.evaluation import own_prompt
+from dpdt.methods.fitting import PhaseRunner
+from dpdt.methods.tuning import tune
+from dpdt.policy.encoders.keypoints import KeypointEncoder
+from dpdt.policy.encoders.resnet import ResNet, read_resnet
+from dpdt.training.image_batches import ImageBatches, with_rows
 from tests import arm, needs, toy
 from tests.second_device import GPU, SecondDevice
 
 SHAPE, RESNET = (30, 40), "timm/resnet18.a1_in1k"
-both_encoders = pytest.mark.parametrize("encoder", [RESNET, "learned"])
+BRIEF = {"vision.size": 32, "model.chunk": 1, "model.state_change": False, "batch.state_noise": 0}
 
 
 def picture(place):
     rows, columns = np.mgrid[-1 : 1 : SHAPE[0] * 1j, -1 : 1 : SHAPE[1] * 1j]
     dot = np.exp(-((columns - 0.7 * place) ** 2 + rows**2) / 0.03)
     return (230 - dot[..., None] * [20, 200, 200]).astype(np.uint8)
+
+
+def with_post(place):
+    """The post shows where the camera points."""
+    image = picture(place)
+    image[4:8, 18:22] = 40, 40, 200
+    return image
 
 
 class Dot(gymnasium.Env):
@@ -53,63 +64,122 @@ class Dot(gymnasium.Env):
 
     def render(self):
         self.drawn += 1
-        return picture(self.place)
+        return with_post(self.place)
 
 
-def recordings(count):
+def recordings(count, **cameras):
     places = np.random.default_rng(0).uniform(-1, 1, (count, 4))
-    return [Episode(0 * each, each, images={"top": np.array(list(map(picture, each)))}) for each in places]
+    cameras = cameras or {"top": with_post}
+    return [
+        Episode(0 * each, each, images={name: np.array(list(map(draw, each))) for name, draw in cameras.items()})
+        for each in places
+    ]
 
 
 @cache
-def seeing(encoder):
-    network, tensors = (None, {}) if encoder == "learned" else read_resnet(encoder, 1)
-    vision, episodes = ImageEncoder({"top": SHAPE}, 24, 4, network), recordings(30)
-    if network:
-        vision.network.load_state_dict(tensors)
-    vision.fit("top", [episode.images["top"] for episode in episodes])
-    seen = [
-        replace(e, extras={column: vision.look("top", e.images["top"]) for column in vision.columns}) for e in episodes
-    ]
-    recipe = METHODS["dpdt"].teachers
-    setup = replace(
-        toy.make_setup(recipe, steps=200, blocks=1),
-        tasks=["dot"],
-        data=[TaskWindows(Trajectories.of(seen))],
-        declared=Declared([-1], [1]),
-    )
-    policy = fit(recipe, setup, 0, toy.CPU).policy
-    describe_tasks(policy, setup, 0)
-    policy.image_encoder, policy.origin = vision, Origin("dpdt")
-    return dpdt.Agent(policy)
+def seeing():
+    """Told nothing of its camera."""
+    return dpdt.train(recordings(60), settings=BRIEF | {"train.minutes": 0.08})
 
 
-@both_encoders
 @pytest.mark.slow
-def test_it_finds_the_dot_in_python_in_a_simulator_and_in_onnx(encoder, tmp_path):
-    seeing(encoder).save(tmp_path / "checkpoint")
+@pytest.mark.xdist_group("seeing")
+def test_it_finds_the_dot_in_python_in_a_simulator_and_in_onnx(tmp_path):
+    seeing().save(tmp_path / "checkpoint")
     agent, places = dpdt.load(tmp_path / "checkpoint", precision="fp32"), [-0.6, 0.1, 0.5]
-    actions = agent.act({"state": np.zeros((3, 1)), "top": list(map(picture, places))})
-    np.testing.assert_allclose(actions[:, 0], places, atol=0.15)
+    actions = agent.act({"state": np.zeros((3, 1)), "top": list(map(with_post, places))})
+    np.testing.assert_allclose(actions[:, 0], places, atol=0.1)
     agent.reset()
-    as_openpi_sends = {"state": [0], "images": {"top": picture(0.5).transpose(2, 0, 1)}}
+    as_openpi_sends = {"state": [0], "images": {"top": with_post(0.5).transpose(2, 0, 1)}}
     assert agent.act(as_openpi_sends) == pytest.approx(actions[2], abs=1e-4)
-    assert mean_return(agent.policy, Dot(), 8, 0) > -0.12
+    assert mean_return(agent.policy, Dot(), 8, 0) > -0.1
 
     export_onnx(agent.policy, tmp_path / "policy.onnx")
-    blank, session = np.zeros((1, 1), np.float32), onnxruntime.InferenceSession(tmp_path / "policy.onnx")
-    feed = {"observations": blank, "actions": blank, "returns_to_go": blank[0], "length": np.array([1])}
-    assert session.run(None, feed | {"image_top": picture(0.5)[None]})[0] == pytest.approx(actions[2], abs=1e-3)
+    blank, session = np.zeros((2, 1), np.float32), onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    feed = {"observations": blank, "actions": blank, "returns_to_go": blank[:, 0], "length": np.array([1])}
+    assert session.run(None, feed | {"image_top": np.stack([with_post(0.5)] * 2)})[0] == pytest.approx(
+        actions[2], abs=1e-3
+    )
 
 
-@both_encoders
 @pytest.mark.slow
-def test_it_adapts_from_episodes_with_pictures_on_a_second_device(encoder):
-    episodes, trained = recordings(2), seeing(encoder).policy
+@pytest.mark.xdist_group("seeing")
+def test_a_nudged_camera_and_other_light_hardly_change_the_action():
+    agent, image = seeing(), with_post(0.2)
+    agent.reset()
+    # Two pixels are 0.15 of an action.
+    images = [image, np.roll(image, 2, axis=1), np.roll(image, -2, axis=1), (0.8 * image).astype(np.uint8)]
+    assert np.ptp(agent.act({"state": np.zeros((4, 1)), "top": images})) < 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("seeing")
+def test_the_report_shows_that_it_looks_at_the_dot():
+    policy, (episode,) = seeing().policy, recordings(1)
+    episode = replace(episode, extras={"sight_top": policy.image_encoder.look("top", episode.images["top"])})
+    for image, changes in saliency(own_prompt(policy, policy.tasks[0]), episode)["top"]:
+        dot = image[15, :, 1].argmin() * GRID / SHAPE[1]
+        assert abs(changes[GRID // 2 - 1 : GRID // 2 + 1].sum(0).argmax() + 0.5 - dot) < 2
+        assert changes[GRID // 2].max() > 5 * changes[-1].max()
+    assert "What do the cameras give?" in seeing().report and "the camera top helps" in seeing().report
+
+
+@pytest.mark.slow
+def test_the_report_names_a_camera_that_gives_nothing_though_the_encoder_learned_its_noise():
+    random = np.random.default_rng(1)
+    episodes = recordings(60, top=with_post, side=lambda _: with_post(random.uniform(-1, 1)))
+    report = dpdt.train(episodes, settings=BRIEF | {"train.minutes": 0.05, "vision.encoder": "learned"}).report
+    assert "the camera top helps" in report and "the camera side does not help" in report
+
+
+@pytest.mark.slow
+def test_cameras_that_the_simulator_cannot_give_are_left_out_unless_they_are_named(capsys):
+    episodes = [
+        replace(each, observations=np.tile([1, 0, 0], (4, 1)), actions=2 * each.actions)
+        for each in recordings(4, top=with_post, side=with_post)
+    ]
+    settings = BRIEF | {"train.minutes": 0.001, "suites.custom.env_id": "Pendulum-v1", "evaluate.episodes": 1}
+    assert not dpdt.train(episodes, settings=settings | {"max_steps": 3}).policy.spec.cameras
+    assert "The data's cameras are not used" in capsys.readouterr().err
+    with pytest.raises(dpdt.DpdtError, match="must give its image"):
+        dpdt.train(episodes, settings=settings | {"vision.cameras": ["top", "side"]})
+
+
+@given(st.integers(1, 3), st.integers(0, 2**16))
+def test_a_batch_holds_the_image_of_each_windows_last_step(tmp_path_factory, pace, seed):
+    path, random = tmp_path_factory.mktemp("frames") / "store", np.random.default_rng(seed)
+    steps = np.split(np.arange(40), np.sort(random.choice(np.arange(1, 40), 3, replace=False)))
+    shades = [np.broadcast_to(each[:, None, None, None], (len(each), 5, 7, 3)).astype(np.uint8) for each in steps]
+    dpdt.write_store(path, {"t": [Episode(s, s, images={"top": i}) for s, i in zip(steps, shades, strict=True)]})
+    data = with_rows(Trajectories.of(paced(each, pace) for each in Store(path).load("t")), None)
+    windows = ImageBatches([data], 2, 1, 8, cameras=["top"], side=16)(random).windows
+    assert (windows["recorded_top"] == windows.observations[:, :, -1, :, None, None]).all()
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("seeing")
+def test_it_adapts_from_episodes_with_pictures_on_a_second_device():
+    episodes, trained = recordings(2), seeing().policy
     with SecondDevice() as device:
         agent = dpdt.Agent(trained.fork().run_on(replace(toy.CPU, device=str(GPU))))
         adapted = agent.adapt(episodes=episodes, settings={"steps": 1, "start": "shared"})
-        assert np.isfinite(adapted.act({"state": [0], "top": picture(0)})).all() and device.operations_on_gpu
+        assert np.isfinite(adapted.act({"state": [0], "top": with_post(0)})).all() and device.operations_on_gpu
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stages", [0, 1])
+def test_tuning_on_a_second_device_moves_the_pretrained_weights(stages, tmp_path):
+    dpdt.write_store(tmp_path / "store", {"dot": recordings(3)})
+    network, tensors = read_resnet(RESNET, stages)
+    encoder, data = (
+        KeypointEncoder({"top": SHAPE}, 16, 4, network),
+        with_rows(Store(tmp_path / "store").load("dot"), None),
+    )
+    encoder.view("top").resnet.load_state_dict(tensors)
+    with SecondDevice() as device:
+        tune(encoder, [data], Declared(), 2, replace(toy.CPU, device=str(GPU)), PhaseRunner(0), pretrained=True)
+        change = (encoder.view("top").resnet.stem.weight.cpu() - tensors["stem.weight"]).abs().max()
+    assert 0 < change < 0.01 and device.operations_on_gpu
 
 
 @pytest.mark.parametrize(
@@ -127,8 +197,9 @@ def test_missing_or_wrong_pictures_are_refused(seen, cause):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("seeing")
 def test_only_the_steps_that_a_policy_reads_are_drawn():
-    policy, env = seeing(RESNET).policy.fork(), Dot()
+    policy, env = seeing().policy.fork(), Dot()
     policy.spec = replace(policy.spec, context=2, chunk=4, execute=4)
     simulator, drawn = one_env(policy, env), []
     simulator.reset([("", 0)])
@@ -145,7 +216,8 @@ def test_the_resnet_is_the_published_one():
 
     from dpdt.policy.pretrained import locate
 
-    theirs, network = load_file(locate(RESNET, None, "model.safetensors")), seeing(RESNET).policy.image_encoder.network
+    theirs, (arguments, tensors) = load_file(locate(RESNET, None, "model.safetensors")), read_resnet(RESNET, 1)
+    (network := ResNet(**arguments)).load_state_dict(tensors)
 
     def layer(maps, convolution, norm, stride=1):
         weight = theirs[f"{convolution}.weight"]
@@ -187,7 +259,7 @@ def test_meta_worlds_pictures_are_upright_and_show_each_episodes_goal():
 def test_format_2_opens_with_images_an_encoder_and_a_base():
     folder = toy.ROOT / "tests/fixtures/cameras_v2"
     (episode,) = Store(folder / "store.zarr").load("dot")
-    assert (np.asarray(episode.images["top"]) == np.asarray(recordings(1)[0].images["top"])).all()
+    assert (np.asarray(episode.images["top"]) == np.asarray(recordings(1, top=picture)[0].images["top"])).all()
     agents = [dpdt.load(folder / name, precision="fp32") for name in ("checkpoint", "adapted")]
     actions = [agent.act({"state": [0], "top": episode.images["top"][0]})[0] for agent in agents]
     assert actions == pytest.approx([0.27411, 0.72992], abs=1e-4)

@@ -1,5 +1,6 @@
 """Makes the logs that no reference file holds."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import gymnasium
@@ -10,7 +11,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from data_prep.collect import Collector, Job
+from data_prep.collect import STEPS_AFTER_SUCCESS, Collector, Job
 from data_prep.experts.controllers import Expert, ScriptedExpert, TrainedExpert
 from data_prep.experts.demonstrator import Demonstrator
 from data_prep.experts.ppo import train_expert
@@ -18,7 +19,7 @@ from dpdt.config.schema import Params, SuiteChoice
 from dpdt.data.episodes import Episode
 from dpdt.envs.locomotion import FAMILIES
 from dpdt.envs.registry import build_suite
-from dpdt.envs.simulators import OneEnv, Simulators
+from dpdt.envs.simulators import OneEnv, Simulators, UntilSuccess
 from dpdt.resume import Saves
 from dpdt.rollout import EPISODES_A_BATCH, roll_out
 
@@ -78,6 +79,21 @@ def pendulum(_: Path) -> dict[str, list[Episode]]:
         )
 
     return {"pendulum": [roll_out(OneEnv(env, 200), [("", seed)], act)[0].episode for seed in range(TRIES)]}
+
+
+def filmed(name: str, episodes: int) -> dict[str, Iterator[Episode]]:
+    """What the data stage collects of a Meta-World suite with a camera."""
+    params = Params(suite=name)
+    suite, own = build_suite(params.suite_choice), params.suite_params
+    envs = UntilSuccess(suite, 1, more=STEPS_AFTER_SUCCESS)
+    collector = Collector(suite, envs, ScriptedExpert(), params.data.seed, own.action_noise, own.store_clean_actions)
+
+    def of(task: str) -> Iterator[Episode]:
+        # One at a time, so that one environment serves them all.
+        for job in (Job(task, number, 1) for number in range(episodes)):
+            yield collector.filmed(job, collector.play([job])[0].episode, "corner")
+
+    return {task: of(task) for task in suite.tasks}
 
 
 def collected(name: str, quality: str, folder: Path) -> dict[str, list[Episode]]:

@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -14,7 +14,7 @@ from dpdt.api.training import checked, open_split, train_policy
 from dpdt.data.poses import pose_matrix
 from dpdt.data.reading import Store
 from dpdt.data.split import Split
-from dpdt.envs.simulators import Simulators
+from dpdt.envs.simulators import Simulators, UntilSuccess
 from dpdt.evaluation.checks import check_task
 from dpdt.evaluation.measures import action_error, held_chunks, predicted_chunks
 from dpdt.evaluation.official import multi_task_success
@@ -31,13 +31,6 @@ from tools.gauntlet.peers import PEERS
 OURS: dict[str, dict[str, Any]] = {"dpdt": {}, "dpdt_gpt2": {"model.pretrained": True}, "quick": {"recipe": "paper"}}
 # Of the recorded range: a replay that covers less has frozen.
 FROZEN = 0.5
-
-
-class UntilSuccess(Simulators):
-    """Success counts at any step, so the rest of the episode need not be simulated."""
-
-    def step(self, actions: Sequence[np.ndarray | None]) -> list:
-        return [each and (*each[:3], each[3] or each[4], each[4]) for each in super().step(actions)]
 
 
 def _simulated(log: Log, split: Split, seed: int, actors: Callable[[int], Act]) -> Iterator[Row]:

@@ -1,28 +1,87 @@
-"""A small network that learns, with the policy, which places in an image matter."""
+"""The image encoder: for each camera, the first layers of a ResNet, and then places in the image that matter."""
 
-import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from dpdt.policy.encoders.vision import centres
+from dpdt.data.columns import SIGHT_NOISE
+from dpdt.policy.encoders.resnet import ResNet
+from dpdt.policy.encoders.vision import ImageEncoder, centres
 
-POINTS = 16
+CHANNELS, POINTS, SHARPNESS = 32, 32, 2
+# With no later stage, the stem skips what pooling would drop. That takes a quarter of the time.
+LONE_STRIDE = 4
+# ImageNet's, over all colours.
+GREY, SPREAD = 0.45, 0.226
+# Shares of the keypoints' mean variance: the least noise that any direction is taken to have.
+LEAST_NOISE = 1e-4
+# Of a feature.
+MOST_SPREAD = 3
 
 
-class Keypoints(nn.Module):
-    output_dim = 2 * POINTS
+class View(nn.Module):
+    """One camera's network."""
 
-    def __init__(self) -> None:
+    mean: Tensor
+    axes: Tensor
+
+    def __init__(self, network: Mapping[str, Any], features: int) -> None:
         super().__init__()
-        self.layers = nn.Sequential(
-            nn.Conv2d(3, 16, 4, 2, 1), nn.GroupNorm(1, 16), nn.ReLU(),
-            nn.Conv2d(16, 32, 4, 2, 1), nn.GroupNorm(1, 32), nn.ReLU(),
-            nn.Conv2d(32, POINTS, 3, 1, 1),
-        )  # fmt: skip
+        stem, blocks = network["stem"], network["blocks"]
+        self.resnet = ResNet(stem if blocks else [*stem[:3], LONE_STRIDE], blocks)
+        self.narrow = nn.Conv2d(blocks[-1][0][-1][1] if blocks else stem[1], CHANNELS, 1)
+        self.mix = nn.Sequential(nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1), nn.GroupNorm(1, CHANNELS), nn.ReLU())
+        self.score = nn.Conv2d(CHANNELS, POINTS, 1)
+        # Of each channel over one image, so that a small object stands out in any light.
+        self.narrow_norm, self.score_norm = nn.GroupNorm(CHANNELS, CHANNELS), nn.GroupNorm(POINTS, POINTS)
+        self.register_buffer("mean", torch.zeros(2 * POINTS))
+        self.register_buffer("axes", torch.zeros(2 * POINTS, features))
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        """(..., 3 * side * side)"""
-        side = math.isqrt(int(pixels.shape[-1]) // 3)
-        maps = self.layers(pixels.reshape(-1, 3, side, side) - 0.5)
-        # A centre lies within -1 and 1, and mostly near 0; a scaled state has a deviation of 1.
-        return 3 * centres(maps.flatten(2).softmax(2).view_as(maps)).view(*pixels.shape[:-1], -1)
+    def points(self, images: Tensor) -> Tensor:
+        """A spatial softmax: (images, 2 * POINTS), with a deviation near 1."""
+        resnet = self.resnet
+        maps = resnet(images)[-1] if resnet.blocks else resnet.stem((images - GREY).div_(SPREAD)).relu_()
+        # Convolutions are fastest with the channels last, and these norms with them first.
+        maps = self.narrow_norm(self.narrow(maps).contiguous()).relu()
+        maps = maps.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+        scores = self.score_norm(self.score(maps + self.mix(maps)).contiguous()).float()
+        with torch.autocast(images.device.type, enabled=False):
+            return 3 * centres((SHARPNESS * scores).flatten(2).softmax(2).view_as(scores))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (self.points(images) - self.mean) @ self.axes
+
+    @torch.no_grad()
+    def fit_axes(self, points: Tensor, disturbed: Tensor) -> None:
+        """The directions in which images differ most from each other, against how much a disturbance moves them.
+
+        A shift moves all keypoints alike, so what is left is mostly where they lie from each other. Each
+        direction is scaled so that a disturbance moves it by at most SIGHT_NOISE.
+        """
+        points, noise = points.cpu().double(), (disturbed - points).cpu().double()
+        signal = torch.cov(points.T, correction=0)
+        floor = LEAST_NOISE * signal.diag().mean().clamp(min=LEAST_NOISE) * torch.eye(len(signal))
+        whitening = torch.linalg.inv(torch.linalg.cholesky(noise.T @ noise / len(noise) + floor))
+        ratios, directions = torch.linalg.eigh(whitening @ signal @ whitening.T)
+        gains = SIGHT_NOISE / (1 + ratios.clamp(min=0) * (SIGHT_NOISE / MOST_SPREAD) ** 2).sqrt()
+        kept = (whitening.T @ directions * gains).flip(1)[:, : self.axes.shape[1]]
+        self.mean.copy_(points.mean(0))
+        self.axes[:, : kept.shape[1]] = kept.to(self.axes)
+
+
+class KeypointEncoder(ImageEncoder):
+    """`network` holds the arguments of `ResNet`."""
+
+    def __init__(self, cameras: Mapping[str, Sequence[int]], size: int, features: int, network: dict[str, Any]) -> None:
+        super().__init__(cameras, size, features=features, network=network)
+        self.views = nn.ModuleList(View(network, features) for _ in cameras)
+
+    def view(self, camera: str) -> View:
+        view = self.views[list(self.cameras).index(camera)]
+        assert isinstance(view, View)
+        return view
+
+    def forward(self, camera: str, resized: Tensor) -> Tensor:
+        return self.view(camera)(resized)

@@ -1,4 +1,4 @@
-"""The first stages of a ResNet in timm's layout, frozen. Later stages know what a thing is, and lose where it is."""
+"""The first stages of a ResNet in timm's layout. Later stages know what a thing is, and lose where it is."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""From each camera's images to a column that a policy senses. Nothing here is trained by gradient."""
+"""From each camera's images to a column that a policy senses."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
@@ -6,17 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from dpdt.data.columns import PIXELS, SIGHT
+from dpdt.data.columns import SIGHT
 from dpdt.data.frames import checked_image
 from dpdt.errors import DpdtError
-from dpdt.policy.encoders.resnet import ResNet
 from dpdt.policy.parts import Helper
 
-IMAGES_A_PASS, IMAGES_A_BACKGROUND = 16, 128
-# Of the strongest direction's spread. A weaker one is not blown up to count like the others.
-LEAST_SPREAD = 0.01
+IMAGES_A_PASS = 16
 # An image is refused past these, the second against its shape in training.
 LONGEST_SIDE, MOST_STRETCH = 16_384, 4
 # The brightest byte of a black bar.
@@ -49,45 +46,18 @@ def centres(masses: Tensor) -> Tensor:
     return torch.cat([rows @ places, columns @ places], 1) / (rows.sum(2).repeat(1, 2) + 1e-6)
 
 
-class _View(nn.Module):
-    """Where each channel differs from one camera's usual scene, in the directions in which that varies most."""
-
-    mean: Tensor
-    axes: Tensor
-
-    def __init__(self, levels: Sequence[Tensor], features: int) -> None:
-        super().__init__()
-        for number, maps in enumerate(levels):
-            self.register_buffer(f"background_{number}", torch.zeros_like(maps[0]))
-        self.register_buffer("mean", torch.zeros(2 * sum(maps.shape[1] for maps in levels)))
-        self.register_buffer("axes", torch.zeros(len(self.mean), features))
-
-    def places(self, levels: Sequence[Tensor]) -> Tensor:
-        return torch.cat(
-            [centres((maps - self.get_buffer(f"background_{n}")).abs()) for n, maps in enumerate(levels)], 1
-        )
-
-    def forward(self, levels: Sequence[Tensor]) -> Tensor:
-        return (self.places(levels) - self.mean) @ self.axes
-
-
 class ImageEncoder(Helper):
-    """`cameras` gives each one's height and width. With no `network`, a column is the shrunken image itself."""
+    """`cameras` gives each one's height and width. A subclass turns a camera's resized images into its column."""
 
-    def __init__(
-        self, cameras: Mapping[str, Sequence[int]], size: int, features: int, network: dict[str, Any] | None
-    ) -> None:
-        super().__init__(cameras=dict(cameras), size=size, features=features, network=network)
+    def __init__(self, cameras: Mapping[str, Sequence[int]], size: int, **config: Any) -> None:
+        super().__init__(cameras=dict(cameras), size=size, **config)
         self.cameras, self.size = dict(cameras), size
-        self.network = ResNet(**network).requires_grad_(False) if network else None
         self.register_buffer("white", torch.tensor(255.0))
-        levels = self.network(torch.zeros(1, 3, size, size)) if self.network else []
-        self.views = nn.ModuleList(_View(levels, features) for _ in cameras if levels)
 
     @property
     def columns(self) -> dict[str, str]:
         """By column, its camera."""
-        return {(SIGHT if self.network else PIXELS) + camera: camera for camera in self.cameras}
+        return {SIGHT + camera: camera for camera in self.cameras}
 
     def resized(self, camera: str, images: Tensor) -> Tensor:
         """From (images, height, width, 3) bytes to (images, 3, size, size), from 0 to 1."""
@@ -103,11 +73,6 @@ class ImageEncoder(Helper):
         rows, columns = (_shrinking(int(given), self.size, values) for given in values.shape[2:])
         return rows @ values @ columns.T
 
-    def forward(self, camera: str, resized: Tensor) -> Tensor:
-        if self.network is None:
-            return resized.flatten(1)
-        return self.views[list(self.cameras).index(camera)](self.network(resized))
-
     def _passes(self, camera: str, images: Iterable[Any]) -> Iterable[Tensor]:
         checked = (checked_image(f"the camera {camera}", image) for image in images)
         while some := list(islice(checked, IMAGES_A_PASS)):
@@ -120,19 +85,3 @@ class ImageEncoder(Helper):
     def look(self, camera: str, images: Iterable[Any]) -> np.ndarray:
         """The camera's column: a row for each image."""
         return torch.cat([self(camera, some) for some in self._passes(camera, images)]).cpu().numpy()
-
-    @torch.no_grad()
-    def fit(self, camera: str, episodes: Iterable[Iterable[np.ndarray]]) -> None:
-        """On some images of each of some training episodes."""
-        if self.network is None:
-            return
-        view = self.views[list(self.cameras).index(camera)]
-        assert isinstance(view, _View)
-        shown = torch.cat([some for images in episodes for some in self._passes(camera, images)])
-        for number, maps in enumerate(self.network(shown[:: -(-len(shown) // IMAGES_A_BACKGROUND)])):
-            view.get_buffer(f"background_{number}").copy_(maps.median(0).values)
-        places = torch.cat([view.places(self.network(some)) for some in shown.split(IMAGES_A_PASS)]).cpu().double()
-        _, spreads, axes = torch.linalg.svd((places - places.mean(0)) / len(places) ** 0.5, full_matrices=False)
-        kept = (axes.T / spreads.clamp(min=max(LEAST_SPREAD * float(spreads[0]), 1e-4)))[:, : view.axes.shape[1]]
-        view.mean.copy_(places.mean(0))
-        view.axes[:, : kept.shape[1]].copy_(kept)

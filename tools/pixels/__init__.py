@@ -1,0 +1,1 @@
+"""Policies from pixels, beside those of LeRobot."""
