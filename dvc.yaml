@@ -48,7 +48,7 @@ stages:
       - artifacts/data
 
   features:
-    desc: Encode the images of vision.cameras, if there are any
+    desc: Tune an image encoder and encode the images, if cameras are used
     cmd: python -m dpdt.stages.features
     deps:
       - artifacts/plan/features.json

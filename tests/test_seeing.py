@@ -24,7 +24,7 @@ def test_a_suite_runs_from_pixels_and_again_from_its_checkpoint(tmp_path):
 
     shutil.copytree(project / "artifacts/train/dpdt-0/checkpoint", project / "start")
     encoder, kept = (
-        (project / "artifacts/features/encoder.json").read_bytes(),
+        (project / "artifacts/features/encoder.safetensors").read_bytes(),
         list(project.root.glob(".dpdt/features/*/*")),
     )
     project.set(
@@ -32,7 +32,7 @@ def test_a_suite_runs_from_pixels_and_again_from_its_checkpoint(tmp_path):
     )
     project.repro("package")
     assert read_json(project / "artifacts/teachers/dpdt-0/training.json")["steps"] == 0
-    assert (project / "artifacts/features/encoder.json").read_bytes() == encoder
+    assert (project / "artifacts/features/encoder.safetensors").read_bytes() == encoder
     assert len(list(project.root.glob(".dpdt/features/*/*"))) == len(kept) * 4 // 3
     losses = read_json(project / "artifacts/train/dpdt-0/training.json")["losses"]["student"]["action"]
     drawn = json.loads(project.run("python", "-c", READ_CURVES).splitlines()[-1])

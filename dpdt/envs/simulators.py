@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, Self
@@ -36,14 +36,16 @@ def _sensing_env(make_env: Callable[..., gymnasium.Env], senses: Senses, task: s
         return sensing(make_env(task), senses)
 
 
-def lacks_cameras(suite: Suite, cameras: Sequence[str]) -> str | None:
-    """Why its simulator cannot give these images, if it cannot."""
+def lacks_cameras(suite: Suite, cameras: Mapping[str, Sequence[int]]) -> str | None:
+    """Why its simulator cannot give images of these heights and widths, if it cannot."""
     assert suite.make_env is not None
     try:
-        with _sensing_env(suite.make_env, Senses(cameras=cameras), suite.tasks[0]) as env:
+        with _sensing_env(suite.make_env, Senses(cameras=list(cameras)), suite.tasks[0]) as env:
             info = env.reset(seed=0)[1]
-            for camera in cameras:
-                image_from(env, info, camera, is_only=len(cameras) == 1)
+            for camera, (height, width) in cameras.items():
+                image = image_from(env, info, camera, is_only=len(cameras) == 1)
+                if camera not in info and np.shape(image)[:2] != (height, width):
+                    return f"the environment draws at another size than {camera} has, and so perhaps another view"
     except DpdtError as error:
         return str(error)
     return None

@@ -50,8 +50,8 @@ def _cameras(plan: FeaturesPlan, split: Split) -> list[str]:
         if missing := [name for name in plan.cameras if name not in held]:
             raise DpdtError(f"the data has no camera {missing[0]!r}; its cameras are {held}")
         return list(plan.cameras)
-    if held and split.simulated and (cause := lacks_cameras(split.suite, held)):
-        say(f"The data's cameras are not used: {cause}")
+    if held and split.simulated and (cause := lacks_cameras(split.suite, split.store.cameras)):
+        say(f"The data's cameras are not used, unless vision.cameras lists them: {cause}")
         return []
     return held
 

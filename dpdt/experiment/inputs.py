@@ -42,7 +42,7 @@ def split_of(plan: SplitPlan, store: Store, features: Path) -> Split:
         for column, camera in sorted(encoder["columns"].items()):
             parts = [np.load(features / features_file(camera, archive)) for archive in archives[camera]]
             columns[column] = np.concatenate(parts)
-            marks = np.float32([archive.path.stem in untuned for archive in archives[camera]])
+            marks = np.array([archive.path.stem in untuned for archive in archives[camera]], np.float32)
             columns[UNTUNED] = np.maximum(columns.get(UNTUNED, 0), np.repeat(marks, list(map(len, parts))))
         return columns
 

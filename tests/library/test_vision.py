@@ -22,6 +22,8 @@ from dpdt.data.timing import paced
 from dpdt.deploy.onnx_export import export_onnx
 from dpdt.envs.registry import SuiteChoice, build_suite
 from dpdt.envs.rendering import image_of
+from dpdt.envs.simulators import lacks_cameras
+from dpdt.envs.suite import Suite
 from dpdt.evaluation.saliency import GRID, saliency
 from dpdt.experiment.evaluation import own_prompt
 from dpdt.methods.fitting import PhaseRunner
@@ -143,6 +145,13 @@ def test_cameras_that_the_simulator_cannot_give_are_left_out_unless_they_are_nam
     assert "The data's cameras are not used" in capsys.readouterr().err
     with pytest.raises(dpdt.DpdtError, match="must give its image"):
         dpdt.train(episodes, settings=settings | {"vision.cameras": ["top", "side"]})
+
+
+def test_a_drawing_stands_for_a_lone_camera_of_its_own_size():
+    suite = Suite("dot", ("dot",), (), lambda *_: Dot(), 1)
+    assert lacks_cameras(suite, {"top": SHAPE}) is None
+    assert "another size" in lacks_cameras(suite, {"top": (96, 96)})
+    assert "in each `info`" in lacks_cameras(suite, {"top": SHAPE, "side": SHAPE})
 
 
 @given(st.integers(1, 3), st.integers(0, 2**16))
