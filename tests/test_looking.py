@@ -71,7 +71,7 @@ def test_the_manuals_mix_and_review_are_tracked_by_dvc(tmp_path):
     assert [each["episode"] for each in data()["left_out"]] == [f"logs/lift/monday.csv:{n}" for n in (2, 3, 7)]
     assert (data()["episodes"], "/lab_logs" in (project / ".gitignore").read_text()) == (24, True)
     (project / "data/review.txt").write_text("drop logs/lift/monday.csv:2")
-    assert project.repro("reference") == ["plan", "reference"] and len(data()["left_out"]) == 2
+    assert project.repro("reference") == ["plan", "features", "reference"] and len(data()["left_out"]) == 2
     shutil.copy(SESSIONS / "clean_arm.csv", project / "lab_logs/lift/tuesday.csv")
     assert project.repro("data") == ["source@lab", "data"]
     (project / "logs/linked").symlink_to(project / "lab_logs")

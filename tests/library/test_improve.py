@@ -36,7 +36,8 @@ def agent(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def own(agent):
-    return puck.rollouts(agent, range(200))
+    # Few succeed, and a third of those set the alarm's threshold.
+    return puck.rollouts(agent, range(400))
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +70,7 @@ def test_a_few_corrections_are_enough_and_those_of_unknown_actions_are_not_clone
 def test_the_alarm_tells_failures_from_successes_and_ends_with_an_adaptation(agent, own, improved, tmp_path):
     improved.save(tmp_path / "saved")
     watching, alarms = dpdt.load(tmp_path / "saved"), {True: [], False: []}
-    for episode in puck.rollouts(agent, range(200, 260)):
+    for episode in puck.rollouts(agent, range(400, 560)):
         watching.reset()
         for state in episode.observations[:-2]:
             watching.act(state)

@@ -140,6 +140,7 @@ def test_each_camera_is_said_to_help_or_not():
     assert [each.partition(":")[0] for each in reasons if "camera" in each] == [
         "the camera top helps",
         "the camera wall does not help",
+        "the cameras' whole view helps",
     ]
 
 
