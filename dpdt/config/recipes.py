@@ -28,7 +28,7 @@ FROM_DATA = (
     "batch.input_noise",
 )  # fmt: skip
 # For one action a step, and for chunks.
-CHOSEN_HEADS = ("mean_absolute", "denoising")
+CHOSEN_HEADS = ("mean_absolute", "mean_squared", "denoising")
 OPEN = (*GENERAL, *FROM_DATA)
 
 

@@ -28,6 +28,8 @@ SECOND_LOOK = 5
 # Actions have moved on once they have changed by this share of their spread. A plan is followed about that long.
 MOVED_ON, USUAL_RUN, LONGEST_RUN = 0.5, 8, 16
 LARGE_ERROR, MUCH_LESS = 0.25, 0.6
+# A flip crosses this share of an action's range and comes straight back. Flips with this share of the variance matter.
+FLIP, MANY_FLIPS = 0.8, 0.05
 NOISES, CLEAR = (0.0, 0.05, 0.15), 0.02
 # It costs precision, so it is for a trial that has learned its episodes by heart.
 INPUT_NOISE, CLEARLY_LESS = 0.2, 0.9
@@ -69,6 +71,15 @@ def _run_length(data: Sequence[TaskWindows]) -> int:
     return int(next(iter(np.flatnonzero(np.median(np.hstack(changes), axis=1) > MOVED_ON**2)), longest))
 
 
+def _flips(task: TaskWindows) -> float:
+    """The share of the actions' variance that lies in flips."""
+    actions = task.data.columns.get("clean_actions", task.actions)
+    actions = (actions - actions.mean(0)) / np.maximum(np.ptp(actions, axis=0), 1e-9)
+    changes, squares = np.diff(actions, axis=0), np.square(actions[1:-1])
+    flips = (changes[1:] * changes[:-1] < 0) & (np.minimum(np.abs(changes[1:]), np.abs(changes[:-1])) > FLIP)
+    return float((squares * flips).sum() / max(squares.sum(), 1e-9))
+
+
 def _step_seconds(model: ModelSettings, batch: BatchSettings, data: Sequence[TaskWindows]) -> float:
     ends = sum(values[0].size for values in data[0].sensed.values()) * (1 + model.state_change)
     width, hidden, outputs = model.width, model.io_hidden, model.chunk * data[0].actions.shape[1]
@@ -103,6 +114,13 @@ class _Chooser:
     def positions(self) -> int:
         hidden = [*self.declared.ignored_dims, *self.declared.rotations.rewritten_dims]
         return int(setpoints([task.data for task in self.data], hidden)[0].any(0).sum())
+
+    @cached_property
+    def dithers(self) -> bool:
+        """Whether actions flip between their limits, as a relay's do, at steps that the state does not tell."""
+        if not self.trials.are_possible or np.mean(list(map(_flips, self.trials.used))) < MANY_FLIPS:
+            return False
+        return self.trial(0, self.values["model.state_change"], 1).trained_on.whole > LARGE_ERROR
 
     def take(self, key: str, value: Any, reason: str = "") -> None:
         if key not in self.values:
@@ -148,9 +166,7 @@ class _Chooser:
                 why = "but actions change at every step" if lasting > UNDETERMINED else "so the state says what to do"
                 self.take("model.chunk", 1, f"{found}, {why}")
         self.take("model.chunk", 1, "there is too little data for a trial")
-        if (chunk := self.values["model.chunk"]) == 1:
-            self.take("model.head", CHOSEN_HEADS[0], "one action a step, by a loss that stray ones do not sway")
-        self.take("model.head", CHOSEN_HEADS[1], "it samples, since a mean of several ways is none")
+        chunk = self.values["model.chunk"]
         # Only a position corrects itself while the policy is not looking.
         share, words = (
             (2, "half a chunk") if self.positions else (4, "a quarter of a chunk, as no action is a position")
@@ -193,6 +209,14 @@ class _Chooser:
             self.take("batch.input_noise", INPUT_NOISE if with_it < CLEARLY_LESS * without else 0.0, found)
         self.take("batch.input_noise", 0.0)
 
+    def head(self) -> None:
+        median, mean, sample = CHOSEN_HEADS
+        if self.values["model.chunk"] > 1:
+            self.take("model.head", sample, "it samples, since a mean of several ways is none")
+        elif "model.head" not in self.values and self.dithers:
+            self.take("model.head", mean, "actions flip between their limits, and the robot feels their mean")
+        self.take("model.head", median, "one action a step, by a loss that stray ones do not sway")
+
     def cameras(self) -> None:
         """It chooses nothing: a trial is too small to drop a camera by. It tells the user."""
         columns = [name for name in self.data[0].sensed if name.startswith(SIGHT)]
@@ -220,7 +244,7 @@ class _Chooser:
             rows, self.rate_scale = rows // 2, 0.5
         self.take("batch.windows", parts * max(1, rows // parts))
         useful = max(LEAST_STEPS, PASSES * recorded // ROWS if plans else round(STEPS_A_ROOT * math.sqrt(recorded)))
-        if not plans and self.plan.steps_from_data and self.trials.are_possible:
+        if not plans and self.plan.steps_from_data and self.trials.are_possible and not self.dithers:
             trial = self.trial(0, self.values["model.state_change"], 1)
             if trial.held_out.whole < ALIKE * trial.trained_on.whole and trial.trained_on.whole > LARGE_ERROR:
                 useful = max(useful, UNFITTED_STEPS)
@@ -262,6 +286,7 @@ def choose(
     chooser.clean(earlier.spec.rotations if earlier else None)
     chooser.actions()
     chooser.inputs()
+    chooser.head()
     if not earlier:
         chooser.cameras()
     useful = chooser.sizes()

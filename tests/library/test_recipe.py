@@ -109,6 +109,18 @@ def test_a_script_gets_one_action_a_step_and_a_person_sampled_chunks():
     assert any(reason.startswith("model.chunk is 1: a trial") for reason in script.reasons)
 
 
+@pytest.mark.slow
+def test_pulses_are_cloned_as_their_mean():
+    random, episodes = np.random.default_rng(0), []
+    for duty in random.uniform(-0.6, 0.6, 20):
+        pulses = np.diff(np.floor(random.random() + np.arange(101) * (duty + 1) / 2))
+        episodes.append(Episode(duty + random.normal(0, 0.01, 100), 2 * pulses - 1))
+    agent = dpdt.train(episodes, settings={"train.minutes": 0.03})
+    for duty in (-0.3, 0.3):
+        agent.reset()
+        assert agent.act([duty]) == pytest.approx([duty], abs=0.15)
+
+
 def test_input_noise_moves_what_the_network_reads_and_no_target():
     data = [TaskWindows(Trajectories.of(wandering(2)))]
     plain, noisy = (TaskBatches(data, 2, 1, 64, chunk=4, input_noise=size)(np.random.default_rng(0)) for size in (0, 1))
