@@ -103,7 +103,10 @@ class _Chooser:
     rate_scale: float = 1
 
     def __post_init__(self) -> None:
-        self.trial: Callable[..., Trial] = cache(lambda *tried: self.trials.run(*tried))
+        self._run: Callable[..., Trial] = cache(lambda *tried: self.trials.run(*tried))
+
+    def trial(self, noise: float, change: bool, chunk: int, input_noise: float = 0, times: int = 1) -> Trial:
+        return self._run(noise, change, chunk, input_noise, times)
 
     @cached_property
     def trials(self) -> Trials:
@@ -114,6 +117,10 @@ class _Chooser:
     def positions(self) -> int:
         hidden = [*self.declared.ignored_dims, *self.declared.rotations.rewritten_dims]
         return int(setpoints([task.data for task in self.data], hidden)[0].any(0).sum())
+
+    @property
+    def sights(self) -> list[str]:
+        return [name for name in self.data[0].sensed if name.startswith(SIGHT)]
 
     @cached_property
     def dithers(self) -> bool:
@@ -204,9 +211,11 @@ class _Chooser:
 
         if "batch.input_noise" not in self.values and self.trials.are_possible and chunk > 1 and self.positions:
             tried = self.values["batch.state_noise"], change, chunk
-            without, with_it = (self.trial(*tried, *noise).held_out.whole for noise in ((), (INPUT_NOISE,)))
+            without, with_it = (self.trial(*tried, noise).held_out.whole for noise in (0, INPUT_NOISE))
+            # A camera still shows the true place, so less precision is lost.
+            margin = 1 - CLEAR if self.sights else CLEARLY_LESS
             found = f"a trial's held-out error is {with_it:.1%} with it and {without:.1%} without"
-            self.take("batch.input_noise", INPUT_NOISE if with_it < CLEARLY_LESS * without else 0.0, found)
+            self.take("batch.input_noise", INPUT_NOISE if with_it < margin * without else 0.0, found)
         self.take("batch.input_noise", 0.0)
 
     def head(self) -> None:
@@ -219,19 +228,24 @@ class _Chooser:
 
     def cameras(self) -> None:
         """It chooses nothing: a trial is too small to drop a camera by. It tells the user."""
-        columns = [name for name in self.data[0].sensed if name.startswith(SIGHT)]
-        if not columns or not self.trials.are_possible:
+        if not self.sights or not self.trials.are_possible:
             return
         keys = "batch.state_noise", "model.state_change", "model.chunk", "batch.input_noise"
         tried = [self.values[key] for key in keys]
-        with_all = self.trial(*tried).held_out.whole
-        groups = {f"the camera {column.removeprefix(SIGHT)}": [column] for column in columns}
-        # Two that show the same would each seem needless.
-        groups |= {"the cameras' whole view": columns} if len(columns) > 1 else {}
-        for name, group in groups.items():
-            without = self.trials.without(group).run(*tried).held_out.whole
+        with_all, blind = self.trial(*tried).held_out.whole, self.trials.without(self.sights).run(*tried).held_out.whole
+
+        def tell(name: str, without: float) -> None:
+            # Trials differ by chance too, so no camera is credited where all of them together give nothing.
+            verdict = "helps" if with_all < min(without, blind) - CLEAR else "does not help"
             found = f"a trial's held-out error is {with_all:.1%} with it and {without:.1%} without"
-            self.reasons.append(f"{name} {'helps' if with_all < without - CLEAR else 'does not help'}: {found}")
+            self.reasons.append(f"{name} {verdict}: {found}" + f" ({blind:.1%} with no camera)" * (without != blind))
+
+        for column in self.sights:
+            without = self.trials.without([column]).run(*tried).held_out.whole if len(self.sights) > 1 else blind
+            tell(f"the camera {column.removeprefix(SIGHT)}", without)
+        if len(self.sights) > 1:
+            # Two that show the same would each seem needless.
+            tell("the cameras' whole view", blind)
 
     def sizes(self) -> int:
         """Returns the steps that the data can use."""

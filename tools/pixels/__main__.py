@@ -23,11 +23,12 @@ import torch
 from data_prep.convert import convert
 from dpdt.api.training import checked, open_split, train_policy
 from dpdt.config.schema import ReadOptions, VisionSettings
+from dpdt.data.poses import pose_matrix
 from dpdt.data.reading import Store
 from dpdt.data.split import Split
 from dpdt.data.store import write_store
 from dpdt.envs.simulators import Simulators, UntilSuccess
-from dpdt.evaluation.measures import action_error, play, predicted_chunks
+from dpdt.evaluation.measures import action_error, held_chunks, play, predicted_chunks
 from dpdt.evaluation.rows import COLUMNS, Row, write_rows
 from dpdt.experiment.evaluation import own_prompt
 from dpdt.files import read_json, write_json
@@ -101,9 +102,15 @@ def _scored(name: str, variant: str, policy: Policy, split: Split, seed: int) ->
             yield from _played(policy, split, FEWER_EPISODES, seed, view)
         return
     (task,) = policy.tasks
+    poses = pose_matrix([split.usable(task)])
     for number, each in enumerate(split.held_out(task)):
-        error = action_error(predicted_chunks(own_prompt(policy, task), each), each)
-        yield {"task": task, "episode": number, "view": "as recorded", "action_error": error}
+        yield {
+            "task": task,
+            "episode": number,
+            "view": "as recorded",
+            "action_error": action_error(predicted_chunks(own_prompt(policy, task), each), each),
+            "holding_error": action_error(held_chunks(policy.spec.chunk, poses, each), each),
+        }
 
 
 def ours(folder: Path, name: str, variant: str, seed: int) -> list[Row]:
@@ -162,7 +169,9 @@ def main() -> None:
             scores = [next(row[key] for key in MEASURES if row.get(key) is not None) for row in rows]
             print(f"{name}, {variant}, {view}, seed {seed}: {fmean(scores):.3f}", flush=True)
     rows = [row for path in sorted(given.folder.glob("pixels/*.json")) for row in read_json(path)]
-    write_rows(given.folder / "pixels.csv.gz", rows, (*COLUMNS, "variant", "view", "cpu_seconds", "commit"))
+    write_rows(
+        given.folder / "pixels.csv.gz", rows, (*COLUMNS, "variant", "view", "holding_error", "cpu_seconds", "commit")
+    )
 
 
 if __name__ == "__main__":
