@@ -1,11 +1,16 @@
-"""The manual's page on cameras, and then a warm start from its checkpoint, with curves."""
+"""Cameras in the pipeline: the manual's page, a warm start from its checkpoint with curves, and Meta-World."""
 
 import json
+import os
 import shutil
 
+import numpy as np
 import pytest
 
+import dpdt
 from dpdt.files import read_json
+from dpdt.stages.layout import TRAIN_STORE
+from tests import needs
 from tests.manual import blocks, follow
 from tests.projects import smoke_project
 
@@ -55,3 +60,18 @@ client = mlflow.MlflowClient("sqlite:///.dpdt/mlflow.db")
 flow = client.get_metric_history(client.search_runs(["0"])[0].info.run_id, "student/action")
 print(json.dumps([[point.value for point in curve] for curve in (board, flow)]))
 """
+
+
+@pytest.mark.slow
+def test_meta_world_is_filmed_alike_on_one_core_and_on_all(tmp_path):
+    needs.renderer()
+    # Two batches of episodes.
+    values = {"suite": "mt10", "vision.cameras": ["corner"], "data.episodes": 6, "max_steps": 2}
+    project, found = smoke_project(tmp_path, values), []
+    project.repro("expert")
+    for prefix in (["taskset", "--cpu-list", min(os.sched_getaffinity(0))], []):
+        shutil.rmtree(project / "artifacts/data", ignore_errors=True)
+        project.run(*prefix, "python", "-m", "data_prep.stages.data")
+        episodes = [each for task in dpdt.read_store(project / TRAIN_STORE).values() for each in task]
+        found.append([(each.actions.tobytes(), np.asarray(each.images["corner"]).tobytes()) for each in episodes])
+    assert found[0] == found[1] and len(set(found[0])) == 60
