@@ -12,6 +12,8 @@ from dpdt.data.poses import setpoints
 # A move below this share of a brisk step is none. A hand that commands positions trembles, so it is given more.
 STILL, STILL_HAND, BRISK = 0.02, 0.25, 0.9
 SHORTEST_PAUSE = 3
+# An episode comes home if it ends within this share of its farthest way, and settles below this share of its speed.
+HOME, SETTLING = 0.25, 0.5
 # Of a simulator's time limit: the usual lengths of recordings that are played at FAST.
 TOO_SLOW, FAST = (1.1, 2.5), 2
 
@@ -85,3 +87,21 @@ def without_pauses(data: Trajectories, pose_dims: Sequence[int] = ()) -> Traject
         return data
     rows = map(np.flatnonzero, np.split(kept, data.episode_ends[:-1]))
     return Trajectories.of(_at_rows(episode, each, each) for episode, each in zip(data, rows, strict=True))
+
+
+def without_settling(data: Trajectories, pose_dims: Sequence[int]) -> Trajectories:
+    """Where half of the episodes come home, cuts the slow last steps, which look like the start and say to stay."""
+    if not len(pose_dims):
+        return data
+    spread = data.observations.std(0).clip(min=1e-9)
+    ways = [np.linalg.norm((each.observations - each.observations[0]) / spread, axis=1) for each in data]
+    if np.mean([way[-1] < HOME * way.max() for way in ways]) < 1 / 2:
+        return data
+
+    def cut(episode: Episode) -> Episode:
+        poses = episode.observations[:, pose_dims]
+        speeds = np.abs(np.diff(poses, axis=0, prepend=poses[:1])).sum(1)
+        rows = np.arange(np.flatnonzero(speeds >= SETTLING * speeds.mean())[-1] + 1)
+        return _at_rows(episode, rows, rows)
+
+    return Trajectories.of(map(cut, data))

@@ -14,7 +14,7 @@ from dpdt.data.columns import SIGHT
 from dpdt.data.poses import setpoints
 from dpdt.data.rotations import Rotations, find_rotations
 from dpdt.data.scaling import Declared
-from dpdt.data.timing import without_pauses
+from dpdt.data.timing import without_pauses, without_settling
 from dpdt.data.windows import TaskWindows
 from dpdt.experiment.plans import TrainingPlan
 from dpdt.methods.trials import Trial, Trials
@@ -138,7 +138,7 @@ class _Chooser:
     def clean(self, rotations: Rotations | None) -> None:
         recorded = sum(len(task.actions) for task in self.data)
         pose_dims = np.flatnonzero(setpoints([task.data for task in self.data])[0].any(1)).tolist()
-        tasks = [without_pauses(task.data, pose_dims) for task in self.data]
+        tasks = [without_settling(without_pauses(task.data, pose_dims), pose_dims) for task in self.data]
         if cut := recorded - sum(len(task.actions) for task in tasks):
             self.reasons.append(f"{cut:,} steps of pauses are cut: nothing in the state says when they end")
         rotations = rotations or find_rotations(tasks, self.declared.ignored_dims)

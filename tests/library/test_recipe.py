@@ -15,7 +15,7 @@ from dpdt.data.poses import setpoints
 from dpdt.data.reading import Store
 from dpdt.data.rotations import Rotations, find_rotations
 from dpdt.data.scaling import Declared, Scaling
-from dpdt.data.timing import pace_for, without_pauses
+from dpdt.data.timing import pace_for, without_pauses, without_settling
 from dpdt.data.windows import TaskWindows
 from dpdt.deploy.onnx_export import export_onnx
 from dpdt.experiment.choices import choose
@@ -79,6 +79,13 @@ def test_a_pause_is_cut_wherever_it_lies(place, length):
     cut = without_pauses(task(clean.observations[rows], actions=clean.actions[rows]), [0, 1])
     whole = without_pauses(task(clean.observations, actions=clean.actions), [0, 1])
     assert abs(len(cut.actions) - len(whole.actions)) <= 2
+
+
+def test_the_slow_end_is_cut_only_where_it_looks_like_the_start():
+    pose = np.concatenate([np.linspace(0, 1, 20), np.linspace(1, 0.1, 20), np.linspace(0.1, 0, 30)])
+    moved_a_thing = np.column_stack([pose, np.arange(70) > 20])
+    kept = [len(without_settling(task(states, actions=pose), [0]).actions) for states in (pose, moved_a_thing)]
+    assert kept == [40, 70] and len(without_settling(task(pose, actions=pose), []).actions) == 70
 
 
 def test_a_wait_that_the_world_ends_stays():
