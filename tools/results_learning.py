@@ -19,6 +19,12 @@ SEES = {
     ("scratch", 5): "5 demonstrations, and no other task",
     (OFFICIAL_ML, 0): "rewards of 10 own rollouts at the same goal",
 }
+# With and without: an adaptation, its episodes, and a variant of tools/transfer.py.
+CLAIMS = {
+    "GPT-2's pretraining": (("finetune", 1, "gpt2"), ("finetune", 1, "random_gpt2")),
+    "teachers and distillation": (("finetune", 1, "default"), ("finetune", 1, "no_teachers")),
+    "align": (("align", 1, "default"), ("none", 0, "default")),
+}
 LEARNS_FROM = {
     "before": "before",
     "improve": "improve, on 600 rollouts (PushT) or 100 a task",
@@ -37,22 +43,27 @@ def part(rows: Sequence[Row], suite: str, name: str, count: int, variant: str = 
     return [row for row in rows if (row["suite"], row["variant"], row["adaptation"], int(row["budget"] or 0)) == wanted]
 
 
+def _gain(rows: Sequence[Row], ours: tuple[str, int, str], theirs: tuple[str, int, str]) -> str:
+    gap = paired_difference(part(rows, "ml45", *ours), part(rows, "ml45", *theirs), "success")
+    return f"{gap.text('success', '+')} (n={gap.seeds})" if gap else NOT_RUN
+
+
 def transfer(rows: Sequence[Row]) -> dict[str, str]:
-    runs = list(grouped(rows, "suite", "variant"))[::-1]
-    lines = [
-        [name, saw, *(rate(part(rows, suite, name, count, variant)) for suite, variant in runs)]
-        for (name, count), saw in SEES.items()
-    ]
-    header = ["adaptation", "sees", *(suite + f", {variant}" * (variant != "default") for suite, variant in runs)]
-    gaps = [
-        paired_difference(*(part(rows, "ml45", n, count) for n in ("finetune", "scratch")), "success")
-        for count in (1, 5)
-    ]
-    one, five = (gap.text("success", "+") if gap else NOT_RUN for gap in gaps)
+    suites = [suite for (suite,) in grouped(rows, "suite")]
+    lines = [[name, saw, *(rate(part(rows, s, name, count)) for s in suites)] for (name, count), saw in SEES.items()]
+    one, five = (_gain(rows, ("finetune", count, "default"), ("scratch", count, "default")) for count in (1, 5))
     lead = (
         f"On `ml45`, `finetune` less `scratch`, paired by seed, is {one} with one demonstration and {five} with five."
     )
-    return {"scores": Table(header, lines).markdown(), "lead": lead}
+    claims = [
+        [claim, *(rate(part(rows, "ml45", *side)) for side in sides), _gain(rows, *sides)]
+        for claim, sides in CLAIMS.items()
+    ]
+    return {
+        "scores": Table(["adaptation", "sees", *suites], lines).markdown(),
+        "lead": lead,
+        "claims": Table(["the paper's part", "with", "without", "gain, paired by seed"], claims).markdown(),
+    }
 
 
 def _balanced_accuracy(rows: Sequence[Row], *, by_clock: bool) -> str:

@@ -31,7 +31,7 @@ from dpdt.report.about import described_rows
 from dpdt.report.comparison import write_sections
 from dpdt.report.paper_tables import LAYOUTS, NOT_RUN, Rows, cell, select
 from dpdt.report.tables import Table
-from tools import results_learning
+from tools import results_learning, results_pixels
 from tools.gauntlet import summary
 from tools.results_claims import PLAIN_PROMPT, claims_table
 
@@ -154,6 +154,9 @@ def headline() -> str:
         ]
     ]
     lines += [[suite, "the defaults", MT, f"success {cells[suite]}"] for suite in ("mt10", "mt50")]
+    for suite, saw in (("pusht", "from pixels"), ("mt10", "from pixels and the hand, 20 fresh goals")):
+        found = results_learning.rate(results_pixels.part(rows_of("pixels"), suite))
+        lines.append([suite, "the defaults, with a camera", saw, f"success {found}"])
     for suite, quality in (("cheetah_vel", "mixed"), ("cheetah_vel", "medium"), ("ant_dir", "mixed")):
         rows = select(_of_quality(suite, {"data.quality": quality}), adaptation="finetune")
         figure = f"return {cell(rows)}; its data {yardstick(rows, 'data_return')}"
@@ -185,7 +188,7 @@ def pages(plots: Path) -> dict[str, str]:
         door_score=door_score(),
         pusht_success=pusht_success,
         with_gpt2=summary.cell(summary.of(rows_of("gauntlet"), "mt10", "dpdt_gpt2")) or NOT_RUN,
-        from_pixels=cell(select(rows_of("people"), suite="pusht", adaptation="own_prompt")),
+        pixels={table.__name__: table(rows_of("pixels")) for table in results_pixels.TABLES},
         detour=lambda name: cell(select(rows_of("people"), suite="detour", adaptation=name)),
         sentences=sentences(),
         two_directions=lambda name: cell(select(rows_of("qualities"), suite="cheetah_dir", adaptation=name)),

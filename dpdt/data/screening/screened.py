@@ -185,7 +185,7 @@ class Screened:
             circles, arcs = ([each[0] for each in kind] for kind in (found.circles, found.arcs))
             is_state = column == "observations"
             for dims, words in (
-                (arcs + circles * is_state, "an angle wraps around in {}; training unwraps it"),
+                (arcs + circles * is_state, "an angle wraps around in {}"),
                 (circles * (not is_state), "an angle goes right round in {}; record its change, or cosine and sine"),
                 (
                     [first + n for first, _ in found.quaternions for n in range(4)],
