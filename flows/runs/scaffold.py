@@ -3,6 +3,7 @@
 import compileall
 import os
 from pathlib import Path
+from py_compile import PycInvalidationMode
 
 from dpdt.config.yaml_file import read_yaml, yaml_text
 from dpdt.errors import DpdtError
@@ -43,7 +44,8 @@ def _link_installation(folder: Path) -> None:
     set_local_remote(folder, INSTALLED, str(CODE_ROOT))
     # DVC hashes the bytecode of a folder outside the project, so a first import would look like an upgrade.
     for package in PACKAGES:
-        compileall.compile_dir(CODE_ROOT / package, quiet=2)
+        # With SOURCE_DATE_EPOCH, the default mode would write the files anew each time, under other projects' feet.
+        compileall.compile_dir(CODE_ROOT / package, quiet=2, invalidation_mode=PycInvalidationMode.TIMESTAMP)
 
 
 def init_project(folder: Path) -> bool:
