@@ -15,4 +15,4 @@ cells:
   - {methods: [hdt]}
   - {methods: [prompt_dt]}
   - {methods: [dpdt_wp]}
-  - {methods: [dpdt], adaptations: [none, align, match, explore], evaluate.own_prompt: true}
+  - {methods: [dpdt], adaptations: [none, align, match, imitate, explore], evaluate.own_prompt: true}
