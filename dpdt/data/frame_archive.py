@@ -3,6 +3,7 @@
 import io
 import shutil
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,15 +17,20 @@ from dpdt.files import file_digest, json_digest, link_or_copy
 
 # Up to this many pixels, images are kept exactly. PNGs of larger ones would take ten times the space and time.
 LOSSLESS_PIXELS, JPEG_QUALITY = 256 * 256, 90
+# Of a ZIP entry, before its name.
+HEADER_BYTES = 30
 
 
 @dataclass(frozen=True)
 class FrameArchive:
     path: Path
 
+    def _damaged(self) -> DpdtError:
+        return DpdtError(f"{self.path} is missing or damaged; restore the store or make it again")
+
     def verify(self) -> None:
         if not self.path.is_file() or file_digest(self.path) != self.path.stem:
-            raise DpdtError(f"{self.path} is missing or damaged; restore the store or make it again")
+            raise self._damaged()
 
     def at(self, rows: Iterable[int]) -> Iterator[np.ndarray]:
         self.verify()
@@ -34,19 +40,25 @@ class FrameArchive:
 
     @cached_property
     def _spans(self) -> np.ndarray:
-        """Where each image's bytes begin, and how many they are."""
-        self.verify()
+        """Where each image's bytes begin, how many they are, and their checksum."""
         with zipfile.ZipFile(self.path) as archive:
-            return np.array([(e.header_offset + len(e.FileHeader()), e.file_size) for e in archive.infolist()])
+            entries = archive.infolist()
+        return np.array([(e.header_offset + HEADER_BYTES + len(e.filename), e.file_size, e.CRC) for e in entries])
 
     def shrunk(self, row: int, side: int) -> np.ndarray:
         """One image as a square, at the cost of that image alone. Threads may ask at once."""
         from PIL import Image
 
-        start, size = self._spans[row]
-        with self.path.open("rb") as file:
-            file.seek(start)
-            image = Image.open(io.BytesIO(file.read(size)), formats=["PNG", "JPEG"])
+        try:
+            start, size, checksum = self._spans[row]
+            with self.path.open("rb") as file:
+                file.seek(start)
+                content = file.read(size)
+        except (OSError, IndexError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
+            raise self._damaged() from error
+        if zlib.crc32(content) != checksum:
+            raise self._damaged()
+        image = Image.open(io.BytesIO(content), formats=["PNG", "JPEG"])
         image.draft("RGB", (2 * side, 2 * side))
         return np.asarray(image.convert("RGB").resize((side, side), Image.Resampling.BOX))
 

@@ -46,11 +46,30 @@ def pace_for(tasks: Sequence[Trajectories], time_limit: int) -> int:
     return FAST if is_late and setpoints(tasks)[0].any() else 1
 
 
-def _in_still_moves(values: np.ndarray, share: float) -> np.ndarray:
-    """Scaled so that a move below 1 in every dimension is none. One that only jitters is left out."""
-    spread, jitter = values.std(0), np.diff(values, axis=0).std(0)
-    scaled = values / np.where(spread > jitter, spread, np.inf)
-    return scaled / max(share * np.quantile(np.abs(np.diff(scaled, axis=0)).max(1), BRISK), 1e-6)
+def _still_move(values: np.ndarray, share: float) -> np.ndarray:
+    """For each dimension, the move below which there is none. One that only jitters never moves."""
+    spread, moves = values.std(0), np.diff(values, axis=0)
+    unit = np.where(spread > moves.std(0), spread, np.inf)
+    moves /= unit
+    return unit * max(share * np.quantile(np.abs(moves, out=moves).max(1), BRISK), 1e-6)
+
+
+def _unpaused(columns: Sequence[np.ndarray], pose_dims: Sequence[int]) -> np.ndarray:
+    """The rows to keep of one episode, from its states, actions and other senses in units of a still move."""
+    states, actions, *others = columns
+    world = np.column_stack([np.delete(states, list(pose_dims), axis=1), *others])
+    everything, kept, stop = np.column_stack(columns), np.ones(len(states), bool), 0
+    for start in np.flatnonzero(np.abs(everything[SHORTEST_PAUSE - 1 :] - everything[: 1 - SHORTEST_PAUSE]).max(1) < 1):
+        if start < stop:
+            continue
+        stop = int(start) + 1
+        while stop < len(kept) and np.abs(everything[stop] - everything[start]).max() < 1:
+            stop += 1
+        if stop == len(kept):
+            kept[start + 1 :] = not len(pose_dims)
+        elif stop - start >= SHORTEST_PAUSE and np.abs(world[stop] - world[start]).max(initial=0) < 1:
+            kept[start:stop] = np.abs(actions[stop] - actions[start]).max() < 1 / 2
+    return np.flatnonzero(kept)
 
 
 def without_pauses(data: Trajectories, pose_dims: Sequence[int] = ()) -> Trajectories:
@@ -61,31 +80,17 @@ def without_pauses(data: Trajectories, pose_dims: Sequence[int] = ()) -> Traject
     """
     if len(data.actions) == len(data):
         return data
-    share = STILL_HAND if len(pose_dims) else STILL
-    states, actions = (
-        _in_still_moves(each, share) for each in (data.observations, data.columns.get("clean_actions", data.actions))
-    )
-    others = [
-        _in_still_moves(v.reshape(len(v), -1), 1)
-        for n, v in data.columns.items()
-        if is_sensed(n) and n != "observations"
+    own = [data.observations, data.columns.get("clean_actions", data.actions)]
+    others = [v.reshape(len(v), -1) for name, v in data.columns.items() if is_sensed(name) and name != "observations"]
+    scales = [(each, _still_move(each, STILL_HAND if len(pose_dims) else STILL)) for each in own]
+    scales += [(each, _still_move(each, 1)) for each in others]
+    # An episode at a time, since copies of a large log's camera features would outweigh all else.
+    rows = [
+        _unpaused([values[start:end] / still for values, still in scales], pose_dims)
+        for start, end in zip(data.episode_starts, data.episode_ends, strict=True)
     ]
-    world = np.column_stack([np.delete(states, list(pose_dims), axis=1), *others])
-    everything, kept, stop = np.column_stack([states, actions, *others]), np.ones(len(states), bool), 0
-    for start in np.flatnonzero(np.abs(everything[SHORTEST_PAUSE - 1 :] - everything[: 1 - SHORTEST_PAUSE]).max(1) < 1):
-        if start < stop:
-            continue
-        end = data.episode_ends[np.searchsorted(data.episode_ends, start, side="right")]
-        stop = int(start) + 1
-        while stop < end and np.abs(everything[stop] - everything[start]).max() < 1:
-            stop += 1
-        if stop == end:
-            kept[start + 1 : stop] = not len(pose_dims)
-        elif stop - start >= SHORTEST_PAUSE and np.abs(world[stop] - world[start]).max(initial=0) < 1:
-            kept[start:stop] = np.abs(actions[stop] - actions[start]).max() < 1 / 2
-    if kept.all():
+    if sum(map(len, rows)) == len(data.actions):
         return data
-    rows = map(np.flatnonzero, np.split(kept, data.episode_ends[:-1]))
     return Trajectories.of(_at_rows(episode, each, each) for episode, each in zip(data, rows, strict=True))
 
 

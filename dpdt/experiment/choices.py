@@ -236,7 +236,8 @@ class _Chooser:
 
         def tell(name: str, without: float) -> None:
             # Trials differ by chance too, so no camera is credited where all of them together give nothing.
-            verdict = "helps" if with_all < min(without, blind) - CLEAR else "does not help"
+            # Nor where a constant action would do as well.
+            verdict = "helps" if with_all < min(without, blind, 1) - CLEAR else "does not help"
             found = f"a trial's held-out error is {with_all:.1%} with it and {without:.1%} without"
             self.reasons.append(f"{name} {verdict}: {found}" + f" ({blind:.1%} with no camera)" * (without != blind))
 

@@ -16,6 +16,7 @@ from data_prep.formats.lerobot_cameras import Clip
 from data_prep.lerobot_export import export_lerobot, write_video
 from dpdt import DpdtError, Episode, write_store
 from dpdt.config.schema import ReadOptions
+from dpdt.data.frame_archive import ArchiveWriter, FrameArchive
 from dpdt.data.frames import Frames
 from dpdt.data.reading import Store
 from dpdt.data.summary import summarise
@@ -147,6 +148,21 @@ def test_a_damaged_reel_is_refused(tmp_path):
     reel.write_bytes(reel.read_bytes()[:-1])
     with pytest.raises(DpdtError, match="missing or damaged"):
         summarise(Store(tmp_path / "a"))
+
+
+@given(st.integers(0, 2**16), st.integers(1, 255))
+def test_one_image_of_a_damaged_reel_is_the_true_one_or_is_refused(tmp_path_factory, place, flip):
+    images = np.random.default_rng(0).integers(256, size=(3, 4, 4, 3), dtype=np.uint8)
+    path = ArchiveWriter().write(Frames.of("top", images), tmp_path_factory.mktemp("reel")).path
+    assert all((FrameArchive(path).shrunk(row, 4) == images[row]).all() for row in range(3))
+    content = bytearray(path.read_bytes())
+    content[place % len(content)] ^= flip
+    path.write_bytes(content)
+    for row in range(3):
+        try:
+            assert (FrameArchive(path).shrunk(row, 4) == images[row]).all()
+        except DpdtError as error:
+            assert "missing or damaged" in str(error)
 
 
 def test_images_must_line_up_with_steps():
