@@ -1,5 +1,7 @@
 """A pretend GPU. Tensors stay on the CPU, but each is marked with a device, and what CUDA refuses is refused."""
 
+from contextlib import contextmanager
+
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
@@ -64,3 +66,16 @@ class SecondDevice(TorchFunctionMode):
         fresh = [leaf for leaf in tree_leaves(result) if not any(leaf is tensor for tensor in tensors)]
         _marked(fresh, on_gpu)
         return result
+
+
+@contextmanager
+def on_a_gpu():
+    """A real one where there is one. Either way, something must run on it."""
+    if torch.cuda.is_available():
+        before = torch.cuda.memory_stats().get("allocation.all.allocated", 0)
+        yield
+        assert torch.cuda.memory_stats()["allocation.all.allocated"] > before
+    else:
+        with SecondDevice() as device:
+            yield
+        assert device.operations_on_gpu

@@ -28,7 +28,7 @@ from dpdt.methods.fitting import fit
 from dpdt.policy.hardware import Hardware
 from dpdt.training.guarding import add_guard
 from tests import toy
-from tests.second_device import GPU, SecondDevice
+from tests.second_device import GPU, on_a_gpu
 
 ARM = {"head": "flow", "chunk": 6, "execute": 3, "relative_actions": True, "state_change": True, "context": 2}
 
@@ -128,7 +128,7 @@ def test_sampling_is_seeded_and_survives_saving(tmp_path):
 @pytest.mark.parametrize("head", ["flow", "mean_squared"])
 @pytest.mark.slow
 def test_chunks_are_distilled_and_adapted_on_a_second_device(head):
-    with SecondDevice():
+    with on_a_gpu():
         policy = toy.train_method("dpdt", 1, Hardware(str(GPU)), blocks=1, **ARM | {"head": head})
         assert np.isfinite(Agent(policy).for_instruction("goal 1.5").act([0, 1])).all()
         for name in (name for name in ADAPTATIONS if name not in ("describe", "scratch")):

@@ -25,7 +25,7 @@ from dpdt.offline_rl.transitions import Steps
 from dpdt.policy.hardware import Hardware
 from dpdt.policy.world_models import LearnedReward, ModelBasedPolicy
 from tests import toy
-from tests.second_device import GPU, SecondDevice
+from tests.second_device import GPU, on_a_gpu
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("rewards")]
 TINY = {"reward_steps": 2, "dynamics_steps": 2, "coach_steps": 1}
@@ -215,7 +215,7 @@ def test_dynamics_that_cannot_be_learned_are_not_trusted():
 
 
 def test_it_runs_on_a_second_device():
-    with SecondDevice():
+    with on_a_gpu():
         policy, _ = toy.train_with_rewards(contrary, steps=1, hardware=Hardware(str(GPU)), imagine=True, **TINY)
         policy.reward_model.spread.fill_(100)  # so that it counts as exact
         adapted = Agent(policy).adapt(episodes=random(1.5, 2)).policy

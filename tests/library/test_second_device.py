@@ -1,4 +1,4 @@
-"""Every method, adaptation and actor, on a pretend GPU."""
+"""Every method, adaptation and actor, on a GPU or a pretend one."""
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ from dpdt.methods import METHODS, adaptation_of
 from dpdt.policy.hardware import Hardware
 from dpdt.training.checkpoint import load_checkpoint
 from tests import toy
-from tests.second_device import GPU, SecondDevice
+from tests.second_device import GPU, SecondDevice, on_a_gpu
 
 ON_GPU = Hardware(str(GPU))
 EVIDENCE = {"episodes": toy.demonstrations(1.5, 2)}
@@ -46,9 +46,9 @@ def test_it_refuses_what_cuda_refuses(mistake):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.slow
 def test_it_trains_adapts_acts_and_saves(method, tmp_path):
-    with SecondDevice() as device:
+    with on_a_gpu():
         policy = toy.train_method(method, steps=1, hardware=ON_GPU, blocks=1, context=2, past_actions=True)
-        assert policy.device == GPU and device.operations_on_gpu
+        assert policy.device == GPU
         for name in filter(lambda name: name != "scratch" and adaptation_of(method, name), ADAPTATIONS):
             evidence = {"env": toy.make_env()} if name in ("explore", "chain") else EVIDENCE
             if name == "describe":

@@ -27,12 +27,13 @@ from dpdt.envs.suite import Suite
 from dpdt.evaluation.saliency import GRID, saliency
 from dpdt.experiment.evaluation import own_prompt
 from dpdt.methods.fitting import PhaseRunner
+from dpdt.methods.trials import Errors, Trial, Trials
 from dpdt.methods.tuning import tune
 from dpdt.policy.encoders.keypoints import KeypointEncoder
 from dpdt.policy.encoders.resnet import ResNet, read_resnet
 from dpdt.training.image_batches import ImageBatches, with_rows
 from tests import arm, needs, toy
-from tests.second_device import GPU, SecondDevice
+from tests.second_device import GPU, on_a_gpu
 
 SHAPE, RESNET = (30, 40), "timm/resnet18.a1_in1k"
 BRIEF = {"vision.size": 32, "model.chunk": 1, "model.state_change": False, "batch.state_noise": 0}
@@ -134,6 +135,16 @@ def test_the_report_names_a_camera_that_gives_nothing_though_the_encoder_learned
     assert "the camera top helps" in report and "the camera side does not help" in report
 
 
+def test_no_camera_is_credited_where_a_constant_action_does_as_well(monkeypatch, capsys):
+    def run(trials, *_):
+        error = 1.25 if "sight_top" in trials.used[0].sensed else 1.35
+        return Trial(Errors(0.1, 0), Errors(error, 0))
+
+    monkeypatch.setattr(Trials, "run", run)
+    dpdt.train(recordings(4), settings=BRIEF | {"train.minutes": 0.001, "vision.encoder": "learned"})
+    assert "the camera top does not help: a trial's held-out error is 125.0% with it" in capsys.readouterr().err
+
+
 @pytest.mark.slow
 def test_cameras_that_the_simulator_cannot_give_are_left_out_unless_they_are_named(capsys):
     episodes = [
@@ -169,10 +180,10 @@ def test_a_batch_holds_the_image_of_each_windows_last_step(tmp_path_factory, pac
 @pytest.mark.xdist_group("seeing")
 def test_it_adapts_from_episodes_with_pictures_on_a_second_device():
     episodes, trained = recordings(2), seeing().policy
-    with SecondDevice() as device:
+    with on_a_gpu():
         agent = dpdt.Agent(trained.fork().run_on(replace(toy.CPU, device=str(GPU))))
         adapted = agent.adapt(episodes=episodes, settings={"steps": 1, "start": "shared"})
-        assert np.isfinite(adapted.act({"state": [0], "top": with_post(0)})).all() and device.operations_on_gpu
+        assert np.isfinite(adapted.act({"state": [0], "top": with_post(0)})).all()
 
 
 @pytest.mark.slow
@@ -185,10 +196,10 @@ def test_tuning_on_a_second_device_moves_the_pretrained_weights(stages, tmp_path
         with_rows(Store(tmp_path / "store").load("dot"), None),
     )
     encoder.view("top").resnet.load_state_dict(tensors)
-    with SecondDevice() as device:
+    with on_a_gpu():
         tune(encoder, [data], Declared(), 2, replace(toy.CPU, device=str(GPU)), PhaseRunner(0), pretrained=True)
         change = (encoder.view("top").resnet.stem.weight.cpu() - tensors["stem.weight"]).abs().max()
-    assert 0 < change < 0.01 and device.operations_on_gpu
+    assert 0 < change < 0.01
 
 
 @pytest.mark.parametrize(
