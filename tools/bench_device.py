@@ -62,6 +62,7 @@ def main(device: str, cases: list[str]) -> None:
         steps = [f"{name} {1000 * np.median(np.diff(ends[name])):.1f} ms" for name in PHASES if ends[name]]
         if device != "cpu":
             steps.append(f"{torch.cuda.max_memory_allocated() / 1e9:.2f} GB of the GPU at most")
+            torch.cuda.reset_peak_memory_stats()
         print(f"{case} on {device}: {', '.join(steps)}", flush=True)
 
 

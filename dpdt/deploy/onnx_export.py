@@ -79,7 +79,7 @@ class _OneStep(nn.Module):
     def forward(self, *values: Tensor) -> list[Tensor]:
         found, faults = self.planned(dict(zip(self.inputs, values, strict=True)))
         # ONNX cannot raise an error, but an index out of range does. A runtime that lets one pass gets NaN.
-        one = torch.where(torch.cat(list(faults.values())).any(0, keepdim=True), torch.nan, 1)
+        one = torch.where(torch.cat(list(faults.values())).any(0, keepdim=True), torch.nan, 1.0)
         for is_so in faults.values():
             one = one.index_select(0, is_so.long())
         return [value * one for value in found.values()]

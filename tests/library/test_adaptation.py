@@ -199,7 +199,7 @@ def test_an_adapted_policy_aims_at_returns_that_training_never_showed(tmp_path):
         replace(e, rewards=np.full(toy.STEPS, (55 + n) / toy.STEPS)) for n, e in enumerate(toy.demonstrations(1, 4))
     ]
     agent.adapt(episodes=shown, settings={"steps": 2}).save(tmp_path / "adapted")
-    adapted = dpdt.load(tmp_path / "adapted").policy
+    adapted = dpdt.load(tmp_path / "adapted", device="cpu").policy
     assert float(adapted.target_return) == pytest.approx(58) and agent.policy.target_return < 0
     assert len(adapted.scaling.returns(torch.tensor([55.0, 56, 57, 58])).unique()) == 4
     assert agent.adapt(episodes=shown, settings={"steps": 1, "target_return": 70}).policy.target_return == 70

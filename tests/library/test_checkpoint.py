@@ -133,7 +133,7 @@ def test_a_module_that_is_no_helper_keeps_its_tensors(tmp_path):
     policy = toy.trained("dpdt", steps=10).fork()
     policy.critic = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3))
     Agent(policy).save(tmp_path / "saved")
-    loaded = dpdt.load(tmp_path / "saved", precision="fp32")
+    loaded = dpdt.load(tmp_path / "saved", device="cpu", precision="fp32")
     assert toy.same_tensors(loaded.policy.state_dict(), policy.state_dict())
     assert np.array_equal(actions(loaded), actions(Agent(policy)))
 

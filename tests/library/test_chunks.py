@@ -120,7 +120,7 @@ def test_sampling_is_seeded_and_survives_saving(tmp_path):
     agent = Agent(arm())
     agent.save(tmp_path / "arm")
     first = actions(agent)
-    assert np.array_equal(actions(dpdt.load(tmp_path / "arm", precision="fp32")), first)
+    assert np.array_equal(actions(dpdt.load(tmp_path / "arm", device="cpu", precision="fp32")), first)
     agent.reset()
     assert not np.array_equal(actions(agent), first)
 

@@ -20,7 +20,7 @@ def test_every_head_learns_reloads_and_exports(name, tmp_path):
     agent.save(tmp_path / "saved")
     actions = agent.act([[-3, 1]] * 20 + [[3, 1]] * 20)
     assert actions[:20].mean() > 5 > -5 > actions[20:].mean()
-    again = dpdt.Agent(policy), dpdt.load(tmp_path / "saved", precision="fp32")
+    again = dpdt.Agent(policy), dpdt.load(tmp_path / "saved", device="cpu", precision="fp32")
     np.testing.assert_array_equal(*(each.act(episode.observations) for each in again))
     # It checks the file against torch.
     assert len(export_onnx(policy, tmp_path / "policy.onnx"))

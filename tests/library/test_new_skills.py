@@ -51,7 +51,9 @@ def test_states_alone_teach_what_no_blend_can(agent, tmp_path):
 
 
 @pytest.mark.slow
-def test_where_a_blend_explains_the_states_nothing_is_tuned(agent):
+def test_where_a_blend_explains_the_states_nothing_is_tuned(agent, monkeypatch):
+    # This blend misses by about the threshold itself, and FAR's by ten times that, so rounding would decide.
+    monkeypatch.setattr("dpdt.adaptation.imitate.NEW_SKILL", 3)
     imitating, matching = (agent.adapt(states=states_of(1.0), how=how) for how in (None, "match"))
     assert list(changes(matching.policy, imitating.policy)) == []
     assert "nothing is tuned" in imitating.policy.origin.adaptation.notice

@@ -280,6 +280,6 @@ def test_format_2_opens_with_images_an_encoder_and_a_base():
     folder = toy.ROOT / "tests/fixtures/cameras_v2"
     (episode,) = Store(folder / "store.zarr").load("dot")
     assert (np.asarray(episode.images["top"]) == np.asarray(recordings(1, top=picture)[0].images["top"])).all()
-    agents = [dpdt.load(folder / name, precision="fp32") for name in ("checkpoint", "adapted")]
+    agents = [dpdt.load(folder / name, device="cpu", precision="fp32") for name in ("checkpoint", "adapted")]
     actions = [agent.act({"state": [0], "top": episode.images["top"][0]})[0] for agent in agents]
     assert actions == pytest.approx([0.27411, 0.72992], abs=1e-4)
