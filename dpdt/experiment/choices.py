@@ -38,6 +38,8 @@ ROWS, MOST_TASKS = 256, 16
 LITTLE = 10_000
 WIDTHS = ((200_000, 256), (LITTLE, 160), (0, 128))
 LEAST_STEPS, STEPS_A_ROOT, PASSES = 1200, 30, 200
+# A step of data counts so many times where one action must be read from cameras' features.
+SEEING = 4
 # A trial whose error is large, and within this factor on held-out episodes, lacked steps and not data.
 ALIKE, UNFITTED_STEPS = 1.4, 8000
 SAMPLING = ("denoising", "flow")
@@ -258,22 +260,29 @@ class _Chooser:
             # Gentler steps leave it smoother where the data is silent.
             rows, self.rate_scale = rows // 2, 0.5
         self.take("batch.windows", parts * max(1, rows // parts))
-        useful = max(LEAST_STEPS, PASSES * recorded // ROWS if plans else round(STEPS_A_ROOT * math.sqrt(recorded)))
+        to_learn = recorded * (SEEING if self.sights and not plans else 1)
+        useful = max(LEAST_STEPS, PASSES * to_learn // ROWS if plans else round(STEPS_A_ROOT * math.sqrt(to_learn)))
         if not plans and self.plan.steps_from_data and self.trials.are_possible and not self.dithers:
             trial = self.trial(0, self.values["model.state_change"], 1)
             if trial.held_out.whole < ALIKE * trial.trained_on.whole and trial.trained_on.whole > LARGE_ERROR:
                 useful = max(useful, UNFITTED_STEPS)
-        width = next(width for least, width in WIDTHS if recorded >= least)
+        width = next(width for least, width in WIDTHS if to_learn >= least)
         if model.heads:
             # A frozen transformer only passes the prompt on.
             self.take("model.width", model.width if model.pretrained else model.heads * -(-96 // model.heads))
             self.take("model.blocks", 1)
             self.take("model.io_hidden", 256)
-        self.take("model.width", width, f"for {recorded:,} steps of data")
+        self.take("model.width", width, f"for {recorded:,} steps of data" + ", with cameras" * (to_learn > recorded))
         # A head that samples has blocks of its own.
         self.take("model.blocks", 1 if plans else 2 + (width > WIDTHS[-1][1]))
         self.take("model.io_hidden", 0 if self.values["model.head"].startswith("mean_") else width)
         return useful
+
+
+def why_so_many(useful: int, affordable: int) -> str:
+    return (
+        "all that this much data can use" if useful <= affordable else f"train.minutes; the data could use {useful:,}"
+    )
 
 
 def _inherited(earlier: Policy, keys: Sequence[str]) -> dict[str, Any]:
@@ -315,10 +324,5 @@ def choose(
     if plan.steps_from_data:
         affordable = max(2, int(60 * plan.minutes / _step_seconds(model, batch, chooser.data)))
         steps = min(useful, affordable) // 2 * 2
-        why = (
-            "all that this much data can use"
-            if useful <= affordable
-            else f"train.minutes; the data could use {useful:,}"
-        )
-        chooser.reasons.append(f"it takes {steps:,} steps: {why}")
+        chooser.reasons.append(f"it takes {steps:,} steps: {why_so_many(useful, affordable)}")
     return Chosen(chooser.data, chooser.declared, model, batch, steps, chooser.reasons, chooser.rate_scale)

@@ -19,6 +19,7 @@ from dpdt.data.scaling import Declared
 from dpdt.data.split import Split
 from dpdt.envs.simulators import lacks_cameras
 from dpdt.errors import DpdtError
+from dpdt.experiment.choices import why_so_many
 from dpdt.experiment.inputs import ENCODER, ENCODER_TENSORS, check_ignored_dims, features_file
 from dpdt.experiment.plans import FeaturesPlan
 from dpdt.experiment.workers import Job, side_by_side
@@ -82,13 +83,13 @@ def _tuned_encoder(
     pixel = PIXEL_SECONDS + bool(tensors) * vision.stages * STAGE_SECONDS
     affordable = max(1, int(60 * plan.minutes / (STEP_SECONDS + WINDOWS * len(cameras) * side**2 * pixel)))
     useful = round(STEPS_A_ROOT * sum(len(task.actions) for task in data) ** 0.5)
-    why = "all that this much data can use" if useful <= affordable else f"train.minutes; the data could use {useful:,}"
-    say(f"The encoder of {', '.join(cameras)} takes {min(useful, affordable):,} steps: {why}")
+    steps = min(useful, affordable)
+    say(f"The encoder of {', '.join(cameras)} takes {steps:,} steps: {why_so_many(useful, affordable)}")
     declared = Declared(ignored_dims=[*plan.ignored_dims, *split.suite.hidden_dims])
     check_ignored_dims(plan.ignored_dims, split)
     hardware = Hardware(own_device(job.hardware.device), job.hardware.precision)
     run = PhaseRunner(plan.seed, job.resume / "encoder")
-    tune(encoder, data, declared, min(useful, affordable), hardware, run, pretrained=bool(tensors))
+    tune(encoder, data, declared, steps, hardware, run, pretrained=bool(tensors))
     return encoder, untuned
 
 

@@ -83,7 +83,11 @@ class TaskBatches:
             jolts = self._jolts(random, windows.observations.shape, self.state_noise) * deviations
             windows.columns["observations"] += torch.from_numpy(jolts).float()
         for name in [name for name in windows.columns if name.startswith(SIGHT)]:
-            windows.columns[name] += torch.from_numpy(self._jolts(random, windows[name].shape, SIGHT_NOISE))
+            jolts = self._jolts(random, windows[name].shape, SIGHT_NOISE)
+            if self.chunk == 1:
+                # Feedback on a small object must be exact while the camera is still, so most windows get little.
+                jolts *= random.random((*jolts.shape[:2], 1, 1), np.float32) ** 2
+            windows.columns[name] += torch.from_numpy(jolts)
         if self.input_noise:
             # Relative actions keep the true pose as their origin, so motion comes to count for more than place.
             shifts = random.standard_normal(windows.observations[:, :, :1].shape, np.float32) * self.input_noise

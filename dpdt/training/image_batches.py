@@ -15,6 +15,8 @@ from dpdt.training.batches import Batch, TaskBatches
 
 # In a batch: each step's row in its task; and before a camera's name, its image as recorded and as disturbed.
 ROW, RECORDED, DISTURBED = "row_in_task", "recorded_", "disturbed_"
+# In a batch: the states that followed each window's last step.
+LATER = "later_states"
 # The most that an image is moved, as a share of its side, and that its brightness and each colour's are changed.
 SHIFT, BRIGHTNESS, TINT = 0.05, 0.3, 0.05
 
@@ -31,6 +33,12 @@ def images_at(task: TaskWindows, camera: str, rows: np.ndarray, side: int) -> np
         assert isinstance(frames.read, FrameArchive)
         images.append(frames.read.shrunk(frames.rows[row - task.starts[episode]], side))
     return np.stack(images)
+
+
+def states_after(task: TaskWindows, rows: np.ndarray, horizons: Sequence[int]) -> np.ndarray:
+    """(rows, horizons, state). Past an episode's end, its last state is held."""
+    lasts = task.ends[np.searchsorted(task.ends, rows, side="right")] - 1
+    return task.observations[np.minimum(rows[:, None] + horizons, lasts[:, None])]
 
 
 def disturbed(images: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -54,11 +62,17 @@ def as_read(images: Tensor) -> Tensor:
 class ImageBatches(TaskBatches):
     cameras: Sequence[str] = field(kw_only=True)
     side: int = field(kw_only=True)
+    # How many steps later each of the LATER states is.
+    horizons: Sequence[int] = field(default=(), kw_only=True)
 
     def __call__(self, random: np.random.Generator) -> Batch:
         batch = super().__call__(random)
         assert batch.tasks is not None
         rows = batch.windows[ROW][:, :, -1].numpy()
+        if self.horizons:
+            tasks = [self.data[task] for task in batch.tasks.tolist()]
+            later = [states_after(task, each, self.horizons) for task, each in zip(tasks, rows, strict=True)]
+            batch.windows.columns[LATER] = torch.from_numpy(np.stack(later))
         # A process reads only the windows that it trains on.
         own = slice(processes.rank(), None, processes.count()) if processes.count() > 1 else slice(None)
         for camera in self.cameras:

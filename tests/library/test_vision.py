@@ -25,8 +25,10 @@ from dpdt.envs.rendering import image_of
 from dpdt.envs.simulators import lacks_cameras
 from dpdt.envs.suite import Suite
 from dpdt.evaluation.saliency import GRID, saliency
+from dpdt.experiment.encode_images import RANDOM_STEM
 from dpdt.experiment.evaluation import own_prompt
 from dpdt.methods.fitting import PhaseRunner
+from dpdt.methods.readers import Reader
 from dpdt.methods.trials import Errors, Trial, Trials
 from dpdt.methods.tuning import tune
 from dpdt.policy.encoders.keypoints import KeypointEncoder
@@ -172,8 +174,39 @@ def test_a_batch_holds_the_image_of_each_windows_last_step(tmp_path_factory, pac
     shades = [np.broadcast_to(each[:, None, None, None], (len(each), 5, 7, 3)).astype(np.uint8) for each in steps]
     dpdt.write_store(path, {"t": [Episode(s, s, images={"top": i}) for s, i in zip(steps, shades, strict=True)]})
     data = with_rows(Trajectories.of(paced(each, pace) for each in Store(path).load("t")), None)
-    windows = ImageBatches([data], 2, 1, 8, cameras=["top"], side=16)(random).windows
+    windows = ImageBatches([data], 2, 1, 8, cameras=["top"], side=16, horizons=[1, 40])(random).windows
     assert (windows["recorded_top"] == windows.observations[:, :, -1, :, None, None]).all()
+    for now, later in zip(windows.observations[0, :, -1, 0].tolist(), windows["later_states"][0, ..., 0], strict=True):
+        last = next(each[::pace][-1] for each in steps if now in each)
+        assert later.tolist() == [min(now + pace, last), last]
+
+
+def test_features_are_what_varies_within_a_task_and_not_what_tells_tasks_apart():
+    view, generator = KeypointEncoder({"top": SHAPE}, 16, 1, RANDOM_STEM).view("top"), torch.Generator().manual_seed(0)
+    points, jitter = torch.zeros(2, 500, 64), 0.01 * torch.randn(1000, 64, generator=generator)
+    points[1, :, 0], points[..., 1] = 10, torch.randn(2, 500, generator=generator)
+    view.fit_axes(list(points), points.flatten(0, 1) + jitter)
+    assert view.axes[:, 0].abs().argmax() == 1
+
+
+@pytest.mark.slow
+def test_with_several_tasks_the_encoder_learns_what_only_later_states_depend_on(tmp_path, monkeypatch):
+    """The actions say nothing, and the redrawing is taken away."""
+    monkeypatch.setattr(Reader, "miss", lambda _, points, *rest: 0 * points.sum())
+    places = np.random.default_rng(0).uniform(-1, 1, (2, 30))
+    walk = [0, 0, 0, 1, 1, 1, 1, 1]
+    tasks = {
+        f"task{n}": [Episode(np.multiply(walk, p), np.zeros(8), images={"top": [with_post(p)] * 8}) for p in each]
+        for n, each in enumerate(places)
+    }
+    dpdt.write_store(tmp_path / "store", tasks)
+    data, run = [with_rows(Store(tmp_path / "store").load(task), None) for task in tasks], PhaseRunner(0)
+    torch.manual_seed(0)
+    with on_a_gpu():
+        encoder = KeypointEncoder({"top": SHAPE}, 32, 4, RANDOM_STEM)
+        tune(encoder, data, Declared(), 60, replace(toy.CPU, device=str(GPU)), run, pretrained=False)
+    (losses,) = run.losses["encoder"].values()
+    assert np.mean(losses[-10:]) < 0.4 * losses[0]
 
 
 @pytest.mark.slow

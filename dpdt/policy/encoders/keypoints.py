@@ -54,14 +54,16 @@ class View(nn.Module):
         return (self.points(images) - self.mean) @ self.axes
 
     @torch.no_grad()
-    def fit_axes(self, points: Tensor, disturbed: Tensor) -> None:
-        """The directions in which images differ most from each other, against how much a disturbance moves them.
+    def fit_axes(self, tasks: Sequence[Tensor], disturbed: Tensor) -> None:
+        """The directions in which a task's images differ most, against how much a disturbance moves them.
 
         A shift moves all keypoints alike, so what is left is mostly where they lie from each other. Each
         direction is scaled so that a disturbance moves it by at most SIGHT_NOISE.
         """
-        points, noise = points.cpu().double(), (disturbed - points).cpu().double()
-        signal = torch.cov(points.T, correction=0)
+        points = torch.cat(list(tasks))
+        noise = (disturbed - points).cpu().double()
+        # The prompt already tells tasks apart.
+        signal = torch.cov(torch.cat([each - each.mean(0) for each in tasks]).cpu().double().T, correction=0)
         floor = LEAST_NOISE * signal.diag().mean().clamp(min=LEAST_NOISE) * torch.eye(len(signal))
         whitening = torch.linalg.inv(torch.linalg.cholesky(noise.T @ noise / len(noise) + floor))
         ratios, directions = torch.linalg.eigh(whitening @ signal @ whitening.T)
