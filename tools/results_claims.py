@@ -1,4 +1,4 @@
-"""The table that opens docs/results.md: each claim of the paper, its effect here, and the verdict."""
+"""A table of docs/results.md: each claim of the paper, its effect here, and the verdict."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -85,10 +85,10 @@ def _verdicts(effects: dict[str, Estimate], published_gain: float | None) -> str
     return next(iter(where), NOT_RUN.capitalize()) + "."
 
 
-def claims_table(table1: Rows, table3: Rows, deep: Rows) -> Table:
+def claims_table(methods: Rows, table3: Rows, deep: Rows) -> Table:
     settings: dict[str, Callable[[Claim], Estimate | None]] = {
         # Both sides of a comparison come from one sweep, so that they share their code and data.
-        "2 blocks": lambda claim: claim.effect(table3) or claim.effect(table1),
+        "2 blocks": lambda claim: claim.effect(table3) or claim.effect(methods),
         "12 blocks": lambda claim: claim.effect(select(deep, {"data.episodes": 20})),
         "12 blocks, scarce data": lambda claim: claim.effect(select(deep, {"data.episodes": 2})),
     }

@@ -40,6 +40,7 @@ EVIDENCE = {
     "none": "nothing",
     "align": "states of 1 expert episode",
     "match": "states of 1 expert episode",
+    "imitate": "states of 1 expert episode",
     "explore": "returns of 10 own rollouts",
     "finetune": "5 labelled episodes",
     "own_prompt": "(training tasks, own prompts)",
@@ -178,7 +179,7 @@ def pages(plots: Path) -> dict[str, str]:
     )
     results = template.render(
         adaptations=adaptations(),
-        claims=claims_table(*map(rows_of, ("table1", "table3", "claims"))).markdown(),
+        claims=claims_table(*map(rows_of, ("methods", "table3", "claims"))).markdown(),
         gain_over_plain_prompt=gain_text(PLAIN_PROMPT.effect(rows_of("table3"))),
         transfer=results_learning.transfer(rows_of("transfer")),
         flywheel=results_learning.flywheel(rows_of("flywheel")),

@@ -107,7 +107,8 @@ def _by_suite(variants: Mapping[str, Rows], paper: Mapping[str, Mapping[str, flo
 
 def table1(rows: Rows) -> list[Section]:
     methods = {method: select(rows, method=method, adaptation=how) for method, how in ZERO_SHOT.items()}
-    others = {name: select(rows, method="dpdt", adaptation=name) for name in ("none", "own_prompt", "match", "explore")}
+    names = "none", "own_prompt", "match", "imitate", "explore"
+    others = {name: select(rows, method="dpdt", adaptation=name) for name in names}
     sections = [
         Section(
             "Table 1: zero-shot",
@@ -116,7 +117,7 @@ def table1(rows: Rows) -> list[Section]:
         ),
         Section(
             "DPDT outside the paper's protocols",
-            "`own_prompt` is measured on the training tasks. `match` sees states; `explore` sees its own returns.",
+            "`own_prompt` is on the training tasks. `match` and `imitate` see states; `explore` its own returns.",
             _by_suite(others, {}),
         ),
     ]
