@@ -18,23 +18,30 @@ HOME, SETTLING = 0.25, 0.5
 TOO_SLOW, FAST = (1.1, 2.5), 2
 
 
-def _at_rows(episode: Episode, seen: np.ndarray, done: np.ndarray) -> Episode:
-    """The states of the rows `seen` with the actions of the rows `done`. Rewards add up to the next seen row."""
-    return replace(
-        episode,
-        observations=episode.observations[seen],
-        actions=episode.actions[done],
-        rewards=None if episode.rewards is None else np.add.reduceat(episode.rewards, seen),
-        extras={name: values[done if name == "clean_actions" else seen] for name, values in episode.extras.items()},
-        images={},
-    )
-
-
 def paced(episode: Episode, pace: int) -> Episode:
     """Played faster: each run of `pace` steps becomes its first state, its last action, and all its reward."""
     firsts = np.arange(0, len(episode), pace)
-    faster = _at_rows(episode, firsts, np.minimum(firsts + pace, len(episode)) - 1)
-    return replace(faster, images={name: frames[::pace] for name, frames in episode.images.items()})
+    lasts = np.minimum(firsts + pace, len(episode)) - 1
+    return replace(
+        episode,
+        observations=episode.observations[firsts],
+        actions=episode.actions[lasts],
+        rewards=None if episode.rewards is None else np.add.reduceat(episode.rewards, firsts),
+        extras={name: values[lasts if name == "clean_actions" else firsts] for name, values in episode.extras.items()},
+        images={name: frames[::pace] for name, frames in episode.images.items()},
+    )
+
+
+def _at_rows(data: Trajectories, rows: Sequence[np.ndarray]) -> Trajectories:
+    """These rows of each episode, with no images. Rewards add up to the next row that is kept."""
+    kept = np.concatenate([start + each for start, each in zip(data.episode_starts, rows, strict=True)])
+    if len(kept) == len(data.actions):
+        return data
+    columns = {name: values[kept] for name, values in data.columns.items()}
+    if data.rewards is not None:
+        rewards = np.split(data.rewards, data.episode_ends[:-1])
+        columns["rewards"] = np.concatenate(list(map(np.add.reduceat, rewards, rows)))
+    return replace(data, columns=columns, episode_ends=np.cumsum(list(map(len, rows))), images={})
 
 
 def pace_for(tasks: Sequence[Trajectories], time_limit: int) -> int:
@@ -89,9 +96,7 @@ def without_pauses(data: Trajectories, pose_dims: Sequence[int] = ()) -> Traject
         _unpaused([values[start:end] / still for values, still in scales], pose_dims)
         for start, end in zip(data.episode_starts, data.episode_ends, strict=True)
     ]
-    if sum(map(len, rows)) == len(data.actions):
-        return data
-    return Trajectories.of(_at_rows(episode, each, each) for episode, each in zip(data, rows, strict=True))
+    return _at_rows(data, rows)
 
 
 def without_settling(data: Trajectories, pose_dims: Sequence[int]) -> Trajectories:
@@ -103,10 +108,9 @@ def without_settling(data: Trajectories, pose_dims: Sequence[int]) -> Trajectori
     if np.mean([way[-1] < HOME * way.max() for way in ways]) < 1 / 2:
         return data
 
-    def cut(episode: Episode) -> Episode:
+    def moving(episode: Episode) -> np.ndarray:
         poses = episode.observations[:, pose_dims]
         speeds = np.abs(np.diff(poses, axis=0, prepend=poses[:1])).sum(1)
-        rows = np.arange(np.flatnonzero(speeds >= SETTLING * speeds.mean())[-1] + 1)
-        return _at_rows(episode, rows, rows)
+        return np.arange(np.flatnonzero(speeds >= SETTLING * speeds.mean())[-1] + 1)
 
-    return Trajectories.of(map(cut, data))
+    return _at_rows(data, list(map(moving, data)))
