@@ -155,7 +155,8 @@ def headline() -> str:
         ]
     ]
     lines += [[suite, "the defaults", MT, f"success {cells[suite]}"] for suite in ("mt10", "mt50")]
-    for suite, saw in (("pusht", "from pixels"), ("mt10", "from pixels and the hand, 20 fresh goals")):
+    filmed = "from pixels and the hand, {} fresh goals".format
+    for suite, saw in (("pusht", "from pixels"), ("mt10", filmed(20)), ("mt50", filmed(10))):
         found = results_learning.rate(results_pixels.part(rows_of("pixels"), suite))
         lines.append([suite, "the defaults, with a camera", saw, f"success {found}"])
     for suite, quality in (("cheetah_vel", "mixed"), ("cheetah_vel", "medium"), ("ant_dir", "mixed")):
