@@ -54,6 +54,7 @@ LOGS: dict[str, tuple[str | None, dict[str, Any], int]] = {
 VARIANTS = {
     "default": {},
     "brief": {"train.minutes": 0.5},
+    "briefest": {"train.minutes": 0.15},
     "learned": {"vision.encoder": "learned"},
     "blind": {"vision.cameras": []},
 }
