@@ -15,6 +15,8 @@ pytestmark = pytest.mark.slow
 SETTINGS = {
     "model.chunk": 3, "model.width": 16, "batch.state_noise": 0.1, "batch.input_noise": 0, "batch.windows": 7,
     "train.teacher_steps": 150, "train.student_steps": 150,
+    # In bf16, 300 steps would grow the rounding past any useful tolerance.
+    "precision": "fp32",
 }  # fmt: skip
 # It saves at every step, and the second process is slow, so that there is time to kill it.
 SCRIPT = """

@@ -156,7 +156,7 @@ def test_each_camera_is_said_to_help_or_not():
     shown = [{name: random.normal(size=(30, 1)) for name in ("sight_top", "sight_wall")} for _ in range(8)]
     episodes = [Episode(random.normal(size=30), each["sight_top"], extras=each) for each in shown]
     reasons = chosen(episodes, **HASTY | {"train.minutes": 0.005}).reasons
-    assert [each.partition(":")[0] for each in reasons if "camera" in each] == [
+    assert [each.partition(":")[0] for each in reasons if each.startswith("the camera")] == [
         "the camera top helps",
         "the camera wall does not help",
         "the cameras' whole view helps",
