@@ -24,7 +24,7 @@ from dpdt.training.loop import Trainer
 
 TASKS, EPISODES, STEPS, STATE_DIM, ACTION_DIM, SIDE = 8, 3, 200, 20, 6, 96
 BRIEF = {"train.teacher_steps": 100, "train.student_steps": 100, "train.use_rewards": False}
-# Given, so that no trial runs, and noise does not choose the model.
+# Given, so that noise does not choose the model.
 ONE_ACTION = {"model.chunk": 1, "model.state_change": False, "batch.state_noise": 0, "model.head": "mean_absolute"}
 CASES: dict[str, dict[str, Any]] = {
     "paper": preset_values("paper") | BRIEF | {"model.pretrained": False},

@@ -124,11 +124,13 @@ class TaskWindows:
             "terminations": is_last & self.data.terminated[episodes],
         }
 
-    def chunks(self, rows: np.ndarray, length: int) -> np.ndarray:
-        """Past an episode's end, its last action is held."""
+    def rows_after(self, rows: np.ndarray, offsets: Sequence[int] | np.ndarray) -> np.ndarray:
+        """(..., offsets). Past an episode's end, its last row is held."""
         lasts = self.ends[np.searchsorted(self.ends, rows, side="right")] - 1
-        labels = self.data.columns.get("clean_actions", self.actions)
-        return labels[np.minimum(rows[..., None] + np.arange(length), lasts[..., None])]
+        return np.minimum(rows[..., None] + offsets, lasts[..., None])
+
+    def chunks(self, rows: np.ndarray, length: int) -> np.ndarray:
+        return self.data.columns.get("clean_actions", self.actions)[self.rows_after(rows, np.arange(length))]
 
     def draw_rows(self, random: np.random.Generator, count: int, length: int) -> tuple[np.ndarray, np.ndarray]:
         episodes = np.searchsorted(self.ends, random.integers(self.ends[-1], size=count), side="right")

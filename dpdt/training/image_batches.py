@@ -35,12 +35,6 @@ def images_at(task: TaskWindows, camera: str, rows: np.ndarray, side: int) -> np
     return np.stack(images)
 
 
-def states_after(task: TaskWindows, rows: np.ndarray, horizons: Sequence[int]) -> np.ndarray:
-    """(rows, horizons, state). Past an episode's end, its last state is held."""
-    lasts = task.ends[np.searchsorted(task.ends, rows, side="right")] - 1
-    return task.observations[np.minimum(rows[:, None] + horizons, lasts[:, None])]
-
-
 def disturbed(images: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """As a camera that was nudged, in other light, would have seen them."""
     side, most = images.shape[-2], max(1, round(SHIFT * images.shape[-2]))
@@ -71,7 +65,7 @@ class ImageBatches(TaskBatches):
         rows = batch.windows[ROW][:, :, -1].numpy()
         if self.horizons:
             tasks = [self.data[task] for task in batch.tasks.tolist()]
-            later = [states_after(task, each, self.horizons) for task, each in zip(tasks, rows, strict=True)]
+            later = [t.observations[t.rows_after(each, self.horizons)] for t, each in zip(tasks, rows, strict=True)]
             batch.windows.columns[LATER] = torch.from_numpy(np.stack(later))
         # A process reads only the windows that it trains on.
         own = slice(processes.rank(), None, processes.count()) if processes.count() > 1 else slice(None)
