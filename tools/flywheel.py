@@ -28,8 +28,6 @@ from flows.runs.git import git
 from tools.gauntlet.logs import LOGS
 from tools.transfer import trained
 
-# The step by which an alarm must have sounded: two thirds of PushT's limit.
-IN_TIME = 200
 # The script takes over once the policy's action has been this far from its own for so many steps, and then stays.
 DISAGREEMENT, PATIENCE = 0.5, 8
 
@@ -52,12 +50,8 @@ def _own(agent: dpdt.Agent, envs: Simulators, batches: Sequence[list]) -> list[d
 def _scored(name: str, agent: dpdt.Agent, envs: Simulators, batches: Sequence[list]) -> Iterator[Row]:
     numbers = itertools.count()
     for starts in batches:
-        actor, alarms = _actor(agent, len(starts), starts[0][1]), []
-        played = roll_out(envs, starts, actor.act, lambda _, a=actor, kept=alarms: kept.append(np.copy(a.alarms)))
-        for row, each in enumerate(played):
-            steps = len(each.episode)
-            alarm = None if actor.alarms is None else int(alarms[min(steps, IN_TIME) - 1][row])
-            scores = {"success": float(bool(each.success)), "steps": steps, "alarm": alarm}
+        for row, each in enumerate(roll_out(envs, starts, _actor(agent, len(starts), starts[0][1]).act)):
+            scores = {"success": float(bool(each.success))}
             yield {"adaptation": name, "task": starts[row][0], "episode": next(numbers), **scores}
 
 
@@ -145,7 +139,7 @@ def main() -> None:
                 f"{suite}, {name}, seed {seed}: {np.mean([r['success'] for r in rows if r['adaptation'] == name]):.0%}"
             )
     rows = [row for path in sorted(given.folder.glob("flywheel/*.json")) for row in read_json(path)]
-    write_rows(given.folder / "flywheel.csv.gz", rows, (*COLUMNS, "steps", "alarm", "commit"))
+    write_rows(given.folder / "flywheel.csv.gz", rows, (*COLUMNS, "commit"))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
 """The results page's tables of new skills, and of learning from rollouts."""
 
 from collections.abc import Sequence
-from statistics import fmean
 
 from dpdt.evaluation.rows import OFFICIAL_ML, Row
-from dpdt.evaluation.statistics import estimate, grouped, interval, paired_difference
+from dpdt.evaluation.statistics import estimate, grouped, paired_difference
 from dpdt.report.paper_tables import NOT_RUN
 from dpdt.report.tables import Table
 
@@ -66,24 +65,9 @@ def transfer(rows: Sequence[Row]) -> dict[str, str]:
     }
 
 
-def _balanced_accuracy(rows: Sequence[Row], *, by_clock: bool) -> str:
-    def of_seed(each: Sequence[Row]) -> float:
-        sounded = [int(row["steps"]) > 200 if by_clock else row["alarm"] == "1" for row in each]
-        right = [{"success": row["success"], "is": on != row["success"]} for row, on in zip(each, sounded, strict=True)]
-        return fmean(fmean(row["is"] for row in side) for side in grouped(right, "success").values())
-
-    found = interval([of_seed(each) for each in grouped(rows, "seed").values()])
-    return found.percent() if found else NOT_RUN
-
-
 def flywheel(rows: Sequence[Row]) -> dict[str, str]:
     cells = grouped(rows, "suite", "adaptation")
     lines = [
         [words, *(rate(cells.get((s, name), [])) for s in ("pusht", "ml45"))] for name, words in LEARNS_FROM.items()
     ]
-    ours, clock = (_balanced_accuracy(cells.get(("pusht", "improve"), []), by_clock=each) for each in (False, True))
-    alarm = (
-        f"In the improved PushT policies' episodes, the alarm's balanced accuracy by step 200 of 300 is {ours}. "
-        f"A mere clock, which sounds in every episode that is still running then, has {clock}."
-    )
-    return {"scores": Table(["policy", "pusht", "ml45"], lines).markdown(), "alarm": alarm}
+    return {"scores": Table(["policy", "pusht", "ml45"], lines).markdown()}

@@ -12,7 +12,6 @@ from dpdt.data.episodes import Episode
 from dpdt.envs.simulators import OneEnv
 from dpdt.errors import DpdtError
 from dpdt.policy.actor import Actor
-from dpdt.policy.alarm import Alarm
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.origin import Adapted
 from dpdt.policy.policy import Policy
@@ -112,8 +111,6 @@ def run_adaptation(name: str, adaptation: Adaptation, policy: Policy, evidence: 
     adapted = adaptation.run(policy, evidence, occasion)
     if adapted is policy:
         adapted = policy.fork()
-    if alarm := adapted.helper(Alarm):
-        alarm.switch_off()
     _check_acts(name, adapted)
     clipped = 0
     if isinstance(evidence, Demonstrations):

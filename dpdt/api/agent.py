@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from copy import copy
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -38,7 +37,6 @@ from dpdt.methods import required_adaptation
 from dpdt.methods.fitting import PhaseRunner
 from dpdt.offline_rl.improvement import improve
 from dpdt.policy.actor import Actor
-from dpdt.policy.alarm import Alarm
 from dpdt.policy.hardware import choose_hardware
 from dpdt.policy.inverse_dynamics import InverseDynamics
 from dpdt.policy.origin import Adapted
@@ -91,8 +89,6 @@ class Agent:
         self._has_warned_of_jump = False
         # Of the states that it last acted in, from the training data; above 1 is far. None if it has no guard.
         self.distance: np.ndarray | None = None
-        # Whether each running episode is likely to fail. None unless `improve` gave it an alarm.
-        self.alarm: np.ndarray | None = None
         # The report as an HTML page, on an agent that `dpdt.train` returned.
         self.report: str | None = None
 
@@ -116,8 +112,6 @@ class Agent:
         policy = self.policy.fork(self.policy.conditioning([index]))
         policy.aim_at(float(policy.scaling.task_targets[index]))
         policy.origin = replace(policy.origin, adaptation=Adapted("own_prompt", task=name, blend={name: 1}))
-        if (alarm := policy.helper(Alarm)) and name not in alarm.tasks and (alarm.tasks or len(self.tasks) > 1):
-            alarm.switch_off()
         return Agent(policy)
 
     def for_instruction(self, text: str, *, settings: dict[str, Any] | None = None) -> Agent:
@@ -148,7 +142,7 @@ class Agent:
         actor = agent._actor = agent._new_actor(1)
         actor.camera_memory = before.camera_memory if keep_images and before else None
         if steps and before:
-            actor.elapsed, actor.age, actor.alarms = steps, before.age + steps - 1, copy(before.alarms)
+            actor.elapsed = steps
         return agent
 
     def _planned(self, action: np.ndarray, rows: int) -> np.ndarray:
@@ -182,8 +176,6 @@ class Agent:
             self.distance = distance[0] if is_single else distance
             if (distance > 1).any() and not was_far:
                 LOG.warning(FAR, distance.max())
-        if actor.alarms is not None:
-            self.alarm = actor.alarms[0] if is_single else actor.alarms.copy()
         known = known_keys(self.policy)
         for key in observation.keys() - {*known, *self._unknown_keys} if isinstance(observation, Mapping) else ():
             self._unknown_keys.add(key)

@@ -139,7 +139,6 @@ class Session:
             self._recorder.step(self._episode, columns, {name: request[name] for name in cameras}, marks)
             reply["episode"] = self._episode
         reply |= {} if agent.distance is None else {"distance": float(agent.distance)}
-        reply |= {} if agent.alarm is None else {"alarm": bool(agent.alarm)}
         unknown = [key[:100] for key in request if key not in (*keys, *OWN_KEYS)][:MOST_UNKNOWN_KEYS]
         notices += self._once(
             [unknown_key_notice(key, [*keys, *OWN_KEYS]) for key in unknown if key not in self._named]

@@ -12,7 +12,7 @@ from dpdt.data.columns import ACTION_UNKNOWN, SOURCE_WEIGHT
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.windows import TaskWindows, draw_windows, window_rows
 from dpdt.errors import DpdtError
-from dpdt.offline_rl.outcomes import CREDIT, Attempts, Run, advantages, features_of, fit_alarm
+from dpdt.offline_rl.outcomes import CREDIT, Attempts, Run, advantages, features_of
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
 from dpdt.seeding import generator_for
@@ -139,12 +139,6 @@ def improve(
     losses = {"action": action_loss} | _anchor(policy, still, seed)
     run(tuned, Phase("improve", steps, [(tuned.io_parameters(), settings.lr)], batches, losses))
 
-    names = [policy.tasks[task] for task in tasks if task is not None]
-    alarm = fit_alarm(tuned, features(tuned), attempts, names, steps // 2 + 1, seed, run) if has_both else None
-    if alarm:
-        tuned.alarm = alarm
-    elif hasattr(tuned, "alarm"):
-        del tuned.alarm
     corrected = sum(
         int((each.columns.get("intervention", np.zeros(1)) > each.columns[ACTION_UNKNOWN]).sum()) for each in data
     )
@@ -152,6 +146,5 @@ def improve(
     notices = [
         f"{won:,} attempts succeeded and {lost:,} failed; it learned from {how}"
         + f", and from {corrected:,} steps of corrections" * bool(corrected),
-        *["there are too few successes or failures for an alarm"] * (alarm is None),
     ]
     return Improved(tuned, notices)

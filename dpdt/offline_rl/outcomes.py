@@ -1,17 +1,16 @@
-"""What outcomes alone say of each step: whether it brought success nearer, and whether failure lies ahead."""
+"""What outcomes alone say of each step: whether it brought success nearer."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from dpdt.data.episodes import Trajectories
 from dpdt.data.windows import Windows, window_rows
-from dpdt.policy.alarm import Alarm, Judge
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
 from dpdt.seeding import seed_for
@@ -19,15 +18,11 @@ from dpdt.training.batches import Batch
 from dpdt.training.phase import Phase
 
 Run = Callable[[Policy, Phase], object]
-ROWS, RATE, ROUNDS, WINDOWS_A_PASS = 256, 0.003, 12, 4096
+ROWS, RATE, ROUNDS, WINDOWS_A_PASS, HIDDEN = 256, 0.003, 12, 4096, 128
 # Of a usual episode: after how much of it success is worth 1/e, and the spans whose values are mixed, with weights.
 PATIENCE, SPANS = 0.4, {0.03: 0.4, 0.06: 0.3, 0.12: 0.2, 0.25: 0.1}
 # A step is judged by the value so much later.
 CREDIT = 0.06
-# The alarm sounds in this share of the successes that it did not train on, within this share of the longest episode.
-FALSE_ALARMS, IN_TIME, CALIBRATION_EVERY, LEAST_TO_CALIBRATE = 0.2, 2 / 3, 3, 6
-# In log-odds over the longest episode. One threshold for all steps would be set by the noise of the early ones.
-IMPATIENCE, ALARM_SPANS = (0, 3, 10, 30), {0.12: 1.0}
 
 
 @dataclass(frozen=True)
@@ -86,14 +81,15 @@ class _Chances:
     each episode by heart.
     """
 
-    judge: Judge
+    # From standardised features to log-odds.
+    judge: nn.Module
     inputs: Tensor
     attempts: Attempts
     discount: float
 
     @torch.no_grad()
     def odds(self) -> Tensor:
-        return torch.cat([self.judge(part) for part in self.inputs.split(WINDOWS_A_PASS)]).cpu()
+        return torch.cat([self.judge(part) for part in self.inputs.split(WINDOWS_A_PASS)])[:, 0].cpu()
 
     def later(self, now: np.ndarray, share: float) -> np.ndarray:
         """What each step is worth by the chances that share of a usual episode later."""
@@ -102,10 +98,8 @@ class _Chances:
         ending = self.attempts.won * self.discount ** (last - rows)
         return np.where(rows + span > last, ending, self.discount**span * now[np.minimum(rows + span, last)])
 
-    def phase(self, name: str, rows: np.ndarray, steps: int, spans: Mapping[float, float]) -> Phase:
+    def phase(self, rows: np.ndarray, steps: int) -> Phase:
         judge, inputs, counter = self.judge, self.inputs, itertools.count(1)
-        judge.mean.copy_(inputs.mean(0))
-        judge.gain.copy_(1 / inputs.std(0).clamp(min=1e-6))
         labels = inputs.new_tensor(self.later(np.zeros(len(inputs)), len(inputs)))
 
         def batches(random: np.random.Generator) -> Batch:
@@ -113,53 +107,24 @@ class _Chances:
             return Batch(Windows(inputs[drawn][None], labels=labels[drawn][None]))
 
         def loss(_: Policy, batch: Batch) -> Tensor:
-            odds = judge(batch.windows.observations)
+            odds = judge(batch.windows.observations)[..., 0]
             return functional.binary_cross_entropy_with_logits(odds, batch.windows["labels"])
 
         def bootstrap(_: Policy) -> None:
             if next(counter) % max(1, steps // ROUNDS) == 0:
                 now = self.odds().sigmoid().numpy()
-                labels.copy_(labels.new_tensor(sum(weight * self.later(now, n) for n, weight in spans.items())))
+                labels.copy_(labels.new_tensor(sum(weight * self.later(now, n) for n, weight in SPANS.items())))
 
-        return Phase(name, steps, [(judge.parameters(), RATE)], batches, {"outcome": loss}, after_step=bootstrap)
+        return Phase("value", steps, [(judge.parameters(), RATE)], batches, {"outcome": loss}, after_step=bootstrap)
 
 
 def advantages(policy: Policy, features: Tensor, attempts: Attempts, steps: int, seed: int, run: Run) -> np.ndarray:
     """For each step, by how much the discounted chance of success rose over the next few."""
     torch.manual_seed(seed_for("value", seed))
     discount = np.exp(-1 / (PATIENCE * attempts.usual_length))
-    chances = _Chances(Judge(features.shape[1]).to(policy.device), features, attempts, discount)
-    run(policy, chances.phase("value", np.flatnonzero(attempts.counts), steps, SPANS))
+    layers = [part for size in (features.shape[1], HIDDEN, HIDDEN) for part in (nn.Linear(size, HIDDEN), nn.SiLU())]
+    inputs = (features - features.mean(0)) * (1 / features.std(0).clamp(min=1e-6))
+    chances = _Chances(nn.Sequential(*layers, nn.Linear(HIDDEN, 1)).to(policy.device), inputs, attempts, discount)
+    run(policy, chances.phase(np.flatnonzero(attempts.counts), steps))
     now = chances.odds().sigmoid().numpy()
     return chances.later(now, CREDIT) - now
-
-
-def fit_alarm(
-    policy: Policy, features: Tensor, attempts: Attempts, tasks: Sequence[str], steps: int, seed: int, run: Run
-) -> Alarm | None:
-    """None without enough successes to calibrate it on."""
-    torch.manual_seed(seed_for("alarm", seed))
-    held_out = [
-        np.unique(attempts.last[attempts.counts & (attempts.won == won)])[::CALIBRATION_EVERY] for won in (1, 0)
-    ]
-    is_held, longest = np.isin(attempts.last, np.concatenate(held_out)), attempts.step.max() + 1
-    is_read = is_held & attempts.counts & (attempts.step <= IN_TIME * longest)
-    is_read &= attempts.step % policy.spec.execute == 0
-    lasts, ages = attempts.last[is_read], attempts.step[is_read]
-    firsts = np.flatnonzero(np.diff(lasts, prepend=-1))
-    if (won := attempts.won[lasts[firsts]]).sum() < LEAST_TO_CALIBRATE or won.all():
-        return None
-    alarm = Alarm(features.shape[1], tasks).to(policy.device)
-    chances = _Chances(alarm.judge, torch.cat([features, features.new_tensor(attempts.step)[:, None]], 1), attempts, 1)
-    run(policy, chances.phase("alarm", np.flatnonzero(attempts.counts & ~is_held), steps, ALARM_SPANS))
-    odds = chances.odds().numpy()[is_read]
-
-    def calibrated(impatience: float) -> tuple[float, float, float]:
-        lowest = np.minimum.reduceat(odds - impatience * ages, firsts)
-        threshold = float(np.quantile(lowest[won], FALSE_ALARMS, method="lower"))
-        return float(np.mean(lowest[~won] < threshold)), impatience, threshold
-
-    _, impatience, threshold = max((calibrated(each / longest) for each in IMPATIENCE), key=lambda found: found[0])
-    alarm.impatience.fill_(impatience)
-    alarm.threshold.fill_(threshold)
-    return alarm.requires_grad_(False)

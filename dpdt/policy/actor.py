@@ -9,7 +9,6 @@ from torch import Tensor
 
 from dpdt.data.windows import Windows
 from dpdt.errors import DpdtError
-from dpdt.policy.alarm import Alarm
 from dpdt.policy.backbone import Memory
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.guard import Guard
@@ -88,11 +87,6 @@ class Actor:
         # The steps since the cameras were last seen, where that is not one.
         self.elapsed = 1
         self.distance: Tensor | None = None
-        # Whether the alarm has sounded in each row's episode. It goes by the steps since that began.
-        self._alarm = alarm if (alarm := policy.helper(Alarm)) and alarm.is_on else None
-        self.alarms = None if self._alarm is None else np.zeros(self.rows, bool)
-        self.age = np.zeros_like(self._lengths)
-        self._features = zeros(0)
         self._before = self._state, self._marked(self._steps_taken == 0)
 
     @property
@@ -105,9 +99,7 @@ class Actor:
 
     def restart(self, rows: np.ndarray) -> None:
         """Begin new episodes in some rows. The cache holds windows of one length, so it is given up."""
-        self._lengths[rows] = self._steps_taken[rows] = self.age[rows] = 0
-        if self.alarms is not None:
-            self.alarms[rows] = False
+        self._lengths[rows] = self._steps_taken[rows] = 0
         self.stopped = {row: cause for row, cause in self.stopped.items() if self._steps_taken[row]}
         self.cached = False
 
@@ -143,13 +135,7 @@ class Actor:
         self._before = self._state, is_first
         self._queue, self._state, self._action = queue.advanced(), step.state, step.action
         self.camera_memory, self.distance = step.camera_memory, step.distance
-        if (
-            self._alarm is not None
-            and self.alarms is not None
-            and (due := self._steps_taken % policy.spec.execute == 0).any()
-        ):
-            self.alarms |= due & self._alarm(self._features, self._marked(self.age)).cpu().numpy()
-        self._steps_taken, self.age, self.elapsed = self._steps_taken + 1, self.age + 1, 1
+        self._steps_taken, self.elapsed = self._steps_taken + 1, 1
         actions = step.action.cpu().numpy().copy()
         actions[list(self.stopped)] = np.nan
         return actions
@@ -201,18 +187,15 @@ class Actor:
     def _predict(self, tokens: Tensor, memory: Memory) -> Tensor:
         outputs, self._window_memory = self.policy.transform(tokens, memory, LAST_TOKEN)
         features = self.policy.read_features(outputs)
-        self._features = features[:, :, 0].flatten(0, 1)
         return self.policy.head.predict(features, self._generator)[:, :, 0].flatten(0, 1)
 
     def _recompute_window(self) -> Tensor:
         self._lengths = np.minimum(self._lengths, self.policy.spec.context)
         longest, *shorter = sorted(set(self._lengths), reverse=True)
-        actions, features = self._predict(self._tokens(longest), self._task_memory), self._features
+        actions = self._predict(self._tokens(longest), self._task_memory)
         for length in shorter:
             rows = self._marked(self._lengths == length)
             actions[rows] = self._predict(self._tokens(length), self._task_memory)[rows]
-            features[rows] = self._features[rows]
-        self._features = features
         return actions
 
     def _extend_window(self) -> Tensor:

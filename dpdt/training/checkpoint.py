@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-import dpdt.policy.alarm
 import dpdt.policy.camera_check
 import dpdt.policy.encoders.keypoints
 import dpdt.policy.inverse_dynamics
@@ -121,9 +120,13 @@ def load_checkpoint(path: Path, backbone: str | None = None) -> Policy:
     if not (path / TENSORS).is_file() or file_digest(path / TENSORS) != manifest.tensors_sha256:
         raise DpdtError(f"{path / TENSORS} is missing, cut short or altered; restore the checkpoint")
     policy = Policy(manifest.spec, manifest.tasks, Conditioner())
-    for name, blueprint in manifest.parts.items():
-        setattr(policy, name, _rebuilt(path, blueprint))
     tensors = safetensors.torch.load_file(path / TENSORS)
+    for name, blueprint in manifest.parts.items():
+        if blueprint.kind == "Alarm" and "Alarm" not in Part.kinds:
+            # Release 0.3 gave improved policies a failure alarm, on which no action depended.
+            tensors = {key: value for key, value in tensors.items() if not key.startswith(f"{name}.")}
+        else:
+            setattr(policy, name, _rebuilt(path, blueprint))
     policy.aim, policy.origin, trained_on = manifest.aim, manifest.origin, manifest.pretrained
     if manifest.base:
         tensors = _base_tensors(path, manifest.base, backbone) | tensors

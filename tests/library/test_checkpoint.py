@@ -52,6 +52,12 @@ def test_a_format_1_checkpoint_opens_whole():
     assert toy.mean_return(agent.adapt(episodes=toy.demonstrations(-1.5, 5)), -1.5) > -7
 
 
+def test_a_checkpoint_with_an_alarm_opens_without_it():
+    agent = dpdt.load(FIXTURE.with_name("alarm_v3"), precision="fp32")
+    np.testing.assert_allclose(agent.act([-1.5, 1.4]), [-1.39655, 1.34828, 3.23335], atol=1e-4)
+    assert not [name for name in agent.policy.state_dict() if "alarm" in name]
+
+
 def cut(path):
     path.write_bytes(path.read_bytes()[:-20])
 

@@ -1,4 +1,4 @@
-"""`agent.improve`, its alarm, and the sequential test of a candidate."""
+"""`agent.improve`, and the sequential test of a candidate."""
 
 from dataclasses import replace
 
@@ -36,7 +36,6 @@ def agent(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def own(agent):
-    # Few succeed, and a third of those set the alarm's threshold.
     return puck.rollouts(agent, range(400))
 
 
@@ -64,21 +63,6 @@ def test_a_few_corrections_are_enough_and_those_of_unknown_actions_are_not_clone
     ]
     with pytest.raises(dpdt.DpdtError, match="no episode succeeded or was corrected"):
         agent.improve(untold)
-
-
-@pytest.mark.slow
-def test_the_alarm_tells_failures_from_successes_and_ends_with_an_adaptation(agent, own, improved, tmp_path):
-    improved.save(tmp_path / "saved")
-    watching, alarms = dpdt.load(tmp_path / "saved"), {True: [], False: []}
-    for episode in puck.rollouts(agent, range(400, 560)):
-        watching.reset()
-        for state in episode.observations[:-2]:
-            watching.act(state)
-        alarms[episode.success].append(bool(watching.alarm))
-    assert np.mean(alarms[False]) - np.mean(alarms[True]) > 0.5 and agent.alarm is None
-    adapted = watching.adapt(episodes=own[:2], settings={"steps": 1})
-    adapted.act(own[0].observations[0])
-    assert adapted.alarm is None
 
 
 @pytest.mark.slow
