@@ -1,6 +1,7 @@
 """Follows a page of the manual, as a reader would."""
 
 import re
+import runpy
 
 from ruamel.yaml import YAML
 
@@ -10,6 +11,11 @@ from tests.toy import ROOT
 def blocks(page):
     """(language, file, text) of each fenced block."""
     return re.findall(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+def controller_of(path, **options):
+    """The controller that `dpdt export` wrote beside this ONNX file."""
+    return runpy.run_path(path.with_name(f"{path.stem}_controller.py"))["Controller"](path, **options)
 
 
 def merge(into, values):

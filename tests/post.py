@@ -86,7 +86,7 @@ def deployed_success(agent, rewards, episodes=100, *, passes_rewards=False, robo
     env, arrivals = gymnasium.make(f"{robot}-{rewards}-v0"), 0
     for seed in range(episodes):
         state, reward, done = env.reset(seed=10**6 + seed)[0], None, False
-        agent.reset()
+        agent.reset(seed=seed)
         while not done:
             state, reward, terminated, truncated, info = env.step(agent.act(state, reward if passes_rewards else None))
             done = terminated or truncated

@@ -52,7 +52,7 @@ def demonstrations(count=40):
 
 
 def rollouts(agent, seeds, **options):
-    return [agent.reset() or played(agent.act, seed, **options) for seed in seeds]
+    return [agent.reset(seed=seed) or played(agent.act, seed, **options) for seed in seeds]
 
 
 def success(agent, seeds=range(5000, 5030)):

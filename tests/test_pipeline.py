@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import runpy
 import shutil
 import signal
 import time
@@ -23,7 +22,7 @@ from dpdt.files import file_digest, read_json
 from dpdt.report.verdicts import policy_name
 from dpdt.seeding import seed_for
 from tests import needs
-from tests.manual import blocks, follow
+from tests.manual import blocks, controller_of, follow
 from tests.projects import Project, stages_run
 from tests.toy import ROOT
 
@@ -158,7 +157,7 @@ def test_the_policy_page_and_the_readme_example(project):
     _, example = (text for language, _, text in blocks("README.md") if language == "python")
     project.run("python", "-c", example)
 
-    controller = runpy.run_path(project / "control.py")["Controller"](project / "policy.onnx")
+    controller = controller_of(project / "policy.onnx")
     agent, env = dpdt.load(project / "task-15", precision="fp32"), gymnasium.make("dpdt/CheetahVel-v0", task=15)
     state, reward = env.reset(seed=0)[0], None
     for step in range(200):
@@ -189,6 +188,7 @@ def test_a_bad_key_stops_the_run_before_any_work(project):
 def test_the_report_scores_the_policy_that_users_load(project):
     row = next(row for row in read_rows(project / "results/episodes.csv") if row["adaptation"] == "none")
     agent, env = dpdt.load(project / "artifacts/train/dpdt-0/checkpoint"), CheetahVel(task_index(row["task"]))
+    agent = agent.adapt(how="none")
     state, rewards = env.reset(seed=seed_for("evaluation", 0, row["task"], 0))[0], [None]
     for _ in range(12):
         state, reward, *_ = env.step(agent.act(state))

@@ -56,7 +56,7 @@ def test_the_checkpoint_gives_the_same_actions_also_once_saved_again(release, tm
     for path in (release / "checkpoint", tmp_path / "again"):
         for prompt, actions in recorded.items():
             agent = dpdt.load(path, precision="fp32")
-            agent = agent if prompt == "shared" else agent.for_task(prompt)
+            agent = agent.adapt(how="none") if prompt == "shared" else agent.for_task(prompt)
             np.testing.assert_allclose([agent.act(state, -0.5) for state in states], actions, atol=1e-5)
 
 
@@ -90,7 +90,7 @@ def test_a_project_of_the_second_release_runs_once_upgraded_as_do_the_manuals_pr
     assert "report" in project.repro()
     assert runpy.run_path(SECOND / "act.py_")["done"]
     command("export", "task-7", "policy.onnx")
-    for release in (FIRST, SECOND):
+    for release in (FIRST, SECOND, ROOT / "tests/fixtures/release_0.3"):
         controller = runpy.run_path(release / "control.py_")["Controller"]("policy.onnx")
         agent = dpdt.load("task-7", precision="fp32")
         for state in read_json(SECOND / "actions.json")["states"]:

@@ -1,7 +1,5 @@
 """People's demonstrations, from the real files to a policy."""
 
-import runpy
-
 import numpy as np
 import pytest
 
@@ -19,7 +17,7 @@ from dpdt.evaluation.rows import read_rows
 from dpdt.experiment.reference import _data_samples
 from dpdt.files import read_json
 from dpdt.rollout import roll_out
-from tests.manual import blocks
+from tests.manual import blocks, controller_of
 from tests.projects import smoke_project
 
 BRIEF = {"train.minutes": 0.02}
@@ -38,10 +36,7 @@ def test_two_commands_take_a_lerobot_folder_to_a_guarded_policy(tmp_path, refere
     assert errors["own_prompt"] < errors["hold_pose"]
     assert "Is it any good?" in (project / "results/report.html").read_text()
 
-    (project / "control.py").write_text(
-        next(text for _, file, text in blocks("docs/policy.md") if file == "control.py")
-    )
-    controller = runpy.run_path(project / "control.py")["Controller"](project / "policy.onnx")
+    controller = controller_of(project / "policy.onnx", seed=0)
     store, agent = (
         Store(project / "artifacts/data/train.zarr"),
         dpdt.load(project / "artifacts/train/dpdt-0/checkpoint"),

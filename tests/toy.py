@@ -69,11 +69,21 @@ def demonstrations(goal, count, seed=0, control=None):
     return episodes
 
 
+def seeded(agent, seed=0):
+    agent.reset(seed=seed)
+    return agent
+
+
+def unadapted(agent):
+    """With the prompt that its tasks share, which an agent takes only when it is asked to."""
+    return agent.adapt(how="none") if agent.policy.conditioner.per_task else agent
+
+
 def mean_return(agent, goal, seeds=range(4)):
     env, total = Point(goal), 0.0
     for seed in seeds:
         state, reward = env.reset(seed=seed)[0], None
-        agent.reset()
+        agent.reset(seed=seed)
         for _ in range(STEPS):
             state, reward, *_ = env.step(agent.act(state, reward))
             total += reward

@@ -15,13 +15,22 @@ from dpdt.adaptation.task_inference import blended, noted
 from dpdt.config.base import Positive
 from dpdt.config.schema import SuiteChoice
 from dpdt.envs.sentences import sentence_of
-from dpdt.errors import DpdtError
+from dpdt.errors import DpdtError, nearest_choice
 from dpdt.policy.encoders.sentences import embed_sentences
 from dpdt.policy.policy import Policy
 
 SMALL = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
 NUMBER = re.compile(rf"(?<![\w.])([-+]?(?:\d+(?:[.,]\d+)?|\.\d+)(?:e[-+]?\d{{1,2}})?|(?:{'|'.join(SMALL)})\b)")
 DEGREES = re.compile(r"\s*(°|deg)")
+FILLERS = re.compile(r"\b(?:an?(?= \w)|the|it|them|please|and|then|now|per)\b")
+# Each word stands for the first of its group. A sentence encoder cannot take the place of this list, since it finds
+# "close the drawer" more like "open the drawer" than most paraphrases are.
+GROUPS = (
+    "take pick grab grasp get fetch lift", "put place set move bring carry", "push press hit tap", "pull drag",
+    "wipe clean sweep", "close shut", "turn rotate twist", "go run walk drive head", "stack pile", "in into inside",
+    "on onto", "to toward", "block cube", "table desk", "cup mug", "metre meter", "degree deg", "round around",
+)  # fmt: skip
+SYNONYMS = {word: group.split()[0] for group in GROUPS for word in group.split()}
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,17 @@ class Wording:
         parts = NUMBER.split(" ".join(plain.split()).rstrip(".!"))
         numbers = [SMALL.index(text) if text in SMALL else _number(text) for text in parts[1::2]]
         return Wording("#".join(parts[::2]), tuple(numbers), tuple(bool(DEGREES.match(text)) for text in parts[2::2]))
+
+    @property
+    def terms(self) -> list[str]:
+        """The words that carry its meaning, without plurals and with one word for all its synonyms."""
+        words = re.findall(r"\w+|#", FILLERS.sub("", re.sub(r"\b(pick\b.*?) up\b", r"\1", self.words)))
+        return [SYNONYMS.get(stem := re.sub(r"(?<=\w\w)s$", "", word), stem) for word in words]
+
+    def is_part_of(self, other: "Wording") -> bool:
+        """Whether it says nothing that the other does not. The order of all terms but the leading verb counts."""
+        ours, theirs = self.terms, iter(other.terms)
+        return bool(ours) and ours[0] in other.terms and all(term in theirs for term in ours[1:])
 
 
 def _number(text: str) -> float:
@@ -83,6 +103,30 @@ def _between(alike: Sequence[Wording], asked: Wording) -> tuple[np.ndarray, str]
     costs = np.diag(LOCALITY * distances[near] ** 2 / distances.min())
     weights[near] = convex_weights(np.hstack([gaps[near], costs]))
     return weights, "its number lies beyond every training task's, so the nearest is taken" if is_outside else ""
+
+
+def tasks_meant(text: str, policy: Policy, tasks: Sequence[str]) -> list[str]:
+    """The task that a sentence asks for, or the tasks of one wording between whose numbers it lies."""
+    asked, choice = Wording.of(text), SuiteChoice(**policy.origin.suite)
+    sentences = {task: sentence_of(choice, task) for task in tasks}
+    known = {task: Wording.of(sentence) for task, sentence in sentences.items()}
+    alike = (
+        {task: each for task, each in known.items() if each.words == asked.words}
+        or {task: each for task, each in known.items() if each.terms == asked.terms}
+        or {task: each for task, each in known.items() if asked.is_part_of(each)}
+    )
+    if len({each.words for each in alike.values()}) != 1:
+        cause = "fits several tasks" if alike else "is like no task"
+        raise DpdtError(f"{text!r:.100} {cause} of this policy; {nearest_choice(text, sentences.values())}")
+    if same := [task for task, each in alike.items() if each.numbers == asked.numbers]:
+        return same
+    numbers = np.array([each.numbers for each in alike.values()])
+    varies = np.ptp(numbers, axis=0) > 0
+    keeps_rest = len(asked.numbers) != len(varies) or (numbers[0] == asked.numbers)[~varies].all()
+    if not keeps_rest or (asked.numbers and not varies.any()) or _between(list(alike.values()), asked)[1]:
+        examples = nearest_choice(text, map(sentences.__getitem__, alike))
+        raise DpdtError(f"the numbers of {text!r:.100} do not lie between those of this policy's tasks; {examples}")
+    return list(alike)
 
 
 def _shares(text: str, wordings: Sequence[str], examples: Sequence[str], settings: DescribeSettings) -> np.ndarray:

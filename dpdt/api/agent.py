@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import logging
+import secrets
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,13 +18,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dpdt.adaptation.base import Occasion
-from dpdt.adaptation.describe import DESCRIBE
+from dpdt.adaptation.describe import DESCRIBE, tasks_meant
 from dpdt.adaptation.evidence import Demonstrations, Evidence, Sentence, States
 from dpdt.adaptation.running import Practice, clipping_notice, gather, run_adaptation
 from dpdt.api.validation import (
+    by_name,
     checked_episodes,
     checked_observation,
     checked_states,
+    contract_of,
     known_keys,
     one_env,
     opened_env,
@@ -30,6 +35,7 @@ from dpdt.api.validation import (
 )
 from dpdt.config.base import spelled_plainly, validated
 from dpdt.config.schema import ImproveSettings
+from dpdt.controller import Contract, Pace
 from dpdt.data.episodes import Episode, finite_rows
 from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
@@ -37,6 +43,7 @@ from dpdt.methods import required_adaptation
 from dpdt.methods.fitting import PhaseRunner
 from dpdt.offline_rl.improvement import improve
 from dpdt.policy.actor import Actor
+from dpdt.policy.guard import Guard
 from dpdt.policy.hardware import choose_hardware
 from dpdt.policy.inverse_dynamics import InverseDynamics
 from dpdt.policy.origin import Adapted
@@ -45,11 +52,10 @@ from dpdt.progress import say
 from dpdt.seeding import seed_for
 from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
 
-# A state, or by name the state, each camera's image and every further column that the policy senses.
+# A state, or a dict of the state (or each of its dimensions), each camera's image and every further sensed column.
 Seen = ArrayLike | Mapping[str, Any]
 LOG = logging.getLogger("dpdt")
 FAR = "a state is far from the training data (distance %.1f, where 1 is the limit); check its units and its order"
-NO_TASK = "no task is chosen, so it acts with the prompt that its %d tasks share; for one of them, use for_task(%r)"
 JUMP = "the pose jumped, and actions still go on from the last one; if a new episode has begun, call reset()"
 
 
@@ -83,14 +89,25 @@ class Agent:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self._actor: Actor | None = None
-        # A head that samples gets new noise after each reset, and the same noise in every run.
-        self._resets = 0
-        self._unknown_keys: set[str] = set()
-        self._has_warned_of_jump = False
-        # Of the states that it last acted in, from the training data; above 1 is far. None if it has no guard.
-        self.distance: np.ndarray | None = None
+        self._seed: int | None = None
+        # The states that it last acted in; and for each row, the steps since it was reset apart from the others.
+        self._states, self._since_reset = np.zeros(0), np.zeros(0)
+        self._is_single = True
+        self._pace, self._said = Pace(), set[str]()
         # The report as an HTML page, on an agent that `dpdt.train` returned.
         self.report: str | None = None
+
+    @cached_property
+    def _contract(self) -> Contract:
+        return contract_of(self.policy)
+
+    @property
+    def distance(self) -> np.ndarray | None:
+        """Of the last states from the training data; above 1 is far. None with no guard, and after `reset()`."""
+        if self._actor is None or self._actor.distance is None:
+            return None
+        distance = self._actor.distance.cpu().numpy()
+        return distance[0] if self._is_single else distance
 
     @property
     def tasks(self) -> tuple[str, ...]:
@@ -114,36 +131,56 @@ class Agent:
         policy.origin = replace(policy.origin, adaptation=Adapted("own_prompt", task=name, blend={name: 1}))
         return Agent(policy)
 
-    def for_instruction(self, text: str, *, settings: dict[str, Any] | None = None) -> Agent:
-        """An agent for a task that is given as a sentence. `settings` takes the keys of `adapt.describe`."""
+    def for_instruction(self, text: str, *, guess: bool = False, settings: dict[str, Any] | None = None) -> Agent:
+        """An agent for the training task that a sentence asks for. A sentence that asks for anything else is refused.
+
+        With `guess`, any sentence gets a blend of the most similar tasks, by the `settings` of `adapt.describe`.
+        """
         if not isinstance(text, str) or not text.strip():
             raise DpdtError("an instruction is a sentence, such as 'open the drawer'")
         if not self.policy.conditioner.per_task:
             raise DpdtError(f"the method {self.policy.origin.method} has no prompt for each task to choose among")
         chosen = {**self.policy.origin.adapt_settings.get("describe", {}), **(settings or {})}
-        occasion = Occasion(validated(DESCRIBE.settings, chosen, "describe."), 0, range(len(self.tasks)))
+        meant = self.tasks if guess else tasks_meant(text, self.policy, self.tasks)
+        occasion = Occasion(validated(DESCRIBE.settings, chosen, "describe."), 0, list(map(self.tasks.index, meant)))
         return _announced(run_adaptation("describe", DESCRIBE, self.policy, Sentence(text), occasion))
 
-    def reset(self, envs: Sequence[int] | Sequence[bool] | np.ndarray | None = None) -> None:
-        """Begin new episodes: in every environment, or in some rows of a batch, listed or marked true."""
+    def reset(
+        self, envs: Sequence[int] | Sequence[bool] | np.ndarray | None = None, *, seed: int | None = None
+    ) -> None:
+        """Begin new episodes: in every environment, or in some rows of a batch, listed or marked true.
+
+        A policy that samples its actions draws new noise in every run, unless a `seed` fixes it from here on.
+        """
+        if seed is not None:
+            if envs is not None:
+                raise DpdtError("a seed goes with a reset of every environment")
+            self._seed = seed
+        elif self._seed is not None and self._actor and envs is None:
+            self._seed = seed_for("next episode", self._seed)
         if envs is None:
-            self._resets += self._actor is not None
             self._actor = None
         elif self._actor:
-            self._actor.restart(rows_to_reset(envs, self._actor.rows))
+            self._actor.restart(rows := rows_to_reset(envs, self._actor.rows))
+            self._since_reset[rows] = 0
 
-    def _next_episode(self, *, keep_images: bool, steps: int = 0) -> Agent:
-        """As after `reset()`, but this one is unchanged. With `keep_images`, a frozen camera is still known.
-
-        With `steps`, the episode goes on that many steps later, and only its history is dropped.
-        """
-        agent, before = Agent(self.policy), self._actor
-        agent._resets = self._resets + 1
-        actor = agent._actor = agent._new_actor(1)
-        actor.camera_memory = before.camera_memory if keep_images and before else None
-        if steps and before:
-            actor.elapsed = steps
+    def _afresh(self, steps: int) -> Agent:
+        """A new agent that goes on `steps` later with no history, but still knows a frozen camera."""
+        agent = Agent(self.policy)
+        if self._actor:
+            agent._contract, agent._actor = self._contract, agent._new_actor(1)
+            agent._actor.camera_memory, agent._actor.elapsed = self._actor.camera_memory, steps
         return agent
+
+    def _jumps(self, states: np.ndarray, steps: int = 1, usual: np.ndarray | float = 0) -> np.ndarray:
+        """Which rows are farther from the last states than training moved in `steps`, and than `usual`."""
+        if (guard := self.policy.helper(Guard)) is None or self._states.shape != states.shape:
+            return np.zeros(len(states), bool)
+        return (np.abs(states - self._states) > np.maximum(steps * guard.max_jump.cpu().numpy(), usual)).any(1)
+
+    @property
+    def _commands_poses(self) -> bool:
+        return bool((guard := self.policy.helper(Guard)) and guard.pose_matrix.any())
 
     def _planned(self, action: np.ndarray, rows: int) -> np.ndarray:
         """The action that `act` has just given, and those that its plan has after it."""
@@ -156,34 +193,52 @@ class Agent:
         `reward` is what the previous action earned, if the policy reads returns. A step that is refused raises an
         error, and leaves the history as it was.
         """
-        named, is_single = checked_observation(self.policy, observation)
-        rows = len(named["observations"])
-        actor = self._actor or self._new_actor(rows)
-        if rows != actor.rows:
-            raise DpdtError(f"these are {rows} states for {actor.rows} running episodes; call reset()")
+        named, is_single = checked_observation(self.policy, self._contract, observation)
+        jumps, was_far = self._jumps(named["observations"]), self.distance is not None and np.any(self.distance > 1)
+        notices = []
+        if self._actor and jumps.any():
+            # By default a Gymnasium vector environment ends a row with its last state, and begins anew a step later.
+            if (is_late := jumps & (self._since_reset == 1)).any():
+                self._actor.restart(np.flatnonzero(is_late))
+            notices = [JUMP] * bool(self._commands_poses and (jumps & (self._since_reset > 1)).any())
+        actions = self._act(named, reward, is_single=is_single, is_named=by_name(observation) is not None)
+
+        if (distance := self.distance) is not None and np.any(distance > 1) and not was_far:
+            LOG.warning(FAR, distance.max())
+        if isinstance(observation, Mapping):
+            known = known_keys(self.policy) + self._contract.observation_names * ("state" not in observation)
+            notices += [unknown_key_notice(key, known) for key in observation.keys() - known - self._said]
+            self._said |= observation.keys() - known
+        # A batch of environments is simulated, and has no rate to keep.
+        notices += self._pace.notices(self._contract.rate if is_single else None, time.monotonic())
+        for notice in set(notices) - self._said:
+            LOG.warning("%s", notice)
+        self._said.update(notices)
+        return actions
+
+    def _act(self, named: dict[str, np.ndarray], reward: Any, *, is_single: bool, is_named: bool) -> np.ndarray:
+        if needs_task(self.policy):
+            raise DpdtError(
+                f"this policy has {len(self.tasks)} tasks, and none is chosen; use for_task({self.tasks[0]!r}), "
+                "for_instruction or adapt"
+            )
+        rows = len(states := named["observations"])
+        if self._actor and rows != self._actor.rows:
+            raise DpdtError(f"these are {rows} states for {self._actor.rows} running episodes; call reset()")
         rewards = None if reward is None else finite_rows("reward", np.reshape(reward, -1))
         if rewards is not None and len(rewards) != rows:
             raise DpdtError(f"there are {len(rewards)} rewards for {rows} states; give one each")
-        was_far = actor.distance is not None and bool((actor.distance > 1).any())
-        if self._actor is None and not self._resets and needs_task(self.policy):
-            LOG.warning(NO_TASK, len(self.tasks), self.tasks[0])
-        actions, self._actor = actor.act(named, rewards), actor
-        if actor.has_jumped and not self._has_warned_of_jump:
-            self._has_warned_of_jump = True
-            LOG.warning(JUMP)
-        if actor.distance is not None:
-            distance = actor.distance.cpu().numpy()
-            self.distance = distance[0] if is_single else distance
-            if (distance > 1).any() and not was_far:
-                LOG.warning(FAR, distance.max())
-        known = known_keys(self.policy)
-        for key in observation.keys() - {*known, *self._unknown_keys} if isinstance(observation, Mapping) else ():
-            self._unknown_keys.add(key)
-            LOG.warning(unknown_key_notice(key, known))
+        for state in () if self._actor or is_named else states:
+            self._contract.check_order(state)
+        actor = self._actor or self._new_actor(rows)
+        actions = actor.act(named, rewards)
+        self._actor, self._states, self._is_single = actor, states.copy(), is_single
+        self._since_reset += 1
         return actions[0] if is_single else actions
 
     def _new_actor(self, rows: int) -> Actor:
-        policy, seed = self.policy, seed_for("act", self._resets)
+        policy, seed = self.policy, secrets.randbits(63) if self._seed is None else seed_for("act", self._seed)
+        self._since_reset = np.full(rows, np.inf)
         return Actor(policy, policy.conditioning(), policy.target_return[None], rows, seed=seed)
 
     def adapt(
@@ -200,10 +255,11 @@ class Agent:
 
         By default `episodes` are used to `finetune`, `states` (one array an episode) to `imitate`, and `env` to
         `explore`. `settings` takes the keys of `adapt.<how>` in params.yaml; the others are as in the policy's run.
+        `how="none"` takes no evidence, and gives the prompt that the training tasks share.
         """
         given = [default for default, value in
                  (("finetune", episodes), ("imitate", states), ("explore", env)) if value is not None]  # fmt: skip
-        if len(given) != 1:
+        if len(given) != 1 and (given or how != "none"):
             raise DpdtError("give exactly one of episodes, states and env")
         name, policy = spelled_plainly(how) or given[0], self.policy
         if how is None and name == "imitate" and not policy.helper(InverseDynamics):
@@ -213,6 +269,8 @@ class Agent:
             raise DpdtError(
                 f"{name} needs a sentence; use for_instruction, or the --instruction of export, record and evaluate"
             )
+        if adaptation.only_chooses and len(self.tasks) < 2:
+            raise DpdtError(f"{name} chooses among the training tasks, and this policy has only one; use finetune")
         labelled = [] if episodes is None else checked_episodes(policy, episodes)
         seen = [] if states is None else [checked_states(policy, each) for each in states]
         count = len(labelled) or len(seen)

@@ -1,17 +1,38 @@
-"""Two checkpoints on the same episodes, and whether one is clearly the better."""
+"""Two policies on the same episodes, and whether one is clearly the better."""
 
+import warnings
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 import gymnasium
 
+from dpdt.adaptation.running import clipping_notice
+from dpdt.api.agent import Agent
 from dpdt.api.single_task import mean_error, played
 from dpdt.api.validation import checked_episodes
+from dpdt.config.base import spelled_plainly, validated
 from dpdt.data.episodes import Episode
+from dpdt.data.held_out import divided
 from dpdt.errors import DpdtError
 from dpdt.evaluation.rows import sign_of
 from dpdt.evaluation.statistics import figure_text, interval
+from dpdt.methods import required_adaptation
 from dpdt.policy.policy import Policy
+
+# An adaptation is played for the first number of episodes, and for the second if it then looks worse.
+EPISODES_TO_MEASURE = (5, 30)
+# A loss of less than this share of the earlier figure is no reason to refuse an adaptation.
+SMALL_LOSS = 0.1
+# By measure, each of two policies' figures for each episode. The first measure decides.
+Figures = dict[str, list[list[float]]]
+
+
+def _played(policies: Sequence[Policy], env: gymnasium.Env, episodes: int, seed: int) -> Figures:
+    sides = [list(played(policy, env, episodes, seed)) for policy in policies]
+    successes = [[float(bool(each.success)) for each in side] for side in sides]
+    returns = {"return": [[each.total_reward for each in side] for side in sides]}
+    return {"success": successes} | returns if any(map(any, successes)) else returns
 
 
 def _lines(measure: str, first: Sequence[float], second: Sequence[float]) -> list[str]:
@@ -28,10 +49,8 @@ def _lines(measure: str, first: Sequence[float], second: Sequence[float]) -> lis
 
 def compare_in(policies: Sequence[Policy], env: gymnasium.Env, episodes: int, seed: int) -> list[str]:
     """By success where the environment reports any, and else by return."""
-    sides = [list(played(policy, env, episodes, seed)) for policy in policies]
-    if any(each.success for side in sides for each in side):
-        return _lines("success", *([float(bool(each.success)) for each in side] for side in sides))
-    return _lines("return", *([each.total_reward for each in side] for side in sides))
+    measure, sides = next(iter(_played(policies, env, episodes, seed).items()))
+    return _lines(measure, *sides)
 
 
 def compare_on(policies: Sequence[Policy], episodes: Sequence[Episode]) -> list[str]:
@@ -40,3 +59,58 @@ def compare_on(policies: Sequence[Policy], episodes: Sequence[Episode]) -> list[
         raise DpdtError("the two predict chunks of unlike lengths, so their action errors do not compare")
     kept = [episode for episode in episodes if episode.success is not False] or episodes
     return _lines("action_error", *([mean_error(p, [e]) for e in checked_episodes(p, kept)] for p in policies))
+
+
+def _is_worse(figures: Figures, *, clearly: bool) -> bool:
+    """Whether the second policy loses by any measure. More success makes up for any return."""
+    for measure, (first, second) in figures.items():
+        loss = interval([sign_of(measure) * (old - new) for old, new in zip(first, second, strict=True)])
+        assert loss is not None
+        if loss.mean < 0:
+            break
+        if loss.mean > max(SMALL_LOSS * fmean(map(abs, first)), clearly * (loss.margin or 0)):
+            return True
+    return False
+
+
+def _plays(policy: Policy, how: str | None, settings: dict[str, Any]) -> bool:
+    name = spelled_plainly(how) or "finetune"
+    adaptation = required_adaptation(policy.origin.method, name)
+    return adaptation.plays(validated(adaptation.settings, settings, f"{name}."))
+
+
+def adapt_and_compare(
+    before: Agent,
+    episodes: Sequence[Episode],
+    env: gymnasium.Env | None,
+    how: str | None,
+    seed: int,
+    settings: dict[str, Any],
+) -> tuple[Agent, list[str]]:
+    """The adapted agent, and lines on what it saw and how it does. One that is clearly worse is refused."""
+    used, held_out = checked_episodes(before.policy, episodes), list[Episode]()
+    if env is None:
+        used, held_out = divided(used, before.policy.origin.held_out)
+    plays = env is not None and (not used or _plays(before.policy, how, settings))
+    evidence: dict[str, Any] = {"env": env} if plays else {"episodes": used}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*were clipped")
+        after = before.adapt(**evidence, how=how, seed=seed, settings=settings)
+    policies, record = (before.policy, after.policy), after.policy.origin.adaptation
+    assert record is not None
+    if env is None:
+        figures = {"action_error": [[mean_error(p, [each]) for each in held_out or used] for p in policies]}
+        where = f"on {len(held_out)} held-out episodes" if held_out else "on its own episodes, too few to hold any out"
+    else:
+        for count in EPISODES_TO_MEASURE:
+            figures, where = _played(policies, env, count, seed), f"over {count} fresh episodes"
+            if not _is_worse(figures, clearly=False):
+                break
+    scores = []
+    for measure, sides in figures.items():
+        old, new = (format(fmean(side), ".0%" if measure == "success" else ".5g") for side in sides)
+        scores.append(f"{measure.replace('_', ' ').capitalize()} {where}: {old} before, {new} after")
+    if _is_worse(figures, clearly=True):
+        raise DpdtError(f"{record.name} made the policy clearly worse, so it is not kept. {'. '.join(scores)}")
+    clipped = [clipping_notice(record.clipped)] if record.clipped else []
+    return after, [f"{record.name} saw {record.saw}", *clipped, *scores]

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from dpdt.controller import Contract
 from dpdt.data.episodes import Episode, finite_rows
 from dpdt.data.frames import checked_image
 from dpdt.envs.registry import DEFAULT_HORIZON, make_declared_env
@@ -16,9 +17,32 @@ from dpdt.envs.sensing import sensing
 from dpdt.envs.simulators import OneEnv
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.policy.encoders.vision import ImageEncoder
+from dpdt.policy.guard import Guard
 from dpdt.policy.policy import Policy
 from dpdt.policy.transforms import IMAGE
 from dpdt.sensors import cameras_of, senses_of
+
+
+def contract_of(policy: Policy) -> Contract:
+    spec, origin, guard, encoder = policy.spec, policy.origin, policy.helper(Guard), policy.helper(ImageEncoder)
+    mean, gain = policy.scaling.observation_mean.cpu().numpy(), policy.scaling.observation_gain.cpu().numpy()
+    dims, states, gains = np.zeros(0, int), np.zeros(0), np.zeros(0)
+    if guard:
+        # Commanded positions keep their ranges in any task. Other values, such as a goal, do so only in training's.
+        is_known = guard.pose_matrix.any(1).cpu().numpy()
+        is_known |= not is_known.any() and (origin.adaptation is None or origin.adaptation.task is not None)
+        dims = np.flatnonzero(is_known & (gain[: len(is_known)] != 0))
+        states, gains = guard.landmarks.cpu().numpy()[:, dims] / gain[dims] + mean[dims], gain[dims] / float(guard.far)
+    return Contract(
+        list(origin.observation_names) or [f"observation_{dim}" for dim in range(spec.observation_dim)],
+        list(origin.action_names) or [f"action_{dim}" for dim in range(spec.action_dim)],
+        origin.rate,
+        dict(encoder.cameras) if encoder else {},
+        [name for name in spec.sensors if name not in spec.cameras],
+        dims.tolist(),
+        states,
+        gains,
+    )
 
 
 def known_keys(policy: Policy) -> list[str]:
@@ -46,13 +70,19 @@ def _rows(name: str, values: Any, size: int, *, is_single: bool) -> np.ndarray:
     return rows
 
 
-def _named(policy: Policy, seen: Any, *, may_be_single: bool) -> tuple[dict[str, Any], bool]:
+def by_name(seen: Any) -> Mapping[str, Any] | None:
+    """The dict that holds the state's dimensions by name, if the observation gives them so."""
+    state = seen.get("state", seen) if isinstance(seen, Mapping) else None
+    return state if isinstance(state, Mapping) else None
+
+
+def _named(policy: Policy, contract: Contract, seen: Any, *, may_be_single: bool) -> tuple[dict[str, Any], bool]:
     """Rows of each sensed column, with a camera's images in the place of its own; and whether it was one step."""
     if isinstance(seen, tuple) and len(seen) == 2 and isinstance(seen[1], dict):
         raise DpdtError("this is a pair of a state and an info, as `env.reset()` gives; pass the state alone")
     given: Mapping[str, Any] = seen if isinstance(seen, Mapping) else {"state": seen}
-    if "state" not in given:
-        raise DpdtError(f"give the state under the key 'state'; there are only {list(given)}")
+    if (dimensions := by_name(seen)) is not None:
+        given = {**given, "state": contract.in_order(dimensions)}
     state, named = given["state"], {}
     is_single = may_be_single and np.iterable(state) and not np.ndim(next(iter(state), 0))
     images = given["images"] if isinstance(given.get("images"), Mapping) else given
@@ -71,13 +101,14 @@ def _named(policy: Policy, seen: Any, *, may_be_single: bool) -> tuple[dict[str,
     return named, is_single
 
 
-def checked_observation(policy: Policy, seen: Any) -> tuple[dict[str, np.ndarray], bool]:
+def checked_observation(policy: Policy, contract: Contract, seen: Any) -> tuple[dict[str, np.ndarray], bool]:
     """As the input transforms take it, with a row an environment; and whether it was a single one."""
-    named, is_single = _named(policy, seen, may_be_single=True)
+    named, is_single = _named(policy, contract, seen, may_be_single=True)
     for camera in cameras_of(policy):
         images = [checked_image(f"the camera {camera}", image) for image in named[IMAGE + camera]]
         if len({image.shape for image in images}) > 1:
             raise DpdtError(f"the camera {camera} gives images of several sizes in one batch")
+        contract.check_image(camera, *images[0].shape[:2])
         named[IMAGE + camera] = np.stack(images)
     return named, is_single
 
@@ -92,7 +123,7 @@ def _encoded(policy: Policy, images: Mapping[str, Any]) -> dict[str, np.ndarray]
 
 def checked_states(policy: Policy, seen: Any) -> np.ndarray:
     """An episode's whole states."""
-    named, _ = _named(policy, seen, may_be_single=False)
+    named, _ = _named(policy, contract_of(policy), seen, may_be_single=False)
     images = {camera: named.pop(IMAGE + camera) for camera in cameras_of(policy)}
     columns = {name: finite_rows(name, values) for name, values in named.items()}
     return policy.spec.side_by_side(columns | _encoded(policy, images))

@@ -74,6 +74,11 @@ def told_outcome(log: Path) -> bool | None:
     return OUTCOMES.get(word)
 
 
+def is_over(log: Path) -> bool:
+    """Whether its client has gone on, or gone away, with or without telling its end."""
+    return any(record.keys() & {"end", "closed"} for _, record in _records(log))
+
+
 @dataclass(frozen=True)
 class Recorded:
     header: dict[str, Any]
@@ -110,7 +115,7 @@ def read_log(log: Path) -> Recorded | None:
     if not steps:
         return None
     marks = [step["success"] for step in steps if step["success"] is not None]
-    # One that was cut off had not failed yet.
+    # One whose end the client did not tell, but was only closed, had not failed yet.
     marked = True if any(marks) else False if marks and has_ended else None
     success = marked if (told := told_outcome(log)) is None else told
 

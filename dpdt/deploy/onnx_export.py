@@ -2,8 +2,10 @@
 
 import json
 import logging
+import re
 import time
 import warnings
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dpdt import controller
+from dpdt.api.validation import contract_of
 from dpdt.data.windows import Windows
 from dpdt.errors import DpdtError
-from dpdt.files import atomic
+from dpdt.files import atomic, write_text
 from dpdt.policy.camera_check import CameraCheck
 from dpdt.policy.encoders.vision import ImageEncoder
 from dpdt.policy.guard import Guard
@@ -23,6 +27,12 @@ from dpdt.policy.transforms import IMAGE, NO_ACTION, Step, apply, input_transfor
 
 TOLERANCE = 1e-4
 MEMORY = "camera_memory"
+STANDALONE_ERROR = '\nclass DpdtError(Exception):\n    """A refused step. The message names the cause."""\n\n'
+
+
+def controller_beside(destination: Path) -> Path:
+    """The controller's file, under a name that Python can import."""
+    return destination.with_name(re.sub(r"\W|^(?=\d)", "_", destination.stem) + "_controller.py")
 
 
 def _window(policy: Policy) -> int:
@@ -78,16 +88,17 @@ class _OneStep(nn.Module):
 
     def forward(self, *values: Tensor) -> list[Tensor]:
         found, faults = self.planned(dict(zip(self.inputs, values, strict=True)))
-        # ONNX cannot raise an error, but an index out of range does. A runtime that lets one pass gets NaN.
-        one = torch.where(torch.cat(list(faults.values())).any(0, keepdim=True), torch.nan, 1.0)
+        # ONNX cannot raise an error, but on the CPU an index out of range does.
+        one = (is_refused := torch.cat(list(faults.values())).any(0, keepdim=True)).float() + 1
         for is_so in faults.values():
             one = one.index_select(0, is_so.long())
-        return [value * one for value in found.values()]
+        # Other providers read anything at such an index, so the NaN must come after it.
+        return [value * torch.where(is_refused, torch.nan, one) for value in found.values()]
 
 
 def _name_the_checks(graph: Any, causes: list[str]) -> None:
     """The runtime's error quotes the name of the node that failed."""
-    node = graph.outputs[0].producer().inputs[1].producer()
+    node = graph.outputs[0].producer().inputs[1].producer().inputs[2].producer()
     for cause in reversed(causes):
         assert node.op_type == "Gather"
         node.name, node = cause, node.inputs[0].producer()
@@ -122,10 +133,7 @@ def _metadata(policy: Policy) -> dict[str, object]:
     low, high = guard.state_range[:, : spec.observation_dim].tolist() if guard else (None, None)
     limits = [float(limit) if limit.isfinite() else None for limit in guard.max_change] if guard else []
     return {
-        "observation_names": policy.origin.observation_names,
-        "action_names": policy.origin.action_names,
-        "rate": policy.origin.rate,
-        "cameras": encoder.cameras if (encoder := policy.helper(ImageEncoder)) else {},
+        **asdict(contract_of(policy)),
         "observation_low": low,
         "observation_high": high,
         "action_low": policy.scaling.action_low.tolist(),
@@ -141,13 +149,17 @@ def _metadata(policy: Policy) -> dict[str, object]:
 
 @torch.no_grad()
 def export_onnx(policy: Policy, destination: Path, *, overwrite: bool = False) -> np.ndarray:
-    """Write the file, check it against torch, and return the seconds that each of many calls took."""
+    """Write the file and its controller, check it against torch, and return the seconds of each of many calls."""
     try:
         import onnxruntime
         from onnxscript import ir
     except ImportError as error:
         raise DpdtError("exporting needs the onnx extra: pip install '.[onnx]' in the dpdt checkout") from error
     onnxruntime.disable_telemetry_events()
+    script, code = controller_beside(destination), Path(controller.__file__).read_text(encoding="utf-8")
+    code = code.replace("from dpdt.errors import DpdtError\n", STANDALONE_ERROR)
+    if script.exists() and not overwrite and script.read_bytes() != code.encode():
+        raise DpdtError(f"{script} already exists; choose another path, or give --overwrite")
     policy = policy.fork().run_on(Hardware())
     example = _example(policy)
     module = _OneStep(policy, list(example)).eval()
@@ -163,22 +175,22 @@ def export_onnx(policy: Policy, destination: Path, *, overwrite: bool = False) -
         assert program is not None
         graph = program.model.graph
         _name_the_checks(graph, list(faults))
-        if MEMORY in example:
-            # An input with a default may be left out, as at an episode's first step.
-            graph.inputs[-1].const_value = ir.tensor(example[MEMORY].numpy(), name=MEMORY)
-            graph.register_initializer(graph.inputs[-1])
-        program.model.metadata_props.update({key: json.dumps(value) for key, value in _metadata(policy).items()})
+        for given in (given for given in graph.inputs if f"next_{given.name}" in expected):
+            # An input with a default may be left out, as it is at an episode's first step.
+            given.const_value = ir.tensor(example[str(given.name)].numpy(), name=given.name)
+            graph.register_initializer(given)
+        about = {key: json.dumps(value, default=np.ndarray.tolist) for key, value in _metadata(policy).items()}
+        program.model.metadata_props.update(about)
         # The exporter notes each node's source file and line, which would leak local paths.
         for node in graph.all_nodes():
             node.metadata_props.clear()
         program.save(draft, external_data=False)
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
-        session = onnxruntime.InferenceSession(draft, options, providers=["CPUExecutionProvider"])
+        session = controller.Controller(draft).session
         feed, scaled = {name: value.numpy() for name, value in example.items()}, policy.scaling.actions
         difference = (scaled(torch.from_numpy(session.run(None, feed)[0])) - scaled(expected["action"])).abs().max()
         if not difference <= TOLERANCE:
             raise DpdtError(f"the exported policy differs from the original by {difference:.2g}, so it is not kept")
+        write_text(script, code)
     seconds = []
     for _ in range(210):
         began = time.perf_counter()

@@ -1,29 +1,23 @@
 """One version of the hosted policy, and its form for each task that clients ask for."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from dpdt.adaptation.describe import DescribeSettings, Wording
+from dpdt.adaptation.describe import tasks_meant
 from dpdt.api.agent import Agent, needs_task
 from dpdt.api.single_task import shipped
-from dpdt.config.schema import SuiteChoice
+from dpdt.api.validation import contract_of
 from dpdt.deploy.card import LIVE, read_card
-from dpdt.envs.sentences import sentence_of
 from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
 from dpdt.files import file_digest
-from dpdt.policy.encoders.sentences import embed_sentences
 from dpdt.policy.policy import Policy
-from dpdt.sensors import cameras_of
 from dpdt.training.manifest import MANIFEST
 
 PROMPTS_KEPT, TASKS_LISTED = 256, 10
-# In cosine similarity. With the default encoder, other words for a task score above this, and unrelated orders below.
-LEAST_LIKENESS = 0.5
 
 
 @dataclass(frozen=True)
@@ -65,6 +59,10 @@ class LoadedVersion:
                 f"lower --played and the client's horizon, or train with model.chunk at {played} or more"
             )
         self.tasks = list(dict.fromkeys([*self.agent.tasks, *self._adapted]))
+        self.contract = contract_of(self.agent.policy)
+        for task, policy in self._adapted.items():
+            if difference := self.contract.difference(contract_of(policy)):
+                raise DpdtError(f"{version.adapted[task]} is for another robot than its delivery: {difference}")
         self.policy_for = lru_cache(PROMPTS_KEPT)(self._policy_for)
         self._default = self._policy_for(prompt) if prompt else None
 
@@ -79,31 +77,18 @@ class LoadedVersion:
         """A prompt names a task, or else is a sentence."""
         if prompt is None:
             if self._default is None and not self._shared and needs_task(self.agent.policy):
-                raise DpdtError(f"this policy has many tasks, so a request needs a prompt; {self._choices()}")
+                tasks = ", ".join(self.tasks[:TASKS_LISTED]) + ", ..." * (len(self.tasks) > TASKS_LISTED)
+                raise DpdtError(f"this policy has many tasks, so a request needs a prompt; its tasks are {tasks}")
             return self._default or shipped(self.agent, shared=self._shared).policy
-        task = None
-        with suppress(DpdtError):
-            task = find_task(prompt, self.tasks)
-        task = task or self._nearest_task(prompt)
-        if task in self._adapted:
+        try:
+            task, *others = [find_task(prompt, self.tasks)]
+        except DpdtError:
+            task, *others = tasks_meant(prompt, self.agent.policy, self.tasks)
+        if task in self._adapted and not others:
             return self._adapted[task]
-        if not self.agent.policy.conditioner.per_task or (task is None and len(self.agent.tasks) == 1):
-            return shipped(self.agent).policy
-        return (self.agent.for_task(task) if task else self.agent.for_instruction(prompt)).policy
-
-    def _nearest_task(self, prompt: str) -> str | None:
-        """The task whose sentence this is, or None if it is only like one. Any other is refused."""
-        origin, asked = self.agent.policy.origin, Wording.of(prompt)
-        sentences = {task: sentence_of(SuiteChoice(**origin.suite), task) for task in self.tasks}
-        wordings = {Wording.of(sentence): task for task, sentence in sentences.items()}
-        if asked in wordings or any(asked.words == each.words for each in wordings):
-            return wordings.get(asked)
-        encoder = origin.adapt_settings.get("describe", {}).get("encoder", DescribeSettings().encoder)
-        vector, *known = embed_sentences(encoder, [prompt, *sentences.values()])
-        likeness, nearest = max((float(each @ vector), task) for each, task in zip(known, sentences, strict=True))
-        if likeness < LEAST_LIKENESS:
-            raise DpdtError(f"the prompt {prompt!r:.100} is like no task of this policy; {self._choices()}")
-        return None if nearest in self.agent.tasks else nearest
+        if not self.agent.policy.conditioner.per_task:
+            return self.agent.policy
+        return (self.agent.for_instruction(prompt) if others else self.agent.for_task(task)).policy
 
     def task_of(self, policy: Policy, prompt: str | None) -> str:
         """What to call the episodes of one of `policy_for`'s policies."""
@@ -112,16 +97,6 @@ class LoadedVersion:
         lone = self.agent.tasks if len(self.agent.tasks) == 1 else []
         return next(filter(None, [*named, record.task if record else None, *lone, prompt, "task"]))
 
-    def _choices(self) -> str:
-        return f"its tasks are {', '.join(self.tasks[:TASKS_LISTED])}{', ...' * (len(self.tasks) > TASKS_LISTED)}"
-
     def metadata(self) -> dict[str, Any]:
-        origin = self.agent.policy.origin
-        return {
-            "policy": self.version.digest,
-            "tasks": self.tasks,
-            "observation_names": origin.observation_names,
-            "action_names": origin.action_names,
-            "cameras": cameras_of(self.agent.policy),
-            "rate": origin.rate,
-        }
+        known = {key: getattr(self.contract, key) for key in ("observation_names", "action_names", "rate")}
+        return {"policy": self.version.digest, "tasks": self.tasks, "cameras": list(self.contract.cameras), **known}

@@ -14,10 +14,11 @@ from dpdt.report.verdicts import OWN_PROMPT, candidates
 # The first that tells two policies apart decides. With a cost a step, an early crash has the better return.
 RANKED_MEASURES = ("success", "return", "action_error")
 # Shares of the other side's mean size, or of all episodes for success.
-# A smaller loss never counts, and one past the last counts even if it is noisy.
-OVERALL_TOLERANCE, TASK_TOLERANCE, MOST_LOSS = 0.005, 0.1, 0.1
-# The chance of a false alarm: overall, and shared among the tasks.
-LEVEL = 0.05
+# A smaller loss never counts.
+OVERALL_TOLERANCE, TASK_TOLERANCE = 0.005, 0.1
+# The chance of holding back an equally good policy, over all tests together (a Bonferroni correction). Wherever it is
+# divided, the first test keeps this share: the live policy among rivals, all tasks together, and the first measure.
+LEVEL, MAIN_SHARE = 0.05, 0.8
 ALL = "(all)"
 HEADER = ("task", "episodes", "measure", "candidate", "set against", "its figure", "is worse")
 
@@ -91,30 +92,25 @@ def _size(pairs: Sequence[tuple[float, float]], measure: str) -> float:
     return 1 if measure == "success" else fmean(abs(theirs) for _, theirs in pairs)
 
 
-def best_so_far(earlier: Sequence[Scores]) -> Scores:
-    """Oldest first. One policy's figures replace another's whole, since the best of each episode would be luck."""
-    best: Scores = {}
-    for scores in earlier:
-        rows = [(scores[key], best[key]) for key in scores if key in best]
-        losses = [sum(_losses(_pairs(rows, measure), measure)) for measure in RANKED_MEASURES]
-        best = best | scores if losses <= [0] * len(losses) else scores | best
-    return best
+def _divided(level: float, count: int) -> list[float]:
+    return [level] if count < 2 else [MAIN_SHARE * level] + [(1 - MAIN_SHARE) * level / (count - 1)] * (count - 1)
 
 
-def _against_policy(candidate: Scores, other: Scores, rival: str) -> Iterator[Comparison]:
+def _against_policy(candidate: Scores, other: Scores, rival: str, level: float) -> Iterator[Comparison]:
     shared = [(candidate[key], other[key]) for key in candidate if key in other]
     tasks: dict[str | None, list[tuple[Row, Row]]] = {None: shared}
     for pair in shared:
         tasks.setdefault(pair[0]["task"], []).append(pair)
     sizes = {measure: _size(pairs, measure) for measure in RANKED_MEASURES if (pairs := _pairs(shared, measure))}
-    for task, rows in tasks.items():
-        tolerance, level = (OVERALL_TOLERANCE, LEVEL) if task is None else (TASK_TOLERANCE, LEVEL / (len(tasks) - 1))
-        for measure, size in sizes.items():
+    # A lone task's test would repeat that of all tasks.
+    tasks = tasks if len(tasks) > 2 else {None: shared}
+    for (task, rows), own_level in zip(tasks.items(), _divided(level, len(tasks)), strict=True):
+        tolerance = OVERALL_TOLERANCE if task is None else TASK_TOLERANCE
+        for (measure, size), share in zip(sizes.items(), _divided(own_level, len(sizes)), strict=False):
             if not (pairs := _pairs(rows, measure)):
                 continue
             losses = _losses(pairs, measure)
-            is_far = task is None and fmean(losses) > MOST_LOSS * size
-            yield Comparison(task, measure, rival, pairs, is_far or _exceeds(losses, tolerance * size, level))
+            yield Comparison(task, measure, rival, pairs, _exceeds(losses, tolerance * size, share))
             if measure == "success":
                 if _exceeds([-loss for loss in losses], 0, LEVEL):
                     break
@@ -159,13 +155,14 @@ def judge_first(candidate: Scores) -> Decision:
 
 def judge(candidate: Scores, earlier: Sequence[Scores]) -> Decision:
     """`earlier` are the policies that have been live, ending with the one that is."""
-    live, best = earlier[-1], best_so_far(earlier)
+    live, levels = earlier[-1], _divided(LEVEL, len(earlier))
     if lost := sorted({task for task, _ in live} - {task for task, _ in candidate}):
         return Decision(False, f"it has no figure for {', '.join(lost[:5])}, which the live policy has")
-    if not (comparisons := list(_against_policy(candidate, live, "the live policy"))):
+    if not (comparisons := list(_against_policy(candidate, live, "the live policy", levels[0]))):
         return Decision(False, "it was measured on none of the live policy's episodes, or by another measure")
-    if any(best[key] is not live.get(key) for key in candidate if key in best):
-        comparisons += _against_policy(candidate, best, "the best so far")
+    # So small losses cannot add up. Each is a rival of its own, since the best of many noisy scores is too high.
+    for other, level in zip(earlier[:-1], levels[1:], strict=True):
+        comparisons += (each for each in _against_policy(candidate, other, "an earlier policy", level) if each.is_worse)
     paired = {task for task, episode in candidate if (task, episode) in live}
     new = grouped((row for row in candidate.values() if row["task"] not in paired), "task")
     for (task,), rows in new.items():

@@ -1,12 +1,13 @@
 """A client's request under our names, with its small fields checked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from dpdt.data.episodes import finite_rows
+from dpdt.data.frames import checked_image
 from dpdt.errors import DpdtError
 from dpdt.limits import DIMENSIONS, check_limit
 
@@ -32,6 +33,8 @@ class Dialect:
     names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     rows: int = 1
     played: int = 1
+    # Whether they send each image turned by 180 degrees from how it was recorded.
+    turned: bool = False
 
     def translated(self, request: Mapping[str, Any]) -> dict[str, Any]:
         flat = {_plain(key): value for key, value in request.items()}
@@ -42,15 +45,23 @@ class Dialect:
             names.setdefault("state", ["state", ENVIRONMENT])
         joined = {}
         for ours, theirs in names.items():
-            missing = [key for key in theirs if key not in flat]
-            # An outcome comes with no observation at all.
-            if missing and ours not in flat and flat.keys() - OWN_KEYS:
-                raise DpdtError(f"--key takes {ours} from {missing[0]}, which the request lacks")
-            if not missing:
+            if all(key in flat for key in theirs):
                 check_limit(f"the number of values in {ours}", sum(np.size(flat[k]) for k in theirs[1:]), DIMENSIONS)
                 joined[ours] = np.hstack([np.ravel(flat[key]) for key in theirs]) if theirs[1:] else flat[theirs[0]]
         used = {key for ours in joined for key in names[ours]}
         return {key: value for key, value in flat.items() if key not in used} | joined
+
+    def checked_step(self, request: dict[str, Any], cameras: Iterable[str]) -> dict[str, Any]:
+        """A translated step, with its images upright. Sizes are checked before anything is copied."""
+        if missing := next((ours for ours in self.names if ours not in (*request, *OWN_KEYS)), None):
+            raise DpdtError(f"--key takes {missing} from {', '.join(self.names[missing])}, which the request lacks")
+        state = request.get("state")
+        values = list(state.values()) if isinstance(state, dict) else state
+        if not isinstance(values, list | np.ndarray) or np.ndim(values) != 1:
+            raise DpdtError("a request must hold `state`, as one vector or by name; --key takes it from other keys")
+        check_limit("the number of state values", len(values), DIMENSIONS)
+        turned = [camera for camera in cameras if self.turned and camera in request]
+        return request | {name: checked_image(f"the camera {name}", request[name])[::-1, ::-1] for name in turned}
 
 
 def flag(request: Mapping[str, Any], key: str) -> bool | None:
@@ -68,12 +79,8 @@ def action_in(request: Mapping[str, Any], key: str, size: int) -> np.ndarray | N
     return finite_rows(key, np.ravel(request[key])).ravel()
 
 
-def checked_state(request: Mapping[str, Any]) -> np.ndarray:
-    """Sizes are checked before anything is copied."""
-    prompt, state = request.get("prompt"), request.get("state")
+def prompt_in(request: Mapping[str, Any], default: str | None) -> str | None:
+    prompt = request.get("prompt", default)
     if not (prompt is None or (isinstance(prompt, str) and len(prompt) <= LONGEST_PROMPT)):
         raise DpdtError(f"prompt must be a task's name or a sentence, of at most {LONGEST_PROMPT} letters")
-    if not isinstance(state, list | np.ndarray) or np.ndim(state) != 1:
-        raise DpdtError("a request must hold `state`, as one vector; the host's --key takes it from other keys")
-    check_limit("the number of state values", len(state), DIMENSIONS)
-    return np.asarray(state, float)
+    return prompt or None

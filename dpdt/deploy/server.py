@@ -11,7 +11,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
@@ -19,12 +19,13 @@ from typing import Any
 
 from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
+from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
 from dpdt.deploy.card import CANDIDATE, LIVE
 from dpdt.deploy.policy_version import LoadedVersion, Version
 from dpdt.deploy.protocol import packed, unpacked
-from dpdt.deploy.recorder import Recorder, check_folder
+from dpdt.deploy.recorder import Recorder
 from dpdt.deploy.requests import Dialect
 from dpdt.deploy.session import Candidate, Session
 from dpdt.deploy.trial import BETTER, Standing, Trial
@@ -74,7 +75,7 @@ class Host:
                 raise DpdtError("--candidate goes with a checkpoint; a folder of deliveries has its own")
             if flywheel.candidate:
                 self._offer(flywheel, flywheel.candidate)
-            check_folder(flywheel.recording)
+            self.recorder = Recorder(flywheel.recording, self.live.contract)
 
     def _admit(self, connection: ServerConnection, request: Request) -> Response | None:
         if request.path == "/healthz":
@@ -85,7 +86,8 @@ class Host:
         return None
 
     async def _talk(self, connection: ServerConnection) -> None:
-        with suppress(ConnectionClosed), closing(Session(self.dialect, self.recorder)) as session:
+        session = Session(self.dialect, self.recorder)
+        try:
             await connection.send(packed(self.live.metadata()))
             async for message in connection:
                 reply: bytes | str
@@ -94,13 +96,26 @@ class Host:
                 except (DpdtError, ValueError, TypeError, OverflowError) as error:
                     reply = str(error)
                 await connection.send(reply)
+        except ConnectionClosed:
+            pass
+        finally:
+            # A connection that breaks, or that the host closes as it stops, says nothing of how the episode went.
+            session.close(told=connection.close_code == CloseCode.NORMAL_CLOSURE)
+
+    def _successor(self, version: Version) -> LoadedVersion:
+        """The clients are set up for the live policy, so no other may expect anything else of them."""
+        if difference := self.live.contract.difference((loaded := self.load(version)).contract):
+            raise DpdtError(f"{version.checkpoint} does not fit the robot that is being served: {difference}")
+        return loaded
 
     def _offer(self, flywheel: Flywheel, path: Path) -> Trial:
         version = Version.at(path)
         policies = [self.live.version.digest, version.digest]
         if self._trial is None or self._trial.policies != policies:
             self.candidate = None
-            loaded = self.load(version)
+            loaded = self._successor(version)
+            if len(self.live.tasks) > 1 and (lost := sorted({*self.live.tasks} - {*loaded.tasks})):
+                raise DpdtError(f"{version.checkpoint} lacks the task {lost[0]}, so it cannot be tried")
             self._trial, self._verdict = Trial(flywheel.recording, *policies), None
             self.candidate = Candidate(loaded, flywheel.share)
         return self._trial
@@ -109,7 +124,7 @@ class Host:
         """Takes up any new policy or candidate, and ends a trial that is decided. Returns how things stand."""
         flywheel, link = self.flywheel, self.path / CANDIDATE
         if not (flywheel and flywheel.candidate) and (version := Version.at(self.path)) != self.live.version:
-            self.live, self.candidate = self.load(version), None
+            self.live, self.candidate = self._successor(version), None
         path = flywheel and (flywheel.candidate or (link.resolve() if link.is_symlink() else None))
         if not (flywheel and path):
             self.candidate = self._trial = None
@@ -146,27 +161,28 @@ class Host:
         # A web page always sends an origin, and a robot's client none.
         options: dict[str, Any] = {"compression": None, "max_size": most_bytes, "origins": [None]}
         async with serve(self._talk, sock=listener, process_request=self._admit, **options):
-            watch = asyncio.create_task(self._watch(parent))
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, watch.cancel)
+            watch, loop = asyncio.create_task(self._watch(parent)), asyncio.get_running_loop()
+            # Windows has no `loop.add_signal_handler`.
+            signal.signal(signal.SIGTERM, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(watch.cancel))
             with suppress(asyncio.CancelledError):
                 await watch
 
     def run(self, address: str, port: int, most_bytes: int) -> None:
-        """With a process for each core, since Python steps one policy at a time. They share one socket."""
+        """On Linux, with a process for each core, since Python steps one policy at a time. They share one socket."""
         # A full collection would walk all of torch's objects, and stall every client for a tenth of a second.
         gc.freeze()
         family, parent = socket.AF_INET6 if ":" in address else socket.AF_INET, os.getpid()
-        is_on_cpu = self.live.agent.policy.device.type == "cpu"
+        # Windows cannot fork, and neither macOS's libraries nor CUDA survive it.
+        can_fork = sys.platform == "linux" and self.live.agent.policy.device.type == "cpu"
         with socket.create_server((address, port), family=family) as listener:
 
             def work() -> None:
-                self.recorder = Recorder(self.flywheel.recording) if self.flywheel else None
                 with suppress(KeyboardInterrupt):
                     asyncio.run(self._work(listener, most_bytes, parent))
                 if self.recorder:
-                    self.recorder.close()
+                    self.recorder.writer.shutdown()
 
-            for _ in range(min(usable_cores(), MOST_PROCESSES) - 1 if is_on_cpu else 0):
+            for _ in range(min(usable_cores(), MOST_PROCESSES) - 1 if can_fork else 0):
                 multiprocessing.get_context("fork").Process(target=work, daemon=True).start()
             print(f"Serving on ws://{address}:{listener.getsockname()[1]}; Ctrl-C stops", flush=True)
             work()

@@ -6,27 +6,30 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 
 from dpdt.api.agent import Agent
-from dpdt.api.validation import known_keys, unknown_key_notice
+from dpdt.api.validation import by_name, checked_observation, known_keys, unknown_key_notice
+from dpdt.controller import Pace
 from dpdt.data.columns import ACTION_UNKNOWN
 from dpdt.deploy.policy_version import LoadedVersion
-from dpdt.deploy.recorder import Recorder
-from dpdt.deploy.requests import OWN_KEYS, Dialect, action_in, checked_state, flag
+from dpdt.deploy.recorder import Log, Recorder, as_bytes
+from dpdt.deploy.requests import OWN_KEYS, Dialect, action_in, flag, prompt_in
 from dpdt.errors import DpdtError
-from dpdt.policy.guard import Guard
-from dpdt.sensors import cameras_of
 
-MOST_UNKNOWN_KEYS = 50
+MOST_NOTICES = 100
 # A pause is a silence of this long, and of this many requests at the data's rate.
 PAUSE_SECONDS, PAUSE_STEPS = 1.0, 5
 # Times the change of the step before.
 SUDDEN = 4
+# How long a step that settles an outcome waits for the disk, so that its own reply can tell of a loss.
+DISK_SECONDS = 0.25
 NO_ACTION = "a step with `intervention` came with no `action` or later `previous_action`, so it cannot be learned from"
+OTHER_EPISODE = "`success` came with a state and another episode's name, and is not stored; send that outcome alone"
 
 
 @dataclass(frozen=True)
@@ -36,152 +39,209 @@ class Candidate:
     share: float
 
 
+@dataclass
+class _Episode:
+    version: LoadedVersion
+    agent: Agent
+    log: Log | None
+    # What its steps' `success` has said so far.
+    success: bool | None = None
+    # Of its last step: how far the state moved, whether a person drove, and whether their action is still untold.
+    change: np.ndarray | float = 0
+    was_driven: bool = False
+    owes_action: bool = False
+    was_refused: bool = False
+
+
 class Session:
-    """openpi's `reset()` sends nothing, so a pause or a jump of the state also begins an episode."""
+    """A client that signals its episodes, by `reset` or an outcome, is believed.
+
+    openpi's `reset()` sends nothing, so for any other client a pause or a jump of the state begins an episode.
+    """
 
     def __init__(self, dialect: Dialect | None = None, recorder: Recorder | None = None) -> None:
         self._dialect, self._recorder = dialect or Dialect(), recorder
-        self._agent: Agent | None = None
+        self._episode: _Episode | None = None
         self._prompt: str | None = None
-        self._digest, self._named = "", set[str]()
-        # The state that it last acted in; None once the episode has ended.
-        self._state: np.ndarray | None = None
-        self._change: np.ndarray | float = 0
-        self._answered = time.monotonic()
-        # The latest recorded episode; and of its last step, whether a person drove, and with an action not yet told.
-        self._episode: str | None = None
-        self._is_open = self._was_driven = self._owes_action = False
+        self._signals, self._answered, self._pace = False, time.monotonic(), Pace()
+        # The logs that may still turn out to be incomplete, and the notices that the client has had.
+        self._logs, self._said = list[Log](), set[str]()
 
     async def answer(
-        self, version: LoadedVersion, request: dict[str, Any], candidate: Candidate | None = None
+        self, live: LoadedVersion, request: dict[str, Any], candidate: Candidate | None = None
     ) -> dict[str, Any]:
-        request, policy = self._dialect.translated(request), version.agent.policy
+        request = self._dialect.translated(request)
         if "state" not in request and (success := flag(request, "success")) is not None:
-            return self._label(request, policy.spec.action_dim, success=success)
-        state, prompt = checked_state(request), request.get("prompt", self._prompt) or None
-        pause = max(PAUSE_SECONDS, PAUSE_STEPS / (policy.origin.rate or np.inf)) * self._dialect.played
-        is_helped = bool(self._was_driven or flag(request, "intervention"))
-        # A person may take a while to take over, and move the robot fast.
-        if flag(request, "reset") or (time.monotonic() - self._answered > pause and not is_helped):
-            self._state = None
-        try:
-            return await self._step(version, candidate, request, prompt, state, not is_helped and self._is_jump(state))
-        finally:
-            self._answered = time.monotonic()
-
-    def close(self) -> None:
-        if self._recorder and self._episode and self._is_open:
-            self._recorder.end(self._episode)
-        self._is_open = self._was_driven = self._owes_action = False
-
-    def _label(self, request: dict[str, Any], action_dim: int, *, success: bool) -> dict[str, Any]:
-        """An outcome with no state is of the named episode, or else ends this client's latest."""
-        name = request.get("episode", self._episode)
-        if is_own := name == self._episode:
-            self._amend(action_in(request, "previous_action", action_dim))
-            self.close()
-            self._state = None
-        if self._recorder:
-            self._recorder.label(name, success=success, is_own=is_own)
-        return {"episode": name}
-
-    def _amend(self, executed: np.ndarray | None) -> None:
-        if self._recorder and self._episode and self._is_open and executed is not None:
-            self._recorder.executed(self._episode, executed)
-            self._owes_action = False
-
-    async def _step(
-        self,
-        live: LoadedVersion,
-        candidate: Candidate | None,
-        request: dict[str, Any],
-        prompt: str | None,
-        state: np.ndarray,
-        is_jump: bool,
-    ) -> dict[str, Any]:
-        agent, version, size = self._agent, None, live.agent.policy.spec.action_dim
-        told, executed = action_in(request, "action", size), action_in(request, "previous_action", size)
-        marks = {"success": flag(request, "success"), "intervention": bool(flag(request, "intervention"))}
-        # The new episode is kept only once it has an action, so a refused jump leaves the old one as it was.
-        if agent is None or self._state is None or is_jump or prompt != self._prompt:
-            version = candidate.version if candidate and secrets.SystemRandom().random() < candidate.share else live
-            # A sentence encoder may have to be read, which must not hold up the other clients.
-            policy = await asyncio.to_thread(version.policy_for, prompt)
-            if prompt != self._prompt:
-                self._prompt, self._state, is_jump = prompt, None, False
-            agent = (
-                agent._next_episode(keep_images=not request.get("reset"))
-                if agent and agent.policy is policy
-                else Agent(policy)
-            )
-        elif self._was_driven or self._dialect.rows > 1:
-            # Its last plan and action say nothing of where the robot is now.
-            agent = agent._next_episode(keep_images=True, steps=self._dialect.played)
-        keys, began = known_keys(agent.policy), time.perf_counter()
-        with torch.inference_mode():
-            action = agent.act({key: request[key] for key in keys if key in request}, request.get("reward"))
-            actions = agent._planned(action, self._dialect.rows)
-        if is_jump and self._is_glitch(agent):
-            raise DpdtError("the state jumped to far from the training data; if an episode began, send `reset`")
-        timing = {"infer_ms": 1000 * (time.perf_counter() - began)}
-
-        self._amend(executed)
-        notices = self._once([NO_ACTION] * self._owes_action)
-        if version:
-            self._begin(version, agent, live, candidate)
-        self._change = 0 if self._state is None else np.abs(state - self._state)
-        self._agent, self._state, self._was_driven = agent, state, bool(marks["intervention"])
-        reply: dict[str, Any] = {"actions": actions, "policy": self._digest, "server_timing": timing}
-        if self._recorder and self._episode:
-            self._owes_action, cameras = self._was_driven and told is None, cameras_of(agent.policy)
-            columns = {key: request[key] for key in keys if key in request and key not in cameras}
-            columns["action"], marks[ACTION_UNKNOWN] = action if told is None else told, self._owes_action
-            self._recorder.step(self._episode, columns, {name: request[name] for name in cameras}, marks)
-            reply["episode"] = self._episode
-        reply |= {} if agent.distance is None else {"distance": float(agent.distance)}
-        unknown = [key[:100] for key in request if key not in (*keys, *OWN_KEYS)][:MOST_UNKNOWN_KEYS]
-        notices += self._once(
-            [unknown_key_notice(key, [*keys, *OWN_KEYS]) for key in unknown if key not in self._named]
-        )
-        self._named.update(unknown if len(self._named) < 2 * MOST_UNKNOWN_KEYS else ())
-        return reply | ({"warnings": notices} if notices else {})
-
-    def _begin(self, version: LoadedVersion, agent: Agent, live: LoadedVersion, candidate: Candidate | None) -> None:
-        self.close()
-        self._digest, origin, spec = version.version.digest, agent.policy.origin, agent.policy.spec
-        if self._recorder:
-            self._is_open, self._episode = True, self._recorder.begin(
-                policy=self._digest,
-                task=version.task_of(agent.policy, self._prompt),
-                observation_names=origin.observation_names,
-                action_names=origin.action_names,
-                sensed=[name for name in spec.sensors if name not in spec.cameras],
-                rate=origin.rate,
-                trial=candidate and [live.version.digest, candidate.version.version.digest],
-                share=candidate and candidate.share,
-            )  # fmt: skip
-
-    def _is_glitch(self, after: Agent) -> bool:
-        """To begin at one would limit the change from a pose where the robot is not."""
-        before, guard = self._agent, after.policy.helper(Guard)
-        if not (before and guard and guard.pose_matrix.any()) or before.distance is None or after.distance is None:
-            return False
-        return float(after.distance) > 2 * max(1, float(before.distance))
-
-    def _is_jump(self, state: np.ndarray) -> bool:
-        guard = self._agent and self._agent.policy.helper(Guard)
-        if not guard or self._state is None or len(self._state) != len(state):
-            return False
-        # In a new task, things move that never did in training. Only a pose is held to its old speed.
-        usual = 0 if guard.pose_matrix.any() else SUDDEN * self._change
-        most = self._dialect.played * guard.max_jump.cpu().numpy()
-        return bool((np.abs(state - self._state) > np.maximum(most, usual)).any())
-
-    def _once(self, notices: list[str]) -> list[str]:
-        """Those that this client has not had. They go to the log too."""
-        new = [each for each in notices if each not in self._named][: max(0, 2 * MOST_UNKNOWN_KEYS - len(self._named))]
-        self._named.update(new)
-        for notice in new:
+            reply, notices = await self._label(request, success=success), list[str]()
+        else:
+            try:
+                reply, notices = await self._step(live, candidate, request)
+            except Exception:
+                if self._episode:
+                    self._episode.was_refused = True
+                raise
+            finally:
+                self._answered = time.monotonic()
+        notices = [each for each in notices if each not in self._said][: max(0, MOST_NOTICES - len(self._said))]
+        self._said.update(notices)
+        notices += self._losses()
+        for notice in notices:
+            # The log may lie on a full disk.
             with suppress(OSError):
                 print(notice, file=sys.stderr, flush=True)
-        return new
+        return reply | ({"warnings": notices} if notices else {})
+
+    def close(self, *, told: bool) -> None:
+        """End the running episode. Only an end that the client `told` turns steps with no success into a failure."""
+        if self._episode and self._episode.log:
+            self._episode.log.add({"end" if told else "closed": True})
+        self._episode = None
+
+    def _losses(self) -> list[str]:
+        notices, running = [], self._episode and self._episode.log
+        for log in list(self._logs):
+            if (log.written.done() and log is not running) or log.loss:
+                self._logs.remove(log)
+                if log.loss:
+                    notices.append(f"episode {log.name} is not recorded in full, and may lack its outcome: {log.loss}")
+        return notices
+
+    def _amend(self, request: dict[str, Any]) -> None:
+        if (episode := self._episode) and episode.log and request.get("previous_action") is not None:
+            executed = action_in(request, "previous_action", episode.agent.policy.spec.action_dim)
+            episode.log.add({"executed": as_bytes(executed)})
+            episode.owes_action = False
+
+    async def _label(self, request: dict[str, Any], *, success: bool) -> dict[str, Any]:
+        """An outcome with no state is of the named episode, or else of the running one, which it ends."""
+        episode = self._episode
+        running = episode.log.name if episode and episode.log else None
+        name = request.get("episode", running)
+        # A refusal after a success may have been the first step of an episode that the client did not signal.
+        is_unsure = episode and episode.success and episode.was_refused and not (success or "episode" in request)
+        try:
+            if self._recorder:
+                if name is None or is_unsure:
+                    raise DpdtError("the outcome is not stored, since its episode is unclear; give it an `episode`")
+                await self._recorder.label(name, success=success)
+        finally:
+            if name == running:
+                self._signals = True
+                try:
+                    self._amend({} if is_unsure else request)
+                finally:
+                    self.close(told=False)
+        return {"episode": name}
+
+    async def _begin(self, live: LoadedVersion, candidate: Candidate | None) -> _Episode:
+        """With a `candidate`, the episode's policy is drawn, and it counts in the trial."""
+        version = candidate.version if candidate and secrets.SystemRandom().random() < candidate.share else live
+        # A task's policy may have to be made, which must not hold up the other clients.
+        policy, log = await asyncio.to_thread(version.policy_for, self._prompt), None
+        if self._recorder:
+            log = Log(
+                self._recorder,
+                policy=version.version.digest,
+                task=version.task_of(policy, self._prompt),
+                rate=policy.origin.rate,
+                trial=candidate and [live.version.digest, candidate.version.version.digest],
+                share=candidate and candidate.share,
+            )
+            self._logs.append(log)
+        self._episode = _Episode(version, Agent(policy), log)
+        return self._episode
+
+    async def _as_told(self, live: LoadedVersion, candidate: Candidate | None, request: dict[str, Any]) -> _Episode:
+        """The request's episode. It begins before the step is checked, so an outcome after a refusal is its own."""
+        self._signals |= request.get("reset") is not None
+        ended, prompt = self._episode, self._prompt
+        try:
+            prompt = prompt_in(request, prompt)
+            self._amend(request)
+        finally:
+            if flag(request, "reset") or prompt != self._prompt:
+                self.close(told=True)
+        if self._episode:
+            return self._episode
+        if ended and ended.success is False:
+            await _on_disk(ended.log)
+        earlier, self._prompt = self._prompt, prompt
+        try:
+            return await self._begin(live, candidate)
+        except DpdtError:
+            self._prompt = earlier
+            raise
+
+    async def _step(
+        self, live: LoadedVersion, candidate: Candidate | None, request: dict[str, Any]
+    ) -> tuple[dict[str, Any], list[str]]:
+        now, played = time.monotonic(), self._dialect.played
+        episode = await self._as_told(live, candidate, request)
+        agent, contract = episode.agent, episode.version.contract
+        request = self._dialect.checked_step(request, contract.cameras)
+        named, _ = checked_observation(agent.policy, contract, request)
+        told, success = action_in(request, "action", len(contract.action_names)), flag(request, "success")
+        is_driven, states = bool(flag(request, "intervention")), named["observations"]
+
+        def act(by: Agent) -> np.ndarray:
+            with torch.inference_mode():
+                action = by._act(named, request.get("reward"), is_single=True, is_named=by_name(request) is not None)
+                return by._planned(action, self._dialect.rows)
+
+        # A person may take a while to take over, and move the robot fast.
+        is_alone = bool(agent._states.size) and not (is_driven or episode.was_driven)
+        pause = max(PAUSE_SECONDS, PAUSE_STEPS / (contract.rate or np.inf)) * played
+        paused = is_alone and not self._signals and now - self._answered > pause
+        # In a new task, things move that never did in training. Only a pose is held to its old speed.
+        usual = 0 if agent._commands_poses else np.inf if self._signals else SUDDEN * episode.change
+        jumped = is_alone and bool(agent._jumps(states, played, usual)[0])
+        if jumped and not paused and agent._commands_poses:
+            # To go on from a glitch would limit the change from a pose where the robot is not.
+            act(probe := agent._afresh(played))
+            if float(probe.distance or 0) > 2 * max(1, float(agent.distance or 0)):
+                raise DpdtError("the state jumped to far from the training data; if an episode began, send `reset`")
+        if paused or (jumped and not self._signals):
+            self.close(told=False)
+            # A pause alone may be a stall in mid-motion, where a trial must not change the policy.
+            offered = (episode.version, None) if candidate and not jumped else (live, candidate)
+            episode = await self._begin(*offered)
+            agent = episode.agent = agent._afresh(1) if episode.agent.policy is agent.policy else episode.agent
+        elif jumped or episode.was_driven or self._dialect.rows > 1:
+            # Its last plan and action say nothing of where the robot is now.
+            agent = agent._afresh(played)
+
+        before, began = episode.agent._states, time.perf_counter()
+        actions = act(agent)
+        timing = {"infer_ms": 1000 * (time.perf_counter() - began)}
+        reply = {"actions": actions, "policy": episode.version.version.digest, "server_timing": timing}
+        reply |= {} if agent.distance is None else {"distance": float(agent.distance)}
+        known = [*known_keys(agent.policy), *OWN_KEYS]
+        unknown = [key[:100] for key in request if key not in known][:MOST_NOTICES]
+        notices = [_unknown_key_notice(key, *known) for key in unknown]
+        notices += self._pace.notices(contract.rate and contract.rate / played, now) + [NO_ACTION] * episode.owes_action
+        episode.change = np.abs(states - before) if before.size else 0
+        episode.agent, episode.was_driven, episode.was_refused = agent, is_driven, False
+        if log := episode.log:
+            if success is not None and request.get("episode", log.name) != log.name:
+                success, notices = None, [*notices, OTHER_EPISODE]
+            reply["episode"], episode.owes_action = log.name, is_driven and told is None
+            step = {"state": states, "action": actions[0] if told is None else told}
+            step |= {name: named[name] for name in contract.columns}
+            marks = {"success": success, "intervention": is_driven, ACTION_UNKNOWN: episode.owes_action}
+            images = {name: request[name] for name in contract.cameras}
+            log.add({key: as_bytes(values) for key, values in step.items()} | marks | {"images": images})
+            if success is not None and not episode.success:
+                episode.success = success
+                await _on_disk(log if success else None)
+        return reply, notices
+
+
+@lru_cache(MOST_NOTICES)
+def _unknown_key_notice(key: str, *known: str) -> str:
+    """A client sends the same keys at every step, and the search for a similar one is slow."""
+    return unknown_key_notice(key, list(known))
+
+
+async def _on_disk(log: Log | None) -> None:
+    if log:
+        await asyncio.wait([asyncio.wrap_future(log.written)], timeout=DISK_SECONDS)

@@ -87,19 +87,14 @@ class Actor:
         # The steps since the cameras were last seen, where that is not one.
         self.elapsed = 1
         self.distance: Tensor | None = None
-        self._before = self._state, self._marked(self._steps_taken == 0)
-
-    @property
-    def has_jumped(self) -> bool:
-        """Whether a pose moved farther in the last step than a robot can."""
-        if (guard := self.policy.helper(Guard)) is None or not guard.pose_matrix.any():
-            return False
-        previous, is_first = self._before
-        return bool(((self._state - previous)[~is_first, : len(guard.max_jump)].abs() > guard.max_jump).any())
 
     def restart(self, rows: np.ndarray) -> None:
         """Begin new episodes in some rows. The cache holds windows of one length, so it is given up."""
         self._lengths[rows] = self._steps_taken[rows] = 0
+        self.camera_memory, self.distance = (
+            None if kept is None else kept.index_fill(0, self._marked(rows), 0)
+            for kept in (self.camera_memory, self.distance)
+        )
         self.stopped = {row: cause for row, cause in self.stopped.items() if self._steps_taken[row]}
         self.cached = False
 
@@ -132,7 +127,6 @@ class Actor:
             self._history, self._lengths, self._window_memory = before
             raise
         self._history["actions"][:, -1] = step.action
-        self._before = self._state, is_first
         self._queue, self._state, self._action = queue.advanced(), step.state, step.action
         self.camera_memory, self.distance = step.camera_memory, step.distance
         self._steps_taken, self.elapsed = self._steps_taken + 1, 1

@@ -118,9 +118,9 @@ def adapt(
     backbone: Backbone = None,
     plugins: Plugins = None,
 ) -> None:
-    """Fit a checkpoint to a new task, and print how it does before and after."""
+    """Fit a checkpoint to a new task, and print how it does before and after. A worse one is not written."""
     from data_prep.convert import only_task
-    from dpdt.api import single_task
+    from dpdt.api import comparison, single_task
 
     if source is None and env is None:
         raise DpdtError("give --data, --env or both")
@@ -129,7 +129,7 @@ def adapt(
     simulator = None if env is None else single_task.open_env(before.policy, env, assignments(env_args))
     with recordings(options, source, before) as store:
         episodes = only_task(source, store) if source and store else []
-        after, lines = single_task.adapt_and_compare(before, episodes, simulator, how, seed, assignments(settings))
+        after, lines = comparison.adapt_and_compare(before, episodes, simulator, how, seed, assignments(settings))
     after.save(destination)
     print(*lines, f"Wrote {destination}", sep="\n")
 
@@ -183,18 +183,19 @@ def export(
     backbone: Backbone = None,
     plugins: Plugins = None,
 ) -> None:
-    """Write a policy as ONNX, with its prompt, normaliser and action scaling inside."""
+    """Write a policy as ONNX, with its prompt, scaling and guard inside, and a Python controller beside it."""
     import numpy as np
 
     from dpdt.api.single_task import shipped
-    from dpdt.deploy.onnx_export import export_onnx
+    from dpdt.deploy.onnx_export import controller_beside, export_onnx
 
     _refuse_existing(destination, overwrite=overwrite)
     agent = open_agent(checkpoint, backbone, plugins)
     policy = (_chosen(agent, prompt, instruction, shared=shared) or shipped(agent)).policy
     seconds = export_onnx(policy, destination, overwrite=overwrite)
     median, slowest = 1000 * np.percentile(seconds, [50, 99])
-    print(f"Wrote {destination}\nOne call here: median {median:.2f} ms, 99th percentile {slowest:.2f} ms")
+    print(f"Wrote {destination} and {controller_beside(destination)}")
+    print(f"One call here: median {median:.2f} ms, 99th percentile {slowest:.2f} ms")
 
 
 @app.command()

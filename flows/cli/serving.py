@@ -44,6 +44,7 @@ def host(
     keys: Annotated[
         list[str] | None, typer.Option("--key", metavar="OURS=THEIRS", help="A client's name, or several to join.")
     ] = None,
+    turned: Annotated[bool, typer.Option("--turned", help="The clients turn each image by 180 degrees.")] = False,
     rows: Annotated[int, typer.Option(min=1, max=1000, help="Actions in a reply.")] = 1,
     played: Annotated[
         int | None, typer.Option(min=1, help="Of those, how many a client plays; all if not given.")
@@ -74,7 +75,8 @@ def host(
         if is_wrong:
             raise DpdtError(cause)
     policy.load_own_plugins(plugins)
-    dialect, opened = Dialect(_names(keys), rows, played or rows), partial(load, backbone=backbone, device=device)
+    dialect = Dialect(_names(keys), rows, played or rows, turned)
+    opened = partial(load, backbone=backbone, device=device)
     loaded = partial(LoadedVersion, load=opened, prompt=prompt, shared=shared, played=dialect.played)
     flywheel = Flywheel(record, share, candidate, partial(settle_trial, checkpoint, backbone)) if record else None
     Host(checkpoint, loaded, key, dialect, flywheel).run(address, port, max_megabytes * 2**20)
@@ -103,17 +105,20 @@ def compare(
         raise DpdtError("give one of --env, --data and --recording")
     from data_prep.convert import only_task
     from dpdt.api import comparison, single_task
+    from dpdt.api.validation import contract_of
     from dpdt.deploy.policy_version import Version
     from dpdt.deploy.trial import Trial
 
     versions = [Version.at(path) for path in (first, second)]
     if recording:
         found = Trial(recording, versions[0].digest, versions[1].digest).standing()
-        if not found.outcomes:
+        if all(each.success is None for each in found.outcomes):
             raise DpdtError(f"{recording} has no outcome of the second on trial; host the first with it as --candidate")
         print(f"Of the second: {found}\nVerdict: the second is {found.verdict or 'not yet shown better or worse'}")
         return
     agents = [policy.open_agent(version.checkpoint, backbone, plugins) for version in versions]
+    if difference := contract_of(agents[0].policy).difference(contract_of(agents[1].policy)):
+        raise DpdtError(f"{second} is for another robot than {first}: {difference}")
     agents = [agent.for_task(prompt) if prompt else agent for agent in agents]
     if env is not None:
         policies = [policy.for_task(agent, env).policy for agent in agents]

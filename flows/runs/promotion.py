@@ -159,9 +159,22 @@ class Deliveries:
                     if row["reason"].startswith((BY_HAND, ON_THE_ROBOT)):
                         return
 
+    def _difference(self, folder: Path) -> str | None:
+        """How its contract differs from the live policy's, if that one loads."""
+        from dpdt.api.agent import load
+        from dpdt.api.validation import contract_of
+
+        with suppress(DpdtError, OSError):
+            paths = [each / read_card(each).checkpoint for each in (self.live or folder, folder)]
+            live, new = (contract_of(load(path, device="cpu", backbone=self.backbone).policy) for path in paths)
+            return live.difference(new)
+        return None
+
     def _decide(self, folder: Path) -> Decision:
         if damage := self.damage(folder):
             return Decision(False, f"it does not load: {damage}")
+        if difference := self._difference(folder):
+            return Decision(False, f"it does not fit the live policy's robot: {difference}")
         earlier: list[Scores] = []
         for rival in dict.fromkeys(self._earlier()):
             # One that was deleted, or whose figures are lost, sets no standard.
@@ -177,7 +190,7 @@ class Deliveries:
         if not self.live or self.damage(folder) or not read_card(folder).rollouts or self.damage(self.live):
             return False
         ours, theirs = _scores(folder), _scores(self.live)
-        if {task for task, _ in ours} != {task for task, _ in theirs}:
+        if {task for task, _ in ours} != {task for task, _ in theirs} or self._difference(folder):
             return False
         # To do better than the demonstrations is to depart from them, so action error need only be sane.
         is_simulated = any(row["return"] is not None for row in ours.values())

@@ -23,7 +23,7 @@ from dpdt.deploy.policy_version import LoadedVersion, Version
 from dpdt.deploy.protocol import unpacked
 from tests import arm, needs, toy
 from tests.flows.helpers import background, listening_hosts, processes_in, wait_for
-from tests.manual import blocks
+from tests.manual import controller_of
 from tests.projects import Project
 
 pytestmark = pytest.mark.xdist_group("host")
@@ -76,7 +76,7 @@ class Remote:
     def __init__(self, client, prompt):
         self.client, self.prompt, self.is_new = client, prompt, False
 
-    def reset(self):
+    def reset(self, seed):
         self.is_new = True
 
     def act(self, state, reward):
@@ -190,12 +190,12 @@ def test_with_no_pose_a_steady_speed_that_training_never_showed_is_one_jump_at_m
     assert replies == [agent.act([step, 1]) for step in range(1, 5)]
 
 
-@pytest.mark.slow
-def test_a_prompt_must_be_like_a_task(sweeping):
-    for prompt in ("Sweep the table.", "clean the table with a brush"):
+def test_a_prompt_must_ask_for_a_task(sweeping):
+    for prompt in ("Sweep the table.", "please clean the desk"):
         assert sweeping.policy_for(prompt).origin.adaptation.task == "sweep the table"
-    with pytest.raises(dpdt.DpdtError, match="is like no task of this policy; its tasks are sweep the table"):
-        sweeping.policy_for("Stop and do not move")
+    for prompt in ("Stop and do not move", "sweep the floor"):
+        with pytest.raises(dpdt.DpdtError, match="is like no task of this policy; .*sweep the table"):
+            sweeping.policy_for(prompt)
 
 
 # By a part of its cause, what turns a true state and image into faulty ones.
@@ -215,7 +215,7 @@ FAULTS = [
 def test_python_onnx_and_the_server_fail_alike(tmp_path):
     agent = dpdt.load(saved(arm.seeing(), tmp_path / "arm"), precision="fp32").for_task("sweep the table")
     export_onnx(agent.policy, tmp_path / "arm.onnx")
-    exec(next(text for _, file, text in blocks("docs/policy.md") if file == "control.py"), manual := {})
+    controller = controller_of(tmp_path / "arm.onnx")
     random, limit, met = np.random.default_rng(0), agent.policy.guard.max_change.numpy()[:2], set()
 
     def outcomes(state, image, **request):
@@ -234,7 +234,8 @@ def test_python_onnx_and_the_server_fail_alike(tmp_path):
         client, ended = client_of(hosted), -99
         for episode in arm.sweeps(12, seed=1, camera=True):
             agent.reset()
-            controller, first = manual["Controller"](tmp_path / "arm.onnx"), random.integers(12)
+            controller.reset()
+            first = random.integers(12)
             # The server is told of a reset only where the state does not jump.
             request, previous = {"reset": bool(abs(first - ended) < 8)}, episode.observations[first]
             ended, frozen = first + 17, first + random.integers(1, 20)

@@ -5,9 +5,11 @@ import os
 import shutil
 import signal
 import sys
+from dataclasses import replace
 
 import pytest
 
+import dpdt
 from dpdt.evaluation.rows import read_rows, read_table, write_rows
 from dpdt.files import write_json
 from dpdt.report.about import write_about
@@ -66,6 +68,13 @@ def test_another_simulator_cannot_be_compared(folder, command):
     assert "another suite or simulator" in command("promote", folder, "run-2", status=1)
 
 
+def test_a_better_policy_whose_columns_are_in_another_order_is_held_back(folder, command):
+    agent = dpdt.load(CHECKPOINT)
+    agent.policy.origin = replace(agent.policy.origin, observation_names=agent.observation_names[::-1])
+    agent.save(folder / NAMES[1] / "checkpoints/dpdt-0", overwrite=True)
+    assert "does not fit the live policy's robot" in command("promote", folder, "run-2", status=1)
+
+
 def test_the_seed_that_is_served_is_the_one_tested(folder):
     write_delivery(folder / NAMES[1], -12, -1, -1)
     assert not Deliveries(folder).consider(folder / NAMES[1]).passes
@@ -77,14 +86,14 @@ def test_a_first_policy_that_is_worse_than_random_waits_for_force(tmp_path, comm
     assert "is live" in command("promote", tmp_path, "--force")
 
 
-def test_the_best_so_far_is_the_standard_until_a_choice_by_hand(folder):
+def test_earlier_policies_are_the_standard_until_a_choice_by_hand(folder):
     deliveries, (second, third, fourth) = (
         Deliveries(folder),
         (folder / f"2026-02-0{n}-050000-run-{n}" for n in (2, 3, 4)),
     )
     for delivery, level in ((second, -10.04), (third, -10.08), (fourth, -10.12)):
         write_delivery(delivery, level)
-    assert deliveries.consider(second).passes and "best so far" in deliveries.consider(third).reason
+    assert deliveries.consider(second).passes and "an earlier policy" in deliveries.consider(third).reason
     deliveries.force(third)
     assert deliveries.consider(fourth).passes
 

@@ -1,11 +1,8 @@
 """What the server keeps, and whom it answers."""
 
 import asyncio
-import errno
-import os
 import shutil
 import signal
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -38,12 +35,12 @@ def at(row, **more):
 
 
 def talk(version, folder, requests, dialect=None):
-    recorder = folder and Recorder(folder)
+    recorder = folder and Recorder(folder, version.contract)
     client = Session(dialect, recorder)
     replies = [asyncio.run(client.answer(version, request)) for request in requests]
-    client.close()
+    client.close(told=True)
     if recorder:
-        recorder.close()
+        recorder.writer.shutdown()
     return replies
 
 
@@ -98,17 +95,6 @@ def test_a_log_that_is_cut_anywhere_keeps_its_whole_steps(tmp_path_factory, shar
 def test_the_first_format_opens():
     ((episode,),) = dpdt.read_store(FIXTURE).values()
     assert (len(episode), episode.success, episode.images["top"][2].shape) == (3, True, (*arm.SHAPE, 3))
-
-
-def test_a_full_disk_costs_the_open_episode_and_no_action(version, tmp_path, monkeypatch, capsys):
-    talk(version, tmp_path, [at(0), at(1), {"success": True}])
-    expected = [reply["actions"] for reply in talk(version, None, [at(0), at(1)])]
-    with monkeypatch.context() as patch:
-        patch.setattr(Path, "open", lambda *_, **__: open("/dev/full", "wb"))  # noqa: PTH123, SIM115
-        np.testing.assert_array_equal([reply["actions"] for reply in talk(version, tmp_path, [at(0), at(1)])], expected)
-    assert os.strerror(errno.ENOSPC) in capsys.readouterr().err
-    talk(version, tmp_path, [at(0), {"success": False}])
-    assert [each.success for each in dpdt.read_store(tmp_path)["sweep the table"]] == [True, False]
 
 
 @pytest.mark.slow

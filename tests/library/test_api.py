@@ -10,7 +10,7 @@ import pytest
 import dpdt
 from dpdt.adaptation import ADAPTATIONS
 from dpdt.api.agent import Agent
-from dpdt.api.single_task import adapt_and_compare
+from dpdt.api.comparison import adapt_and_compare
 from dpdt.errors import DpdtError
 from tests import arm, toy
 
@@ -35,7 +35,7 @@ def test_acting_imports_no_pipeline_store_or_simulator_and_the_package_not_even_
 
 
 def test_a_batch_acts_as_its_environments_would_alone_also_after_a_partial_reset():
-    agent = Agent(toy.trained("dpdt", steps=10, context=3, past_actions=True))
+    agent = Agent(toy.trained("dpdt", steps=10, context=3, past_actions=True)).for_task("goal-1")
     states = np.random.default_rng(0).normal(size=(7, 2, 2))
     together = []
     for step, batch in enumerate(states):
@@ -66,7 +66,7 @@ def test_each_kind_of_evidence_helps(agent, kind):
         "states": [episode.observations for episode in episodes],
         "env": gymnasium.make("ToyPoint-v0", goal=1.8),
     }
-    assert toy.mean_return(agent.adapt(**{kind: evidence[kind]}), 1.8) > toy.mean_return(agent, 1.8) + 8
+    assert toy.mean_return(agent.adapt(**{kind: evidence[kind]}), 1.8) > toy.mean_return(toy.unadapted(agent), 1.8) + 8
 
 
 @pytest.mark.parametrize(
@@ -76,6 +76,8 @@ def test_each_kind_of_evidence_helps(agent, kind):
         (lambda agent: agent.act([np.nan, 1]), "NaN"),
         (lambda agent: (agent.act([0, 1]), agent.act([[0, 1], [0, 1]])), "call reset"),
         (lambda agent: agent.act([[0, 1], [0, 1]], 0.5), "1 rewards for 2 states"),
+        (lambda agent: agent.act({"place": 0, "one": [1, 1]}), "must be a number, or one for each"),
+        (lambda agent: agent.reset([0], seed=0), "a seed goes with a reset of every"),
         (lambda agent: agent.adapt(), "exactly one"),
         (lambda agent: agent.adapt(episodes=[]), "needs episodes with actions"),
         (lambda agent: agent.adapt(states=[np.zeros((4, 2))], how="finetune"), "needs episodes with actions"),
@@ -97,14 +99,14 @@ def test_each_kind_of_evidence_helps(agent, kind):
 )
 def test_misuse_is_named(agent, call, message):
     with pytest.raises(DpdtError, match=message):
-        call(agent)
+        call(agent.for_task("goal-1"))
 
 
 def test_a_mask_resets_the_rows_that_it_marks():
     states = np.random.default_rng(0).normal(size=(3, 4, 2))
 
     def after(rows):
-        agent = Agent(toy.trained("dpdt", steps=10, context=3))
+        agent = Agent(toy.trained("dpdt", steps=10, context=3)).for_task("goal-1")
         agent.act(states[0]), agent.act(states[1]), agent.reset(rows)
         return agent.act(states[2])
 
@@ -113,7 +115,7 @@ def test_a_mask_resets_the_rows_that_it_marks():
 
 
 def test_a_huge_state_is_refused_and_leaves_the_history_as_it_was():
-    harmed, spared = (Agent(toy.trained("dpdt", steps=10, context=3)) for _ in range(2))
+    harmed, spared = (Agent(toy.trained("dpdt", steps=10, context=3)).for_task("goal-1") for _ in range(2))
     harmed.act([1, 1]), spared.act([1, 1])
     with pytest.raises(DpdtError, match=r"largest value is 1e\+25"):
         harmed.act([1e25, 1], -1)
@@ -184,12 +186,24 @@ def test_commands_load_the_plugins_of_the_project_that_they_run_in(agent, comman
     assert "episodes 10, return" in command("evaluate", "saved", "--env", "OwnPoint-v0")
 
 
-def test_a_forgotten_task_or_reset_is_named_once(caplog):
+def test_a_policy_of_many_tasks_acts_only_once_one_is_chosen():
     many = Agent(toy.trained("dpdt", steps=10))
-    for agent in (many, many, many.for_task("goal-1")):
-        agent.act([0, 1])
-    assert caplog.text.count("use for_task('goal-0')") == 1
+    with pytest.raises(DpdtError, match=r"5 tasks, and none is chosen; use for_task\('goal-0'\)"):
+        many.act([0, 1])
+    assert many.adapt(how="none").act([0, 1]) != many.for_task("goal-1").act([0, 1])
 
+
+@pytest.mark.slow
+def test_dpdt_adapt_writes_nothing_that_is_clearly_worse_or_has_nothing_to_choose(agent, command, tmp_path):
+    agent.for_task("goal-4").save(tmp_path / "good")
+    flags = ("--env", "ToyPoint-v0", "--env-arg", "goal=2", "--how")
+    assert "clearly worse" in command("adapt", tmp_path / "good", tmp_path / "new", *flags, "none", status=1)
+    alone = toy.ROOT / "tests/fixtures/alarm_v3"
+    assert "has only one" in command("adapt", alone, tmp_path / "new", *flags, "explore", status=1)
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_forgotten_reset_is_named_once(caplog):
     episodes = arm.sweeps(4)
     agent, (first, *_, last) = Agent(arm.untrained(episodes)[0]), episodes[0].observations
     agent.act(last)

@@ -48,7 +48,7 @@ def test_a_format_1_checkpoint_opens_whole():
     assert agent.tasks == tuple(toy.GOALS)
     for task, goal in toy.GOALS.items():
         assert toy.mean_return(agent.for_task(task), goal) > -6
-    assert toy.mean_return(agent, 1.5) > -7
+    assert toy.mean_return(toy.unadapted(agent), 1.5) > -7
     assert toy.mean_return(agent.adapt(episodes=toy.demonstrations(-1.5, 5)), -1.5) > -7
 
 
@@ -122,7 +122,7 @@ def test_a_guarded_checkpoint_acts_as_it_did_also_once_saved_again(name, tmp_pat
     acted = json.loads((folder / "acted.json").read_text())
     dpdt.load(folder / "checkpoint").save(tmp_path / "again")
     for path in (folder / "checkpoint", tmp_path / "again"):
-        agent = dpdt.load(path, precision="fp32")
+        agent = toy.seeded(dpdt.load(path, precision="fp32"))
         seen = [{"state": s, "top": arm.image(s)} if agent.policy.spec.cameras else s for s in acted["states"]]
         np.testing.assert_allclose([agent.act(each) for each in seen], acted["actions"], atol=1e-3)
         assert agent.distance == pytest.approx(acted["distance"], abs=1e-3)

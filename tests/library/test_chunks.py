@@ -73,7 +73,7 @@ def test_a_chunk_follows_its_step_and_holds_its_episodes_last_action(lengths, co
 def test_of_two_equally_good_actions_a_head_that_samples_takes_both_and_mean_squared_neither(head):
     episodes = [Episode(np.zeros(2), np.full(2, side)) for side in (-1, 1) * 10]
     agent = Agent(fit(METHODS["dpdt"], setup_for(episodes, 300, head=head), 0, toy.CPU).policy)
-    sampled = agent.act(np.zeros((200, 1)))[:, 0]
+    sampled = toy.seeded(agent).act(np.zeros((200, 1)))[:, 0]
     if head == "mean_squared":
         assert np.abs(sampled).max() < 0.3
     else:
@@ -113,14 +113,15 @@ def test_the_actor_executes_a_part_of_each_chunk_blends_them_or_fades_them(blend
 
 
 @pytest.mark.slow
-def test_sampling_is_seeded_and_survives_saving(tmp_path):
+def test_sampling_differs_unless_it_is_seeded_and_survives_saving(tmp_path):
     def actions(agent):
         return np.array([agent.act(state) for state in sweeps(1, seed=1)[0].observations])
 
     agent = Agent(arm())
     agent.save(tmp_path / "arm")
-    first = actions(agent)
-    assert np.array_equal(actions(dpdt.load(tmp_path / "arm", device="cpu", precision="fp32")), first)
+    assert not np.array_equal(actions(Agent(arm())), actions(Agent(arm())))
+    first = actions(toy.seeded(agent))
+    assert np.array_equal(actions(toy.seeded(dpdt.load(tmp_path / "arm", device="cpu", precision="fp32"))), first)
     agent.reset()
     assert not np.array_equal(actions(agent), first)
 
@@ -145,7 +146,7 @@ def test_a_flow_policy_learns_its_tasks_and_a_new_one():
     adapted = agent.adapt(episodes=toy.demonstrations(1.8, 5, seed=1))
     assert (
         min(toy.mean_return(each, 1.8) for each in (adapted, agent.for_task("goal-4")))
-        > toy.mean_return(agent, 1.8) + 5
+        > toy.mean_return(toy.unadapted(agent), 1.8) + 5
     )
 
 
@@ -171,7 +172,7 @@ def test_the_energy_score_prefers_both_modes_to_their_mean_or_to_one():
 
 @pytest.mark.slow
 def test_the_guard_limits_each_step_and_signals_radians_for_degrees(caplog):
-    agent, states = Agent(arm()), sweeps(1, seed=2)[0].observations
+    agent, states = toy.seeded(Agent(arm())), sweeps(1, seed=2)[0].observations
     with caplog.at_level(logging.WARNING):
         actions = [agent.act(state) for state in states[:5]]
         assert agent.distance < 1 and not caplog.text

@@ -97,7 +97,7 @@ def test_an_ignored_dimension_changes_no_action_and_its_position_is_still_limite
 @pytest.mark.parametrize("step", [0, 1, 3])
 def test_a_bad_state_is_refused_at_once_and_leaves_no_trace(bad, step):
     policy, states = arm.untrained(arm.sweeps(2), context=3, chunk=4, execute=3, head="flow")[0], arm.sweeps(1)[0]
-    harmed, spared = dpdt.Agent(policy), dpdt.Agent(policy)
+    harmed, spared = (toy.seeded(dpdt.Agent(policy)) for _ in range(2))
     for number, state in enumerate(states.observations[:7]):
         if number == step:
             with pytest.raises(dpdt.DpdtError, match=r"absurdly far|NaN or infinity"):

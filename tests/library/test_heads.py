@@ -18,10 +18,10 @@ def test_every_head_learns_reloads_and_exports(name, tmp_path):
     policy = dpdt.Agent(toy.train_method("dpdt", steps=60, head=name, chunk=2)).for_task("goal-2").policy
     agent, episode = dpdt.Agent(policy), toy.demonstrations(0, 1)[0]
     agent.save(tmp_path / "saved")
-    actions = agent.act([[-3, 1]] * 20 + [[3, 1]] * 20)
+    actions = toy.seeded(agent).act([[-3, 1]] * 20 + [[3, 1]] * 20)
     assert actions[:20].mean() > 5 > -5 > actions[20:].mean()
     again = dpdt.Agent(policy), dpdt.load(tmp_path / "saved", device="cpu", precision="fp32")
-    np.testing.assert_array_equal(*(each.act(episode.observations) for each in again))
+    np.testing.assert_array_equal(*(toy.seeded(each).act(episode.observations) for each in again))
     # It checks the file against torch.
     assert len(export_onnx(policy, tmp_path / "policy.onnx"))
 

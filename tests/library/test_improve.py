@@ -93,19 +93,21 @@ def test_a_takeover_is_a_failure_of_the_policy_whatever_comes_of_the_episode():
     assert np.flatnonzero(attempts.counts).tolist() == [0, 1, 3, 5]
 
 
-def verdicts(live, candidate, trials, drift=0.0, episodes=600):
+def verdicts(live, candidate, trials, drift=0.0, episodes=600, refused=0.0):
+    """`refused` is the share of the candidate's failures that end with no outcome."""
     random, found = np.random.default_rng(0), []
     for _ in range(trials):
         drawn = random.random(episodes) < 0.3
         won = random.random(episodes) < np.where(drawn, candidate, live) + drift * np.linspace(-1, 1, episodes)
-        found.append(standing(Outcome(*pair, 0.3) for pair in zip(drawn.tolist(), won.tolist(), strict=True)).verdict)
+        told = np.where(drawn & ~won & (random.random(episodes) < refused), None, won) if refused else won
+        found.append(standing(Outcome(*pair, 0.3) for pair in zip(drawn.tolist(), told.tolist(), strict=True)).verdict)
     return found
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("rate", "drift"), [(0.5, 0.4), (0.9, 0)])
-def test_an_equal_candidate_is_seldom_called_better_even_as_the_robot_changes(rate, drift):
-    assert verdicts(rate, rate, 100, drift, 300).count(BETTER) <= 5
+@pytest.mark.parametrize(("rate", "drift", "refused"), [(0.5, 0.4, 0), (0.9, 0, 0), (0.5, 0, 0.5)])
+def test_an_equal_candidate_is_seldom_called_better_even_as_the_robot_changes(rate, drift, refused):
+    assert verdicts(rate, rate, 100, drift, 300, refused).count(BETTER) <= 5
 
 
 def test_a_clear_gap_is_found_either_way():

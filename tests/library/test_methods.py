@@ -31,7 +31,7 @@ def test_every_method_learns_the_toy_task(name):
         assert agent.act([[3, 1], [-3, 1]])[:, 0] @ [-1, 1] > 24
     if adaptation_of(name, "finetune"):
         adapted = agent.adapt(episodes=toy.demonstrations(1.5, 5), settings={"lr": 0.03, "lr_weights": 0.003})
-        assert toy.mean_return(adapted, 1.5) > toy.mean_return(agent, 1.5) + 3
+        assert toy.mean_return(adapted, 1.5) > toy.mean_return(toy.unadapted(agent), 1.5) + 3
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -67,7 +67,9 @@ def test_a_snapshot_at_the_last_step_acts_as_the_checkpoint(name):
         METHODS[name], setup, 0, Hardware(), on_step=lambda p, _: snapshots.append(ready_copy(p, setup, 0))
     ).policy
     describe_tasks(policy, setup, 0)
-    early, last, final = (Agent(each).act([[1, 1], [-2, 1]]) for each in (snapshots[0], snapshots[-1], policy))
+    early, last, final = (
+        toy.unadapted(Agent(each)).act([[1, 1], [-2, 1]]) for each in (snapshots[0], snapshots[-1], policy)
+    )
     assert np.array_equal(last, final) and not np.array_equal(early, final)
 
 

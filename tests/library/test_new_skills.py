@@ -91,7 +91,7 @@ def test_adapters_begin_by_changing_nothing_and_are_tuned(agent):
     episodes, state = toy.demonstrations(FAR, 2), np.ones(2)
     still = {"steps": 1, "lr": 1e-12, "lr_io": 0}
     plain, added = (agent.adapt(episodes=episodes, settings=still | {"adapter_rank": rank}) for rank in (0, 2))
-    torch.testing.assert_close(added.act(state), plain.act(state))
+    torch.testing.assert_close(toy.seeded(added).act(state), toy.seeded(plain).act(state))
     tuned = agent.adapt(episodes=episodes, settings={"steps": 5, "adapter_rank": 2})
     assert tuned.policy.conditioning().adapters[:, :, 1].any()
 

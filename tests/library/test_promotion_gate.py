@@ -58,7 +58,31 @@ def test_success_comes_before_return():
 def test_small_losses_cannot_add_up():
     nights = [returns(lambda _, night=night: -0.4 * night) for night in range(3)]
     assert judge(nights[1], nights[:1]).passes and judge(nights[2], nights[1:2]).passes
-    assert "for the best so far" in judge(nights[2], nights[:2]).reason
+    assert "for an earlier policy" in judge(nights[2], nights[:2]).reason
+
+
+def nights(random, tasks, count, loss=0.0):
+    """For each of 30 nights, whether it holds back a policy that is as good as the first, less `loss` a night."""
+
+    def measured(chance):
+        won = random.random((len(tasks), count)) < chance
+        gains = 50 * won + random.normal(100, 30, won.shape)
+        columns = {"success": won.astype(float), "return": gains}
+        return scores(tasks, count, **{k: lambda t, n, v=v: float(v[tasks.index(t), n]) for k, v in columns.items()})
+
+    earlier = [measured(0.7)]
+    for night in range(1, 31):
+        passes = judge(candidate := measured(0.7 - loss * night), earlier).passes
+        earlier += [candidate] * passes
+        yield not passes
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("tasks", "count"), [("a", 20), ("abc", 10)])
+def test_an_equally_good_policy_is_seldom_held_back_however_many_nights_have_passed(tasks, count):
+    random = np.random.default_rng(0)
+    held = np.array([list(nights(random, tasks, count)) for _ in range(12)])
+    assert held.mean() <= 0.07 and held[:, 20:].mean() <= 0.1
 
 
 def test_nor_can_they_on_a_task_that_came_after_the_best_policy():

@@ -25,7 +25,7 @@ from dpdt.methods.fitting import _ending_on_successes
 from dpdt.offline_rl.ranking import near_misses
 from dpdt.training.batches import TaskBatches
 from tests import arm, toy
-from tests.manual import blocks
+from tests.manual import controller_of
 
 
 def task(*states, actions=None):
@@ -124,7 +124,7 @@ def test_pulses_are_cloned_as_their_mean():
         episodes.append(Episode(duty + random.normal(0, 0.01, 100), 2 * pulses - 1))
     agent = dpdt.train(episodes, settings={"train.minutes": 0.03})
     for duty in (-0.3, 0.3):
-        agent.reset()
+        agent.reset(seed=0)
         assert agent.act([duty]) == pytest.approx([duty], abs=0.15)
 
 
@@ -203,7 +203,10 @@ def test_every_method_trains_and_adapts_with_the_mlp(method, tmp_path):
         "match": evidence | {"settings": {}},
         "explore": {"env": toy.make_env()},
     }
-    agents = [agent, *(agent.adapt(how=how, **given[how]) for how in given if adaptation_of(method, how))]
+    agents = [
+        toy.unadapted(agent),
+        *(agent.adapt(how=how, **given[how]) for how in given if adaptation_of(method, how)),
+    ]
     assert agent.policy.spec.heads == 0 and all(np.isfinite(each.act([0, 1])).all() for each in agents)
 
 
@@ -224,11 +227,10 @@ def test_a_warm_start_keeps_the_shape_that_the_data_chose(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_manuals_onnx_loop_fades_as_the_agent_does(tmp_path):
+def test_the_onnx_controller_fades_as_the_agent_does(tmp_path):
     policy = arm.untrained(arm.sweeps(4), max_change=100.0, heads=0, chunk=8, execute=4)[0]
     policy.spec = replace(policy.spec, fade=2)
     export_onnx(policy, tmp_path / "arm.onnx")
-    exec(next(text for _, file, text in blocks("docs/policy.md") if file == "control.py"), manual := {})
     states = arm.sweeps(1, seed=1)[0].observations
-    actors = manual["Controller"](tmp_path / "arm.onnx"), dpdt.Agent(policy)
+    actors = controller_of(tmp_path / "arm.onnx"), dpdt.Agent(policy)
     np.testing.assert_allclose(*([each.act(state) for state in states] for each in actors), atol=1e-4)

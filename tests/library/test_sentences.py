@@ -46,10 +46,13 @@ def test_another_spelling_is_the_same_sentence(text, caplog):
     assert not caplog.text
 
 
-def test_what_cannot_be_followed_exactly_is_said(caplog):
-    assert heaviest(places().for_instruction("go to 7 metres")) == "goal-4"
+def test_what_cannot_be_followed_exactly_is_refused_and_a_guess_says_so(caplog):
+    for text in ("go to 7 metres", "go to metres"):
+        with pytest.raises(DpdtError, match="do not lie between those of this policy's tasks"):
+            places().for_instruction(text)
+    assert heaviest(places().for_instruction("go to 7 metres", guess=True)) == "goal-4"
     assert "beyond every training task" in caplog.text
-    assert len(blend_of(places().for_instruction("go far"))) == 5
+    assert len(blend_of(places().for_instruction("go far", guess=True))) == 5
     assert (
         "0 numbers where they have 1" in caplog.text
         and "most similar training task is 'go to -2 metres'" in caplog.text
@@ -59,6 +62,49 @@ def test_what_cannot_be_followed_exactly_is_said(caplog):
             places().for_instruction(text)
     with pytest.raises(DpdtError, match="use for_instruction"):
         places().adapt(env=toy.make_env(), how="describe")
+
+
+CHORES = [
+    "pick up the red cube and place it on the blue cube",
+    "pick up the blue cube and place it on the red cube",
+    "pick up the pear and place it into the bowl",
+    "open the drawer",
+    "stack 2 plates",
+]
+
+
+@pytest.mark.parametrize(
+    ("text", "task"),
+    [
+        ("Put the red block onto the blue block.", 0),
+        ("please move the blue cube on the red cube", 1),
+        ("pick the pear up", 2),
+        ("grab a pear and put it in the bowl", 2),
+        ("Open drawer!", 3),
+        ("pile two plates", 4),
+    ],
+)
+def test_a_paraphrase_gets_its_own_task_and_no_blend(text, task):
+    assert blend_of(agent_with(CHORES).for_instruction(text)) == {f"goal-{task}": 1}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "pick up the plum and place it into the bowl",
+        "pick up the pear and place it into the bin",
+        "pick up the green cube and place it on the red cube",
+        "take the cube",
+        "close the drawer",
+        "don't open the drawer",
+        "stack 3 plates",
+        "Do nothing.",
+        "the",
+    ],
+)
+def test_what_was_never_taught_or_fits_several_tasks_is_refused(text):
+    with pytest.raises(DpdtError, match="this policy"):
+        agent_with(CHORES).for_instruction(text)
 
 
 def test_angles_wrap_round():
@@ -71,9 +117,9 @@ def test_angles_wrap_round():
 def test_other_words_find_the_task_with_the_real_encoder(tmp_path):
     agent = agent_with(["open the drawer", "press the button", "wipe the table", "stack 2 cubes", "pour the water"])
     for text, task in (("push the switch", "goal-1"), ("clean the desk", "goal-2"), ("fill the glass", "goal-4")):
-        assert heaviest(agent.for_instruction(text)) == task
+        assert heaviest(agent.for_instruction(text, guess=True)) == task
     with pytest.raises(DpdtError, match="sentence encoder"):
-        agent.for_instruction("clean the desk", settings={"encoder": str(tmp_path)})
+        agent.for_instruction("clean the desk", guess=True, settings={"encoder": str(tmp_path)})
     assert blend_of(agent.for_instruction("Wipe the table", settings={"encoder": str(tmp_path)})) == {"goal-2": 1}
 
 

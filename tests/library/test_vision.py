@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dpdt
-from dpdt.api.single_task import mean_return
+from dpdt.api.single_task import simulated_scores
 from dpdt.api.validation import one_env
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.reading import Store
@@ -97,7 +97,7 @@ def test_it_finds_the_dot_in_python_in_a_simulator_and_in_onnx(tmp_path):
     agent.reset()
     as_openpi_sends = {"state": [0], "images": {"top": with_post(0.5).transpose(2, 0, 1)}}
     assert agent.act(as_openpi_sends) == pytest.approx(actions[2], abs=1e-4)
-    assert mean_return(agent.policy, Dot(), 8, 0) > -0.1
+    assert simulated_scores(agent.policy, Dot(), 8, 0)["return"] > -0.1
 
     export_onnx(agent.policy, tmp_path / "policy.onnx")
     blank, session = np.zeros((2, 1), np.float32), onnxruntime.InferenceSession(tmp_path / "policy.onnx")

@@ -1,5 +1,6 @@
 """A LeRobot policy that asks `dpdt host`, with a connection for each environment."""
 
+import logging
 import os
 from contextlib import ExitStack
 from typing import Any, NoReturn
@@ -23,7 +24,10 @@ def _fields(array: np.ndarray) -> dict:
 def _reply(connection: ClientConnection) -> dict[str, Any]:
     if isinstance(message := connection.recv(), str):
         raise RuntimeError(f"dpdt host refused the step: {message}")
-    return msgpack.unpackb(message)
+    reply = msgpack.unpackb(message)
+    for warning in reply.get("warnings", ()):
+        logging.getLogger("dpdt").warning("dpdt host: %s", warning)
+    return reply
 
 
 class DpdtPolicy(PreTrainedPolicy):
@@ -32,6 +36,15 @@ class DpdtPolicy(PreTrainedPolicy):
     def __init__(self, config: DpdtConfig, **_: Any) -> None:
         super().__init__(config)
         self._open, self._connections, self._about = ExitStack(), list[ClientConnection](), dict[str, Any]()
+
+    @classmethod
+    def from_pretrained(cls, *_: Any, config: DpdtConfig, **__: Any) -> "DpdtPolicy":
+        """The weights stay with the server, which is only asked for the names of the actions."""
+        policy = cls(config)
+        policy._connect()
+        policy.reset()
+        config.action_feature_names = policy._about["action_names"]
+        return policy
 
     def reset(self) -> None:
         """A new connection begins an episode."""
@@ -53,7 +66,9 @@ class DpdtPolicy(PreTrainedPolicy):
         if len(images) == len(self._about["cameras"]) == 1:
             images = dict(zip(self._about["cameras"], images.values(), strict=True))
         as_bytes = {key: (255 * values[row]).round().byte().cpu().numpy() for key, values in images.items()}
-        return {"state": state, "prompt": self.config.prompt, **as_bytes}
+        task = batch.get("task") if self.config.prompt is None else self.config.prompt
+        # With the key `reset`, the server knows that a pause is no new episode.
+        return {"state": state, "prompt": task[row] if isinstance(task, list) else task, "reset": False, **as_bytes}
 
     def select_action(self, batch: dict[str, Tensor], **_: Any) -> Tensor:
         self._connections = self._connections or [self._connect() for _ in batch[STATE_KEYS[0]]]

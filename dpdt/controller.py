@@ -1,0 +1,200 @@
+"""A policy's contract with its robot, and the controller of its ONNX file. Both need only NumPy and onnxruntime.
+
+`dpdt export` writes this file beside the ONNX file. dpdt's Python API and its server check the same contract.
+"""
+
+import json
+import logging
+import math
+import re
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from dpdt.errors import DpdtError
+
+# Rates and aspect ratios that differ by less than this share count as equal.
+TOLERANCE = 0.1
+# A state is far from the training data above a distance of 1. Above this, it is not merely at the edge.
+CLEARLY_FAR = 2
+
+
+def _alike(first: float, second: float) -> bool:
+    return math.isclose(first, second, rel_tol=TOLERANCE)
+
+
+@dataclass(frozen=True)
+class Contract:
+    """What training knew of the robot."""
+
+    observation_names: list[str]
+    action_names: list[str]
+    # In steps a second.
+    rate: float | None
+    # By camera, its height and width.
+    cameras: dict[str, Sequence[int]]
+    # The further sensed columns, such as forces.
+    columns: list[str]
+    # Training states, as the dimensions `order_dims` alone, with the gains that turn differences into distances.
+    order_dims: list[int]
+    order_states: Any
+    order_gains: Any
+
+    def in_order(self, named: Mapping[str, Any]) -> np.ndarray:
+        """The state, from each dimension's value by name. A value may also be a list, with one for each environment."""
+        if missing := [name for name in self.observation_names if name not in named]:
+            raise DpdtError(f"the state lacks {missing[0]!r}; name every dimension, or put them under the key 'state'")
+        try:
+            return np.array([named[name] for name in self.observation_names], np.float32).T
+        except (TypeError, ValueError) as error:
+            raise DpdtError("each dimension of the state must be a number, or one for each environment") from error
+
+    def check_order(self, state: np.ndarray) -> None:
+        """Refuse a first state that is far from the training data, if the same values in another order are not."""
+        if len(self.order_dims) < 2 or not np.isfinite(values := state[self.order_dims].astype(float)).all():
+            return
+        known = np.asarray(self.order_states)
+        # Values come nearest to a training state when they are ranked as its values are.
+        reordered = np.sort(values)[known.argsort(1).argsort(1)]
+        given, best = (np.linalg.norm((each - known) * self.order_gains, axis=1).min() for each in (values, reordered))
+        if given > CLEARLY_FAR and best <= 1:
+            raise DpdtError(
+                "the state fits the training data only with its values in another order; give them by name, or in the "
+                f"order {', '.join(self.observation_names)}"
+            )
+
+    def check_image(self, camera: str, height: int, width: int) -> None:
+        """Another aspect ratio means another view. A square passes, since clients pad or squeeze images into one."""
+        trained = self.cameras[camera]
+        if height != width and not _alike(height * trained[1], width * trained[0]):
+            raise DpdtError(
+                f"the camera {camera} is {height} x {width}, but was {trained[0]} x {trained[1]} in training; "
+                "send images of that aspect ratio"
+            )
+
+    def difference(self, other: "Contract") -> str | None:
+        """Why a robot that is set up for this policy could not run the other one, if it could not."""
+
+        def terms(of: Contract) -> dict[str, list[str]]:
+            sensors = sorted([*of.cameras, *of.columns])
+            return {"state's dimensions": of.observation_names, "actions": of.action_names, "sensors": sensors}
+
+        for (what, ours), theirs in zip(terms(self).items(), terms(other).values(), strict=True):
+            if ours != theirs:
+                return f"its {what} are [{', '.join(theirs)}], and not [{', '.join(ours)}]"
+        for camera, (height, width) in other.cameras.items():
+            if not _alike(height * self.cameras[camera][1], width * self.cameras[camera][0]):
+                return f"its camera {camera} has another aspect ratio"
+        if self.rate and other.rate and not _alike(self.rate, other.rate):
+            return f"its rate is {other.rate:.3g} Hz, and not {self.rate:.3g} Hz"
+        return None
+
+
+class Pace:
+    """Watches the rate at which steps come."""
+
+    def __init__(self) -> None:
+        self._times, self._has_told = deque[float](maxlen=16), False
+
+    def notices(self, rate: float | None, now: float) -> list[str]:
+        """Call this at each step. It returns one notice, once, if the steps do not come at `rate`."""
+        self._times.append(now)
+        if self._has_told or not rate or len(self._times) != self._times.maxlen:
+            return []
+        # The median passes over a stall, and the wait between two episodes.
+        found = 1 / max(float(np.median(np.diff(self._times))), 1e-9)
+        self._has_told = not _alike(found, rate)
+        notice = f"steps come at {found:.0f} Hz, but the policy was trained at {rate:.3g} Hz; run a robot at that rate"
+        return [notice] * self._has_told
+
+
+class Controller:
+    """Runs an exported policy. Call `act` at every step, and `reset` before each further episode."""
+
+    def __init__(
+        self, path: str | PathLike[str], seed: int | None = None, providers: Sequence[str] = ("CPUExecutionProvider",)
+    ) -> None:
+        """A policy that samples its actions draws new noise in every run, unless it is given a `seed`."""
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        # It would also print each refusal that it raises.
+        options.log_severity_level = 4
+        self.session = onnxruntime.InferenceSession(path, options, providers=list(providers))
+        self.about = {key: json.loads(text) for key, text in self.session.get_modelmeta().custom_metadata_map.items()}
+        self.contract = Contract(**{field.name: self.about[field.name] for field in fields(Contract)})
+        self._random, self._pace = np.random.default_rng(seed), Pace()
+        self.reset()
+
+    def reset(self) -> None:
+        # The last steps; what is left of the running action chunks; and the outputs that the next call takes back.
+        self._steps, self._chunks, self._memory = list[dict](), list[list](), dict[str, np.ndarray]()
+        self._count = 0
+        # Of the last state, from the training data. Above 1 is far.
+        self.distance = 0.0
+
+    def act(self, state: Any, reward: float | None = None, **others: Any) -> np.ndarray:
+        """The action for a state, given as a vector or by name. `others` are the file's further inputs at this step.
+
+        A step that is refused raises `DpdtError`, and is forgotten. The caller must then stop the robot.
+        """
+        about, steps = self.about, self._steps
+        step = self._step(state, others)
+        earned = about["reward_on_target"] if reward is None else reward
+        step["returns_to_go"] = np.float32(steps[-1]["returns_to_go"] - earned if steps else about["target_return"])
+        window = [*steps, step][-about["context"] :]
+        found = self._call(window)
+
+        if self._count % about["execute"] == 0:
+            new = list(found.get("chunk", [found["action"]]))
+            for n, old in enumerate(self._chunks[-1][: about["fade"]] if self._chunks else []):
+                new[n] = old + (new[n] - old) * (n + 1) / (about["fade"] + 1)
+            self._chunks = [*(self._chunks if about["blend"] else []), new]
+        action = np.mean([chunk.pop(0) for chunk in self._chunks], axis=0)
+        if about["max_change"] and steps:
+            # Each chunk keeps the limit, but a blend of them could pass it.
+            most = np.array([np.inf if limit is None else limit for limit in about["max_change"]], np.float32)
+            action = action.clip(steps[-1]["actions"] - most, steps[-1]["actions"] + most)
+        step["actions"] = action.copy()
+        self._steps, self._chunks, self._count = window, [chunk for chunk in self._chunks if chunk], self._count + 1
+        self._memory = {name.removeprefix("next_"): value for name, value in found.items() if name.startswith("next_")}
+        self.distance = float(np.max(found.get("distance", 0)))
+        for notice in self._pace.notices(self.contract.rate, time.monotonic()):
+            logging.getLogger("dpdt").warning(notice)
+        return action
+
+    def _step(self, state: Any, others: dict[str, Any]) -> dict[str, Any]:
+        contract, is_named = self.contract, isinstance(state, Mapping)
+        values = contract.in_order(state) if is_named else np.array(state, np.float32)
+        if values.shape != (len(contract.observation_names),):
+            raise DpdtError(f"the state must be a vector of {len(contract.observation_names)} values")
+        if not self._steps and not is_named:
+            contract.check_order(values)
+        step = {"observations": values, "actions": np.zeros(len(contract.action_names), np.float32)}
+        if others.keys() != (wanted := {*contract.columns, *(f"image_{camera}" for camera in contract.cameras)}):
+            raise DpdtError(f"besides the state, the policy takes {sorted(wanted)}, and not {sorted(others)}")
+        for camera, size in contract.cameras.items():
+            step[f"image_{camera}"] = image = np.array(others[f"image_{camera}"])
+            if (image.shape, image.dtype) != ((*size, 3), np.uint8):
+                raise DpdtError(f"the camera {camera} must give RGB bytes of shape {(*size, 3)}")
+        return step | {name: np.array(others[name], np.float32) for name in contract.columns}
+
+    def _call(self, steps: list[dict]) -> dict[str, np.ndarray]:
+        padded = steps + steps[-1:] * (self.about["context"] - len(steps))
+        inputs = {name: np.array([step[name] for step in padded]) for name in steps[-1]} | self._memory
+        if self.about["noise_dim"]:
+            inputs["noise"] = self._random.standard_normal(self.about["noise_dim"], np.float32)
+        try:
+            outputs = self.session.run(None, inputs | {"length": np.array([len(steps)], np.int64)})
+        except Exception as error:  # onnxruntime's errors share no other base
+            # The node that fails on a refused step is named after the cause.
+            cause = re.search(r"Gather node\. Name:'(.*?)' Status", str(error))
+            raise DpdtError(cause[1] if cause else str(error)) from error
+        if not np.isfinite(outputs[0]).all():
+            raise DpdtError("the guard refused this step; run it on the CPU provider to learn the cause")
+        return {output.name: value for output, value in zip(self.session.get_outputs(), outputs, strict=True)}
