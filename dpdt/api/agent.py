@@ -232,7 +232,7 @@ class Agent:
             self._contract.check_order(state)
         actor = self._actor or self._new_actor(rows)
         actions = actor.act(named, rewards)
-        self._actor, self._states, self._is_single = actor, states.copy(), is_single
+        self._actor, self._states, self._is_single = actor, states, is_single
         self._since_reset += 1
         return actions[0] if is_single else actions
 

@@ -59,7 +59,8 @@ def _rows(name: str, values: Any, size: int, *, is_single: bool) -> np.ndarray:
     """Whether they are finite is for the transforms to say."""
     try:
         with np.errstate(over="ignore"):
-            rows = np.asarray(values, np.float32)
+            # A copy, since the caller may reuse its array, and torch takes no reversed view.
+            rows = np.array(values, np.float32)
     except (TypeError, ValueError, OverflowError) as error:
         raise DpdtError(f"{name} must be numbers, the same count in every row") from error
     if rows.ndim > 2 or not rows.size:

@@ -204,7 +204,8 @@ def test_a_full_disk_costs_no_action_and_an_outcome_can_be_sent_again(served, ve
     served.candidate, client, agent = None, served.connect(), dpdt.Agent(versions[0].policy_for(None))
     for row, state in enumerate(STATES[:4]):
         served.is_full = row > 0
-        assert ((reply := served.ask(client, {"state": state}))["actions"] == agent.act(state)).all()
+        reply = served.ask(client, {"state": state})
+        assert (reply["actions"] == agent.act(state)).all()
         served.settle()
     with pytest.raises(dpdt.DpdtError, match=f"No space left on device.*send it again with episode {reply['episode']}"):
         served.ask(client, {"success": True})

@@ -194,7 +194,7 @@ def test_a_prompt_must_ask_for_a_task(sweeping):
     for prompt in ("Sweep the table.", "please clean the desk"):
         assert sweeping.policy_for(prompt).origin.adaptation.task == "sweep the table"
     for prompt in ("Stop and do not move", "sweep the floor"):
-        with pytest.raises(dpdt.DpdtError, match="is like no task of this policy; .*sweep the table"):
+        with pytest.raises(dpdt.DpdtError, match=r"is like no task of this policy; .*sweep the table"):
             sweeping.policy_for(prompt)
 
 

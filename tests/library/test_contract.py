@@ -50,7 +50,7 @@ def test_joints_in_another_order_are_refused_and_names_put_them_in_order(actor, 
     assert not caplog.text
     actor.reset()
     # Names are believed, wherever the robot is.
-    assert np.isfinite(actor.act({"lift": elbow, "elbow": lift})).all() and actor.distance > 1
+    assert np.isfinite(actor.act(dict(zip(("elbow", "lift"), STATES[15], strict=True)))).all() and actor.distance > 1
     actor.reset()
     assert not actor.distance
 
