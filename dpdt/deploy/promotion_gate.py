@@ -16,9 +16,13 @@ RANKED_MEASURES = ("success", "return", "action_error")
 # Shares of the other side's mean size, or of all episodes for success.
 # A smaller loss never counts.
 OVERALL_TOLERANCE, TASK_TOLERANCE = 0.005, 0.1
-# The chance of holding back an equally good policy, over all tests together (a Bonferroni correction). Wherever it is
-# divided, the first test keeps this share: the live policy among rivals, all tasks together, and the first measure.
-LEVEL, MAIN_SHARE = 0.05, 0.8
+# The chance of a false alarm against a yardstick.
+LEVEL = 0.05
+# All tests against earlier policies share this chance (a Bonferroni correction). It is lower, since a policy that
+# scored high by luck stays live for longer, and so holds back more than its share.
+RIVALS_LEVEL = 0.035
+# Wherever that is divided, the first test keeps this much: the live policy, all tasks together, the first measure.
+MAIN_SHARE = 0.8
 ALL = "(all)"
 HEADER = ("task", "episodes", "measure", "candidate", "set against", "its figure", "is worse")
 
@@ -155,7 +159,7 @@ def judge_first(candidate: Scores) -> Decision:
 
 def judge(candidate: Scores, earlier: Sequence[Scores]) -> Decision:
     """`earlier` are the policies that have been live, ending with the one that is."""
-    live, levels = earlier[-1], _divided(LEVEL, len(earlier))
+    live, levels = earlier[-1], _divided(RIVALS_LEVEL, len(earlier))
     if lost := sorted({task for task, _ in live} - {task for task, _ in candidate}):
         return Decision(False, f"it has no figure for {', '.join(lost[:5])}, which the live policy has")
     if not (comparisons := list(_against_policy(candidate, live, "the live policy", levels[0]))):
