@@ -133,52 +133,45 @@ class Session:
                     self.close(told=False)
         return {"episode": name}
 
-    async def _begin(self, live: LoadedVersion, candidate: Candidate | None) -> _Episode:
-        """With a `candidate`, the episode's policy is drawn, and it counts in the trial."""
-        version = candidate.version if candidate and secrets.SystemRandom().random() < candidate.share else live
-        # A task's policy may have to be made, which must not hold up the other clients.
-        policy, log = await asyncio.to_thread(version.policy_for, self._prompt), None
-        if self._recorder:
-            log = Log(
-                self._recorder,
-                policy=version.version.digest,
-                task=version.task_of(policy, self._prompt),
-                rate=policy.origin.rate,
-                trial=candidate and [live.version.digest, candidate.version.version.digest],
-                share=candidate and candidate.share,
-            )
-            self._logs.append(log)
-        self._episode = _Episode(version, Agent(policy), log)
-        return self._episode
-
-    async def _as_told(self, live: LoadedVersion, candidate: Candidate | None, request: dict[str, Any]) -> _Episode:
-        """The request's episode. It begins before the step is checked, so an outcome after a refusal is its own."""
+    async def _end_if_told(self, request: dict[str, Any]) -> str | None:
+        """Returns the prompt. An episode ends even if the step is then refused, so a later outcome is not its own."""
         self._signals |= request.get("reset") is not None
-        ended, prompt = self._episode, self._prompt
+        episode, prompt = self._episode, self._prompt
         try:
             prompt = prompt_in(request, prompt)
             self._amend(request)
         finally:
             if flag(request, "reset") or prompt != self._prompt:
                 self.close(told=True)
-        if self._episode:
-            return self._episode
-        if ended and ended.success is False:
-            await _on_disk(ended.log)
-        earlier, self._prompt = self._prompt, prompt
-        try:
-            return await self._begin(live, candidate)
-        except DpdtError:
-            self._prompt = earlier
-            raise
+        if episode and episode.success is False and not self._episode:
+            await _on_disk(episode.log)
+        return prompt
+
+    async def _begin(self, prompt: str | None, live: LoadedVersion, candidate: Candidate | None) -> _Episode:
+        """With a `candidate`, the episode's policy is drawn, and it counts in the trial."""
+        version = candidate.version if candidate and secrets.SystemRandom().random() < candidate.share else live
+        # A task's policy may have to be made, which must not hold up the other clients.
+        policy, log = await asyncio.to_thread(version.policy_for, prompt), None
+        if self._recorder:
+            log = Log(
+                self._recorder,
+                policy=version.version.digest,
+                task=version.task_of(policy, prompt),
+                rate=policy.origin.rate,
+                trial=candidate and [live.version.digest, candidate.version.version.digest],
+                share=candidate and candidate.share,
+            )
+            self._logs.append(log)
+        self._episode, self._prompt = _Episode(version, Agent(policy), log), prompt
+        return self._episode
 
     async def _step(
         self, live: LoadedVersion, candidate: Candidate | None, request: dict[str, Any]
     ) -> tuple[dict[str, Any], list[str]]:
-        now, played = time.monotonic(), self._dialect.played
-        episode = await self._as_told(live, candidate, request)
-        agent, contract = episode.agent, episode.version.contract
-        request = self._dialect.checked_step(request, contract.cameras)
+        now, played, contract = time.monotonic(), self._dialect.played, live.contract
+        prompt, request = await self._end_if_told(request), self._dialect.checked_step(request, contract.cameras)
+        episode = self._episode or await self._begin(prompt, live, candidate)
+        agent, before = episode.agent, episode.agent._states
         named, _ = checked_observation(agent.policy, contract, request)
         told, success = action_in(request, "action", len(contract.action_names)), flag(request, "success")
         is_driven, states = bool(flag(request, "intervention")), named["observations"]
@@ -189,7 +182,7 @@ class Session:
                 return by._planned(action, self._dialect.rows)
 
         # A person may take a while to take over, and move the robot fast.
-        is_alone = bool(agent._states.size) and not (is_driven or episode.was_driven)
+        is_alone = bool(before.size) and not (is_driven or episode.was_driven)
         pause = max(PAUSE_SECONDS, PAUSE_STEPS / (contract.rate or np.inf)) * played
         paused = is_alone and not self._signals and now - self._answered > pause
         # In a new task, things move that never did in training. Only a pose is held to its old speed.
@@ -204,21 +197,20 @@ class Session:
             self.close(told=False)
             # A pause alone may be a stall in mid-motion, where a trial must not change the policy.
             offered = (episode.version, None) if candidate and not jumped else (live, candidate)
-            episode = await self._begin(*offered)
+            episode = await self._begin(prompt, *offered)
             agent = episode.agent = agent._afresh(1) if episode.agent.policy is agent.policy else episode.agent
         elif jumped or episode.was_driven or self._dialect.rows > 1:
             # Its last plan and action say nothing of where the robot is now.
             agent = agent._afresh(played)
 
-        before, began = episode.agent._states, time.perf_counter()
-        actions = act(agent)
+        began, actions = time.perf_counter(), act(agent)
         timing = {"infer_ms": 1000 * (time.perf_counter() - began)}
         reply = {"actions": actions, "policy": episode.version.version.digest, "server_timing": timing}
         reply |= {} if agent.distance is None else {"distance": float(agent.distance)}
         known = [*known_keys(agent.policy), *OWN_KEYS]
         unknown = [key[:100] for key in request if key not in known][:MOST_NOTICES]
-        notices = [_unknown_key_notice(key, *known) for key in unknown]
-        notices += self._pace.notices(contract.rate and contract.rate / played, now) + [NO_ACTION] * episode.owes_action
+        notices = [_unknown_key_notice(key, *known) for key in unknown] + [NO_ACTION] * episode.owes_action
+        notices += self._pace.notices(contract.rate and contract.rate / played, now)
         episode.change = np.abs(states - before) if before.size else 0
         episode.agent, episode.was_driven, episode.was_refused = agent, is_driven, False
         if log := episode.log:

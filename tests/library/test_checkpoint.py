@@ -48,7 +48,7 @@ def test_a_format_1_checkpoint_opens_whole():
     assert agent.tasks == tuple(toy.GOALS)
     for task, goal in toy.GOALS.items():
         assert toy.mean_return(agent.for_task(task), goal) > -6
-    assert toy.mean_return(toy.unadapted(agent), 1.5) > -7
+    assert toy.mean_return(agent, 1.5) > -7
     assert toy.mean_return(agent.adapt(episodes=toy.demonstrations(-1.5, 5)), -1.5) > -7
 
 
