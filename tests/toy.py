@@ -7,6 +7,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
+from dpdt.api.single_task import shipped
 from dpdt.config.schema import BatchSettings, ModelSettings, Params, RewardSettings
 from dpdt.config.yaml_file import read_yaml
 from dpdt.data.episodes import Episode, Trajectories
@@ -76,7 +77,7 @@ def seeded(agent, seed=0):
 
 def unadapted(agent):
     """With the prompt that its tasks share, which an agent takes only when it is asked to."""
-    return agent.adapt(how="none") if agent.policy.conditioner.per_task else agent
+    return shipped(agent, shared=True)
 
 
 def mean_return(agent, goal, seeds=range(4)):

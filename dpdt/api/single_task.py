@@ -30,7 +30,8 @@ def shipped(agent: Agent, *, shared: bool = False) -> Agent:
     policy, tasks = agent.policy, agent.tasks
     if needs_task(policy):
         if shared:
-            return agent.adapt(how="none")
+            # A fork holds the present prompt as its own.
+            return Agent(policy.fork())
         raise DpdtError(
             f"this policy has a prompt for each of {len(tasks)} tasks; choose one with --prompt, such as "
             f"--prompt {shlex.quote(tasks[0])}, or give --instruction, or --shared-prompt for a task that it never saw"

@@ -30,7 +30,8 @@ def contract_of(policy: Policy) -> Contract:
     if guard:
         # Commanded positions keep their ranges in any task. Other values, such as a goal, do so only in training's.
         is_known = guard.pose_matrix.any(1).cpu().numpy()
-        is_known |= not is_known.any() and (origin.adaptation is None or origin.adaptation.task is not None)
+        is_own_task = origin.adaptation.task is not None if origin.adaptation else len(policy.tasks) == 1
+        is_known |= is_own_task and not is_known.any()
         dims = np.flatnonzero(is_known & (gain[: len(is_known)] != 0))
         states, gains = guard.landmarks.cpu().numpy()[:, dims] / gain[dims] + mean[dims], gain[dims] / float(guard.far)
     return Contract(
