@@ -1,4 +1,4 @@
-"""`agent.improve`, its alarm, and the sequential test of a candidate."""
+"""`agent.improve`, and the sequential test of a candidate."""
 
 from dataclasses import replace
 
@@ -36,7 +36,6 @@ def agent(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def own(agent):
-    # Few succeed, and a third of those set the alarm's threshold.
     return puck.rollouts(agent, range(400))
 
 
@@ -67,21 +66,6 @@ def test_a_few_corrections_are_enough_and_those_of_unknown_actions_are_not_clone
 
 
 @pytest.mark.slow
-def test_the_alarm_tells_failures_from_successes_and_ends_with_an_adaptation(agent, own, improved, tmp_path):
-    improved.save(tmp_path / "saved")
-    watching, alarms = dpdt.load(tmp_path / "saved"), {True: [], False: []}
-    for episode in puck.rollouts(agent, range(400, 560)):
-        watching.reset()
-        for state in episode.observations[:-2]:
-            watching.act(state)
-        alarms[episode.success].append(bool(watching.alarm))
-    assert np.mean(alarms[False]) - np.mean(alarms[True]) > 0.5 and agent.alarm is None
-    adapted = watching.adapt(episodes=own[:2], settings={"steps": 1})
-    adapted.act(own[0].observations[0])
-    assert adapted.alarm is None
-
-
-@pytest.mark.slow
 def test_tasks_with_no_rollouts_stay_as_they_are():
     policy, data = toy.trained("dpdt"), toy.make_setup().data
     shown = [replace(each, success=True) for each in toy.demonstrations(-0.5, 6)]
@@ -109,19 +93,21 @@ def test_a_takeover_is_a_failure_of_the_policy_whatever_comes_of_the_episode():
     assert np.flatnonzero(attempts.counts).tolist() == [0, 1, 3, 5]
 
 
-def verdicts(live, candidate, trials, drift=0.0, episodes=600):
+def verdicts(live, candidate, trials, drift=0.0, episodes=600, refused=0.0):
+    """`refused` is the share of the candidate's failures that end with no outcome."""
     random, found = np.random.default_rng(0), []
     for _ in range(trials):
         drawn = random.random(episodes) < 0.3
         won = random.random(episodes) < np.where(drawn, candidate, live) + drift * np.linspace(-1, 1, episodes)
-        found.append(standing(Outcome(*pair, 0.3) for pair in zip(drawn.tolist(), won.tolist(), strict=True)).verdict)
+        told = np.where(drawn & ~won & (random.random(episodes) < refused), None, won) if refused else won
+        found.append(standing(Outcome(*pair, 0.3) for pair in zip(drawn.tolist(), told.tolist(), strict=True)).verdict)
     return found
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("rate", "drift"), [(0.5, 0.4), (0.9, 0)])
-def test_an_equal_candidate_is_seldom_called_better_even_as_the_robot_changes(rate, drift):
-    assert verdicts(rate, rate, 100, drift, 300).count(BETTER) <= 5
+@pytest.mark.parametrize(("rate", "drift", "refused"), [(0.5, 0.4, 0), (0.9, 0, 0), (0.5, 0, 0.5)])
+def test_an_equal_candidate_is_seldom_called_better_even_as_the_robot_changes(rate, drift, refused):
+    assert verdicts(rate, rate, 100, drift, 300, refused).count(BETTER) <= 5
 
 
 def test_a_clear_gap_is_found_either_way():
