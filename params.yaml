@@ -22,7 +22,7 @@ data:
   more: {}
   review: data/review.txt  # episodes to leave out, and outcomes
   rollouts: data/rollouts  # what `dpdt host --record` kept; the run learns from its outcomes
-  held_out: 0.25  # with no simulator, the share of episodes kept for measuring action error
+  held_out: auto  # with no simulator, the share of episodes kept from training to measure action error; auto keeps a quarter of a new task's alone
   quality: expert  # of collected training data: expert, medium, random or mixed
   episodes: 20  # collected for each task
 
@@ -40,11 +40,16 @@ data:
     # fields or columns to join into the action
     action_keys: []
     reward_key: null  # the field or column of rewards
+    cost_key: null  # in its place, one of costs, where less is better
     episode_key: null  # a column whose value changes between episodes
     task_key: null  # a column that names each row's task
     terminated_key: null  # a flag: the task ended the episode
     truncated_key: null  # a flag: the episode was cut short
     success_key: null  # a flag: the episode did its task
+    # as in ["yaw:angle"]; a kind is number or angle
+    state_kinds: []
+    # as in ["*:delta", "gripper:switch"]; also position, angle, quaternion and force
+    action_kinds: []
     task: null  # put every episode in this one task
     skip_bad: false  # list and skip unreadable files
     sticky_terminals: false  # the terminal flag stays set once at the goal
@@ -70,6 +75,8 @@ model:
   blend: auto  # of chunks that overlap: true averages them, false drops the earlier one; the general recipe fades it out
   relative_actions: auto  # predict an action that commands a position as its distance from the measured one
   state_change: auto  # also read the state's change since the step before
+  memory: auto  # also read a summary of the episode so far, to wait and to keep an order
+  temperature: auto  # of the noise that denoising samples from
   past_actions: false  # feed earlier actions; a model can learn merely to copy them
 
 vision:
@@ -82,6 +89,7 @@ vision:
 
 train:
   minutes: 10  # the most that the general recipe trains, in minutes of one core, and an image encoder too; little data takes less
+  learner: auto  # of the general recipe: chunks, feedback, smooth or history; auto chooses by playing
   teacher_steps: auto  # a method with no teachers trains for the sum of these two
   student_steps: auto  # of decomposition and distillation
   processes: 1  # of this host that share each batch, with a GPU each if there are any

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from data_prep.text import plain
 from dpdt.data.columns import SOURCE_WEIGHT
 from dpdt.data.episodes import Episode
+from dpdt.data.robot import Action, Robot
 
 # What a format puts around a dimension's own name.
 ROLE = re.compile(r"^(?:(?:observations?|obs|states?|actions?|act)[._/])+|[._]pos$")
@@ -46,21 +49,48 @@ def _at(values: np.ndarray, places: np.ndarray) -> np.ndarray:
     return before + changes * np.where(np.abs(changes) > LEAP * np.ptp(values, axis=0), shares.round(), shares)
 
 
-def resampled(episode: Episode, rate: float, wanted: float) -> Episode:
-    """A step takes the state at its start, the action at its middle, and its share of the rewards."""
+def _summed(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Between each two places, the sum of one number a step."""
+    return np.diff(np.interp(bounds, np.arange(len(values) + 1), np.append(0, values.cumsum(dtype=np.float64))))
+
+
+def _switched(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Between each two places, the value that differs most from the one before, so that no pulse is lost."""
+    firsts = bounds.round().astype(int).clip(max=len(values))
+    chosen = [values[0]]
+    for first, stop in pairwise(firsts):
+        within = values[min(first, len(values) - 1) : max(stop, first + 1)]
+        chosen.append(within[np.abs(within - chosen[-1]).argmax()])
+    return np.array(chosen[1:])
+
+
+def _resampled_actions(values: np.ndarray, actions: Sequence[Action], bounds: np.ndarray, stride: float) -> np.ndarray:
+    found = _at(values, bounds[:-1] + (stride - 1) / 2)
+    for dim, action in enumerate(actions):
+        if action.kind == "delta":
+            found[:, dim] = _summed(values[:, dim], bounds)
+        elif action.kind == "switch":
+            found[:, dim] = _switched(values[:, dim], bounds)
+        elif action.kind == "force":
+            found[:, dim] = _summed(values[:, dim], bounds) / np.diff(bounds)
+    return found
+
+
+def resampled(episode: Episode, rate: float, wanted: float, robot: Robot) -> Episode:
+    """A step takes the state at its start, and its share of the rewards.
+
+    It takes a position at its middle, the sum of a delta, the mean of a force, and any change of a switch.
+    """
     stride = rate / wanted
     starts = stride * np.arange(max(1, round(len(episode) / stride)))
-    middles, nearest = starts + (stride - 1) / 2, starts.round().astype(int).clip(max=len(episode) - 1)
-    rewards = None
-    if episode.rewards is not None:
-        earned = np.append(0, episode.rewards.cumsum(dtype=np.float64))
-        rewards = np.diff(np.interp(np.append(starts, len(episode)), np.arange(len(earned)), earned))
+    bounds, nearest = np.append(starts, len(episode)), starts.round().astype(int).clip(max=len(episode) - 1)
+    by_kind = partial(_resampled_actions, actions=robot.actions, bounds=bounds, stride=stride)
     return replace(
         episode,
         observations=_at(episode.observations, starts),
-        actions=_at(episode.actions, middles),
-        rewards=rewards,
-        extras={n: _at(rows, middles) if n == "clean_actions" else rows[nearest] for n, rows in episode.extras.items()},
+        actions=by_kind(episode.actions),
+        rewards=None if episode.rewards is None else _summed(episode.rewards, bounds),
+        extras={n: by_kind(rows) if n == "clean_actions" else rows[nearest] for n, rows in episode.extras.items()},
         images={name: frames.picked(nearest) for name, frames in episode.images.items()},
     )
 

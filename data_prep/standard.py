@@ -12,7 +12,8 @@ from data_prep.inputs import Input
 from data_prep.mixing import order_by_name, own_name, reordered, resampled
 from data_prep.text import listed
 from dpdt.config.schema import ReadOptions
-from dpdt.data.episodes import Episode
+from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.robot import Kinds, describe
 from dpdt.data.store import Layout
 from dpdt.errors import DpdtError
 
@@ -80,7 +81,13 @@ class Standard:
         if max(rate / self.rate, self.rate / rate) > MOST_RESAMPLING:
             raise source.fault(f"{problem} which is too far to resample; check the unit of its clock")
         reading.faults[Fault(problem, f"they were resampled to {self.rate:g}; --rate chooses another")] = ["all of it"]
-        return resampled(episode, rate, self.rate)
+        options, widths = reading.options, (episode.observations.shape[1], episode.actions.shape[1])
+        names = [
+            known or [""] * size
+            for known, size in zip((self.observation_names, self.action_names), widths, strict=True)
+        ]
+        kinds = Kinds(options.state_kinds, [*reading.stated.get("action_kinds", ()), *options.action_kinds])
+        return resampled(episode, rate, self.rate, describe([Trajectories.of([episode])], names[0], names[1], kinds))
 
     def check_units(self) -> None:
         """Tasks are compared apart, so nothing later would notice."""

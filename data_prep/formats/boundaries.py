@@ -226,6 +226,8 @@ class _Cutter:
         final = None if rows.next_observations is None else rows.next_observations[last]
         is_state = final is not None and final.shape == rows.observations[last].shape and np.isfinite(final).all()
         name = str(rows.episodes[last])
+        if self.fields.is_cost:
+            columns["rewards"] = -columns["rewards"]
         episode = Episode(
             columns.pop("observations"),
             columns.pop("actions"),

@@ -9,8 +9,8 @@ from data_prep.formats.fields import chosen_cameras
 from dpdt.data.reading import Store
 from dpdt.errors import DpdtError
 
-OPTIONS = {"format", "task", "skip_bad", "rate", "image_size"}
-STATED = ("rate", "reference_returns", "action_bounds")
+OPTIONS = {"format", "task", "skip_bad", "rate", "image_size", "state_kinds", "action_kinds"}
+STATED = ("rate", "reference_returns", "action_bounds", "action_kinds")
 
 
 def recognises(path: Path, _head: bytes) -> bool:

@@ -23,6 +23,9 @@ NEXT_STATE = ("next_observations", "next_observation", "next_obs", "next_states"
 SUCCESS = ("success", "is_success", "successes", "succeeded", "successful", "episode_success")
 INTERVENTION = ("intervention", "is_intervention", "interventions", "intervened")
 CAMERA_WORDS = {"image", "images", "img", "pixels", "rgb", "video", "videos"}
+COST_WORDS = {"cost", "costs", "penalty", "loss"}
+# Among the observations, Isaac Lab keeps the previous action, and MimicGen targets that are made from the present one.
+FROM_ACTIONS = re.compile(r"[a-z]+[._/](((last|prev|previous)_)?actions?([._\[]\d+]?)?|datagen_info/.*)")
 LARGEST_MATRIX = 1023
 
 # The shape of one row of each field: () for a single value, and also where it is not known yet.
@@ -34,6 +37,7 @@ class Fields:
     state: tuple[str, ...]
     action: tuple[str, ...]
     reward: str | None
+    is_cost: bool
     terminated: str | None
     truncated: str | None
     episode: str | None
@@ -187,6 +191,14 @@ def choose_fields(
     """The format's own task field, state and action hold unless the user names others. It reads `cameras`."""
     options, chooser = reading.options, _Chooser(shapes, reading.order)
     state = chooser.vector("state", options.state_keys or usual_state, STATE)
+    named = set(map(plain, options.state_keys))
+    if leaks := [key for key in state if FROM_ACTIONS.fullmatch(plain(key)) and plain(key) not in named]:
+        state = tuple(key for key in state if key not in leaks) or state
+        reading.note(f"Left out of the state, since a policy would copy its action from them: {listed(leaks)}")
+    if options.cost_key and options.reward_key:
+        raise DpdtError("give --reward-key or --cost-key, and not both")
+    flag = "--cost-key" if options.cost_key else "--reward-key"
+    earned = chooser.single(options.cost_key or options.reward_key, REWARD, flag)
     action = chooser.vector("action", options.action_keys or usual_action, ACTION)
     episode = chooser.single(options.episode_key, EPISODE, "--episode-key")
     truncated = chooser.single(options.truncated_key, TRUNCATED, "--truncated-key")
@@ -203,7 +215,8 @@ def choose_fields(
     fields = Fields(
         state=state,
         action=action,
-        reward=chooser.single(options.reward_key, REWARD, "--reward-key"),
+        reward=earned,
+        is_cost=bool(earned and (options.cost_key or _words(earned) & COST_WORDS)),
         terminated=terminated,
         truncated=truncated,
         episode=episode,
@@ -224,7 +237,7 @@ def choose_fields(
     # A clock that the user reads as something else is that alone.
     if fields.time in replace(fields, time=None).keys:
         fields = replace(fields, time=None)
-    reward = f"reward: {fields.reward}" if fields.reward else "no rewards"
+    reward = f"reward: {'minus ' * fields.is_cost}{fields.reward}" if fields.reward else "no rewards"
     reading.note(f"State: {listed(state)}; action: {listed(action)}; {reward}")
     if fields.success:
         reading.note(f"Success: {fields.success}")

@@ -137,8 +137,12 @@ def read_robomimic(path: Path, reading: Reading) -> Episodes:
         # LIBERO's is a text, or a list of words.
         words = _described(data, "problem_info").get("language_instruction", "")
         sentence = label(" ".join(words) if isinstance(words, list) else words).strip('"')
-        if rate := _described(data, "env_args").get("env_kwargs", {}).get("control_freq"):
+        simulator = _described(data, "env_args").get("env_kwargs", {})
+        if rate := simulator.get("control_freq"):
             reading.stated["rate"] = rate
+        controller = simulator.get("controller_configs") or {}
+        if controller.get("type") == "OSC_POSE" and controller.get("control_delta", True):
+            reading.stated["action_kinds"] = ["[0-5]:delta"]
         reading.expected_rows = sum(int(data[name].attrs.get("num_samples", 0)) for name in names)
         for name in names:
             arrays = datasets(data[name], reading)

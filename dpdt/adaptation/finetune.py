@@ -13,11 +13,11 @@ from dpdt.adaptation.evidence import Demonstrations
 from dpdt.adaptation.match import MatchSettings, matched_conditioning
 from dpdt.adaptation.task_inference import blended, infer_task, noted
 from dpdt.config.base import AnyCase, Count, Index, NonNegative, Number, Positive
-from dpdt.data.windows import TaskWindows, draw_windows, returns_to_go
+from dpdt.data.windows import TaskWindows, returns_to_go
 from dpdt.offline_rl.reward_matching import Blend
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
-from dpdt.training.batches import Batch
+from dpdt.training.batches import Batch, TaskBatches
 from dpdt.training.loop import train
 from dpdt.training.phase import Phase
 from dpdt.training.prompt_selection import best_fitting, cloning_error
@@ -61,8 +61,10 @@ def tune(
     """Or the policy as it began, if that explains the episodes better."""
     settings, began = occasion.settings, adapted.fork()
 
+    drawn = TaskBatches.like(adapted, [data], tasks=1, windows=settings.windows)
+
     def batches(random: np.random.Generator) -> Batch:
-        return Batch(draw_windows([data], random, settings.windows, adapted.spec.context, adapted.spec.chunk))
+        return replace(drawn(random), tasks=None)
 
     train(adapted, Phase("finetune", settings.steps, groups, batches), occasion.seed)
     before, after = (cloning_error(each, each.conditioning(), data, occasion.seed) for each in (began, adapted))

@@ -21,14 +21,25 @@ GENERAL: dict[str, Any] = {
     "adapt.finetune.windows": 64,
     "adapt.finetune.lr_io": 0.001,
 }
-# dpdt/experiment/choices.py decides these.
+# dpdt/experiment/learners.py gives these.
 FROM_DATA = (
     "model.blocks", "model.width", "model.context", "model.io_hidden", "model.head", "model.chunk", "model.execute",
-    "model.blend", "model.relative_actions", "model.state_change", "batch.tasks", "batch.windows", "batch.state_noise",
+    "model.blend", "model.relative_actions", "model.state_change", "model.memory", "model.temperature",
+    "batch.tasks", "batch.windows", "batch.state_noise",
     "batch.input_noise",
 )  # fmt: skip
-# For one action a step, and for chunks.
-CHOSEN_HEADS = ("mean_absolute", "mean_squared", "denoising")
+_PLAIN = {"model.relative_actions": True, "model.temperature": 1.0, "batch.input_noise": 0.0}
+_ONE_STEP = _PLAIN | {"model.chunk": 1, "model.state_change": False, "model.memory": False}
+# The first is the default. The others replace it only by playing better.
+LEARNERS: dict[str, dict[str, Any]] = {
+    "chunks": _PLAIN | {
+        "model.head": "denoising", "model.chunk": 16, "model.state_change": True, "model.memory": True,
+        "batch.state_noise": 0.05,
+    },
+    "feedback": _ONE_STEP | {"model.head": "mean_absolute", "batch.state_noise": 0.0},
+    "smooth": _ONE_STEP | {"model.head": "mean_squared", "batch.state_noise": 0.15},
+    "history": _ONE_STEP | {"model.head": "mean_squared", "model.state_change": True, "batch.state_noise": 0.05},
+}  # fmt: skip
 OPEN = (*GENERAL, *FROM_DATA)
 
 

@@ -22,11 +22,14 @@ class ReadOptions(Settings):
     state_keys: tuple[str, ...] = ()
     action_keys: tuple[str, ...] = ()
     reward_key: str | None = None
+    cost_key: str | None = None
     episode_key: str | None = None
     task_key: str | None = None
     terminated_key: str | None = None
     truncated_key: str | None = None
     success_key: str | None = None
+    state_kinds: tuple[str, ...] = ()
+    action_kinds: tuple[str, ...] = ()
     task: str | None = None
     skip_bad: bool = False
     sticky_terminals: bool = False
@@ -70,6 +73,8 @@ class ModelSettings(Settings):
     blend: bool = False
     relative_actions: bool = False
     state_change: bool = False
+    memory: bool = False
+    temperature: NonNegative = 0.5
 
 
 Camera = Annotated[str, AnyCase, Field(pattern=r"^[a-z][a-z0-9_]*$")]
@@ -137,13 +142,14 @@ class DataParams(Settings):
     episodes: Count = 20
     expert_steps: Count = 3_000_000
     seed: Annotated[Index, Field(lt=2**31)] = 0
-    held_out: Annotated[Number, Field(gt=0, lt=1)] = 0.25
+    held_out: Annotated[Annotated[Number, Field(gt=0, lt=1)] | Literal["auto"], AnyCase] = "auto"
     evidence: Annotated[Literal["first", "drawn"], AnyCase] = "drawn"
     read: ReadOptions = ReadOptions()
 
 
 class TrainParams(Settings):
     minutes: Positive = 10
+    learner: Name = "auto"
     teacher_steps: Count = 550
     student_steps: Count = 300
     processes: Annotated[Count, Field(le=1024)] = 1

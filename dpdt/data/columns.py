@@ -38,8 +38,6 @@ ACTION_UNKNOWN = "action_unknown"
 SOURCE_WEIGHT = "source_weight"
 # In training windows: the observations as the network reads them, where noise is added to that alone.
 AS_READ = "observations_as_read"
-# 1 in the episodes that were kept from the image encoder's tuning, so that a trial can be measured on them.
-UNTUNED = "new_to_encoder"
 # Before a camera's name, its column: an encoder's features or, in checkpoints of format 2, the shrunken image.
 SIGHT, PIXELS = "sight_", "pixels_"
 # How far a nudged camera or other light moves a feature. Training adds as much, so that no policy relies on less.
@@ -49,7 +47,7 @@ _OF_CAMERAS = {SIGHT: Column(sensed=True, scaling="none"), PIXELS: Column(sensed
 RESERVED = (
     "terminations", "truncations", "episode_ends", "final_observations", "episode_numbers",
     "returns", "returns_to_go", "next_observations", "has_next", "mask", "weights", "length", "state", "action",
-    "chunks", "chunk", "noise", "distance", AS_READ,
+    "chunks", "chunk", "noise", "distance", "memory", AS_READ,
 )  # fmt: skip
 
 

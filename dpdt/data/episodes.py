@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dpdt.data.columns import COLUMNS, CORE, RESERVED
+from dpdt.data.columns import ACTION_UNKNOWN, COLUMNS, CORE, RESERVED
 from dpdt.data.frames import Frames
 from dpdt.errors import DpdtError
 from dpdt.plugins import NAME
@@ -159,9 +159,9 @@ class Trajectories:
         """With the columns that all the episodes have. One that marks no intervention had none."""
         listed = list(episodes)
         each = [episode.columns for episode in listed]
-        if any("intervention" in columns for columns in each):
+        for mark in sorted({"intervention", ACTION_UNKNOWN} & set().union(*each)):
             for columns in each:
-                columns.setdefault("intervention", np.zeros(len(columns["actions"]), np.float32))
+                columns.setdefault(mark, np.zeros(len(columns["actions"]), np.float32))
         shared = [name for name in each[0] if all(name in columns for columns in each)]
         unknown = np.full_like(listed[0].observations[0], np.nan)
         return cls(

@@ -6,16 +6,19 @@ from dataclasses import replace
 
 from dpdt.data.episodes import Episode
 
+# The share that is held out, where none is given.
+HELD_OUT = 0.25
+
 
 def short_digest(episode: Episode) -> str:
     return episode.digest().hex()[:12]
 
 
-def _draw(episode: Episode, purpose: str) -> float:
-    return int.from_bytes(hashlib.sha256(episode.digest() + purpose.encode()).digest()[:8]) / 2**64
+def _draw(episode: Episode) -> float:
+    return int.from_bytes(hashlib.sha256(episode.digest()).digest()[:8]) / 2**64
 
 
-def divided(episodes: Iterable[Episode], share: float, purpose: str = "") -> tuple[list[Episode], list[Episode]]:
+def divided(episodes: Iterable[Episode], share: float) -> tuple[list[Episode], list[Episode]]:
     """Those that may be used, and those held out, each numbered as its source numbers it.
 
     Chance would leave a few episodes with none on one side, so at least one is held out, and at most half or `share`.
@@ -27,7 +30,7 @@ def divided(episodes: Iterable[Episode], share: float, purpose: str = "") -> tup
         listed = [replace(episode, number=place) for place, episode in enumerate(listed)]
     # To copy a failure well is no merit, so none is held out while there are others.
     has_others = any(episode.success is not False for episode in listed)
-    draws = [1 if has_others and episode.success is False else _draw(episode, purpose) for episode in listed]
+    draws = [1 if has_others and episode.success is False else _draw(episode) for episode in listed]
     ordered = sorted(set(draws) - {1})
     count = min(max(1, sum(draw < share for draw in ordered)), int(max(0.5, share) * len(ordered)))
     sides = [[e for e, draw in zip(listed, draws, strict=True) if (draw < ordered[count]) == held] for held in (0, 1)]

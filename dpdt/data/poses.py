@@ -1,6 +1,8 @@
 """Which actions command a position that the state measures."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +19,35 @@ PURSUES = 0.95
 PARKED = 0.02
 # In any units: the correlation of an action with the position that it leads, and of their gap with its next change.
 TRACKS, LEADS = 0.75, 0.15
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Some tasks' episodes, end to end."""
+
+    states: np.ndarray
+    actions: np.ndarray
+    ends: np.ndarray
+
+    @classmethod
+    def of(cls, tasks: Sequence[Trajectories]) -> "Steps":
+        return cls(
+            np.concatenate([task.observations for task in tasks], dtype=np.float64),
+            np.concatenate([task.actions for task in tasks], dtype=np.float64),
+            np.concatenate([task.episode_ends - task.episode_starts for task in tasks]).cumsum(),
+        )
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """Those that have a next one."""
+        return np.delete(np.arange(len(self.states)), self.ends - 1)
+
+    @cached_property
+    def changes(self) -> np.ndarray:
+        return self.states[self.rows + 1] - self.states[self.rows]
+
+    def episodes(self, values: np.ndarray) -> list[np.ndarray]:
+        return np.split(values, self.ends[:-1])
 
 
 def _cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -42,30 +73,18 @@ def _are_velocities(states: np.ndarray, changes: np.ndarray, dims: np.ndarray) -
     return ((_cosines(others, later) > ALIKE) & (np.abs(_cosines(others, changes[:, dims])) < ALIKE)).any(0)
 
 
-def _steps(tasks: Sequence[Trajectories]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """States, actions, and the rows that have a next one."""
-    states = np.concatenate([task.observations for task in tasks], dtype=np.float64)
-    actions = np.concatenate([task.actions for task in tasks], dtype=np.float64)
-    lasts = np.cumsum([length for task in tasks for length in task.episode_ends - task.episode_starts]) - 1
-    return states, actions, np.delete(np.arange(len(states)), lasts)
-
-
-def pose_matrix(tasks: Sequence[Trajectories], ignored_dims: Sequence[int] = ()) -> np.ndarray:
-    """(state, action): `states @ matrix` is the pose as an action would command it. A column of zeros follows none."""
-    states, actions, rows = _steps(tasks)
+def _in_same_units(steps: Steps, stated: Mapping[int, bool]) -> np.ndarray:
+    """(state, action): 1 where an action commands that dimension of the state."""
+    states, actions, rows, changes = steps.states, steps.actions, steps.rows, steps.changes
     squares = np.square(states).mean(0)[:, None] + np.square(actions).mean(0) - 2 * states.T @ actions / len(states)
     nearest, spreads = squares.argmin(0), actions.std(0)
-    changes, is_near = states[rows + 1] - states[rows], squares.min(0) < (NEAR * spreads) ** 2
-    pursuit = _pursuit(states[rows], changes, actions[rows])
+    is_near, pursuit = squares.min(0) < (NEAR * spreads) ** 2, _pursuit(states[rows], changes, actions[rows])
     nearest = np.where(is_near, nearest, pursuit.argmax(0))
     is_sure = (squares.min(0) < (CLOSE * spreads) ** 2) | (pursuit.max(0) > PURSUES)
     follows = (is_near | is_sure) & (np.ptp(actions, axis=0) > 0)
     is_parked = ~follows & (spreads <= PARKED * spreads.max())
+    follows = _plausible(steps, nearest, follows, 2 * (follows & is_sure).sum() >= (~is_parked).sum(), stated)
     matrix = np.zeros(squares.shape, np.float32)
-    # A few among many moving ones are chance.
-    if not follows.any() or 2 * (follows & is_sure).sum() < (~is_parked).sum():
-        return matrix
-    follows[follows] = ~_are_velocities(states[rows], changes, nearest[follows])
     matrix[nearest[follows], follows] = 1
     # Parked joints cannot be told apart by their values, so each keeps its place beside the nearest moving one.
     for action in np.flatnonzero(is_parked & follows.any()):
@@ -73,30 +92,36 @@ def pose_matrix(tasks: Sequence[Trajectories], ignored_dims: Sequence[int] = ())
         dim = nearest[beside] + action - beside
         if 0 <= dim < len(matrix) and squares[dim, action] < (PARKED * spreads.max()) ** 2:
             matrix[dim, action] = 1
-    matrix[list(ignored_dims)] = 0
     return matrix
 
 
-def setpoints(tasks: Sequence[Trajectories], ignored_dims: Sequence[int] = ()) -> tuple[np.ndarray, np.ndarray]:
-    """As `pose_matrix`, also where states and actions have other units: the pose is `states @ matrix + offsets`.
+def _plausible(
+    steps: Steps, dims: np.ndarray, follows: np.ndarray, is_most: bool, stated: Mapping[int, bool]
+) -> np.ndarray:
+    """A few matches among many actions are chance, and a speed that the state measures is no position."""
+    found = follows & is_most
+    if found.any():
+        found[found] = ~_are_velocities(steps.states[steps.rows], steps.changes, dims[found])
+    return follows & np.array([stated.get(action, is_found) for action, is_found in enumerate(found)])
 
-    Such a match is by correlation alone, which is good enough to predict from and not to limit a robot by.
+
+def setpoints(steps: Steps, stated: Mapping[int, bool]) -> tuple[np.ndarray, np.ndarray]:
+    """Each action's pose is `states @ matrix + offsets`, and a column of zeros has none.
+
+    `stated` says of some actions whether they are positions. In other units than the state's, a pose is found by
+    correlation alone.
     """
-    matrix = pose_matrix(tasks, ignored_dims)
-    states, actions, rows = _steps(tasks)
-    offsets, moving = np.zeros(actions.shape[1], np.float32), np.ptp(actions, axis=0) > 0
+    states, actions, rows = steps.states, steps.actions, steps.rows
+    matrix, offsets = _in_same_units(steps, stated), np.zeros(actions.shape[1], np.float32)
     if matrix.any() or not len(rows):
         return matrix, offsets
-    centred, commands = states - states.mean(0), actions - actions.mean(0)
-    centred[:, list(ignored_dims)] = 0
-    changes, correlations = states[rows + 1] - states[rows], _cosines(centred, commands)
+    centred, commands, moving = states - states.mean(0), actions - actions.mean(0), np.ptp(actions, axis=0) > 0
+    correlations = _cosines(centred, commands)
     dims = correlations.argmax(0)
     gains = (centred[:, dims] * commands).sum(0) / np.square(centred[:, dims]).sum(0).clip(1e-30)
-    leads = np.diag(_cosines(changes[:, dims], (commands - gains * centred[:, dims])[rows]))
+    leads = np.diag(_cosines(steps.changes[:, dims], (commands - gains * centred[:, dims])[rows]))
     follows = moving & (correlations.max(0) > TRACKS) & (leads > LEADS)
-    if follows.any():
-        follows[follows] = ~_are_velocities(states[rows], changes, dims[follows])
-    if 2 * follows.sum() >= moving.sum():
-        matrix[dims[follows], follows] = gains[follows]
-        offsets[follows] = (actions.mean(0) - gains * states.mean(0)[dims])[follows]
+    follows = _plausible(steps, dims, follows, 2 * follows.sum() >= moving.sum(), stated)
+    matrix[dims[follows], follows] = gains[follows]
+    offsets[follows] = (actions.mean(0) - gains * states.mean(0)[dims])[follows]
     return matrix, offsets

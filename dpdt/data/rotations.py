@@ -24,6 +24,20 @@ BINS, MEASURED_ROWS = 16, 2000
 FAULTY, UNIT_TOLERANCE = 0.25, 0.02
 
 
+def wrapped(differences: Rows, turns: Any) -> Rows:
+    """Each difference of two angles the short way round. Where a turn is 0, it is a plain difference."""
+    return differences - turns * (differences / (turns + (turns == 0))).round()
+
+
+def circular_mean(angles: np.ndarray, turn: float) -> float:
+    return float(np.angle(np.exp(2j * np.pi * angles / turn).mean()) * turn / (2 * np.pi))
+
+
+def full_turn(angles: np.ndarray) -> float:
+    """In radians, unless some value is too large for them."""
+    return TURNS[bool(np.abs(angles).max() > 1.02 * math.tau)]
+
+
 @dataclass(frozen=True)
 class Rotations:
     # (dimension, a full turn) of angles that go right round. The policy reads their cosine and sine.
@@ -32,6 +46,11 @@ class Rotations:
     arcs: Sequence[tuple[int, float, float]] = ()
     # (first dimension, the usual four values)
     quaternions: Sequence[tuple[int, Sequence[float]]] = ()
+
+    @property
+    def turns(self) -> dict[int, float]:
+        """A full turn of each angle, by its dimension."""
+        return {int(each[0]): each[1] for each in (*self.circles, *self.arcs)}
 
     @property
     def rewritten_dims(self) -> list[int]:
@@ -88,23 +107,26 @@ def find_quaternions(states: np.ndarray) -> list[tuple[int, list[float]]]:
         taken.append(first)
         sums, differences = (np.linalg.norm(values[1:] + sign * values[:-1], axis=1) for sign in (1, -1))
         if (sums < differences / 4).any():
-            found.append((first, np.linalg.eigh(values.T @ values)[1][:, -1].round(6).tolist()))
+            usual = np.linalg.eigh(values.T @ values)[1][:, -1]
+            found.append((first, (usual * np.copysign(1, (values @ usual).sum())).round(6).tolist()))
     return sorted(found)
 
 
 def find_rotations(
-    tasks: Sequence[Trajectories], ignored_dims: Sequence[int] = (), column: str = "observations"
+    tasks: Sequence[Trajectories],
+    ignored_dims: Sequence[int] = (),
+    column: str = "observations",
+    *,
+    quaternions: bool = True,
 ) -> Rotations:
     states = np.concatenate([task.columns[column] for task in tasks])
     ends = np.cumsum([length for task in tasks for length in task.episode_ends - task.episode_starts])
     changes = np.delete(np.diff(states, axis=0), ends[:-1] - 1, axis=0)
-    quaternions = [
-        each for each in find_quaternions(states) if not set(range(each[0], each[0] + 4)) & set(ignored_dims)
-    ]
-    taken, circles, arcs = {*ignored_dims, *Rotations(quaternions=quaternions).rewritten_dims}, [], []
+    flipping = find_quaternions(states) if quaternions else []
+    flipping = [each for each in flipping if set(ignored_dims).isdisjoint(range(each[0], each[0] + 4))]
+    taken, circles, arcs = {*ignored_dims, *Rotations(quaternions=flipping).rewritten_dims}, [], []
     for dim in sorted(set(range(states.shape[1])) - taken):
         if found := _turn(states[:, dim], changes[:, dim]):
             turn, goes_round = found
-            middle = np.angle(np.exp(2j * np.pi * states[:, dim] / turn).mean()) * turn / (2 * np.pi)
-            circles.append((dim, turn)) if goes_round else arcs.append((dim, turn, float(middle)))
-    return Rotations(circles, arcs, quaternions)
+            circles.append((dim, turn)) if goes_round else arcs.append((dim, turn, circular_mean(states[:, dim], turn)))
+    return Rotations(circles, arcs, flipping)

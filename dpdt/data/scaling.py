@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dpdt.data.columns import AS_READ, column_of
+from dpdt.data.robot import Robot
 from dpdt.data.rotations import Rotations
 from dpdt.data.spreads import jittering, spreads
 from dpdt.data.windows import TaskWindows, Windows
@@ -25,7 +26,8 @@ class Declared:
     return_scale: float | None = None
     target_return: float | None = None
     ignored_dims: Sequence[int] = ()
-    rotations: Rotations = NO_ROTATIONS
+    # With none, a policy's own data describes it.
+    robot: Robot | None = None
 
 
 def standardiser(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -66,17 +68,18 @@ class Scaling(nn.Module):
 
     def fit(self, tasks: Sequence[TaskWindows], declared: Declared) -> None:
         steps = sum(len(task.actions) for task in tasks)
-        moments = []
+        moments, states = [], [self.rotations.unwrapped(task.observations) for task in tasks]
         for name, shape in self.sensed.items():
             if column_of(name).scaling == "standard":
-                moments.append(np.atleast_1d(*standardiser([task.data.columns[name] for task in tasks])))
+                parts = states if name == "observations" else [task.data.columns[name] for task in tasks]
+                moments.append(np.atleast_1d(*standardiser(parts)))
             else:
                 moments.append((np.zeros(math.prod(shape)), np.ones(math.prod(shape))))
         mean, gain = np.concatenate(moments, axis=1)
         # Scaled like any other, a locked joint's jitter would be as loud as real motion.
-        for dim, usual in jittering([task.observations for task in tasks]).items():
+        for dim, usual in jittering(states).items():
             gain[dim] = 1 / usual
-        for dim, turn in declared.rotations.circles:
+        for dim, turn in declared.robot.rotations.circles if declared.robot else ():
             mean[dim], gain[dim] = 0, math.tau / turn
         gain[list(declared.ignored_dims)] = 0
         fitted = {

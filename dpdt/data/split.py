@@ -7,19 +7,19 @@ from functools import cached_property
 import numpy as np
 
 from dpdt.data.episodes import Episode, Trajectories
-from dpdt.data.held_out import divided
+from dpdt.data.held_out import HELD_OUT, divided
 from dpdt.data.reading import Store
-from dpdt.data.rotations import Rotations, find_rotations
+from dpdt.data.robot import NOTHING_STATED, Kinds, Robot, describe
 from dpdt.data.screening.review import Review
 from dpdt.data.screening.screened import Screened
-from dpdt.data.timing import pace_for, paced
+from dpdt.data.timing import FAST, outlast, paced
 from dpdt.envs.recorded import RECORDED
 from dpdt.envs.registry import SuiteChoice, build_suite
 from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
 from dpdt.seeding import generator_for
 
-# So many training tasks stand for all, when the pace and the actions' rotations are found.
+# So many training tasks stand for all when the pace is found.
 SAMPLED_TASKS = 4
 
 
@@ -28,16 +28,18 @@ class Split:
         self,
         store: Store,
         choice: SuiteChoice,
-        held_out: float,
+        held_out: float | None,
         image_features: Callable[[str], dict[str, np.ndarray]] = lambda _: {},
         review: Review = (),
+        kinds: Kinds = NOTHING_STATED,
     ) -> None:
-        """`image_features` gives a stored task the columns of its cameras."""
+        """`image_features` gives a task its cameras' columns. With no `held_out`, only new tasks hold episodes out."""
         self.store, self._given_pace, self._image_features = store, choice.pace, image_features
         self.suite = build_suite(choice, store.tasks)
         self.simulated = self.suite.make_env is not None
         # With a simulator, fresh episodes do the measuring.
-        self._held_out = 0 if self.simulated else held_out
+        self._share = 0 if self.simulated else HELD_OUT if held_out is None else held_out
+        self._trains_on_all, self._kinds = held_out is None, kinds
         every_task = build_suite(choice.model_copy(update={"tuning_tasks": ()}), store.tasks).tasks
         self.stored_as: dict[str, str] = {}
         for stored in store.tasks:
@@ -81,13 +83,20 @@ class Split:
     def pace(self) -> int:
         if self._given_pace or not self.suite.horizon:
             return self._given_pace or 1
-        return pace_for([self.recorded(task) for task in self.training_tasks[:SAMPLED_TASKS]], self.suite.horizon)
+        sampled = [self.recorded(task) for task in self.training_tasks[:SAMPLED_TASKS]]
+        # Only positions can be played faster.
+        return FAST if outlast(sampled, self.suite.horizon) and any(a.is_position for a in self.robot.actions) else 1
 
     @cached_property
-    def _action_rotations(self) -> Rotations:
-        """A simulator's bounds would cut off an angle that goes past its wrap."""
-        found = find_rotations([self.recorded(task) for task in self.training_tasks[:SAMPLED_TASKS]], column="actions")
-        return replace(found, arcs=()) if self.simulated else found
+    def robot(self) -> Robot:
+        """From the training tasks. What this run states of it comes after what the store's conversion did."""
+        store, stored = self.store, self.store.provenance.get("options", {})
+        kinds = Kinds(
+            [*stored.get("state_kinds", ()), *self._kinds.states],
+            [*store.provenance.get("action_kinds", ()), *stored.get("action_kinds", ()), *self._kinds.actions],
+        )
+        tasks = [self.recorded(task) for task in self.training_tasks]
+        return describe(tasks, store.observation_names, store.action_names, kinds)
 
     @cached_property
     def has_cameras(self) -> bool:
@@ -105,20 +114,18 @@ class Split:
         data = self.store.load(self.stored_as[task])
         return self.screened.kept(self.stored_as[task], replace(data, columns={**data.columns, **(columns or {})}))
 
-    def _episodes(self, task: str) -> Trajectories:
+    def episodes(self, task: str) -> Trajectories:
+        """With their cameras' features, at the pace that they are played at."""
         data = self.recorded(task, self._image_features(self.stored_as[task]))
-        labels = data.columns.keys() & {"actions", "clean_actions"}
-        data = replace(
-            data, columns={**data.columns, **{n: self._action_rotations.unwrapped(data.columns[n]) for n in labels}}
-        )
         return data if self.pace == 1 else Trajectories.of(paced(episode, self.pace) for episode in data)
 
-    def _divided(self, task: str) -> tuple[list[Episode], list[Episode]]:
-        return divided(self._episodes(task), self._held_out)
+    def holds_out(self, task: str) -> bool:
+        return bool(self._share) and task in self.stored_as and (task in self.suite.unseen or not self._trains_on_all)
 
     def usable(self, task: str) -> Trajectories:
         """The task's episodes that are not held out."""
-        return Trajectories.of(self._divided(task)[0]) if self._held_out else self._episodes(task)
+        data = self.episodes(task)
+        return Trajectories.of(divided(data, self._share)[0]) if self.holds_out(task) else data
 
     def evidence(self, task: str, count: int, seed: int | None = None) -> list[Episode]:
         """With a seed, a draw. Episodes that were collected at one quality are one as they stand."""
@@ -128,5 +135,12 @@ class Split:
             return episodes[:count]
         return [episodes[index] for index in generator_for("evidence", seed, task).permutation(len(episodes))[:count]]
 
+    def measured(self, task: str) -> list[Episode]:
+        """The episodes that action error is measured on. Unless the task holds them out, the policy trains on them."""
+        if not self._share or task not in self.stored_as:
+            return []
+        others, measured = divided(self.episodes(task), self._share)
+        return measured or ([] if self.holds_out(task) else others)
+
     def held_out(self, task: str) -> list[Episode]:
-        return self._divided(task)[1] if self._held_out and task in self.stored_as else []
+        return self.measured(task) if self.holds_out(task) else []

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dpdt.data.columns import SOURCE_WEIGHT, is_sensed
+from dpdt.data.columns import ACTION_UNKNOWN, SOURCE_WEIGHT, is_sensed
 from dpdt.data.episodes import Trajectories
+from dpdt.data.memory import MEMORY, memories
 from dpdt.errors import DpdtError
 
 # The share of windows that start within the focus, where a suite has one.
@@ -110,6 +111,11 @@ class TaskWindows:
     def deviation(self) -> np.ndarray:
         return self.observations.std(0, dtype=np.float64)
 
+    @cached_property
+    def memory(self) -> np.ndarray:
+        episodes = (np.split(values, self.ends[:-1]) for values in (self.observations, self.actions))
+        return np.concatenate(list(map(memories, *episodes)))
+
     def steps(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Every column at these rows, with what follows each step. Where `has_next` is false, the state repeats."""
         episodes = np.searchsorted(self.ends, rows, side="right")
@@ -143,15 +149,26 @@ class TaskWindows:
 
 
 def draw_windows(
-    tasks: Sequence[TaskWindows], random: np.random.Generator, count: int, length: int, chunk: int = 1
+    tasks: Sequence[TaskWindows],
+    random: np.random.Generator,
+    count: int,
+    length: int,
+    chunk: int = 1,
+    *,
+    memory: bool = False,
 ) -> Windows:
     drawn = [task.draw_rows(random, count, length) for task in tasks]
     steps = [task.steps(rows) for task, (rows, _) in zip(tasks, drawn, strict=True)]
     columns = {name: np.stack([each[name] for each in steps]) for name in steps[0]}
     if chunk > 1:
         columns["chunks"] = np.stack([task.chunks(rows, chunk) for task, (rows, _) in zip(tasks, drawn, strict=True)])
+    if memory:
+        columns[MEMORY] = np.stack([task.memory[rows] for task, (rows, _) in zip(tasks, drawn, strict=True)])
     mask = np.stack([real for _, real in drawn])
     # Weights average 1, so that the losses of a batch's parts average to the loss of the whole.
     weights = mask.astype(np.float32) * columns.get(SOURCE_WEIGHT, 1)
-    columns |= {"mask": mask, "weights": weights / weights.mean()}
+    if ACTION_UNKNOWN in columns:
+        for own, task, (rows, _) in zip(weights, tasks, drawn, strict=True):
+            own *= ~task.data.columns[ACTION_UNKNOWN][task.rows_after(rows, np.arange(chunk))].any(-1)
+    columns |= {"mask": mask, "weights": weights / (weights.mean() or 1)}
     return Windows(**{name: torch.from_numpy(values) for name, values in columns.items()})

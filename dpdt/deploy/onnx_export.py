@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from dpdt import controller
 from dpdt.api.validation import contract_of
+from dpdt.data.memory import MEMORY, memory_size, next_memory
 from dpdt.data.windows import Windows
 from dpdt.errors import DpdtError
 from dpdt.files import atomic, write_text
@@ -26,7 +27,7 @@ from dpdt.policy.policy import Policy
 from dpdt.policy.transforms import IMAGE, NO_ACTION, Step, apply, input_transforms, output_transforms
 
 TOLERANCE = 1e-4
-MEMORY = "camera_memory"
+CAMERA_MEMORY = "camera_memory"
 STANDALONE_ERROR = '\nclass DpdtError(Exception):\n    """A refused step. The message names the cause."""\n\n'
 
 
@@ -36,8 +37,8 @@ def controller_beside(destination: Path) -> Path:
 
 
 def _window(policy: Policy) -> int:
-    """The guard reads the step before, even where the network does not."""
-    return max(policy.spec.context, 2 if policy.helper(Guard) else 1)
+    """The guard and the memory read the step before, even where the network does not."""
+    return max(policy.spec.context, 2 if policy.helper(Guard) or policy.spec.memory else 1)
 
 
 class _OneStep(nn.Module):
@@ -61,14 +62,20 @@ class _OneStep(nn.Module):
             given[name][before].reshape(1, -1) if name in given else blank(1, *spec.sensed[name])
             for name in spec.sensed
         ]
-        memory = given[MEMORY].expand(steps, -1, -1) if MEMORY in given else None
+        memory = given[CAMERA_MEMORY].expand(steps, -1, -1) if CAMERA_MEMORY in given else None
         window = Step(observation, (length == 1).expand(steps), torch.cat(parts, 1), given["actions"][before], memory)
         apply(input_transforms(policy), window)
 
         first = (length - spec.context).clamp(min=0)
         rows, seen = first + torch.arange(spec.context), given["observations"][last]
         columns = spec.apart(window.state) | {"actions": given["actions"], "returns": given["returns_to_go"]}
-        tokens = policy.tokens(Windows(**columns).map(lambda values: values[rows][None, None]))
+        columns, carried = {name: values[rows] for name, values in columns.items()}, {}
+        if spec.memory:
+            # It has a row for each of the network's steps, and ends with the latest.
+            latest = next_memory(given[MEMORY][-1:], seen - given["observations"][before], given["actions"][before])
+            carried[f"next_{MEMORY}"] = kept = torch.cat([given[MEMORY][1:], torch.where(length == 1, 0, latest)])
+            columns[MEMORY] = kept[(rows + spec.context - length).clamp(max=spec.context - 1)]
+        tokens = policy.tokens(Windows(**columns).map(lambda values: values[None, None]))
         features = policy.read_features(policy.transform(tokens, self.memory)[0])[0, 0][last - first]
         outputs = self.act(features[0], *([given["noise"]] if "noise" in given else []))
 
@@ -79,7 +86,8 @@ class _OneStep(nn.Module):
             step.previous_action, step.is_first = step.action, torch.zeros(1, dtype=torch.bool)
         found = {"action": chunk[0][0]} | ({"chunk": torch.cat(chunk)} if spec.chunk > 1 else {})
         found |= {} if window.distance is None else {"distance": window.distance[last]}
-        found |= {} if window.camera_memory is None else {f"next_{MEMORY}": window.camera_memory[last][0]}
+        found |= {} if window.camera_memory is None else {f"next_{CAMERA_MEMORY}": window.camera_memory[last][0]}
+        found |= carried
         # Every file takes the same inputs, even where the policy reads no returns or past actions.
         total = torch.stack([each.sum() for each in (*chunk, given["actions"], given["returns_to_go"])]).sum()
         return found, {cause: is_so[last] for cause, is_so in window.faults.items()} | {
@@ -124,7 +132,12 @@ def _example(policy: Policy) -> dict[str, Tensor]:
         "length": torch.tensor([steps]),
         **inputs,
         **({"noise": torch.randn(policy.head.noise_dim, generator=generator)} if policy.head.noise_dim else {}),
-        **({MEMORY: check.no_memory(1)[0]} if (check := policy.helper(CameraCheck)) else {}),
+        **(
+            {MEMORY: torch.zeros(spec.context, memory_size(spec.observation_dim, spec.action_dim))}
+            if spec.memory
+            else {}
+        ),
+        **({CAMERA_MEMORY: check.no_memory(1)[0]} if (check := policy.helper(CameraCheck)) else {}),
     }
 
 
@@ -132,6 +145,9 @@ def _metadata(policy: Policy) -> dict[str, object]:
     spec, guard = policy.spec, policy.helper(Guard)
     low, high = guard.state_range[:, : spec.observation_dim].tolist() if guard else (None, None)
     limits = [float(limit) if limit.isfinite() else None for limit in guard.max_change] if guard else []
+    # A controller clips by these, which would be wrong across a wrap. The graph limits angles itself.
+    for dim in (dim for dim, action in enumerate(spec.actions) if guard and action.turn):
+        limits[dim] = None
     return {
         **asdict(contract_of(policy)),
         "observation_low": low,

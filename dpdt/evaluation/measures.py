@@ -27,6 +27,11 @@ class Case:
     target_return: torch.Tensor
 
 
+def own_prompt(policy: Policy, task: str) -> Case:
+    index = policy.tasks.index(task)
+    return Case(task, policy, policy.conditioning([index]), policy.scaling.task_targets[index])
+
+
 def play(cases: Sequence[Case], envs: Envs, episodes: int, seed: int, *, cached: bool = False) -> list[list[Rollout]]:
     """Each case's episodes. Start states depend on the seed and the task alone, so all methods meet the same."""
     policy = cases[0].policy
@@ -52,7 +57,7 @@ def sampled_chunks(case: Case, episode: Episode) -> np.ndarray:
     to_go = (float(case.target_return) * (1 - steps / float(policy.scaling.episode_steps))).astype(np.float32)
     starts = np.maximum(steps + 1 - policy.spec.context, 0)
     rows, _ = window_rows(starts, steps + 1, policy.spec.context)
-    columns, generator, parts = episode.columns | {"returns": to_go}, torch.Generator().manual_seed(0), []
+    columns, generator, parts = policy.columns_of(episode) | {"returns": to_go}, torch.Generator().manual_seed(0), []
     for part in np.array_split(steps, -(-rows.size // TOKENS_A_PASS)):
         windows = Windows(**{name: torch.from_numpy(values[rows[part]])[None] for name, values in columns.items()})
         windows, lasts = windows.to(policy.device), (0, np.arange(len(part)), part - starts[part])

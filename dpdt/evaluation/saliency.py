@@ -30,7 +30,7 @@ def saliency(case: Case, episode: Episode) -> dict[str, list[tuple[np.ndarray, n
     found: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {camera: [] for camera in encoder.cameras}
     for step in np.linspace(0, len(episode) - 1, STEPS + 2)[1:-1].astype(int).tolist():
         rows = np.arange(max(0, step + 1 - policy.spec.context), step + 1)
-        columns = episode.columns | {"returns": np.full(len(episode), float(case.target_return), np.float32)}
+        columns = policy.columns_of(episode) | {"returns": np.full(len(episode), float(case.target_return), np.float32)}
         recorded = Windows(**{name: torch.from_numpy(values[rows])[None, None] for name, values in columns.items()})
         recorded = recorded.to(policy.device).map(lambda values: values.repeat_interleave(GRID**2 + 1, 1))
         for column, camera in encoder.columns.items():

@@ -11,16 +11,14 @@ import torch
 
 from dpdt.config.schema import LEARNED
 from dpdt.data.episodes import Trajectories
-from dpdt.data.frame_archive import FrameArchive
 from dpdt.data.frames import Frames
-from dpdt.data.held_out import divided
 from dpdt.data.reading import Store
 from dpdt.data.scaling import Declared
 from dpdt.data.split import Split
 from dpdt.envs.simulators import lacks_cameras
 from dpdt.errors import DpdtError
-from dpdt.experiment.choices import why_so_many
-from dpdt.experiment.inputs import ENCODER, ENCODER_TENSORS, check_ignored_dims, features_file
+from dpdt.experiment.inputs import ENCODER, ENCODER_TENSORS, check_ignored_dims, features_file, split_of
+from dpdt.experiment.learners import why_so_many
 from dpdt.experiment.plans import FeaturesPlan
 from dpdt.experiment.workers import Job, side_by_side
 from dpdt.files import atomic, file_digest, json_digest, write_bytes, write_json
@@ -38,8 +36,6 @@ from dpdt.training.warm_start import UnfitStartError, open_start
 
 LONGEST_SIDE, SHORTEST_SIDE = 96, 16
 RANDOM_STEM = {"stem": [3, 64, 7, 2], "blocks": []}
-# Of each task's episodes, kept from tuning so that trials can tell what a camera is worth.
-UNTUNED_SHARE = 0.1
 STEPS_A_ROOT = 20
 # On one core of a recent processor: a step, and a pixel with the stem alone and with each further stage.
 STEP_SECONDS, PIXEL_SECONDS, STAGE_SECONDS = 0.008, 1.8e-7, 1.1e-6
@@ -57,19 +53,10 @@ def _cameras(plan: FeaturesPlan, split: Split) -> list[str]:
     return held
 
 
-def _archive(frames: Frames) -> str:
-    assert isinstance(frames.read, FrameArchive)
-    return frames.read.path.stem
-
-
-def _tuned_encoder(
-    plan: FeaturesPlan, split: Split, cameras: Sequence[str], job: Job
-) -> tuple[ImageEncoder, list[str]]:
-    """And the archives of the episodes that it never saw."""
-    vision, data, untuned = plan.vision, [], []
+def _tuned_encoder(plan: FeaturesPlan, split: Split, cameras: Sequence[str], job: Job) -> ImageEncoder:
+    vision, data = plan.vision, []
     for task in split.training_tasks:
-        used, kept = divided(split.usable(task), UNTUNED_SHARE, "encoder")
-        untuned += [_archive(episode.images[cameras[0]]) for episode in kept]
+        used = list(split.usable(task))
         successes = [episode for episode in used if episode.success is not False]
         data.append(with_rows(Trajectories.of(successes or used), plan.focus_steps))
     sizes = {name: split.store.cameras[name] for name in cameras}
@@ -85,12 +72,12 @@ def _tuned_encoder(
     useful = round(STEPS_A_ROOT * sum(len(task.actions) for task in data) ** 0.5)
     steps = min(useful, affordable)
     say(f"The encoder of {', '.join(cameras)} takes {steps:,} steps: {why_so_many(useful, affordable)}")
-    declared = Declared(ignored_dims=[*plan.ignored_dims, *split.suite.hidden_dims])
+    declared = Declared(ignored_dims=[*plan.ignored_dims, *split.suite.hidden_dims], robot=split.robot)
     check_ignored_dims(plan.ignored_dims, split)
     hardware = Hardware(own_device(job.hardware.device), job.hardware.precision)
     run = PhaseRunner(plan.seed, job.resume / "encoder")
     tune(encoder, data, declared, steps, hardware, run, pretrained=bool(tensors))
-    return encoder, untuned
+    return encoder
 
 
 def _kept_encoder(plan: FeaturesPlan, split: Split, cameras: Sequence[str]) -> ImageEncoder | None:
@@ -111,16 +98,14 @@ def _encode(encoder: ImageEncoder, camera: str, frames: Frames, path: Path, _: o
 
 def encode_images(plan: FeaturesPlan, stores: Sequence[Store], folder: Path, job: Job, cache: Path) -> None:
     """Writes the encoder and the features into `folder`, if any camera is used. The first store is training's."""
-    split = Split(stores[0], plan.suite, plan.held_out, review=plan.review)
+    split = split_of(plan, stores[0], None)
     if not (cameras := _cameras(plan, split)):
         return
-    encoder, untuned = _kept_encoder(plan, split, cameras), list[str]()
-    if encoder is None:
-        encoder, untuned = _tuned_encoder(plan, split, cameras, job)
+    encoder = _kept_encoder(plan, split, cameras) or _tuned_encoder(plan, split, cameras, job)
     encoder.to(own_device(job.hardware.device))
     write_bytes(folder / ENCODER_TENSORS, tensor_bytes(encoder.state_dict()))
     about = {"config": encoder.config, "columns": encoder.columns, "sha256": file_digest(folder / ENCODER_TENSORS)}
-    write_json(folder / ENCODER, about | {"untuned": sorted(untuned)})
+    write_json(folder / ENCODER, about)
 
     episodes: dict[str, tuple[str, Frames]] = {}
     for store in stores:

@@ -17,15 +17,17 @@ from dpdt.adaptation.evidence import Demonstrations
 from dpdt.adaptation.match import matched_conditioning
 from dpdt.data.episodes import Episode
 from dpdt.data.frame_archive import encoded
-from dpdt.data.poses import pose_matrix
+from dpdt.data.robot import pose_matrix
 from dpdt.data.split import Split
 from dpdt.envs.simulators import Simulators
-from dpdt.evaluation.checks import check_task
-from dpdt.evaluation.measures import Case, action_error, held_chunks, play, predicted_chunks
+from dpdt.evaluation.course import Course
+from dpdt.evaluation.learned_simulator import worth_following
+from dpdt.evaluation.measures import Case, action_error, held_chunks, own_prompt, play, predicted_chunks
 from dpdt.evaluation.off_policy_evaluation import estimate_returns
 from dpdt.evaluation.rows import OFFICIAL_ML, OFFICIAL_MT
 from dpdt.evaluation.saliency import saliency
 from dpdt.experiment.acting import occasion_of, open_policy, open_simulators
+from dpdt.experiment.closed_loop import check_without_simulator
 from dpdt.experiment.plans import AdaptedEntry, EvaluatePlan, TrainingRecord
 from dpdt.experiment.workers import Job, side_by_side
 from dpdt.methods.fitting import PhaseRunner
@@ -36,7 +38,7 @@ from dpdt.rollout import EPISODES_A_BATCH, Rollout
 from dpdt.training.checkpoint import TENSORS
 from dpdt.training.manifest import read_manifest
 
-NEAREST_TASK_EPISODES, MOST_CHECKED_TASKS, SHOWN_SIDE = 5, 8, 128
+NEAREST_TASK_EPISODES, SHOWN_SIDE = 5, 128
 # With 100 episodes, a success rate near 90% is known to some 6 points.
 EPISODES_A_TASK, EPISODES_IN_ALL = 10, 100
 
@@ -62,11 +64,6 @@ class Protocol:
     # A policy, or else a yardstick's chunks for an episode.
     case: Callable[[str], Case] | None
     yardstick: Callable[[Episode], np.ndarray] | None = None
-
-
-def own_prompt(policy: Policy, task: str) -> Case:
-    index = policy.tasks.index(task)
-    return Case(task, policy, policy.conditioning([index]), policy.scaling.task_targets[index])
 
 
 def zero_shot(policy: Policy, task: str, seed: int) -> Case:
@@ -145,24 +142,33 @@ def _scores(rollout: Rollout) -> dict[str, Any]:
     }
 
 
+def _stops(case: Case, split: Split, rollouts: Sequence[Rollout]) -> dict | None:
+    """At which stage of the task its failures end."""
+    failures = [rollout.episode.observations for rollout in rollouts if rollout.success is False]
+    if not (failures and case.task in split.stored_as and (recorded := worth_following(list(split.usable(case.task))))):
+        return None
+    course = Course(case.policy, recorded)
+    return course.stops(course.progress(failures))
+
+
 @torch.no_grad()
 def measure(
     plan: EvaluatePlan, split: Split, seed: int, protocol: Protocol, tasks: Sequence[str], envs: Simulators | None
 ) -> list[dict[str, Any]]:
     scores: dict[str, list[dict[str, Any]]] = {}
     if envs and protocol.case:
-        played = play(
-            [protocol.case(task) for task in tasks], envs, episodes_a_task(plan, split), seed, cached=plan.cached
-        )
-        for task, rollouts in zip(tasks, played, strict=True):
+        cases = [protocol.case(task) for task in tasks]
+        played = play(cases, envs, episodes_a_task(plan, split), seed, cached=plan.cached)
+        for task, case, rollouts in zip(tasks, cases, played, strict=True):
             scores[task] = [{"episode": number, **_scores(rollout)} for number, rollout in enumerate(rollouts)]
+            scores[task][0]["stops"] = _stops(case, split, rollouts)
     else:
         for task in tasks:
             predict = partial(predicted_chunks, protocol.case(task)) if protocol.case else protocol.yardstick
             assert predict is not None
             scores[task] = [
                 {"episode": held.number, "action_error": action_error(predict(held), held)}
-                for held in split.held_out(task)
+                for held in split.measured(task)
             ]
     return [
         {**protocol.labels, "split": split.label(task), "task": task, **score}
@@ -182,12 +188,6 @@ def official(split: Split, policy: Policy, goals: int, seed: int, task: str, _: 
     return [{"adaptation": name, "split": split.label(task), "task": task, "episode": 0, "success": success}]
 
 
-def check(split: Split, poses: np.ndarray, seed: int, protocol: Protocol, task: str, _: object) -> dict[str, Any]:
-    assert protocol.case is not None
-    used = list(split.usable(task)) if task in split.training_tasks else []
-    return protocol.labels | check_task(protocol.case(task), used, split.held_out(task), poses, seed)
-
-
 def _batches(
     plan: EvaluatePlan, split: Split, seed: int, listed: Sequence[Protocol]
 ) -> list[Callable[[Any], list[dict[str, Any]]]]:
@@ -197,15 +197,12 @@ def _batches(
     return [partial(measure, plan, split, seed, *batch) for batch in sorted(batches, key=lambda batch: batch[1][0])]
 
 
-def _checks(split: Split, poses: np.ndarray, seed: int, listed: Sequence[Protocol]) -> list[Callable[[Any], Any]]:
+def _checks(plan: EvaluatePlan, policy: Policy, split: Split, listed: Sequence[Protocol], _: object) -> list[dict]:
     """Of the first protocol, which is the own prompts' where there are any, and of each adaptation to a new task."""
     scored = [protocol for protocol in listed if protocol.case and not protocol.labels.get("curve")]
-    shipped = [p for p in scored if p is scored[0] or ("budget" in p.labels and split.suite.unseen)]
-    return [
-        partial(check, split, poses, seed, protocol, task)
-        for protocol in shipped
-        for task in [task for task in protocol.tasks if split.held_out(task)][:MOST_CHECKED_TASKS]
-    ]
+    chosen = [p for p in scored if p is scored[0] or ("budget" in p.labels and split.suite.unseen)]
+    shipped = {each.labels["adaptation"]: (each.case, each.tasks) for each in chosen if each.case}
+    return check_without_simulator(policy, shipped, split, plan.simulator_steps)
 
 
 def _estimates(plan: EvaluatePlan, record: TrainingRecord, policy: Policy, split: Split) -> dict[str, Any]:
@@ -227,7 +224,7 @@ def _saliency(policy: Policy, split: Split) -> dict[str, list]:
     if not policy.spec.cameras:
         return {}
     task = policy.tasks[0]
-    episode = next(iter(split.held_out(task) or split.usable(task)))
+    episode = next(iter(split.measured(task) or split.usable(task)))
     return {
         camera: [[b64encode(encoded(image, SHOWN_SIDE)[1]).decode(), changes.tolist()] for image, changes in maps]
         for camera, maps in saliency(own_prompt(policy, task), episode).items()
@@ -239,15 +236,13 @@ def evaluate(plan: EvaluatePlan, subjects: Subjects, split: Split, job: Job) -> 
     cores = job.cores()
     policy = open_policy(plan, job, subjects.checkpoint)
     seed = policy.origin.seed
-    poses = np.empty(0)
-    if not split.simulated:
-        poses = pose_matrix([split.usable(task) for task in split.training_tasks], policy.scaling.ignored_dims)
+    poses = pose_matrix(policy.spec.actions, policy.spec.observation_dim)
     listed = list(protocols(plan, subjects, policy, split, poses, job))
     scoring = _batches(plan, split, seed, listed)
     if goals := plan.official_goals:
         tasks = split.suite.unseen if split.suite.hidden_dims else policy.tasks
         scoring += [partial(official, split, policy, goals, seed, task) for task in tasks]
-    checks = [] if split.simulated else _checks(split, poses, seed, listed)
+    checks = [] if split.simulated else [partial(_checks, plan, policy, split, listed)]
     simulators = partial(open_simulators, split, policy, job)
     measured = side_by_side(job, "evaluation", [*scoring, *checks], simulators, cores)
 
@@ -255,7 +250,7 @@ def evaluate(plan: EvaluatePlan, subjects: Subjects, split: Split, job: Job) -> 
     rows = [row for batch in measured[: len(scoring)] for row in batch]
     return {
         "rows": sorted(rows, key=lambda row: (names.index(row["adaptation"]), split.suite.tasks.index(row["task"]))),
-        "checks": measured[len(scoring) :],
+        "checks": measured[-1] if checks else [],
         **_estimates(plan, subjects.record, policy, split),
         "saliency": _saliency(policy, split),
         "adapted": [entry.model_dump() for entry in subjects.entries],

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dpdt.data.columns import UNTUNED
 from dpdt.data.frame_archive import FrameArchive
 from dpdt.data.reading import Store
+from dpdt.data.robot import Kinds
 from dpdt.data.split import Split
 from dpdt.errors import DpdtError
 from dpdt.experiment.plans import SplitPlan
@@ -23,7 +23,7 @@ def features_file(camera: str, archive: FrameArchive) -> str:
 
 
 def about_encoder(features: Path) -> dict[str, Any] | None:
-    """Its `config`, `columns` and `sha256`, and its first camera's archives that were `untuned`."""
+    """Its `config`, `columns` and `sha256`."""
     return read_json(features / ENCODER) if (features / ENCODER).is_file() else None
 
 
@@ -32,18 +32,18 @@ def check_ignored_dims(dims: Sequence[int], split: Split) -> None:
         raise DpdtError(f"suites.{split.suite.name}.ignored_dims must be below {size}, the size of a state")
 
 
-def split_of(plan: SplitPlan, store: Store, features: Path) -> Split:
-    encoder = about_encoder(features)
+def split_of(plan: SplitPlan, store: Store, features: Path | None) -> Split:
+    encoder = features and about_encoder(features)
 
     def image_features(task: str) -> dict[str, np.ndarray]:
-        if encoder is None:
+        if not (features and encoder):
             return {}
-        columns, archives, untuned = {}, store.archives(task), set(encoder["untuned"])
-        for column, camera in sorted(encoder["columns"].items()):
-            parts = [np.load(features / features_file(camera, archive)) for archive in archives[camera]]
-            columns[column] = np.concatenate(parts)
-            marks = np.array([archive.path.stem in untuned for archive in archives[camera]], np.float32)
-            columns[UNTUNED] = np.maximum(columns.get(UNTUNED, 0), np.repeat(marks, list(map(len, parts))))
-        return columns
+        archives = store.archives(task)
+        return {
+            column: np.concatenate([np.load(features / features_file(camera, archive)) for archive in archives[camera]])
+            for column, camera in sorted(encoder["columns"].items())
+        }
 
-    return Split(store, plan.suite, plan.held_out, image_features, plan.review)
+    return Split(
+        store, plan.suite, plan.held_out, image_features, plan.review, Kinds(plan.state_kinds, plan.action_kinds)
+    )

@@ -9,6 +9,7 @@ from typing import Any
 from dpdt.adaptation import ADAPTATIONS
 from dpdt.adaptation.base import AdaptationSettings
 from dpdt.config.base import Settings, validated
+from dpdt.config.recipes import LEARNERS
 from dpdt.config.schema import DataParams, Params
 from dpdt.config.yaml_file import read_yaml
 from dpdt.data.screening.review import read_review
@@ -89,6 +90,7 @@ def _check_model(params: Params) -> None:
         raise DpdtError(f"model.execute ({model.execute}) cannot be more than model.chunk ({model.chunk})")
     if params.guard.max_change is not None and not params.guard.enabled:
         raise DpdtError("guard.max_change needs guard.enabled")
+    _check_names("train.learner", [params.train.learner], ["auto", *LEARNERS])
     _check_names("model.head", [model.head], ["auto", *HEADS])
     weights, memory = 4 * 12 * model.blocks * model.width**2, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if weights > memory:

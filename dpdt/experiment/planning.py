@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from dpdt.adaptation import BUILT_IN
+from dpdt.config.recipes import LEARNERS
 from dpdt.config.schema import LEARNED, Params, RewardSettings, VisionSettings
 from dpdt.envs.meta_world import BESIDES_HAND
 from dpdt.envs.recorded import RECORDED
 from dpdt.envs.registry import SUITES
+from dpdt.evaluation import learned_simulator
 from dpdt.experiment.params import adaptation_settings, method_settings
 from dpdt.experiment.plans import (
     AdaptPlan,
@@ -38,7 +40,8 @@ def has_simulator(params: Params) -> bool:
 def split_plan(params: Params) -> SplitPlan:
     return SplitPlan(
         suite=params.suite_choice,
-        held_out=params.data.held_out,
+        held_out=None if params.data.held_out == "auto" else params.data.held_out,
+        **params.data.read.model_dump(include={"state_kinds", "action_kinds"}),
         review=params._review,
     )
 
@@ -84,6 +87,12 @@ def _rewards(params: Params) -> RewardSettings:
     return params.rewards.model_copy(update={key: math.ceil(share * count) for key, count in counts.items()})
 
 
+def _simulator_steps(params: Params) -> int:
+    """They fall with the budget, and with a preset's smaller models."""
+    steps = math.ceil(learned_simulator.STEPS * min(1, 5 * params.train.minutes))
+    return min(steps, params.rewards.dynamics_steps)
+
+
 def training_plans(params: Params, name: str) -> tuple[TrainingPlan | None, TrainingPlan]:
     """That of the method's teachers, if it has any, and its own."""
     suite, train, method, start = params.suite_params, params.train, METHODS[name], _start(params)
@@ -113,6 +122,8 @@ def training_plans(params: Params, name: str) -> tuple[TrainingPlan | None, Trai
             from_data=from_data,
             steps_from_data=steps_from_data,
             minutes=train.minutes if params.recipe == "general" else 0,
+            learner=train.learner,
+            simulator_steps=_simulator_steps(params),
             start=start,
             start_share=start_share,
             processes=train.processes,
@@ -122,7 +133,9 @@ def training_plans(params: Params, name: str) -> tuple[TrainingPlan | None, Trai
         )
 
     if teachers is None:
-        return None, plan(method, total, total, total)
+        unstarted = params.model_copy(update={"train": train.model_copy(update={"start": None})})
+        cold = training_plans(unstarted, name) if start else None
+        return None, plan(method, total, total, total).model_copy(update={"cold": cold})
     return plan(teachers, first, first, 0), plan(method, second, total, total)
 
 
@@ -157,11 +170,14 @@ def improve_plan(params: Params) -> ImprovePlan:
 
 
 def _scratch_plan(params: Params) -> ScratchPlan:
-    """The general recipe's defaults, on the run's suite. The evidence is played at the run's pace already."""
+    """The general recipe's defaults, on the run's suite. The evidence is played at the run's pace already.
+
+    Its learner is not chosen by playing, which would show it more of the new task than the adaptations see.
+    """
     suite = params.suite_params.model_dump() | {"unseen": (), "pace": 1}
     defaults = Params.model_validate({
         "suite": params.suite, "recipe": "general", "suites": {params.suite: suite}, "max_steps": params.max_steps,
-        "train": {"minutes": dict(adaptation_settings(params, "scratch"))["minutes"]},
+        "train": {"minutes": dict(adaptation_settings(params, "scratch"))["minutes"], "learner": next(iter(LEARNERS))},
     })  # fmt: skip
     return ScratchPlan(training=training_plans(defaults, "dpdt")[1], package=package_plan(defaults, "dpdt"))
 
@@ -187,5 +203,6 @@ def evaluate_plan(params: Params) -> EvaluatePlan:
         episodes=None if asked.episodes == "auto" else asked.episodes,
         own_prompt=asked.own_prompt,
         dynamics_steps=_rewards(params).dynamics_steps if estimates else None,
+        simulator_steps=_simulator_steps(params),
         official_goals=asked.official_goals,
     )

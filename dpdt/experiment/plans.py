@@ -66,7 +66,10 @@ class SplitPlan(Settings):
     """What every step that reads the data is told: which tasks and episodes are for what."""
 
     suite: SuiteChoice
-    held_out: float
+    # None holds episodes out of new tasks alone.
+    held_out: float | None
+    state_kinds: tuple[str, ...] = ()
+    action_kinds: tuple[str, ...] = ()
     # Each line's verb and episodes.
     review: tuple[tuple[str, str], ...] = ()
 
@@ -120,6 +123,9 @@ class TrainingPlan(SplitPlan):
     # If so, each count of steps here is only a share of the recipe's nominal ones.
     steps_from_data: bool
     minutes: float
+    learner: str
+    # Of the dynamics that stand in for a simulator.
+    simulator_steps: int
     start: Start | None
     start_share: float
     processes: int
@@ -129,6 +135,35 @@ class TrainingPlan(SplitPlan):
     rewards: RewardSettings | None
     # The values of the recipe's own settings class.
     own: dict[str, Any]
+    # With a start, the plans of the teachers and of the method that take this one's place if the start is unfit.
+    cold: "tuple[TrainingPlan | None, TrainingPlan] | None" = None
+
+
+class Standing(Settings):
+    """How a learner did in one round of play."""
+
+    learner: str
+    stage: str = "learned dynamics"
+    steps: int
+    episodes: int
+    # In learned dynamics, the share of episodes that finish.
+    success: float | None
+    mean_return: float | None = None
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        """Episodes end at their success, so returns compare only where there is none."""
+        return (self.success, 0) if self.success else (0, self.mean_return or 0)
+
+    @property
+    def score(self) -> str:
+        if self.mean_return is None:
+            return f"{self.success:.0%} finish"
+        success = [] if self.success is None else [f"success {self.success:.0%}"]
+        return ", ".join(success + [f"return {self.mean_return:.4g}"] * (not self.success))
+
+    def __str__(self) -> str:
+        return f"{self.learner}, after {self.steps:,} steps: {self.score} over {self.episodes} episodes ({self.stage})"
 
 
 class TrainingRecord(Settings):
@@ -144,6 +179,9 @@ class TrainingRecord(Settings):
     notices: tuple[str, ...] = ()
     # What the data decided, and why.
     choices: tuple[str, ...] = ()
+    # Of teachers and student together, as the teachers' stage settled them.
+    budget: int = 0
+    leaderboard: tuple[Standing, ...] = ()
     # Whether it may have cloned failures, which nothing in the data marks.
     outcomes_unknown: bool = False
     # Whether learned models chose or made its episodes. They cannot then judge it.
@@ -213,4 +251,5 @@ class EvaluatePlan(ActingPlan):
     own_prompt: bool
     # Of the dynamics in which returns are estimated; None for no estimates.
     dynamics_steps: int | None
+    simulator_steps: int
     official_goals: int

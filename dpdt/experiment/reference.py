@@ -65,24 +65,6 @@ def _data_samples(split: Split, task: str) -> dict[str, Any]:
     }
 
 
-def _held_out_episodes(split: Split, task: str) -> list[dict[str, Any]]:
-    """Each one's outcome, and the error on it of the mean training action, which takes no notice of the state."""
-    if split.simulated or not (held_out := split.held_out(task)):
-        return []
-    used = list(split.usable(task))
-    kept = [episode for episode in used if episode.success is not False] or used
-    constant = np.concatenate([episode.actions for episode in kept]).mean(axis=0, dtype=np.float64)
-    return [
-        {
-            "episode": episode.number,
-            "success": episode.success,
-            # As for a policy, the first step is left out.
-            "constant_error": float(np.sqrt(np.square(episode.actions[len(episode) > 1 :] - constant).mean())),
-        }
-        for episode in held_out
-    ]
-
-
 def _figure(samples: dict[str, Any], measure: str, figure: str = "mean") -> float | None:
     return sample[figure] if (sample := samples.get(measure)) else None
 
@@ -96,12 +78,12 @@ def measure_reference(split: Split, once: Once = lambda _, compute: compute()) -
     if left_out := summary["left_out"]:
         say(f"Left out {len(left_out):,} of {summary['episodes']:,} episodes; the report lists them")
     tasks = [*split.training_tasks, *split.suite.unseen]
-    held_out = {task: _held_out_episodes(split, task) for task in tasks}
-    if not split.simulated:
+    held_out = {task: split.held_out(task) for task in tasks if split.holds_out(task)}
+    if held_out:
         lines = [
             f"Held out to measure action error: {sum(map(len, held_out.values()))} of {summary['episodes']} episodes"
         ]
-        if unmeasured := [task for task in tasks if not held_out[task]]:
+        if unmeasured := [task for task in held_out if not held_out[task]]:
             lines.append(
                 f"tasks with too few episodes to hold one out are in no mean ({len(unmeasured)} of {len(tasks)}): "
                 + ", ".join(unmeasured[:MOST_NAMES])
@@ -116,8 +98,7 @@ def measure_reference(split: Split, once: Once = lambda _, compute: compute()) -
         by_task[task] = {
             "split": split.label(task),
             "episodes": stored.get(split.stored_as.get(task), 0),
-            "held_out": len(held_out[task]),
-            "held_out_episodes": held_out[task],
+            "held_out": len(held_out.get(task, ())),
             **{f"{whose}_{name}": _figure(samples[whose], name) for whose in samples for name in ("success", "return")},
             "data_best": _figure(samples["data"], "return", "best"),
             "samples": samples,

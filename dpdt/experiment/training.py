@@ -1,31 +1,35 @@
 """Trains one recipe on the training tasks, and packages the result for acting."""
 
 import math
-from collections.abc import Callable, Mapping
+import shutil
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from safetensors.torch import load_file
 
 from dpdt.config.recipes import NOMINAL_STEPS
-from dpdt.data.held_out import short_digest
+from dpdt.data.held_out import HELD_OUT, short_digest
+from dpdt.data.robot import Robot
 from dpdt.data.scaling import Declared
 from dpdt.data.split import Split
 from dpdt.data.windows import TaskWindows
 from dpdt.errors import DpdtError
-from dpdt.experiment.choices import choose
+from dpdt.experiment.competition import Competition
 from dpdt.experiment.inputs import ENCODER_TENSORS, about_encoder, check_ignored_dims
+from dpdt.experiment.learners import Learner, learners, why_so_many
 from dpdt.experiment.plans import SNAPSHOTS, PackagePlan, TrainingPlan, TrainingRecord
 from dpdt.experiment.workers import Job
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import Fitted, PhaseRunner, describe_tasks, fit, ready_copy
-from dpdt.methods.recipe import Setup
+from dpdt.methods.recipe import Method, Setup
 from dpdt.offline_rl.data_selection import DataSelection, Selected
 from dpdt.policy.encoders.keypoints import KeypointEncoder
 from dpdt.policy.hardware import Hardware, divide_threads, own_device, processor_name
 from dpdt.policy.origin import Origin
 from dpdt.policy.policy import Policy
+from dpdt.policy.spec import ModelSpec
 from dpdt.progress import say
 from dpdt.training import processes
 from dpdt.training.checkpoint import save_checkpoint
@@ -33,7 +37,8 @@ from dpdt.training.guarding import add_guard
 from dpdt.training.labelling import add_inverse_dynamics, measure_usual_miss
 from dpdt.training.warm_start import UnfitStartError, is_same_encoder, open_start
 
-R = TypeVar("R")
+# It is given the step, and each curve's value there.
+Draw = Callable[[int, Mapping[str, float]], None]
 # A step of the inverse dynamics is cheap, but a brief training should stay brief.
 INVERSE_STEPS_A_STEP = 4
 
@@ -70,10 +75,10 @@ def _origin(plan: TrainingPlan, name: str, seed: int, split: Split, data: list[T
         action_names=tuple(split.store.action_names),
         rate=split.rate,
         suite=plan.suite.model_dump(mode="json"),
-        held_out=plan.held_out,
+        held_out=plan.held_out or HELD_OUT,
         focus_steps=plan.focus_steps,
         trained_on=tuple(sorted({short_digest(episode) for task in data for episode in task.data})),
-        params=plan.model_dump(mode="json") | job.hardware.model_dump(),
+        params=plan.model_dump(mode="json", exclude={"cold"}) | job.hardware.model_dump(),
     )
 
 
@@ -85,30 +90,100 @@ def _open_encoder(features: Path) -> KeypointEncoder | None:
     return encoder
 
 
-def _warm_or_cold(
-    plan: TrainingPlan, name: str, split: Split, run: Callable[[Policy | None], R], notices: list[str]
-) -> R:
-    if plan.start:
-        path = plan.start.unchanged()
-        try:
-            return run(open_start(path, split, plan.model.backbone, name))
-        except UnfitStartError as cause:
-            notices.append(f"train.start {cause}, so this run trains from nothing")
-    return run(None)
+def _robot(split: Split, earlier: Policy | None) -> Robot:
+    """An earlier policy's description stands while the kinds do, since its weights read the state by it."""
+    if earlier is None or not earlier.spec.actions:
+        return split.robot
+    spec, gains = earlier.spec, earlier.scaling.observation_gain.tolist()
+    kinds = [[(action.kind, list(action.levels)) for action in each.actions] for each in (spec, split.robot)]
+    circles = [(dim, math.tau / gains[dim]) for dim in spec.angle_dims]
+    return Robot(spec.actions, replace(spec.rotations, circles=circles)) if kinds[0] == kinds[1] else split.robot
 
 
-def train_recipe(
-    plan: TrainingPlan,
-    name: str,
-    seed: int,
-    split: Split,
-    features: Path,
-    job: Job,
-    *,
-    teachers: Trained | None = None,
-    draw: Callable[[int, Mapping[str, float]], None] | None = None,
-) -> Trained:
-    """Call it first for the method's teachers, and then for the method with their result, which may be empty."""
+def _faded(spec: ModelSpec) -> ModelSpec:
+    return replace(spec, fade=min(spec.execute // 2, spec.chunk - spec.execute) if spec.can_average else 0)
+
+
+@dataclass
+class _Trainings:
+    """One recipe, trained as each learner that is asked for. A `total` counts the steps of teachers and student."""
+
+    plan: TrainingPlan
+    recipe: Method
+    # All but the learner's settings. Its steps are this stage's share of the nominal ones.
+    base: Setup
+    origin: Origin
+    job: Job
+    earlier: TrainingRecord
+    draw: Draw | None
+    _done: dict[tuple[Learner, int, bool], Fitted] = field(default_factory=dict)
+
+    def setup(self, learner: Learner, total: int) -> Setup:
+        steps = round(self.base.steps * total / NOMINAL_STEPS) * (self.plan.start_share if self.base.start else 1)
+        return replace(self.base, model=learner.model, batch=learner.batch, steps=math.ceil(steps))
+
+    def origin_of(self, learner: Learner, total: int) -> Origin:
+        settings = {"learner": learner.name, "model": learner.model.model_dump(), "batch": learner.batch.model_dump()}
+        params = {**self.origin.params, **settings, "steps": self.setup(learner, total).steps}
+        return replace(self.origin, params=params)
+
+    def _folder(self, learner: Learner, total: int, is_watched: bool) -> Path:
+        return self.job.resume / f"{learner.name}-{total}{'-watched' * is_watched}"
+
+    def _snapshot(self, learner: Learner, total: int, policy: Policy, done: int) -> None:
+        wanted = {round(each * total / NOMINAL_STEPS) for each in self.plan.snapshot_steps}
+        if (step := self.earlier.steps + done) in wanted:
+            copy = ready_copy(policy, self.setup(learner, total), self.origin.seed)
+            copy.origin = self.origin_of(learner, total)
+            save_checkpoint(copy, self._folder(learner, total, True) / SNAPSHOTS / str(step))
+
+    def fitted(self, learner: Learner, total: int, *, may_ship: bool) -> Fitted:
+        """Only a training that may be shipped draws its curves and leaves snapshots."""
+        key = learner, total, may_ship and bool(self.draw or self.plan.snapshot_steps)
+        if key not in self._done:
+            setup, hardware = self.setup(learner, total), _hardware(self.plan, self.job)
+            watchers: dict = {"on_step": partial(self._snapshot, learner, total), "draw": self.draw} if key[-1] else {}
+            self._done[key] = fit(self.recipe, setup, self.origin.seed, hardware, self._folder(*key), **watchers)
+        return self._done[key]
+
+    def contender(self, encoder: KeypointEncoder | None, learner: Learner, total: int, may_ship: bool) -> Policy:
+        policy = self.fitted(learner, total, may_ship=may_ship).policy
+        policy = ready_copy(policy, self.setup(learner, total), self.origin.seed)
+        policy.spec, policy.origin = _faded(policy.spec), self.origin
+        if encoder:
+            policy.image_encoder = encoder.to(policy.device)
+        return policy
+
+    def shipped(self, learner: Learner, total: int) -> Fitted:
+        fitted = self.fitted(learner, total, may_ship=True)
+        if (snapshots := self._folder(learner, total, True) / SNAPSHOTS).exists():
+            shutil.copytree(snapshots, self.job.resume / SNAPSHOTS, dirs_exist_ok=True)
+        fitted.policy.origin = self.origin_of(learner, total)
+        return fitted
+
+
+def _told(lines: Sequence[str]) -> tuple[str, ...]:
+    for line in lines:
+        say(line)
+    return tuple(lines)
+
+
+def _about_data(plan: TrainingPlan, split: Split) -> list[str]:
+    paced = f"recordings are played {split.pace} times as fast, since they outlast the simulator's time limit"
+    described = split.robot.in_words(split.store.observation_names, split.store.action_names)
+    return [*described, *[paced] * (split.pace != (plan.suite.pace or 1))]
+
+
+def _about_learner(learner: Learner, total: int) -> list[str]:
+    if not learner.affordable:
+        return [f"the learner is {learner.name}"] * bool(learner.name)
+    return [f"the learner is {learner.name}, for {total:,} steps: {why_so_many(learner.useful // 2 * 2, total)}"]
+
+
+def _train(
+    plan: TrainingPlan, name: str, seed: int, split: Split, features: Path, job: Job, teachers: Trained | None,
+    draw: Draw | None,
+) -> Trained:  # fmt: skip
     hardware, earlier = _hardware(plan, job), teachers or Trained()
     split.check_dimensions()
     if not (steps := plan.steps if len(split.training_tasks) > 1 else plan.steps_for_one_task):
@@ -116,6 +191,10 @@ def train_recipe(
     recipe = METHODS[name] if teachers else METHODS[name].teachers
     assert recipe is not None
 
+    encoder = _open_encoder(features)
+    start = plan.start and open_start(plan.start.unchanged(), split, plan.model.backbone, name)
+    if start and encoder and not is_same_encoder(start, encoder):
+        raise UnfitStartError("has another image encoder than this run")
     data = [TaskWindows(split.usable(task), plan.focus_steps) for task in split.training_tasks]
     declared, selected = _declared(plan, split), Selected(data, data)
     if plan.rewards:
@@ -123,48 +202,30 @@ def train_recipe(
         selection = DataSelection(data, declared, plan.rewards, seed, hardware, runner, earlier.policy)
         selected = selection.select(has_simulator=split.simulated)
         declared = replace(declared, ignored_dims=sorted({*declared.ignored_dims, *selected.hidden_dims}))
-    encoder = _open_encoder(features)
-    paced = [f"recordings are played {split.pace} times as fast: they outlast the simulator's time limit"]
-
-    def run(start: Policy | None) -> tuple[Fitted, Setup, Origin]:
-        if start and encoder and not is_same_encoder(start, encoder):
-            raise UnfitStartError("has another image encoder than this run")
-        names, before = split.store.observation_names, earlier.policy or start
-        chosen = choose(plan, selected.cloned, declared, names, hardware, before)
-        scale = chosen.steps / NOMINAL_STEPS if chosen.steps else 1
-        setup = Setup(
-            split.training_tasks,
-            chosen.data,
-            chosen.declared,
-            chosen.model,
-            chosen.batch,
-            plan.prompt_len,
-            steps=math.ceil(round(steps * scale) * (plan.start_share if start else 1)),
-            settings=recipe.settings(**plan.own),
-            teachers=earlier.policy,
-            rate_scale=chosen.rate_scale,
-            start=start,
-            return_token=plan.return_token,
-            has_near_misses=selected.has_near_misses,
-        )
-        reasons = earlier.record.choices or (*paced * (split.pace != (plan.suite.pace or 1)), *chosen.reasons)
-        resolved = plan.model_copy(update={"model": chosen.model, "batch": chosen.batch, "steps": setup.steps})
-        origin = _origin(resolved, name, seed, split, data, job)
-        origin = replace(origin, teacher_params=earlier.record.params, choices=reasons)
-        for reason in () if earlier.policy else reasons:
-            say(reason)
-
-        def snapshot(policy: Policy, done: int) -> None:
-            if (step := earlier.record.steps + done) in {round(each * scale) for each in plan.snapshot_steps}:
-                copy = ready_copy(policy, setup, seed)
-                copy.origin = origin
-                save_checkpoint(copy, job.resume / SNAPSHOTS / str(step))
-
-        return fit(recipe, setup, seed, hardware, job.resume, snapshot, draw), setup, origin
-
-    notices = list(selected.notices)
-    fitted, setup, origin = _warm_or_cold(plan, name, split, run, notices)
-    policy = fitted.policy
+    origin = replace(_origin(plan, name, seed, split, data, job), teacher_params=earlier.record.params)
+    before, notices = earlier.policy or start, list(selected.notices)
+    base = Setup(
+        split.training_tasks,
+        selected.cloned,
+        replace(declared, robot=_robot(split, before)),
+        plan.model,
+        plan.batch,
+        plan.prompt_len,
+        steps=steps,
+        settings=recipe.settings(**plan.own),
+        teachers=earlier.policy,
+        start=start,
+        return_token=plan.return_token,
+        has_near_misses=selected.has_near_misses,
+    )
+    trainings = _Trainings(plan, recipe, base, origin, job, earlier.record, draw)
+    competition = Competition(plan, split, seed, partial(trainings.contender, encoder))
+    reasons = earlier.record.choices or _told(_about_data(plan, split))
+    learner, total = competition.winner(learners(plan, selected.cloned, before))
+    total = earlier.record.budget or total
+    reasons = earlier.record.choices or (*reasons, *_told(_about_learner(learner, total)))
+    fitted, setup = trainings.shipped(learner, total), trainings.setup(learner, total)
+    policy, origin = fitted.policy, replace(fitted.policy.origin, choices=reasons)
     if teachers:
         describe_tasks(policy, setup, seed, job.resume, selected.recorded)
         if policy.conditioner.per_task and len(data) > 1 and not processes.rank():
@@ -190,6 +251,8 @@ def train_recipe(
         precision=job.hardware.precision,
         notices=tuple(notices),
         choices=origin.choices,
+        budget=total,
+        leaderboard=(*earlier.record.leaderboard, *competition.leaderboard),
         outcomes_unknown=selected.outcomes_unknown,
         learned_from_models=selected.learned_from_models,
         params=dict(origin.params),
@@ -197,11 +260,37 @@ def train_recipe(
     return Trained(policy, record)
 
 
+def train_recipe(
+    plan: TrainingPlan,
+    name: str,
+    seed: int,
+    split: Split,
+    features: Path,
+    job: Job,
+    *,
+    teachers: Trained | None = None,
+    draw: Draw | None = None,
+) -> Trained:
+    """Call it first for the method's teachers, and then for the method with their result, which may be empty."""
+    try:
+        return _train(plan, name, seed, split, features, job, teachers, draw)
+    except UnfitStartError as cause:
+        notice = f"train.start {cause}, so this run trains from nothing"
+    assert plan.cold is not None
+    first, second = (Job(job.hardware, job.resume / "cold" / part, job.may_fork) for part in ("teachers", "method"))
+    taught = _train(plan.cold[0], name, seed, split, features, first, None, draw) if plan.cold[0] else Trained()
+    trained = _train(plan.cold[1], name, seed, split, features, second, taught, draw)
+    for snapshots in job.resume.glob(f"cold/*/{SNAPSHOTS}"):
+        shutil.copytree(snapshots, job.resume / SNAPSHOTS, dirs_exist_ok=True)
+    return replace(trained, record=trained.record.model_copy(update={"notices": (*trained.record.notices, notice)}))
+
+
 def package(plan: PackagePlan, policy: Policy, split: Split) -> list[str]:
     """Gives a trained policy its guard and the settings that it is scored with. Returns notices."""
-    execute = plan.execute or policy.spec.execute
-    fade = min(execute // 2, policy.spec.chunk - execute) if plan.blend is None else 0
-    policy.spec = replace(policy.spec, execute=execute, blend=bool(plan.blend), fade=fade)
+    spec = replace(policy.spec, execute=plan.execute or policy.spec.execute, blend=bool(plan.blend), fade=0)
+    if spec.blend and policy.chunking.has_angles:
+        raise DpdtError("model.blend would average angles across their wrap; set it to auto")
+    policy.spec = _faded(spec) if plan.blend is None else spec
     policy.origin = replace(policy.origin, adapt_settings=plan.adapt_settings)
     if not plan.guard.enabled:
         return []

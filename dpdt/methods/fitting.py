@@ -97,7 +97,7 @@ def fit(
     policy = method.build(setup).run_on(hardware)
     if setup.start:
         take_over(policy, setup.start.run_on(hardware), setup.data, seed)
-    phases = [_at_rate(phase, setup.rate_scale) for phase in method.phases(policy, setup)]
+    phases = list(method.phases(policy, setup))
     if setup.has_near_misses:
         phases[-1:] = _ending_on_successes(phases[-1])
     runner, earlier = PhaseRunner(seed, resume, draw), 0

@@ -1,7 +1,8 @@
 """A method is a recipe: how to build the policy, its phases of training, and its adaptations."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from dpdt.adaptation import ADAPTATIONS, FORMS, Adaptation
 from dpdt.config.base import Settings
 from dpdt.config.schema import BatchSettings, ModelSettings
+from dpdt.data.robot import Robot, describe
 from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows
 from dpdt.policy.conditioning import Conditioner
@@ -17,8 +19,6 @@ from dpdt.policy.pretrained import word_embeddings
 from dpdt.policy.spec import ModelSpec
 from dpdt.training.batches import TaskBatches
 from dpdt.training.phase import Phase
-
-FIRST_WEIGHT = 0.05
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,6 @@ class Setup:
     settings: Any
     # The policy that the method's teachers' recipe trained.
     teachers: Policy | None = None
-    # On every learning rate of the recipe's phases.
-    rate_scale: float = 1
     # An earlier policy, whose tensors the built one takes before it trains.
     start: Policy | None = None
     # Whether a policy reads the return-to-go, unless its method says.
@@ -59,6 +57,11 @@ class Setup:
     def action_dim(self) -> int:
         return self.data[0].actions.shape[1]
 
+    @cached_property
+    def robot(self) -> Robot:
+        """As the policy may know it."""
+        return (self.declared.robot or describe([task.data for task in self.data])).without(self.declared.ignored_dims)
+
     def policy(
         self,
         conditioner: Conditioner | None = None,
@@ -68,7 +71,7 @@ class Setup:
     ) -> Policy:
         """A new policy of the size in params.yaml, with its normaliser fitted."""
         conditioner = conditioner or Conditioner()
-        prefix, rotations = conditioner.shared().prefix, self.declared.rotations
+        prefix, rotations = conditioner.shared().prefix, self.robot.rotations
         spec = ModelSpec(
             self.observation_dim,
             self.action_dim,
@@ -78,6 +81,7 @@ class Setup:
             angle_dims=[dim for dim, _ in rotations.circles],
             arcs=rotations.arcs,
             quaternions=rotations.quaternions,
+            actions=self.robot.actions,
             sensors={name: list(v.shape[1:]) for name, v in self.data[0].sensed.items() if name != "observations"},
         )
         policy = Policy(spec, self.tasks, conditioner)
@@ -85,7 +89,7 @@ class Setup:
             policy.start_from(self.model.backbone, self.model.revision)
         else:
             policy.backbone.randomise()
-        policy.fit_scaling(self.data, self.declared)
+        policy.fit_scaling(self.data, replace(self.declared, robot=self.robot))
         return policy
 
     def first_prompt(self, *, pretrained: bool = True) -> torch.Tensor:
@@ -95,11 +99,8 @@ class Setup:
         return 0.1 * torch.randn(self.prompt_len, self.model.width)
 
     def batches(self, demonstration_steps: int = 0) -> TaskBatches:
-        sizes = self.batch.model_dump() | {"chunk": self.model.chunk}
-        # A first step shows no change. Plans gain by that, as they learn to start from rest; feedback only loses.
-        if self.model.state_change and self.model.chunk == 1:
-            sizes["first_weight"] = FIRST_WEIGHT
-        return TaskBatches(self.data, self.model.context, **sizes, demonstration_steps=demonstration_steps)
+        settings = self.batch.model_dump() | {"demonstration_steps": demonstration_steps}
+        return TaskBatches.of(self.data, self.model, self.robot.rotations, **settings)
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from torch import Tensor
 from dpdt.config.schema import ImproveSettings
 from dpdt.data.columns import ACTION_UNKNOWN, SOURCE_WEIGHT
 from dpdt.data.episodes import Episode, Trajectories
-from dpdt.data.windows import TaskWindows, draw_windows, window_rows
+from dpdt.data.windows import TaskWindows, window_rows
 from dpdt.errors import DpdtError
 from dpdt.offline_rl.outcomes import CREDIT, Attempts, Run, advantages, features_of
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
 from dpdt.seeding import generator_for
-from dpdt.training.batches import Batch, TaskBatches
+from dpdt.training.batches import FIRST_WEIGHT, Batch, TaskBatches
 from dpdt.training.losses import action_loss
 from dpdt.training.phase import Phase
 
@@ -82,12 +82,12 @@ def _chances(data: Trajectories, attempts: Attempts, gains: np.ndarray | None) -
 
 def _anchor(policy: Policy, others: Mapping[int, TaskWindows], seed: int) -> dict:
     """A loss that keeps the tasks with no rollouts acting as they do."""
-    before, spec, random = policy.fork(), policy.spec, generator_for("anchor", seed)
+    before, random = policy.fork(), generator_for("anchor", seed)
 
     def loss(tuned: Policy, _: Batch) -> Tensor:
         tasks = random.choice(list(others), min(len(others), MOST_TASKS), replace=False).tolist()
-        windows = draw_windows([others[task] for task in tasks], random, ROWS // len(tasks), spec.context)
-        windows, conditioning = windows.to(tuned.device), tuned.conditioning(tasks)
+        windows = policy.draw([others[task] for task in tasks], random, ROWS // len(tasks))
+        conditioning = tuned.conditioning(tasks)
         with torch.no_grad():
             wanted = before(windows, conditioning)
         return (tuned(windows, conditioning) - wanted).abs().mean()
@@ -124,9 +124,9 @@ def improve(
     if not (taught := [index for index, each in enumerate(chances) if each.any()]):
         raise NothingToLearnError("no episode succeeded or was corrected by a person; give each episode its `success`")
 
-    count, spec = min(len(taught), MOST_TASKS), policy.spec
+    count = min(len(taught), MOST_TASKS)
     chosen = [_Chosen(data[index], chances[index]) for index in taught]
-    drawn = TaskBatches(chosen, spec.context, count, ROWS // count, chunk=spec.chunk, first_weight=0.05)
+    drawn = TaskBatches.like(policy, chosen, tasks=count, windows=ROWS // count, first_weight=FIRST_WEIGHT)
 
     def batches(random: np.random.Generator) -> Batch:
         batch = drawn(random)

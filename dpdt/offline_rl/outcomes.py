@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dpdt.data.episodes import Trajectories
-from dpdt.data.windows import Windows, window_rows
+from dpdt.data.memory import MEMORY
+from dpdt.data.windows import TaskWindows, Windows, window_rows
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
 from dpdt.seeding import seed_for
@@ -67,6 +68,7 @@ def features_of(policy: Policy, conditioning: Conditioning, data: Trajectories) 
     starts = np.maximum(rows + 1 - policy.spec.context, firsts)
     to_go = float(policy.target_return) * (1 - (rows - firsts) / float(policy.scaling.episode_steps))
     columns = {name: data.columns[name] for name in (*policy.spec.sensed, "actions")} | {"returns": to_go}
+    columns |= {MEMORY: TaskWindows(data).memory} if policy.spec.memory else {}
     for part in np.array_split(rows, -(-len(rows) * policy.spec.context // WINDOWS_A_PASS)):
         cut = window_rows(starts[part], part + 1, policy.spec.context)[0]
         windows = Windows(**{name: torch.from_numpy(values[cut]).float()[None] for name, values in columns.items()})

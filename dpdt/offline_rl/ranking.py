@@ -1,5 +1,6 @@
 """Which of a task's episodes are worth cloning: by their outcomes first, and then by their rewards."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -167,9 +168,8 @@ def near_misses(data: Trajectories) -> np.ndarray:
 def corrections(episode: Episode) -> Iterator[Episode]:
     """Each run of steps in which a person had taken over from a policy."""
     marks = episode.extras.get("intervention", np.zeros(len(episode))) - episode.extras.get(ACTION_UNKNOWN, 0)
-    drove = np.append(marks > 0, False)
-    for start in (np.flatnonzero(drove[1:] & ~drove[:-1]) + 1).tolist():
-        yield episode.part(start, start + int(drove[start:].argmin()))
+    for start, stop in np.flatnonzero(np.diff(marks > 0, prepend=False, append=False)).reshape(-1, 2).tolist():
+        yield episode.part(start, stop)
 
 
 def worth_cloning(data: Trajectories, ranking: Ranking) -> Trajectories:
@@ -187,10 +187,12 @@ def in_words(tasks: Sequence[Trajectories], rankings: Sequence[Ranking]) -> list
     def of_tasks(count: int) -> str:
         return f" in {count} of {len(tasks)} tasks" if len(tasks) > 1 else ""
 
-    for by, why in (("outcome", "by their outcomes"), ("return", "as near their task's best return")):
-        kept = np.array([is_kept for ranking in rankings if ranking.by == by for is_kept in ranking.kept], bool)
-        if not kept.all():
-            lines.append(f"{kept.sum():,} of {len(kept):,} episodes are chosen {why}; the rest are not cloned")
+    dropped, total = Counter[str](), sum(map(len, tasks))
+    for task, ranking in pairs:
+        for success in task.success[~ranking.kept]:
+            is_failure = ranking.by == "outcome" and success != 1
+            dropped["are not known to have succeeded" if is_failure else "are well below their task's best return"] += 1
+    lines += [f"{count:,} of {total:,} episodes {why}, and are not cloned" for why, count in dropped.items()]
     if count := sum(len(worth_cloning(task, ranking)) - ranking.kept.sum() for task, ranking in pairs):
         lines.append(f"{count:,} corrections by a person, within the other episodes, are cloned too")
     if count := sum(bool((task.success == 0).all()) for task in tasks):

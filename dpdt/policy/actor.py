@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dpdt.data.memory import MEMORY, memory_size, next_memory
 from dpdt.data.windows import Windows
 from dpdt.errors import DpdtError
 from dpdt.policy.backbone import Memory
@@ -76,6 +77,7 @@ class Actor:
         self._targets = targets.to(policy.device).repeat_interleave(envs)
         self._by_task, zeros = (len(targets), envs), self._targets.new_zeros
         shapes = {**spec.sensed, "actions": [spec.action_dim], "returns": []}
+        shapes |= {MEMORY: [memory_size(spec.observation_dim, spec.action_dim)]} if spec.memory else {}
         self._history = Windows(**{name: zeros(self.rows, spec.context, *row) for name, row in shapes.items()})
         # How many of each row's last steps are in its window.
         self._lengths = np.zeros(self.rows, dtype=int)
@@ -140,7 +142,7 @@ class Actor:
         queue, action, guard, actions = self._queue, self._action, self.policy.helper(Guard), []
         for _ in range(count):
             wanted = torch.where(queue.counts[:, 0] > 0, queue.action, action)
-            action = wanted.clamp(action - guard.max_change, action + guard.max_change) if guard else wanted
+            action = guard.limited(wanted, action) if guard else wanted
             queue = queue.advanced()
             actions.append(action)
         return torch.stack(actions).cpu().numpy()
@@ -162,8 +164,13 @@ class Actor:
             targets / self.policy.scaling.episode_steps if rewards is None else targets.new_tensor(rewards).view(-1)
         )
         to_go = torch.where(step.is_first, targets, self._history["returns"][:, -1] - earned)
+        latest = self.policy.spec.apart(step.state) | {"returns": to_go}
+        if self.policy.spec.memory:
+            change = latest["observations"] - self._history.observations[:, -1]
+            memory = next_memory(self._history[MEMORY][:, -1], change, step.previous_action)
+            latest[MEMORY] = torch.where(step.is_first[:, None], 0, memory)
         self._history = self._history.map(lambda values: values.roll(-1, dims=1))
-        for name, values in (self.policy.spec.apart(step.state) | {"returns": to_go}).items():
+        for name, values in latest.items():
             self._history[name][:, -1] = values
         self._lengths += 1
 

@@ -1,4 +1,8 @@
-"""What a head predicts: a chunk of actions, side by side, each as its distance from the pose where it commands one."""
+"""What a head predicts: a chunk of actions side by side, each encoded by its kind.
+
+A position or an angle is its distance from the pose. An action that takes few values is its running sum, so that a
+pulse becomes a step, which a small error in its timing does not average away.
+"""
 
 from collections.abc import Sequence
 
@@ -6,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dpdt.data.poses import setpoints
+from dpdt.data.rotations import Rotations, wrapped
 from dpdt.data.scaling import Scaling
 from dpdt.data.windows import TaskWindows, Windows, draw_windows
 from dpdt.policy.spec import ModelSpec
@@ -24,10 +28,23 @@ class Chunking(nn.Module):
     mean: Tensor
     spread: Tensor
     reach: Tensor
+    turns: Tensor
+    middles: Tensor
+    # (level, action), with the last repeated. Where an action takes any value, they are all 0.
+    levels: Tensor
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.spec, self.is_plain = spec, spec.chunk == 1 and not spec.relative_actions
+        actions, self.has_angles = spec.actions, any(action.turn for action in spec.actions)
+        self.spec, self.is_plain = spec, spec.chunk == 1 and not (spec.relative_actions or self.has_angles)
+        self.signs = Rotations(quaternions=[(dim, a.usual) for dim, a in enumerate(actions) if len(a.usual) > 1])
+        most = max((len(action.levels) for action in actions), default=0) if spec.chunk > 1 else 0
+        for name, values in {
+            "turns": [action.turn for action in actions],
+            "middles": [action.middle for action in actions],
+            "levels": [[[0, *a.levels][min(n + 1, len(a.levels))] for a in actions] for n in range(most)],
+        }.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
         for name, initial in {
             "pose_matrix": torch.zeros(spec.observation_dim, spec.action_dim),
             "pose_offset": torch.zeros(spec.action_dim),
@@ -40,10 +57,11 @@ class Chunking(nn.Module):
     def fit(self, tasks: Sequence[TaskWindows], scaling: Scaling) -> None:
         if self.is_plain:
             return
-        if self.spec.relative_actions:
-            found = setpoints([task.data for task in tasks], [*scaling.ignored_dims, *scaling.rotations.rewritten_dims])
-            for buffer, values in zip((self.pose_matrix, self.pose_offset), found, strict=True):
-                buffer.copy_(torch.from_numpy(values))
+        for index, action in enumerate(self.spec.actions):
+            if self.spec.relative_actions and action.dim is not None:
+                self.pose_matrix[action.dim, index], self.pose_offset[index] = action.gain, action.offset
+            elif action.turn:
+                self.pose_offset[index] = action.usual[0]
         windows = draw_windows(tasks, np.random.default_rng(0), STEPS_TO_FIT // len(tasks) + 2, 1, self.spec.chunk)
         offsets = self._offsets(windows, scaling).flatten(0, 2)
         self.mean.copy_(offsets.mean(0))
@@ -76,8 +94,25 @@ class Chunking(nn.Module):
         return (scaling.actions(self.pose(observations)) * self.follows)[..., None, :]
 
     def _offsets(self, windows: Windows, scaling: Scaling) -> Tensor:
-        offsets = scaling.actions(windows.chunks) - self._origin(windows.observations, scaling)
+        chunks = self.signs.unwrapped(windows.chunks)
+        offsets = scaling.actions(chunks) - self._origin(windows.observations, scaling)
+        if self.has_angles:
+            gaps = wrapped(chunks - self.pose(windows.observations)[..., None, :], self.turns)
+            offsets = torch.where(self.turns > 0, 2 * gaps / self.turns, offsets)
+        if len(self.levels):
+            offsets = torch.where(self.levels.any(0), offsets.cumsum(-2), offsets)
         return self._turned(offsets, windows.observations, 1)
+
+    def _from_sums(self, sums: Tensor, scaling: Scaling) -> Tensor:
+        """At each step, the level that keeps the running sum nearest to the predicted one."""
+        scaled, total, chosen = scaling.actions(self.levels), torch.zeros_like(sums[..., :1, :]), []
+        places = torch.arange(len(scaled), device=sums.device)[:, None]
+        for wanted in sums.split(1, -2):
+            is_taken = (total + scaled - wanted).abs().argmin(-2, keepdim=True) == places
+            total = total + (is_taken * scaled).sum(-2, keepdim=True)
+            chosen.append((is_taken * self.levels).sum(-2))
+        # A prediction that is not finite must stay so, to be refused.
+        return torch.stack(chosen, -2) + 0 * sums
 
     def targets(self, windows: Windows, scaling: Scaling) -> Tensor:
         """(..., chunk * action)"""
@@ -86,4 +121,10 @@ class Chunking(nn.Module):
     def to_user_units(self, outputs: Tensor, observations: Tensor, scaling: Scaling) -> Tensor:
         """(..., chunk, action), within the bounds."""
         offsets = outputs.unflatten(-1, self.mean.shape) * self.spread + self.mean
-        return scaling.to_user_units(self._turned(offsets, observations, -1) + self._origin(observations, scaling))
+        actions = scaling.to_user_units(self._turned(offsets, observations, -1) + self._origin(observations, scaling))
+        if self.has_angles:
+            angles = self.pose(observations)[..., None, :] + offsets * self.turns / 2
+            actions = torch.where(self.turns > 0, self.middles + wrapped(angles - self.middles, self.turns), actions)
+        if len(self.levels):
+            actions = torch.where(self.levels.any(0), self._from_sums(offsets, scaling), actions)
+        return actions.clamp(scaling.action_low, scaling.action_high)

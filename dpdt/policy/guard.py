@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dpdt.data.poses import pose_matrix
+from dpdt.data.robot import pose_matrix
+from dpdt.data.rotations import wrapped
 from dpdt.data.scaling import Scaling
 from dpdt.data.windows import TaskWindows
 from dpdt.policy.parts import Helper
@@ -76,10 +77,15 @@ class Guard(Helper):
     max_jump: Tensor
     max_change: Tensor
     pose_matrix: Tensor
+    # Of each action: an angle's full turn, or 0, and the middle of the turn that it is given in.
+    angles: Tensor
 
-    def __init__(self, observation_dim: int, action_dim: int, dims: Sequence[int]) -> None:
-        super().__init__(observation_dim=observation_dim, action_dim=action_dim, dims=list(dims))
+    def __init__(
+        self, observation_dim: int, action_dim: int, dims: Sequence[int], angles: Sequence[Sequence[float]] = ()
+    ) -> None:
+        super().__init__(observation_dim=observation_dim, action_dim=action_dim, dims=list(dims), angles=list(angles))
         self.dims = list(dims)
+        self.register_buffer("angles", torch.tensor(angles, dtype=torch.float32), persistent=False)
         for name, initial in {
             "landmarks": torch.zeros(LANDMARKS, len(dims)),
             "far": torch.tensor(torch.inf),
@@ -92,7 +98,7 @@ class Guard(Helper):
             self.register_buffer(name, initial)
 
     def fit_states(self, tasks: Sequence[TaskWindows], spec: ModelSpec, scaling: Scaling) -> None:
-        self.pose_matrix.copy_(torch.from_numpy(pose_matrix([task.data for task in tasks], scaling.ignored_dims)))
+        self.pose_matrix.copy_(torch.from_numpy(pose_matrix(spec.actions, spec.observation_dim)))
         names = [name for name in spec.sensed if name not in spec.cameras]
         states = np.concatenate([np.column_stack([task.data.columns[name] for name in names]) for task in tasks])
         lengths = np.concatenate([task.ends - task.starts for task in tasks])
@@ -101,7 +107,7 @@ class Guard(Helper):
         is_odd = is_odd if is_odd.any() else np.arange(len(states)) >= len(states) // 2
         rows = np.unique(np.linspace(0, len(states) - 1, STATES_TO_FIT).astype(int))
         mean, gain = (each[self.dims].cpu() for each in (scaling.observation_mean, scaling.observation_gain))
-        scaled = (torch.from_numpy(states[rows]) - mean) * gain
+        scaled = (torch.from_numpy(spec.rotations.unwrapped(states[rows])) - mean) * gain
         known, fresh = (scaled[is_odd[rows] == half] for half in (False, True))
         # How far a fresh episode of the same kind strays is what sets "far".
         strays = _to_nearest(fresh, _spread_out(known)).quantile(0.99) if len(known) and len(fresh) else 0
@@ -116,6 +122,7 @@ class Guard(Helper):
         steps = torch.tensor(np.max([largest_change(np.split(t.observations, t.ends[:-1])) for t in tasks], axis=0))
         # Where there is a pose, objects may jump: a person can move one.
         counts = (is_pose if is_pose.any() else is_seen[: len(is_pose)]) & (steps > 0)
+        counts[[*spec.rotations.turns, *spec.rotations.rewritten_dims]] = False
         self.max_jump.copy_(torch.where(counts, JUMP * _with_parked(steps, is_pose), torch.inf))
 
     def fit_limit(self, tasks: Sequence[TaskWindows], is_position: np.ndarray, *, everywhere: bool) -> None:
@@ -124,10 +131,24 @@ class Guard(Helper):
         for task in tasks:
             starts = np.where(poses.any(0), task.observations[task.starts] @ poses, task.actions[task.starts])
             episodes = zip(starts, np.split(task.actions, task.ends[:-1]), strict=True)
-            changes.append(largest_change([np.vstack([start, actions]) for start, actions in episodes]))
+            changes.append(largest_change([self._unwound(np.vstack([start, actions])) for start, actions in episodes]))
         positions = torch.from_numpy(is_position)
         largest = _with_parked(torch.tensor(np.max(changes, axis=0)), positions)
         self.max_change.copy_(torch.where(positions | everywhere, ROOM * largest, torch.inf))
+
+    def _unwound(self, actions: np.ndarray) -> np.ndarray:
+        if not len(self.angles):
+            return actions
+        return wrapped(np.diff(actions, axis=0, prepend=actions[:1]), self.angles[:, 0].numpy()).cumsum(0)
+
+    def limited(self, actions: Tensor, previous: Tensor) -> Tensor:
+        """No farther from the previous ones than the limit allows. An angle goes the short way round."""
+        plain = actions.clamp(previous - self.max_change, previous + self.max_change)
+        if not len(self.angles):
+            return plain
+        turns, middles = self.angles.unbind(1)
+        turned = previous + wrapped(actions - previous, turns).clamp(-self.max_change, self.max_change)
+        return torch.where(turns > 0, middles + wrapped(turned - middles, turns), plain)
 
     def distance(self, scaled_states: Tensor) -> Tensor:
         """Of whole states, from the training data. Above 1 is far."""

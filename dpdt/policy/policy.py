@@ -10,11 +10,14 @@ import math
 from collections.abc import Sequence
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dpdt.data.episodes import Episode
+from dpdt.data.memory import MEMORY, memories
 from dpdt.data.scaling import Declared, Scaling
-from dpdt.data.windows import TaskWindows, Windows
+from dpdt.data.windows import TaskWindows, Windows, draw_windows
 from dpdt.policy.backbone import Backbone, Memory
 from dpdt.policy.chunking import Chunking
 from dpdt.policy.conditioning import Conditioner, Conditioning, Fixed
@@ -128,6 +131,15 @@ class Policy(nn.Module):
         fork.adapted = Fixed.of(conditioning or self.conditioning()).requires_grad_(False)
         return fork
 
+    def draw(self, tasks: Sequence[TaskWindows], random: np.random.Generator, count: int) -> Windows:
+        """Windows of each task as it reads them, with no noise, on its device."""
+        spec = self.spec
+        return draw_windows(tasks, random, count, spec.context, spec.chunk, memory=spec.memory).to(self.device)
+
+    def columns_of(self, episode: Episode) -> dict[str, np.ndarray]:
+        """The episode's own, and the memory at each step if it reads one."""
+        return episode.columns | ({MEMORY: memories(episode.observations, episode.actions)} if self.spec.memory else {})
+
     def remember(self, conditioning: Conditioning) -> Memory:
         with self.hardware.autocast():
             return self.backbone.remember(conditioning)
@@ -135,7 +147,8 @@ class Policy(nn.Module):
     def tokens(self, windows: Windows) -> Tensor:
         """(tasks, windows, tokens, width), ending at the last state: no prediction reads the last action."""
         inputs = self.scaling.inputs(windows)
-        inputs["state"] = self.state_encoder(inputs["state"], self.chunking.from_object(windows.observations))
+        from_object = self.chunking.from_object(windows.observations)
+        inputs["state"] = self.state_encoder(inputs["state"], from_object, windows.columns.get(MEMORY))
         # These layers stay in fp32: they are small, and bf16 would round states and actions to 3 digits.
         tokens = torch.stack([layer(inputs[token]) for token, layer in self.embed.items()], dim=3).flatten(2, 3)
         return tokens[:, :, :-1] if self.spec.past_actions else tokens

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from dpdt.data.columns import PIXELS, SIGHT
+from dpdt.data.robot import Action
 from dpdt.data.rotations import Rotations
 from dpdt.errors import DpdtError
 
@@ -35,6 +36,11 @@ class ModelSpec:
     fade: int = 0
     relative_actions: bool = False
     state_change: bool = False
+    memory: bool = False
+    # Of the noise that `denoising` samples from. Below 1 it keeps to the commoner ways.
+    temperature: float = 0.5
+    # As the robot's description has them. A checkpoint before format 4 has none.
+    actions: Sequence[Action] = ()
     # As `Rotations` has them. The scaling turns the angles into radians.
     angle_dims: Sequence[int] = ()
     arcs: Sequence[tuple[int, float, float]] = ()
@@ -45,6 +51,14 @@ class ModelSpec:
     object_pose: Sequence[int] = ()
     # The shape of a row of each sensed column besides the observations.
     sensors: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "actions", tuple(Action(**a) if isinstance(a, dict) else a for a in self.actions))
+
+    @property
+    def can_average(self) -> bool:
+        """Whether the mean of two actions is an action. That of two switches, angles or quaternions need not be."""
+        return not any(action.levels or action.usual for action in self.actions)
 
     @property
     def sensed(self) -> dict[str, Sequence[int]]:

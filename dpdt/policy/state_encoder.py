@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from dpdt.data.columns import PIXELS
-from dpdt.data.scaling import Scaling
+from dpdt.data.memory import ACTION_SPANS, STATE_PARTS
+from dpdt.data.scaling import Scaling, standardiser
 from dpdt.data.windows import TaskWindows
 from dpdt.policy.encoders.format_2 import PixelKeypoints
 from dpdt.policy.spec import ModelSpec
@@ -17,13 +18,15 @@ LEAST_CHANGE = 0.01
 
 
 class StateEncoder(nn.Module):
-    """The state with its angles as cosine and sine, and its change since the step before.
+    """The state with its angles as cosine and sine, its change since the step before, and the memory.
 
     The raw images of a format 2 policy take no part in those; their keypoints are put beside them.
     """
 
     frequencies: Tensor
     change_gain: Tensor
+    memory_mean: Tensor
+    memory_gain: Tensor
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
@@ -37,8 +40,25 @@ class StateEncoder(nn.Module):
             self.register_buffer("frequencies", torch.zeros(size, count))
         if spec.state_change:
             self.register_buffer("change_gain", torch.ones(size))
+        # An angle's history jumps at each wrap. Of the actions only the switches are read, since the state may not show
+        # them; the others would let a policy copy its last action.
+        rotations, size, actions = spec.rotations, spec.observation_dim, spec.action_dim
+        steady = sorted(set(range(size)) - {*rotations.turns, *rotations.rewritten_dims})
+        switches = [STATE_PARTS * size + dim for dim, action in enumerate(spec.actions) if action.levels]
+        self.remembered = [part * size + dim for part in range(STATE_PARTS) for dim in steady]
+        self.remembered += [part * actions + dim for part in range(len(ACTION_SPANS)) for dim in switches]
+        if spec.memory:
+            self.output_dim += len(self.remembered)
+            self.register_buffer("memory_mean", torch.zeros(len(self.remembered)))
+            self.register_buffer("memory_gain", torch.ones(len(self.remembered)))
 
     def fit(self, tasks: Sequence[TaskWindows], scaling: Scaling) -> None:
+        if self.spec.memory:
+            mean, gain = standardiser([task.memory for task in tasks])
+            of_state = scaling.observation_gain[: self.spec.observation_dim].repeat(STATE_PARTS).numpy() / 2
+            mean[: len(of_state)], gain[: len(of_state)] = 0, of_state
+            self.memory_mean.copy_(torch.from_numpy(mean[self.remembered]))
+            self.memory_gain.copy_(torch.from_numpy(gain[self.remembered]))
         if not self.spec.state_change:
             return
         changes = []
@@ -58,9 +78,12 @@ class StateEncoder(nn.Module):
             states = torch.cat([states[..., self.plain_dims], 2**0.5 * angles.cos(), 2**0.5 * angles.sin()], -1)
         return states if from_object is None else torch.cat([states, from_object], -1)
 
-    def forward(self, states: Tensor, from_object: Tensor | None = None) -> Tensor:
-        """(..., steps, state)"""
+    def forward(self, states: Tensor, from_object: Tensor | None = None, memory: Tensor | None = None) -> Tensor:
+        """(..., steps, state). With no memory, it reads that of an episode's first step."""
         points = [network(self.spec.apart(states)[name]) for name, network in self.keypoints.items()]
+        if self.spec.memory:
+            read = states.new_zeros(*states.shape[:-1], 1) if memory is None else memory[..., self.remembered]
+            points.append((read - self.memory_mean) * self.memory_gain)
         expanded = self._expanded(self._unwrapped(states, from_object))
         return torch.cat([expanded, *points], -1) if points else expanded
 

@@ -95,7 +95,7 @@ def limit_change(guard: Guard, step: Step) -> None:
     """An episode's first action starts from the pose. From a pose past the bounds, it so approaches them by steps."""
     start = torch.where(guard.pose_matrix.any(0), step.observation["observations"] @ guard.pose_matrix, step.action)
     previous = torch.where(step.is_first[:, None], start, step.previous_action)
-    step.action = step.action.clamp(previous - guard.max_change, previous + guard.max_change)
+    step.action = guard.limited(step.action, previous)
 
 
 def check_action(step: Step) -> None:

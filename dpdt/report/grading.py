@@ -1,12 +1,14 @@
-"""Grades one trained policy: by success, else by return, and with no simulator by its held-out error."""
+"""Grades one trained policy: by success, else by return, and with no simulator by its play in learned dynamics."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 from statistics import fmean
 from typing import Any
 
+from dpdt.evaluation.course import END
+from dpdt.evaluation.learned_simulator import DEAD, WORKS, Trust
 from dpdt.evaluation.rows import Row
 from dpdt.evaluation.statistics import Sample, Score, grouped, score, score_of
 from dpdt.report.tables import counted, listed
@@ -17,13 +19,8 @@ POOR_BELOW, GOOD_FROM = 0.5, 0.9
 GOOD_AT_WORST = 0.7
 # Returns are compared only where episodes last this share of the longest, on average.
 EQUAL_LENGTH = 0.95
-LEAST_HELD_OUT = 3
-# The most of each one's error that a policy may have. At 0.7 of a constant's, it explains half the actions' variance.
-MOST_ERROR = {"a constant action": 0.7, "holding the pose": 0.9, "repeating the last action": 0.9}
-# A replay has frozen if it passes through less of the recorded range than this.
-MOVES_FROM = 0.5
-# Of the starts. One alone may only have taken another way than the recording.
-MOST_FROZEN = 0.25
+# It takes so many episodes that the learned dynamics never saw, for them to speak for a policy.
+LEAST_HELD_BACK = 3
 
 
 class Grade(StrEnum):
@@ -36,6 +33,7 @@ class Grade(StrEnum):
     UNRELIABLE = "unreliable"
     BELOW_DATA = "worse than its data"
     UNPROVEN = "not shown to work"
+    UNKNOWN = "cannot tell"
     POOR = "poor"
     DO_NOT_RUN = "do not run this"
 
@@ -96,6 +94,24 @@ class Shipped:
         return count / len(self.rows), [sentence] * bool(count)
 
 
+def _where_it_stops(stops: Mapping[str, Mapping[str, Any] | None]) -> list[str]:
+    """For the task with the most failures: the stage that they end at, and what to record next."""
+    known = {task: each for task, each in stops.items() if each}
+    if not known:
+        return []
+    task, found = max(known.items(), key=lambda item: item[1]["failures"])
+    opening = f"On {task}, its" if len(stops) > 1 else "Its"
+    if found["reached"] > END:
+        return [f"{opening} failures follow the recordings to their end, but miss. Record more, from varied starts."]
+    way = f"{found['reached']:.0%} of the way, near step {found['step']} of the recordings"
+    stage = f"{way}, where those go on to change {listed(found['changing'])}"
+    if found["strays"]:
+        advice = "Record episodes that go a little wrong at that stage, and recover."
+        return [f"{opening} failures leave the recorded states {stage}.", advice]
+    advice = "Record more episodes that pass that stage without hesitating, with whatever cues it in the state."
+    return [f"{opening} failures stall {stage}.", advice]
+
+
 def _against_random(ours: Score, random: Score, measure: str) -> tuple[Grade, str] | None:
     if ours.mean <= random.mean:
         return Grade.DO_NOT_RUN, "it is no better than random actions"
@@ -132,6 +148,8 @@ def by_success(policy: Shipped) -> Finding:
         faults.append("Its data is poor too, so it needs more episodes that succeed.")
     if 0 < len(failing) < len(policy.by_task):
         faults.append(f"It mostly fails on {counted(len(failing), 'task')}: {listed(failing)}.")
+    if grade != Grade.GOOD:
+        faults += _where_it_stops({task: rows[0].get("stops") for task, rows in policy.by_task.items()})
     return Finding(grade, reason, policy.figures("success"), faults)
 
 
@@ -188,70 +206,46 @@ def by_return(policy: Shipped) -> Finding:
     return Finding(grade, reason, policy.figures("return"), faults)
 
 
-def _errors_beside(policy: Shipped, of_run: Sequence[Row]) -> tuple[list[Row], dict[str, list[float]]]:
-    """Its rows on the held-out episodes that are not known failures, and each yardstick's errors on the same."""
-    held = {(task, e["episode"]): e for task in policy.by_task for e in policy.tasks[task]["held_out_episodes"]}
-    rows = [row for row in policy.rows if held[row["task"], row["episode"]]["success"] is not False]
-    errors = {"a constant action": [held[row["task"], row["episode"]]["constant_error"] for row in rows]}
-    for adaptation, name in (("hold_pose", "holding the pose"), ("repeat_last", "repeating the last action")):
-        if known := {(r["task"], r["episode"]): r["action_error"] for r in of_run if r["adaptation"] == adaptation}:
-            errors[name] = [known[row["task"], row["episode"]] for row in rows]
-    return rows, errors
+def _distrust(trust: Trust) -> str:
+    if not trust.episodes:
+        return "no dynamics can be checked on under two good episodes of a task"
+    whose, share = ("recorded", trust.replayed) if trust.replayed < WORKS else ("random", trust.random)
+    return f"the learned dynamics cannot be trusted, since {whose} actions finish {share:.0%} of their episodes there"
 
 
-def _mean_error(rows: Sequence[Row], errors: Sequence[float]) -> Score:
-    found = score([row | {"action_error": error} for row, error in zip(rows, errors, strict=True)], "action_error")
-    assert found is not None
-    return found
-
-
-def _unbeaten(rows: Sequence[Row], errors: Mapping[str, Sequence[float]]) -> Iterator[str]:
-    """A sentence for each yardstick whose error the policy's is not well, and surely, below."""
-    own = [row["action_error"] for row in rows]
-    for name, theirs in errors.items():
-        mean, level = _mean_error(rows, own).mean, _mean_error(rows, theirs).mean
-        is_sure = _mean_error(rows, [ours - other for ours, other in zip(own, theirs, strict=True)]).high < 0
-        if mean >= MOST_ERROR[name] * level or (not is_sure and len(rows) >= LEAST_HELD_OUT):
-            yield f"it predicts the recorded actions {'no' if mean >= level else 'little'} better than {name}"
-
-
-def _cautions(policy: Shipped, rows: Sequence[Row], constant: Sequence[float]) -> Iterator[str]:
-    """Of the tasks that a mean over the others would hide."""
-    gains = grouped((row | {"gain": c - row["action_error"]} for row, c in zip(rows, constant, strict=True)), "task")
-    unlearned = [task for (task,), each in gains.items() if fmean(row["gain"] for row in each) <= 0]
-    if 0 < len(unlearned) < len(gains):
-        yield f"do not run it on {listed(unlearned)}, where a constant action predicts as well"
-    tasks = [task for task, known in policy.tasks.items() if known["split"] == rows[0]["split"]]
-    if unmeasured := [task for task in tasks if (task,) not in gains]:
-        yield f"nothing is known of it on {listed(unmeasured)}, with no held-out episode to go by"
-
-
-def without_simulator(policy: Shipped, of_run: Sequence[Row], cell: Mapping[str, Any]) -> Finding:
-    """`of_run` are all rows of the policy's method and seed, and `cell` is what their evaluation wrote."""
-    rows, errors = _errors_beside(policy, of_run)
-    data = policy.beside("data", "success")
-    outcomes = f"The data's success is {data.text('success')}." if data else ""
-    if not rows:
-        reason = "every held-out episode is a failure, so nothing shows that it learned"
-        return Finding(Grade.DO_NOT_RUN, reason, outcomes)
-    against = listed([f"{_mean_error(rows, each).mean:.3g} for {name}" for name, each in errors.items()])
-    error = _mean_error(rows, [row["action_error"] for row in rows]).mean
-    figures = f"Its action error is {error:.3g} over {counted(len(rows), 'held-out episode')}, against {against}."
-    checks = [c for c in cell["checks"] if c["adaptation"] == rows[0]["adaptation"] and c["task"] in policy.by_task]
-    # On smooth data nothing beats a repeat, which does no task. It is a test only of a policy that could be doing it.
-    if not any(check["sees_actions"] for check in checks):
-        errors.pop("repeating the last action", None)
-    reasons, cautions = list(_unbeaten(rows, errors)), list(_cautions(policy, rows, errors["a constant action"]))
-    motions = [share for check in checks for share in check["motion"]]
-    if frozen := sum(share < MOVES_FROM for share in motions):
-        freezes = f"in a replay it freezes or stops short from {frozen} of {counted(len(motions), 'recorded start')}"
-        (reasons if frozen >= MOST_FROZEN * len(motions) else cautions).append(freezes)
-    if len(rows) < LEAST_HELD_OUT:
-        reasons.append(f"it takes {LEAST_HELD_OUT} held-out episodes to judge it, so record more")
-    if cell["training"].get("outcomes_unknown"):
-        reasons.append("nothing says which episodes succeeded, so it has cloned any failures too; label them")
-    elif not data:
-        cautions.append("no outcome was read, so any failures were cloned too; success_key names a field that has them")
-    first, *others = reasons or ["it follows recorded episodes that it did not train on"]
-    faults = [f"{fault[0].upper()}{fault[1:]}." for fault in (*others, *cautions)]
-    return Finding(Grade.DO_NOT_RUN if reasons else Grade.TRIAL, first, f"{figures} {outcomes}".strip(), faults)
+def without_simulator(policy: Shipped, cell: Mapping[str, Any]) -> Finding:
+    """`cell` is what the evaluation of the policy's method and seed wrote."""
+    adaptation, data = policy.rows[0]["adaptation"], policy.beside("data", "success")
+    checks = [
+        check for check in cell["checks"] if check["adaptation"] == adaptation and check["task"] in policy.by_task
+    ]
+    trust, played = Trust(**checks[0]["trust"]), {c["task"]: c["finished"] for c in checks if c["finished"]}
+    outcomes, faults = f"The data's success is {data.text('success')}." if data else "", []
+    if not data:
+        faults.append("No outcome was read, so any failures were cloned too; success_key names a field that has them.")
+    if not played:
+        advice = "Give it a simulator, or record more episodes; until then, try it only where a failure does no harm."
+        return Finding(Grade.UNKNOWN, _distrust(trust), outcomes, [advice, *faults])
+    finished = [each for task in played.values() for each in task]
+    share, dead = fmean(finished), [task for task, each in played.items() if fmean(each) <= DEAD]
+    if share <= DEAD:
+        grade, reason = Grade.DO_NOT_RUN, "it does not get through its task in dynamics that are learned from the data"
+    elif share < WORKS or dead:
+        grade, reason = Grade.UNPROVEN, "it often fails in dynamics that are learned from the data"
+    elif trust.episodes < LEAST_HELD_BACK:
+        grade, reason = Grade.UNKNOWN, "it is not stuck, but there are too few episodes to check learned dynamics on"
+    elif cell["training"].get("outcomes_unknown"):
+        grade, reason = Grade.UNKNOWN, "it does as the recordings do, but nothing says which of those succeeded"
+    else:
+        grade, reason = Grade.TRIAL, "it gets to where the recordings end, in dynamics that are learned from the data"
+    if 0 < len(dead) < len(played):
+        faults.append(f"It never gets through {listed(dead)}.")
+    if unplayed := [task for task in policy.by_task if task not in played]:
+        faults.append(f"Nothing is known of it on {listed(unplayed)}.")
+    if share < WORKS or dead:
+        faults = _where_it_stops({check["task"]: check["stops"] for check in checks}) + faults
+    figures = (
+        f"It finishes {sum(finished)} of {counted(len(finished), 'episode')} there; recorded actions finish "
+        f"{trust.replayed:.0%} of the time, and random ones {trust.random:.0%}."
+    )
+    return Finding(grade, reason, f"{figures} {outcomes}".strip(), faults)

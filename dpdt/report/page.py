@@ -16,7 +16,7 @@ from dpdt.report.tables import Table, counted
 from dpdt.report.transfer import beside_scratch, worth
 from dpdt.report.verdicts import leading_measure, policy_name
 
-CHECK_TITLES = {"predicted": "predictions on a held-out episode", "replayed": "a replay from its start"}
+CHECK_TITLES = {"prediction": "predictions on a recorded episode", "replay": "its actions in the learned dynamics"}
 
 
 def _labelled(results: RunResults, rows: list[Row]) -> list[Row]:
@@ -58,10 +58,10 @@ def _transfer(results: RunResults) -> dict[str, list]:
 def _check_plots(results: RunResults) -> list[bytes]:
     """Of each method's first."""
     return [
-        plots.joints(f"{first['method']}: {title}", first["names"], {n: first["lines"][n] for n in ("recorded", kind)})
+        plots.joints(f"{first['method']}: {title}", first["names"], first[kind])
         for first, *_ in grouped(results.checks(), "method").values()
         for kind, title in CHECK_TITLES.items()
-        if kind in first["lines"]
+        if kind in first
     ]
 
 
@@ -70,10 +70,7 @@ def _cameras(results: RunResults) -> dict[str, list]:
     cell = next(iter(results.cells.values()))
     shown = {name: [(b64decode(image), changes) for image, changes in each] for name, each in cell["saliency"].items()}
     most = max((max(map(max, changes)) for each in shown.values() for _, changes in each), default=0)
-    return {
-        "camera_lines": [line for line in cell["training"]["choices"] if line.startswith("the camera")],
-        "camera_plots": [plots.saliency(name, each, most) for name, each in shown.items()],
-    }
+    return {"camera_plots": [plots.saliency(name, each, most) for name, each in shown.items()]}
 
 
 def _text(rows: list[Row], measure: str) -> str:
@@ -156,6 +153,8 @@ def render_report(results: RunResults, run: Mapping[str, Any], trace: Mapping[st
         nearest=nearest_table(results, methods),
         sizes=method_table(results, methods, beside_paper=run["is_papers_protocol"]),
         paper=paper_table(results.suite, methods if run["is_papers_protocol"] else []),
+        leaderboard=results.leaderboard(),
+        holds_out={known["split"] for known in results.tasks.values() if known["held_out"]},
         checks=results.checks_table(),
         check_plots=_check_plots(results),
         estimates=results.estimates_table(),

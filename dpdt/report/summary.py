@@ -186,20 +186,36 @@ class RunResults:
         header = ["policy", "method", "tasks", "success", "return", "action error", "D4RL score", "saw of the task"]
         return Table(header, lines).without_empty_columns()
 
+    def leaderboard(self) -> Table:
+        """Each learner that played, by method and seed."""
+        lines = []
+        for (method, seed), cell in self.cells.items():
+            for each in cell["training"]["leaderboard"]:
+                run, figures = f"{method}-{seed}" * (len(self.cells) > 1), (each["success"], each["mean_return"])
+                success, total = (
+                    "" if x is None else format(x, f) for x, f in zip(figures, (".0%", ".4g"), strict=True)
+                )
+                lines.append(
+                    [each["learner"], run, each["stage"], f"{each['steps']:,}", str(each["episodes"]), success, total]
+                )
+        return Table(
+            ["learner", "run", "round", "steps", "episodes", "success", "return"], lines
+        ).without_empty_columns()
+
     def checks_table(self) -> Table:
         """With no simulator."""
         lines, errors = [], grouped(self.rows(), "method", "adaptation")
         for (method, adaptation), checks in grouped(self.checks(), "method", "adaptation").items():
-            tasks, motions = {c["task"] for c in checks}, [share for c in checks for share in c["motion"]]
+            tasks, finished = {c["task"] for c in checks}, [each for c in checks for each in c["finished"]]
             held_out = estimate((row for row in errors[method, adaptation] if row["task"] in tasks), "action_error")
             trained = [c["training_error"] for c in checks if c["training_error"] is not None]
             lines.append([
                 policy_name(adaptation), method if len(self.methods) > 1 else "", str(len(tasks)),
                 f"{held_out.mean:.4g}" if held_out else "", f"{fmean(trained):.4g}" if trained else "",
                 f"{fmean(c['energy_score'] for c in checks):.4g}",
-                f"{fmean(motions):.0%}, least {min(motions):.0%}" if motions else "",
+                f"{sum(finished)} of {len(finished)}" if finished else "",
             ])  # fmt: skip
-        header = ["policy", "method", "tasks", "held-out error", "training error", "energy score", "motion in replay"]
+        header = ["policy", "method", "tasks", "action error", "training error", "energy score", "finished"]
         return Table(header, lines).without_empty_columns()
 
     def loss_curves(self) -> dict[str, tuple[list[int], list[float]]]:

@@ -22,14 +22,15 @@ POLICY_NAMES = {
     "nearest_task": "the nearest task's prompt",
 }
 NOTHING_MEASURED = (
-    "Verdict: do not run this.",
+    "Verdict: cannot tell.",
     "Nothing could be measured: there is no simulator, and no task has enough episodes to hold one out.",
 )
 NOTES = {
     "success": "Ranges are 95% Wilson intervals over episodes.",
     "return": "Ranges are 95% t-intervals over episodes. The simulator reports no success, and return alone does not "
     "show that a task gets done.",
-    "action_error": "There is no simulator, and a low error does not show that a task gets done.",
+    "action_error": "There is no simulator. Learned dynamics are optimistic: they can show that a policy is stuck, "
+    "and cannot promise that it succeeds.",
 }
 
 
@@ -104,7 +105,6 @@ def verdict_lines(
         return list(NOTHING_MEASURED)
     method = next(iter(ranked.values()))[0][0]["method"]
     seed = next(seed for name, seed in cells if name == method)
-    of_run = [row for row in rows if (row["method"], row["seed"]) == (method, seed)]
     parts, measures = [], set()
     for split, groups in reversed(ranked.items()):
         if (chosen := next((group for group in groups if group[0]["method"] == method), None)) is None:
@@ -112,7 +112,7 @@ def verdict_lines(
         policy = Shipped([row for row in chosen if row["seed"] == seed], tasks)
         measures.add(measure := leading_measure(policy.rows))
         if measure == "action_error":
-            found = without_simulator(policy, of_run, cells[method, seed])
+            found = without_simulator(policy, cells[method, seed])
         else:
             found = by_success(policy) if measure == "success" else by_return(policy)
         setting = _setting(chosen[0], len(policy.by_task), evidence[method, chosen[0]["adaptation"]])

@@ -8,7 +8,7 @@ from pathlib import Path
 import gymnasium
 
 from dpdt.config.base import Settings
-from dpdt.config.recipes import CHOSEN_HEADS
+from dpdt.config.recipes import LEARNERS
 from dpdt.config.schema import Params
 from dpdt.data.columns import COLUMNS
 from dpdt.envs.locomotion import FAMILIES
@@ -120,18 +120,24 @@ def _data(params: Params) -> Iterator[Planned]:
 
 
 def _method(params: Params, name: str) -> Iterator[Planned]:
-    heads = CHOSEN_HEADS if params.asks_data("model.head") else [params.model.head]
+    heads = (
+        [each["model.head"] for each in LEARNERS.values()] if params.asks_data("model.head") else [params.model.head]
+    )
     entries = _columns() | {("method", name): METHODS[name]} | {("head", head): HEADS[head] for head in heads}
     planned = partial(Planned, entries=entries, libraries=("torch",), opens_suite=True, runs_model=True)
+    acting = partial(planned, libraries=("torch", *_simulators(params)))
+    # The general recipe's learners compete in the simulator.
+    learning = acting if params.recipe == "general" else planned
     teachers, training = training_plans(params, name)
     modules = "dpdt.stages.train", "dpdt.stages.training"
-    yield planned(f"teachers-{name}", teachers, modules) if teachers else Planned(f"teachers-{name}", None, modules[:1])
-    yield planned(f"train-{name}", training, modules)
+    yield (
+        learning(f"teachers-{name}", teachers, modules) if teachers else Planned(f"teachers-{name}", None, modules[:1])
+    )
+    yield learning(f"train-{name}", training, modules)
     late_imports = "dpdt.experiment.acting", "dpdt.experiment.improvement", "dpdt.stages.inputs"
     yield planned(f"improve-{name}", improve_plan(params), ("dpdt.stages.improve", *late_imports))
     yield planned(f"package-{name}", package_plan(params, name), ("dpdt.stages.package",))
 
-    acting = partial(planned, libraries=("torch", *_simulators(params)))
     adapting = adapt_plan(params, name)
     forms: Entries = {("adaptation", listed): adaptation_of(name, listed) for listed in adapting.adaptations}
     yield acting(f"adapt-{name}", adapting, ("dpdt.stages.adapt",), entries=entries | forms)

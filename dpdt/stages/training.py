@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from dpdt.experiment.plans import SNAPSHOTS, TrainingPlan, TrainingRecord
-from dpdt.experiment.training import Trained, train_recipe
+from dpdt.experiment.training import Draw, Trained, train_recipe
 from dpdt.files import read_json
 from dpdt.progress import say
 from dpdt.stages.inputs import open_split
@@ -17,9 +17,6 @@ from dpdt.stages.layout import ASKED_CURVES, CHECKPOINT, CURVES, FEATURES, RECOR
 from dpdt.stages.runtime import Stage, real_project
 from dpdt.training import processes
 from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
-
-# Is given the step, and each curve's value there.
-Draw = Callable[[int, Mapping[str, float]], None]
 
 
 @contextmanager

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import torch
 
-from dpdt.data.poses import pose_matrix
 from dpdt.data.windows import TaskWindows
 from dpdt.errors import DpdtError
 from dpdt.policy.camera_check import CameraCheck
@@ -40,17 +39,14 @@ def _notices(policy: Policy, guard: Guard, is_position: np.ndarray) -> list[str]
     names = np.array(policy.origin.action_names or [f"action {dim}" for dim in range(len(is_position))])
     limits, is_shown = guard.max_change.numpy(), guard.pose_matrix.any(0).numpy()
     is_limited = np.isfinite(limits)
-    if is_position.any():
-        notices = [f"{is_position.sum()} of {len(names)} actions command a position: {_listed(names[is_position])}"]
-    else:
-        notices = ["no action commands a position that the state measures, so they are taken for torques or velocities"]
+    notices = []
     if is_limited.any():
         changes = (f"{name} {limit:.3g}" for name, limit in zip(names[is_limited], limits[is_limited], strict=True))
         notices.append(f"the most that an action may change in a step: {_listed(changes)}")
     if not is_limited.all():
         notices.append(f"there is no limit on the change of {_listed(names[~is_limited])}; guard.max_change sets one")
     if (is_hidden := is_position & ~is_shown).any():
-        notices.append(f"ignored_dims hides the pose of {_listed(names[is_hidden])}, so its first action has no limit")
+        notices.append(f"the policy reads no pose of {_listed(names[is_hidden])}, so its first action has no limit")
     return notices
 
 
@@ -70,11 +66,12 @@ def _camera_check(policy: Policy, encoder: ImageEncoder, data: Sequence[TaskWind
 @torch.no_grad()
 def add_guard(policy: Policy, data: Sequence[TaskWindows], max_change: MaxChange) -> list[str]:
     """Returns what the user should know of it."""
-    spec, guard = policy.spec, Guard(policy.spec.observation_dim, policy.spec.action_dim, policy.spec.numeric_dims)
+    spec = policy.spec
+    angles = [(action.turn, action.middle) for action in spec.actions] if policy.chunking.has_angles else []
+    guard = Guard(spec.observation_dim, spec.action_dim, spec.numeric_dims, angles)
     guard.fit_states(data, spec, policy.scaling)
     # A position is limited even where the policy may not see it.
-    poses = pose_matrix([task.data for task in data]) if policy.scaling.ignored_dims else guard.pose_matrix.numpy()
-    is_position = np.asarray(poses.any(0))
+    is_position = np.array([action.is_position for action in spec.actions])
     if declared := declared_change(max_change, spec.action_dim):
         guard.max_change.copy_(torch.tensor(declared))
     else:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from dpdt.data.episodes import Episode, Trajectories
-from dpdt.data.windows import TaskWindows, Windows, draw_windows
+from dpdt.data.windows import TaskWindows, Windows
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.inverse_dynamics import InverseDynamics, surroundings
 from dpdt.policy.policy import Policy
@@ -28,8 +28,7 @@ def labelled(policy: Policy, model: InverseDynamics, states: np.ndarray) -> Epis
 @torch.no_grad()
 def mean_miss(policy: Policy, conditioning: Conditioning, data: TaskWindows) -> float:
     """Of the policy's most typical actions, from those of `data`, in the units that its head predicts in."""
-    spec = policy.spec
-    windows = draw_windows([data], generator_for("miss"), MEASURED_WINDOWS, spec.context, spec.chunk).to(policy.device)
+    windows = policy.draw([data], generator_for("miss"), MEASURED_WINDOWS)
     windows.columns["returns"] = policy.target_return.expand_as(windows["weights"]) / 2
     return float(((policy(windows, conditioning) - policy.targets(windows)).abs().mean(-1) * windows["weights"]).mean())
 

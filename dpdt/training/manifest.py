@@ -12,7 +12,7 @@ from dpdt.policy.pretrained import Pretrained
 from dpdt.policy.spec import ModelSpec
 
 FORMAT = "dpdt-checkpoint"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST = "checkpoint.json"
 
 

@@ -19,8 +19,7 @@ PIECES_TO_TRY = 4
 @torch.no_grad()
 def cloning_error(policy: Policy, conditioning: Conditioning, data: TaskWindows, seed: int) -> float:
     """For one seed, every policy meets the same windows and the same noise."""
-    random, spec = generator_for("compare", seed), policy.spec
-    windows = draw_windows([data], random, WINDOWS_TO_COMPARE, spec.context, spec.chunk).to(policy.device)
+    windows = policy.draw([data], generator_for("compare", seed), WINDOWS_TO_COMPARE)
     targets = Targets(policy.targets(windows), windows, torch.Generator().manual_seed(seed))
     return float((policy.head.loss(policy.features(windows, conditioning), targets) * windows["weights"]).mean())
 

@@ -29,11 +29,14 @@ READING: dict[str, tuple[Any, str | None, str]] = {
     "state_keys": (list[str], "A,B", "Fields, or prefixes of fields, joined into the state."),
     "action_keys": (list[str], "A,B", "The same for the action."),
     "reward_key": (str, "FIELD", "The reward."),
+    "cost_key": (str, "FIELD", "A cost, which is stored as a negative reward."),
     "episode_key": (str, "FIELD", "Names each row's episode."),
     "task_key": (str, "FIELD", "Names each row's task."),
     "terminated_key": (str, "FIELD", "Set where the task ended."),
     "truncated_key": (str, "FIELD", "Set where time ran out."),
     "success_key": (str, "FIELD", "Set where the task succeeded; or none."),
+    "state_kinds": (list[str], "NAME:KIND", "Dimensions of the state that are an angle, or a plain number."),
+    "action_kinds": (list[str], "NAME:KIND", "Each is position, angle, quaternion, delta, force or switch."),
     "task": (str, "NAME", "Put every episode in this one task."),
     "skip_bad": (bool, None, "Pass over bad files, and list them."),
     "sticky_terminals": (bool, None, "The terminal flag stays set once at the goal."),
@@ -66,7 +69,7 @@ def _read_options(given: dict[str, Any]) -> "ReadOptions":
 
     from dpdt.config.schema import ReadOptions
 
-    for key in ("state_keys", "action_keys"):
+    for key in ("state_keys", "action_keys", "state_kinds", "action_kinds"):
         given[key] = [name.strip() for names in given[key] or () for name in names.split(",")]
     try:
         return ReadOptions(**{key: value for key, value in given.items() if value not in (None, [])})

@@ -19,6 +19,8 @@ model.execute: auto
 model.blend: auto
 model.relative_actions: auto
 model.state_change: auto
+model.memory: auto
+model.temperature: auto
 batch.tasks: auto
 batch.windows: auto
 batch.state_noise: auto

@@ -8,18 +8,21 @@ from torch import Tensor
 
 from dpdt.policy.heads.base import Targets
 from dpdt.policy.heads.flow import Flow
+from dpdt.policy.spec import ModelSpec
 
 STEPS = 4
 # Times are uniform to this power, so that most lie near pure noise.
 SKEW = 3
 # The loss is that of the velocity, until this little noise is left.
 LEAST_NOISE = 0.2
-# Of the noise that it samples from. Below 1 it keeps to the commoner ways, which succeed more often.
-TEMPERATURE = 0.5
 
 
 class Denoising(Flow):
     autocasts = True
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        self.temperature = spec.temperature
 
     def _clean(self, condition: Tensor, points: Tensor, times: Tensor) -> Tensor:
         written = self._written(condition, points, times)
@@ -32,7 +35,7 @@ class Denoising(Flow):
         return (misses.abs() / (1 - times).clamp(min=LEAST_NOISE)).mean(-1)
 
     def _sample(self, features: Tensor, points: Tensor) -> Tensor:
-        condition, points = self.condition(features), TEMPERATURE * points
+        condition, points = self.condition(features), self.temperature * points
         for step in range(STEPS):
             times = torch.full_like(points[..., :1], step / STEPS)
             points = points + (self._clean(condition, points, times) - points) / (STEPS - step)

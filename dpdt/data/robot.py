@@ -1,0 +1,203 @@
+"""The one description of the robot: the kind of each action and state dimension.
+
+The user's word comes first, then the format's metadata and the names, and only then the data. A kind decides how the
+network sees a value, how it is resampled and what the guard limits. It never changes a recorded action.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from dpdt.data.episodes import Trajectories
+from dpdt.data.poses import Steps, setpoints
+from dpdt.data.rotations import Rotations, circular_mean, find_quaternions, find_rotations, full_turn, wrapped
+from dpdt.errors import DpdtError, nearest_choice
+
+# A position is a target, and an angle one that wraps around. A delta adds up over steps. A force is any level that is
+# held during a step, such as a torque, a velocity or a throttle. A switch takes only a few values.
+ACTION_KINDS = ("position", "angle", "quaternion", "delta", "force", "switch")
+STATE_KINDS = ("number", "angle")
+# The words in a name that give its kind away. The first kind that fits is taken.
+NAMED_KINDS = {
+    "delta": r"delta|displacement|d[xyz]|d(roll|pitch|yaw)",
+    "force": r"vel|velocity|speed|v[xyz]|torque|effort|force|thrust|throttle",
+    "quaternion": r"quat|quaternion|q[wxyz]",
+}
+MOST_LEVELS = 5
+
+
+@dataclass(frozen=True)
+class Action:
+    kind: str = "force"
+    # A position's pose is `gain * state[dim] + offset`. With no such dimension in the state, `dim` is None.
+    dim: int | None = None
+    gain: float = 1
+    offset: float = 0
+    # An angle's full turn, and the middle of the turn that it is recorded in.
+    turn: float = 0
+    middle: float = 0
+    # The values that it takes, if they are few.
+    levels: Sequence[float] = ()
+    # An angle's mean; or in the first dimension of a quaternion, its usual four values.
+    usual: Sequence[float] = ()
+
+    @property
+    def is_position(self) -> bool:
+        return self.kind in ("position", "angle")
+
+
+@dataclass(frozen=True)
+class Kinds:
+    """What is stated of the dimensions, each entry as `PATTERN:KIND`. The last entry that fits a dimension holds."""
+
+    states: Sequence[str] = ()
+    actions: Sequence[str] = ()
+
+
+NOTHING_STATED = Kinds()
+
+
+@dataclass(frozen=True)
+class Robot:
+    actions: Sequence[Action] = ()
+    # Of the state.
+    rotations: Rotations = field(default_factory=Rotations)
+
+    def without(self, hidden_dims: Sequence[int]) -> "Robot":
+        """As a policy knows it that may not read these dimensions of the state."""
+        seen = Rotations(
+            [each for each in self.rotations.circles if each[0] not in hidden_dims],
+            [each for each in self.rotations.arcs if each[0] not in hidden_dims],
+            [each for each in self.rotations.quaternions if set(hidden_dims).isdisjoint(range(each[0], each[0] + 4))],
+        )
+        blind = [replace(a, dim=None, gain=1, offset=0) if a.dim in hidden_dims else a for a in self.actions]
+        return Robot(blind, seen)
+
+    def in_words(self, state_names: Sequence[str], action_names: Sequence[str]) -> list[str]:
+        kinds: dict[str, list[str]] = {}
+        for name, action in zip(action_names, self.actions, strict=True):
+            kinds.setdefault(action.kind, []).append(name)
+        states = {
+            "angle": sorted(self.rotations.turns),
+            "quaternion": [first for first, _ in self.rotations.quaternions],
+        }
+        lines = ["the actions' kinds are " + "; ".join(f"{kind}: {', '.join(each)}" for kind, each in kinds.items())]
+        if found := [f"{kind}: {', '.join(state_names[d] for d in dims)}" for kind, dims in states.items() if dims]:
+            lines.append("the state's rotations are " + "; ".join(found))
+        return lines
+
+
+def pose_matrix(actions: Sequence[Action], state_dim: int) -> np.ndarray:
+    """(state, action): `states @ matrix` is the pose of each action that commands one in the state's own units."""
+    matrix = np.zeros((state_dim, len(actions)), np.float32)
+    for index, action in enumerate(actions):
+        if action.dim is not None and (action.gain, action.offset) == (1, 0):
+            matrix[action.dim, index] = 1
+    return matrix
+
+
+def _stated(names: Sequence[str], entries: Sequence[str], kinds: Sequence[str], key: str) -> dict[int, str]:
+    """A pattern fits a dimension's name, its number from 0, or the name's last words."""
+    stated = {}
+    for dim, name in enumerate(names):
+        words = re.split(r"[^a-z]+", name.lower())
+        named = (kind for kind, usual in NAMED_KINDS.items() if any(re.fullmatch(usual, word) for word in words))
+        if (kind := next(named, "")) in kinds:
+            stated[dim] = kind
+    for entry in entries:
+        pattern, _, kind = (part.strip() for part in entry.lower().rpartition(":"))
+        if kind not in kinds or not pattern:
+            raise DpdtError(
+                f"{key} takes entries such as NAME:{kinds[0]}, not {entry!r}; {nearest_choice(kind, kinds)}"
+            )
+        fits = [
+            dim
+            for dim, name in enumerate(names)
+            if fnmatchcase(str(dim), pattern) or any(fnmatchcase(name.lower(), f + pattern) for f in ("", "*[!a-z0-9]"))
+        ]
+        if not fits:
+            raise DpdtError(f"{key} names no dimension with {pattern!r}; {nearest_choice(pattern, names)}")
+        stated |= dict.fromkeys(fits, kind)
+    return stated
+
+
+def _rotations(tasks: Sequence[Trajectories], states: np.ndarray, stated: dict[int, str]) -> Rotations:
+    found = find_rotations(tasks, list(stated))
+    angles = [(dim, full_turn(states[:, dim])) for dim, kind in stated.items() if kind == "angle"]
+    return replace(found, circles=[*found.circles, *angles])
+
+
+def _unwound(steps: Steps, turns: dict[int, float], rotations: Rotations) -> Steps:
+    """With no jump at a wrap, so that a commanded angle and its pose compare like any other numbers."""
+    states, actions = steps.states.copy(), steps.actions.copy()
+    for dim, turn in rotations.turns.items():
+        states[:, dim] = np.concatenate([np.unwrap(each, period=turn) for each in steps.episodes(states[:, dim])])
+    for index, turn in turns.items():
+        gaps = wrapped(actions[:, index, None] - states, turn)
+        nearest = np.abs(gaps).mean(0).argmin()
+        actions[:, index] = states[:, nearest] + gaps[:, nearest]
+    return replace(steps, states=states, actions=actions)
+
+
+def _is_delta(steps: Steps, index: int) -> bool:
+    """Whether some dimension of the state changes by about this action in each step."""
+    actions = steps.actions[steps.rows, index, None]
+    return bool(np.square(steps.changes - actions).sum(0).min() < np.square(actions).sum() / 4)
+
+
+def _action(steps: Steps, index: int, values: np.ndarray, stated: str | None, found: Action) -> Action:
+    """`found` holds any pose and turn that the data shows, and `values` are this action's."""
+    levels = np.unique(values)
+    # A value that only differs between episodes, such as each task's speed, may take others on a new task.
+    has_levels = len(levels) <= MOST_LEVELS and (values[steps.rows + 1] != values[steps.rows]).any()
+    shown = {
+        "angle": found.turn,
+        "position": found.dim is not None and not has_levels,
+        "delta": _is_delta(steps, index),
+        "switch": has_levels,
+    }
+    kind = stated or next((kind for kind, fits in shown.items() if fits), "force")
+    if kind == "angle":
+        usual = [circular_mean(values, found.turn)]
+        return replace(found, kind=kind, middle=float(levels[0] + levels[-1]) / 2, usual=usual)
+    if kind == "position":
+        return replace(found, kind=kind, turn=0)
+    is_few = len(levels) <= MOST_LEVELS if kind == "switch" else kind == "delta" and has_levels
+    return Action(kind, levels=levels.tolist() if is_few else (), usual=found.usual)
+
+
+def describe(
+    tasks: Sequence[Trajectories],
+    state_names: Sequence[str] = (),
+    action_names: Sequence[str] = (),
+    kinds: Kinds = NOTHING_STATED,
+) -> Robot:
+    steps = Steps.of(tasks)
+    rotations = _rotations(tasks, steps.states, _stated(state_names, kinds.states, STATE_KINDS, "state_kinds"))
+    stated = _stated(action_names, kinds.actions, ACTION_KINDS, "action_kinds")
+    # Small turns beside a gripper of -1 or 1 have unit length too, so the data alone never makes actions a quaternion.
+    quaternions = {
+        first: usual
+        for first, usual in find_quaternions(steps.actions)
+        if all(stated.get(first + n) == "quaternion" for n in range(4))
+    }
+    # One that keeps its sign is four positions like any others.
+    stated = {d: k for d, k in stated.items() if k != "quaternion" or any(0 <= d - first < 4 for first in quaternions)}
+    turns = find_rotations(tasks, list(stated), "actions", quaternions=False).turns
+    turns |= {dim: full_turn(steps.actions[:, dim]) for dim, kind in stated.items() if kind == "angle"}
+    is_position = {dim: kind in ("position", "angle") for dim, kind in stated.items()}
+    matrix, offsets = setpoints(_unwound(steps, turns, rotations), is_position)
+    matrix[Rotations(quaternions=rotations.quaternions).rewritten_dims] = 0
+    labels, actions = np.concatenate([task.columns.get("clean_actions", task.actions) for task in tasks]), []
+    for index, values in enumerate(labels.T):
+        found = Action(turn=turns.get(index, 0), usual=quaternions.get(index, ()))
+        for dim in np.flatnonzero(matrix[:, index]).tolist():
+            gain = float(matrix[dim, index])
+            # A command that goes round several times cannot be told from a pose that wraps.
+            if (turn := gain * rotations.turns.get(dim, 0)) == 0 or np.ptp(values) <= turn:
+                found = replace(found, dim=dim, gain=gain, offset=float(offsets[index]), turn=turn or found.turn)
+        actions.append(_action(steps, index, values, stated.get(index), found))
+    return Robot(actions, rotations)

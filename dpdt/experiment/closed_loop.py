@@ -1,0 +1,41 @@
+"""With no simulator, what the verdict rests on: each policy that could be shipped plays in learned dynamics."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from dpdt.data.split import Split
+from dpdt.evaluation.checks import check_task, line
+from dpdt.evaluation.learned_simulator import MOST_TASKS, Trust, learn_simulator
+from dpdt.evaluation.measures import Case
+from dpdt.policy.policy import Policy
+
+
+def check_without_simulator(
+    policy: Policy, shipped: Mapping[str, tuple[Callable[[str], Case], Sequence[str]]], split: Split, steps: int
+) -> list[dict[str, Any]]:
+    """One check for each adaptation and task. `shipped` holds each adaptation's policy for a task, and its tasks."""
+    checks = []
+    # New tasks have dynamics of their own, so that the training tasks' figures do not depend on them.
+    for group in (split.training_tasks, split.suite.unseen):
+        wanted = [
+            task for task in group if any(task in tasks for _, tasks in shipped.values()) and split.measured(task)
+        ]
+        recorded = {task: list(split.episodes(task)) for task in wanted[:MOST_TASKS]}
+        simulator = learn_simulator(policy, recorded, steps, policy.origin.seed)
+        trust = simulator.trust() if simulator else Trust()
+        for adaptation, (case_of, tasks) in shipped.items():
+            for task in (task for task in recorded if task in tasks):
+                case, held_out = case_of(task), split.held_out(task)
+                trained_on = list(split.usable(task)) if held_out and task in split.training_tasks else []
+                check = check_task(case, trained_on, split.measured(task))
+                check |= {"adaptation": adaptation, "trust": asdict(trust), "finished": [], "stops": None}
+                if simulator and task in simulator.tasks and trust.holds:
+                    played = simulator.play(case)
+                    failures = [progress for _, progress in played if not progress.finished]
+                    check["finished"] = [progress.finished for _, progress in played]
+                    check["stops"] = simulator.courses[task].stops(failures) if failures else None
+                    start, actions = simulator.starts[task][0], played[0][0].episode.actions
+                    check["replay"] = {"recorded": [line(start.actions)], "replayed": [line(actions)]}
+                checks.append(check)
+    return checks

@@ -1,0 +1,96 @@
+"""Chooses among learners by playing: in the simulator, or else in dynamics that are learned from the data."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+import torch
+
+from dpdt.data.split import Split
+from dpdt.envs.simulators import UntilSuccess
+from dpdt.evaluation.learned_simulator import DEAD, MOST_TASKS, WORKS, learn_simulator
+from dpdt.evaluation.measures import own_prompt, play
+from dpdt.experiment.learners import Learner
+from dpdt.experiment.plans import Standing, TrainingPlan
+from dpdt.policy.policy import Policy
+from dpdt.progress import say
+from dpdt.seeding import seed_for
+from dpdt.sensors import senses_of
+from dpdt.training import processes
+
+# Shares of `train.minutes`: for all the learners together, for each of the two finalists, and for the winner.
+HEATS, FINAL, WINNER = 0.25, 0.1, 0.55
+# Of each learner in the heats. A finalist plays twice as many. A budget under three minutes pays for fewer.
+EPISODES, EPISODES_A_MINUTE = 30, 10
+
+
+@dataclass
+class Competition:
+    plan: TrainingPlan
+    split: Split
+    seed: int
+    # From a learner, its steps and whether it is likely to be shipped, to a policy that is ready to act.
+    trained: Callable[[Learner, int, bool], Policy]
+    leaderboard: list[Standing] = field(default_factory=list)
+
+    def _record(self, standing: Standing) -> Standing:
+        # Another kind of processor may play a little differently, and all processes must choose alike.
+        standing = Standing(**processes.from_first(standing.model_dump())) if processes.count() > 1 else standing
+        self.leaderboard.append(standing)
+        say(str(standing))
+        return standing
+
+    def _play(self, learner: Learner, steps: int, stage: str, episodes: int) -> Standing:
+        """Every learner meets the same starts, which are not those that will score the winner."""
+        policy = self.trained(learner, steps, False)
+        tasks = policy.tasks[stage == "final" and len(policy.tasks) > episodes :: -(-len(policy.tasks) // episodes)]
+        cases, seed = [own_prompt(policy, task) for task in tasks], seed_for("competition", stage, self.seed)
+        with torch.no_grad(), UntilSuccess(self.split.suite, senses=senses_of(policy)) as envs:
+            played = [each for task in play(cases, envs, -(-episodes // len(tasks)), seed) for each in task]
+        outcomes = [each.success for each in played]
+        return self._record(
+            Standing(
+                learner=learner.name,
+                stage=stage,
+                steps=steps,
+                episodes=len(played),
+                success=None if set(outcomes) == {None} else fmean(map(bool, outcomes)),
+                mean_return=fmean(each.total_reward for each in played),
+            )
+        )
+
+    def _in_simulator(self, learners: Sequence[Learner]) -> tuple[Learner, int]:
+        episodes, merits = max(2, min(EPISODES, round(EPISODES_A_MINUTE * self.plan.minutes))), {}
+        for learner in learners:
+            standing = self._play(learner, learner.steps(HEATS / len(learners)), "heat", episodes)
+            if standing.success == 1:
+                # No other could be shown to be better.
+                return learner, learner.steps(WINNER)
+            merits[learner] = standing.merit
+        # Sorting is stable, so a tie goes to the one that is listed first.
+        finalists = sorted(learners, key=merits.__getitem__, reverse=True)[:2]
+        winner = max(finalists, key=lambda each: self._play(each, each.steps(FINAL), "final", 2 * episodes).merit)
+        return winner, winner.steps(WINNER)
+
+    def _in_learned_dynamics(self, learners: Sequence[Learner]) -> tuple[Learner, int]:
+        """They cannot rank two policies that work, so they only replace a dead default."""
+        default = learners[0], learners[0].steps()
+        policy = self.trained(*default, True)
+        tasks = {task: list(self.split.usable(task)) for task in policy.tasks[:MOST_TASKS]}
+        simulator = learn_simulator(policy, tasks, self.plan.simulator_steps, seed_for("competition", self.seed))
+        if simulator is None or not simulator.trust().holds:
+            return default
+        for learner, steps in [default, *((each, each.steps(FINAL)) for each in learners[1:])]:
+            policy = self.trained(learner, steps, learner is learners[0])
+            played = [each.finished for task in simulator.tasks for _, each in simulator.play(own_prompt(policy, task))]
+            standing = Standing(learner=learner.name, steps=steps, episodes=len(played), success=fmean(played))
+            share = self._record(standing).merit[0]
+            if share > DEAD if learner is learners[0] else share >= WORKS:
+                return learner, learner.steps()
+        return default
+
+    def winner(self, learners: Sequence[Learner]) -> tuple[Learner, int]:
+        """The learner to ship, and its steps."""
+        if len(learners) == 1:
+            return learners[0], learners[0].steps()
+        return self._in_simulator(learners) if self.split.simulated else self._in_learned_dynamics(learners)
