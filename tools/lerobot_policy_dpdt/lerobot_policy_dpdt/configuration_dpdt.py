@@ -1,10 +1,14 @@
 """The flags under `--policy.`. The policy is served, since LeRobot and dpdt need unlike versions of torch."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
+import msgpack
 from lerobot.configs.policies import PreTrainedConfig
+from lerobot.configs.types import FeatureType, PolicyFeature
+from websockets.sync.client import connect
 
 
 @PreTrainedConfig.register_subclass("dpdt")
@@ -22,6 +26,20 @@ class DpdtConfig(PreTrainedConfig):
     action_feature_names: list[str] | None = None
 
     observation_delta_indices = action_delta_indices = reward_delta_indices = None
+
+    def __post_init__(self) -> None:
+        """LeRobot checks the actions against its robot or simulator before it makes the policy."""
+        super().__post_init__()
+        with self.connect() as connection:
+            self.action_feature_names = names = msgpack.unpackb(connection.recv())["action_names"]
+        self.output_features = {"action": PolicyFeature(FeatureType.ACTION, (len(names),))}
+
+    def connect(self) -> Any:
+        headers = {"Authorization": f"Api-Key {key}"} if (key := os.environ.get("DPDT_HOST_KEY")) else None
+        try:
+            return connect(self.address, proxy=None, additional_headers=headers, compression=None)
+        except OSError as error:
+            raise ConnectionError(f"nothing answers at {self.address}; start `dpdt host` first") from error
 
     def get_optimizer_preset(self) -> NoReturn:
         raise NotImplementedError("a dpdt policy is trained by `dpdt train`")

@@ -1,7 +1,6 @@
 """A LeRobot policy that asks `dpdt host`, with a connection for each environment."""
 
 import logging
-import os
 from contextlib import ExitStack
 from typing import Any, NoReturn
 
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 from lerobot.policies.pretrained import PreTrainedPolicy
 from torch import Tensor
-from websockets.sync.client import ClientConnection, connect
+from websockets.sync.client import ClientConnection
 
 from lerobot_policy_dpdt.configuration_dpdt import DpdtConfig
 
@@ -39,12 +38,8 @@ class DpdtPolicy(PreTrainedPolicy):
 
     @classmethod
     def from_pretrained(cls, *_: Any, config: DpdtConfig, **__: Any) -> "DpdtPolicy":
-        """The weights stay with the server, which is only asked for the names of the actions."""
-        policy = cls(config)
-        policy._connect()
-        policy.reset()
-        config.action_feature_names = policy._about["action_names"]
-        return policy
+        """The weights stay with the server."""
+        return cls(config)
 
     def reset(self) -> None:
         """A new connection begins an episode."""
@@ -52,9 +47,7 @@ class DpdtPolicy(PreTrainedPolicy):
         self._connections = []
 
     def _connect(self) -> ClientConnection:
-        key = os.environ.get("DPDT_HOST_KEY")
-        options = {"additional_headers": {"Authorization": f"Api-Key {key}"} if key else None, "compression": None}
-        connection = self._open.enter_context(connect(self.config.address, proxy=None, **options))
+        connection = self._open.enter_context(self.config.connect())
         self._about = _reply(connection)
         return connection
 
@@ -67,8 +60,11 @@ class DpdtPolicy(PreTrainedPolicy):
             images = dict(zip(self._about["cameras"], images.values(), strict=True))
         as_bytes = {key: (255 * values[row]).round().byte().cpu().numpy() for key, values in images.items()}
         task = batch.get("task") if self.config.prompt is None else self.config.prompt
+        if isinstance(task, list):
+            # Simulators describe their tasks in their own words, which matter only where there is a choice.
+            task = task[row] if len(self._about["tasks"]) > 1 else None
         # With the key `reset`, the server knows that a pause is no new episode.
-        return {"state": state, "prompt": task[row] if isinstance(task, list) else task, "reset": False, **as_bytes}
+        return {"state": state, "prompt": task, "reset": False, **as_bytes}
 
     def select_action(self, batch: dict[str, Tensor], **_: Any) -> Tensor:
         self._connections = self._connections or [self._connect() for _ in batch[STATE_KEYS[0]]]
