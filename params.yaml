@@ -89,7 +89,7 @@ vision:
 
 train:
   minutes: 10  # the most that the general recipe trains, in minutes of one core, and an image encoder too; little data takes less
-  learner: auto  # of the general recipe: chunks, feedback, smooth or history; auto chooses by playing
+  learner: auto  # of the general recipe: chunks, feedback, short, replanned or smooth; auto chooses by playing
   teacher_steps: auto  # a method with no teachers trains for the sum of these two
   student_steps: auto  # of decomposition and distillation
   processes: 1  # of this host that share each batch, with a GPU each if there are any

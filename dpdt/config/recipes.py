@@ -28,18 +28,19 @@ FROM_DATA = (
     "batch.tasks", "batch.windows", "batch.state_noise",
     "batch.input_noise",
 )  # fmt: skip
-_PLAIN = {"model.relative_actions": True, "model.temperature": 1.0, "batch.input_noise": 0.0}
-_ONE_STEP = _PLAIN | {"model.chunk": 1, "model.state_change": False, "model.memory": False}
+_CHUNKS = {
+    "model.head": "denoising", "model.chunk": 16, "model.temperature": 1.0, "model.relative_actions": True,
+    "model.state_change": True, "model.memory": True, "batch.state_noise": 0.05, "batch.input_noise": 0.0,
+}  # fmt: skip
+_ONE_STEP = _CHUNKS | {"model.chunk": 1, "model.state_change": False, "model.memory": False}
 # The first is the default. The others replace it only by playing better.
 LEARNERS: dict[str, dict[str, Any]] = {
-    "chunks": _PLAIN | {
-        "model.head": "denoising", "model.chunk": 16, "model.state_change": True, "model.memory": True,
-        "batch.state_noise": 0.05,
-    },
+    "chunks": _CHUNKS,
     "feedback": _ONE_STEP | {"model.head": "mean_absolute", "batch.state_noise": 0.0},
+    "short": _CHUNKS | {"model.chunk": 8, "model.execute": 4, "model.temperature": 0.5, "model.memory": False},
+    "replanned": _CHUNKS | {"model.execute": 1, "model.temperature": 0.0},
     "smooth": _ONE_STEP | {"model.head": "mean_squared", "batch.state_noise": 0.15},
-    "history": _ONE_STEP | {"model.head": "mean_squared", "model.state_change": True, "batch.state_noise": 0.05},
-}  # fmt: skip
+}
 OPEN = (*GENERAL, *FROM_DATA)
 
 

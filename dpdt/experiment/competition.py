@@ -78,7 +78,8 @@ class Competition:
         policy = self.trained(*default, True)
         tasks = {task: list(self.split.usable(task)) for task in policy.tasks[:MOST_TASKS]}
         simulator = learn_simulator(policy, tasks, self.plan.simulator_steps, seed_for("competition", self.seed))
-        if simulator is None or not simulator.trust().holds:
+        # Recorded actions may fail there for want of feedback. A rival that finishes shows that it can be done.
+        if simulator is None or simulator.trust().random > DEAD:
             return default
         for learner, steps in [default, *((each, each.steps(FINAL)) for each in learners[1:])]:
             policy = self.trained(learner, steps, learner is learners[0])

@@ -8,6 +8,7 @@ from typing import Any
 from dpdt.config.recipes import LEARNERS, NOMINAL_STEPS
 from dpdt.config.schema import BatchSettings, ModelSettings, TrainParams
 from dpdt.data.columns import SIGHT
+from dpdt.data.robot import Robot
 from dpdt.data.windows import TaskWindows
 from dpdt.experiment.plans import TrainingPlan
 from dpdt.policy.heads import HEADS
@@ -58,10 +59,13 @@ def why_so_many(useful: int, affordable: int) -> str:
     )
 
 
-def _sized(plan: TrainingPlan, name: str, values: dict[str, Any], data: Sequence[TaskWindows]) -> Learner:
+def _sized(plan: TrainingPlan, name: str, values: dict[str, Any], data: Sequence[TaskWindows], robot: Robot) -> Learner:
     """`values` are by dotted key. What they lack follows from them, and from the amount of data."""
     recorded, take = sum(len(task.actions) for task in data), values.setdefault
-    take("model.execute", max(1, values["model.chunk"] // 2))
+    # A robot that is driven by forces alone does not hold its course while the policy is not looking.
+    is_driven = all(action.kind == "force" for action in robot.actions)
+    execute = take("model.execute", 1 if is_driven else values["model.chunk"] // 2)
+    values["model.execute"] = max(1, min(execute, values["model.chunk"]))
     take("model.context", 1 + (values["model.state_change"] or plan.model.past_actions))
     tasks, parts = take("batch.tasks", min(len(data), MOST_TASKS)), plan.batch.accumulation
     take("batch.windows", parts * max(1, ROWS // tasks // values["model.context"] // parts))
@@ -86,7 +90,9 @@ def _sized(plan: TrainingPlan, name: str, values: dict[str, Any], data: Sequence
     return Learner(name, model, batch, round(useful), math.ceil(60 * plan.minutes / _step_seconds(model, batch, data)))
 
 
-def learners(plan: TrainingPlan, data: Sequence[TaskWindows], earlier: Policy | None = None) -> list[Learner]:
+def learners(
+    plan: TrainingPlan, data: Sequence[TaskWindows], robot: Robot, earlier: Policy | None = None
+) -> list[Learner]:
     """The default first. Teachers or a warm start, which are `earlier`, leave only the learner that they had."""
     if plan.from_data is None:
         return [Learner("", plan.model, plan.batch)]
@@ -98,7 +104,7 @@ def learners(plan: TrainingPlan, data: Sequence[TaskWindows], earlier: Policy | 
         known |= {f"batch.{n}": v for n, v in earlier.origin.params.get("batch", {}).items() if n.endswith("noise")}
         given |= {key: known[key] for key in plan.from_data if key in known}
         names = [had if (had := earlier.origin.params.get("learner")) in LEARNERS else names[0]]
-    listed = [_sized(plan, name, LEARNERS[name] | given, data) for name in names]
+    listed = [_sized(plan, name, LEARNERS[name] | given, data, robot) for name in names]
     return [
         one for n, one in enumerate(listed) if all((one.model, one.batch) != (e.model, e.batch) for e in listed[:n])
     ]

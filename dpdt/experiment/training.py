@@ -221,7 +221,7 @@ def _train(
     trainings = _Trainings(plan, recipe, base, origin, job, earlier.record, draw)
     competition = Competition(plan, split, seed, partial(trainings.contender, encoder))
     reasons = earlier.record.choices or _told(_about_data(plan, split))
-    learner, total = competition.winner(learners(plan, selected.cloned, before))
+    learner, total = competition.winner(learners(plan, selected.cloned, base.robot, before))
     total = earlier.record.budget or total
     reasons = earlier.record.choices or (*reasons, *_told(_about_learner(learner, total)))
     fitted, setup = trainings.shipped(learner, total), trainings.setup(learner, total)
