@@ -25,7 +25,7 @@ class Progress(NamedTuple):
 
     @property
     def finished(self) -> bool:
-        return self.reached > END
+        return self.reached > END + 1e-6
 
 
 def coordinates(policy: Policy, states: Tensor) -> Tensor:
@@ -56,6 +56,9 @@ class Course:
         own = owners[every] == torch.arange(min(len(ways), MEASURED_EPISODES))[:, None]
         progress, distances = self._follow(self._paths[:MEASURED_EPISODES], own)
         self._far, self._end = ROOM * distances.amax(1).quantile(0.9), progress[:, -1].median().clamp(min=STRIDE)
+        # The ends of recordings can lie far closer together than their ways there.
+        at_end = distances.masked_fill(progress < END * progress[:, -1:], torch.inf).amin(1)
+        self._far_at_end = ROOM * at_end.quantile(0.9).maximum(distances.median())
 
     def _follow(self, paths: Sequence[Tensor], barred: Tensor) -> tuple[Tensor, Tensor]:
         """The progress and the distance from the data, each (paths, steps). A path holds its last state."""
@@ -73,7 +76,8 @@ class Course:
         paths = [coordinates(self.policy, torch.from_numpy(states)).cpu() for states in played]
         progress, distances = self._follow(paths, torch.tensor(False))
         is_near = (distances <= self._far).cummin(1)[0]
-        reached = ((progress * is_near).amax(1) / self._end).clamp(max=1)
+        shares = (progress * is_near / self._end).clamp(max=1)
+        reached = torch.where(distances <= self._far_at_end, shares, shares.clamp(max=END)).amax(1)
         return list(map(Progress, reached.tolist(), (~is_near[:, -1]).tolist()))
 
     def stage(self, reached: float) -> tuple[int, list[str]]:
