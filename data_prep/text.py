@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from dpdt.config.schema import ReadOptions
+
 WHOLE_NUMBER = re.compile(r"-?\d{1,15}\.\d*(e[-+]?\d{1,2})?|-?\de[-+]\d{1,2}", re.IGNORECASE)
 
 
@@ -36,6 +38,13 @@ def listed(names: Iterable[str], most: int = 12) -> str:
 def one_line(text: str) -> str:
     """Names come from users' files, and must not move the cursor or start a new line."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def with_keys(text: str) -> str:
+    """The readers' advice names flags, for which a project has keys in params.yaml."""
+    keys = {f"--{key.replace('_', '-')}": f"data.read.{key}" for key in ReadOptions.model_fields}
+    keys |= {"--cameras none": "vision.cameras: []", "--cameras": "vision.cameras"}
+    return re.sub(rf"(?<= )({'|'.join(keys)})(?![\w-])", lambda flag: keys[flag[0]], text)
 
 
 def counted(count: int, noun: str) -> str:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from data_prep.convert import convert
+from data_prep.text import with_keys
 from dpdt.errors import DpdtError
 from dpdt.experiment.plans import Conversion
 from dpdt.progress import say
@@ -23,8 +24,11 @@ def convert_source(plan: Conversion, folder: Path, resume: Path) -> None:
 
     before, weights = listing(), [1, *(each.weight for each in plan.more.values())]
     store, frames = folder / TRAIN_STORE.name, resume / "frames"
-    for decision in convert(sources, store, plan.read, cameras=plan.cameras, resume=frames, weights=weights):
-        say(decision)
+    try:
+        lines = convert(sources, store, plan.read, cameras=plan.cameras, resume=frames, weights=weights)
+    except DpdtError as error:
+        raise DpdtError(with_keys(str(error))) from error
+    say(with_keys("\n".join(lines)))
     if listing() != before:
         raise DpdtError(
             f"the files in {', '.join(map(str, sources))} changed while they were read; run `dvc repro` again"

@@ -68,17 +68,13 @@ def sweep(
         with tempfile.TemporaryDirectory() as home, prefect_server(Path(home)):
             from flows.scheduled import flows, tasks
 
-            state = flows.sweep(name, only, overrides, str(gathered.path), gpus, scheduler, return_state=True)
-        if cause := tasks.failure(state):
-            raise DpdtError(cause)
+            tasks.run_here(flows.sweep, name, only, overrides, str(gathered.path), gpus, scheduler)
 
 
 @app.command()
 def serve(
     port: Annotated[int, typer.Option(min=1, max=65535, help="Of the server and its UI, on 127.0.0.1.")] = 4200,
-    cron: Annotated[
-        str | None, typer.Option(help="Run the pipeline on this schedule (UTC), as in '0 5 * * *'.")
-    ] = None,
+    cron: Annotated[str | None, typer.Option(help="Run the pipeline on this schedule, as in '0 5 * * *'.")] = None,
     deliver_to: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="Where scheduled runs deliver a new checkpoint and report.")
     ] = None,
@@ -102,13 +98,14 @@ def serve(
         raise DpdtError("--incremental goes with --deliver-to, where the store and the live policy are kept")
     root = project_root()
     home = Path(os.environ.get("PREFECT_HOME", root / STATE / "prefect")).expanduser()
+    given = os.environ.get("PREFECT_API_URL")
     try:
         # A second one would take the runs of the first for dead.
-        lock = project_lock(root, os.environ.get("PREFECT_API_URL") or str(home.resolve())).acquire(timeout=0)
+        lock = project_lock(root, given or str(home.resolve())).acquire(timeout=0)
     except Timeout as error:
         raise DpdtError("dpdt serve is already running in this project; stop it first") from error
     with lock, prefect_server(home, port, is_open=is_open) as lines:
         from flows.scheduled.deployments import serve_flows
 
         flags = {"deliver_to": deliver_to, "push_to": push_to, "incremental": incremental}
-        serve_flows(root, cron, flags, "\n".join([*lines, "Ctrl-C stops serving"]))
+        serve_flows(root, cron, flags, "\n".join([*lines, "Ctrl-C stops serving"]), is_shared=bool(given))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data_prep.appending import append
+from data_prep.text import with_keys
 from dpdt.config.base import validated
 from dpdt.config.schema import DataParams, Params
 from dpdt.data.recording import logs_in, told_outcome
@@ -43,7 +44,10 @@ def increment(snapshot: Snapshot, overrides: Overrides, deliveries: Deliveries) 
     cameras = validated(Params, {key: params[key] for key in ("suite", "vision")}, "").cameras
     data = validated(DataParams, params["data"], "data.")
     sources, weights = list(map(Path, source_paths(params))), [1, *(each.weight for each in data.more.values())]
-    lines = append(sources, store, data.read, cameras=cameras, prune=True, weights=weights)
+    try:
+        lines = list(map(with_keys, append(sources, store, data.read, cameras=cameras, prune=True, weights=weights)))
+    except DpdtError as error:
+        raise DpdtError(with_keys(str(error))) from error
     # The store is read as it stands, with no options.
     plain = default_params()["data"]["read"]
     changes = {f"data.read.{key}": value for key, value in plain.items() if params["data"]["read"][key] != value}

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,8 @@ from flows.runs.snapshot import project_lock
 Log = Callable[[str], None]
 # Is given a stage's name, and a function that reproduces the stage and says whether it had to run.
 Watcher = Callable[[str, Callable[[Log], bool]], object]
+# Surrounds all the stages, and is given a function with which another thread can kill them.
+Supervisor = Callable[[Callable[[], None]], AbstractContextManager]
 
 
 def environment() -> dict[str, str]:
@@ -85,12 +87,11 @@ class _Dvc:
             self.receive(f"stage {stage}", watch)
         return ran
 
-    def stop(self) -> None:
+    def kill(self) -> None:
         """Stages survive SIGKILL, and DVC's locks lie in the copy, which is thrown away."""
         # macOS refuses to signal a group whose processes have all exited.
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.communicate()
 
 
 def run_stages(
@@ -101,13 +102,16 @@ def run_stages(
     after: str | None = None,
     shares: bool = False,
     lock: Callable[[str], AbstractContextManager] | None = None,
+    supervisor: Supervisor = nullcontext,
 ) -> None:
     """With `shares`, outputs go to the DVC remote. The stages up to `after` are not run, but pulled from it."""
     lock = lock or partial(project_lock, copy.root)
     dvc = _Dvc(copy)
     try:
         dvc.send({"config": copy.dvc_config, "target": target, "after": after, "shares": shares})
-        while "stage" in (message := dvc.receive("DVC")):
-            watcher(message["stage"], partial(dvc.reproduce, message["stage"], lock(message["key"])))
+        with supervisor(dvc.kill):
+            while "stage" in (message := dvc.receive("DVC")):
+                watcher(message["stage"], partial(dvc.reproduce, message["stage"], lock(message["key"])))
     finally:
-        dvc.stop()
+        dvc.kill()
+        dvc.process.communicate()

@@ -14,7 +14,7 @@ from flows.runs.sweeps import shipping
 from flows.runs.sweeps.cells import Cell, Sweep
 from flows.runs.sweeps.gathering import Executor, Outcome
 from flows.scheduled.server import bypass_proxy
-from flows.scheduled.tasks import as_task, failing_plainly, failure, uncached_task
+from flows.scheduled.tasks import as_task, failing_plainly, failure, uncached_task, while_running
 
 try:
     import distributed
@@ -37,7 +37,7 @@ def _run_locally(sweep: Sweep, cell: Cell) -> None:
 def _run_remotely(cell: Cell, parcel: shipping.Parcel, remote: dict[str, Any]) -> shipping.Parcel:
     root = Path(distributed.get_worker().local_directory) / "dpdt"
     # Dask's locks are leases, so those of a killed worker lapse.
-    return shipping.run_away(root, parcel, remote, as_task, distributed.Lock)
+    return shipping.run_away(root, parcel, remote, as_task, distributed.Lock, while_running)
 
 
 def _local_cluster(gpus: str) -> DaskTaskRunner:

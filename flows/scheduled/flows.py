@@ -11,7 +11,6 @@ from typing import Any, Literal
 
 from prefect import flow
 from prefect.states import Completed, State
-from pydantic import NonNegativeInt, PositiveInt
 
 from dpdt.config.base import spelled_plainly
 from dpdt.config.presets import preset_values
@@ -34,16 +33,15 @@ Quality = Literal["expert", "medium", "random", "mixed"]
 push = uncached_task(name="push", retries=2, retry_delay_seconds=[5, 30])(push_experiment)
 
 
-def _overrides(snapshot: Snapshot, preset: str | None, fields: Overrides, others: Overrides | None) -> Overrides:
+def form_overrides(
+    params: dict[str, Any], preset: str | None, fields: Overrides, others: Overrides | None
+) -> Overrides:
     """A field that the form leaves empty keeps the value in params.yaml."""
     filled = {key: value for key, value in fields.items() if value not in (None, "", [])}
-    sizes = preset_values(preset) if preset else {}
-    given = checked(filled | (others or {}), snapshot.params)
-    if "suite" in given and spelled_plainly(given["suite"]) not in map(spelled_plainly, snapshot.params["suites"]):
-        raise DpdtError(
-            f"there is no suite {given['suite']!r}; {nearest_choice(given['suite'], snapshot.params['suites'])}"
-        )
-    return sizes | given
+    given = checked(filled | (others or {}), params)
+    if "suite" in given and spelled_plainly(given["suite"]) not in map(spelled_plainly, params["suites"]):
+        raise DpdtError(f"there is no suite {given['suite']!r}; {nearest_choice(given['suite'], params['suites'])}")
+    return (preset_values(preset) if preset else {}) | given
 
 
 def _blame_form(text: str, overrides: Overrides) -> str:
@@ -51,6 +49,8 @@ def _blame_form(text: str, overrides: Overrides) -> str:
     _, names_file, cause = text.partition(f"{PARAMS}: ")
     if names_file and not overrides.keys().isdisjoint(re.findall(r"\w+(?:\.[a-z_]\w*)*", cause)):
         return f"in this run's form, {cause}"
+    if key := re.search(r"data\.read\.\w+", text):
+        return f'{text}. In the form, such keys go in overrides, as in {{"{key[0]}": ...}}'
     return text
 
 
@@ -94,7 +94,7 @@ def prepare_data(
     """
     snapshot = Snapshot.take()
     fields = {"suite": suite, "data.source": source, "data.quality": quality}
-    changes = _overrides(snapshot, preset, fields, overrides)
+    changes = form_overrides(snapshot.params, preset, fields, overrides)
     with copy_of_project(snapshot, changes) as copy:
         has_run = _run(copy, changes, "data")
         experiment = snapshot.save_experiment("data", copy.result_tree())
@@ -108,9 +108,9 @@ def prepare_data(
 def pipeline(
     preset: Preset | None = None,
     suite: str | None = None,
-    prompt_len: PositiveInt | None = None,
+    prompt_len: int | None = None,
     methods: list[str] | None = None,
-    seeds: list[NonNegativeInt] | None = None,
+    seeds: list[int] | None = None,
     adaptations: list[str] | None = None,
     source: str | None = None,
     quality: Quality | None = None,
@@ -142,7 +142,7 @@ def pipeline(
     }  # fmt: skip
     # Someone else's files are refused before any work is done.
     deliveries = Deliveries(Path(deliver_to).expanduser()) if deliver_to else None
-    changes, inputs, news = _overrides(snapshot, preset, fields, overrides), "", ""
+    changes, inputs, news = form_overrides(snapshot.params, preset, fields, overrides), "", ""
     if incremental:
         if deliveries is None:
             raise DpdtError("incremental needs deliver_to, where the store and the live policy are kept")

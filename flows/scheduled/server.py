@@ -127,6 +127,8 @@ def prefect_server(home: Path, port: int = 0, *, is_open: bool = False) -> Itera
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"{address},http://localhost:{port}",
         # And its default here is a folder of the installation, which may be read-only.
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
+        # This service fails a run at the end of its pause, where the UI promises that it resumes.
+        "PREFECT_SERVER_SERVICES_PAUSE_EXPIRATIONS_ENABLED": "false",
     }
     command = [sys.executable, "-P", "-m", __name__, str(port)]
     log = home / "server.log"

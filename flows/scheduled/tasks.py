@@ -4,13 +4,17 @@ import functools
 import inspect
 import multiprocessing
 import os
+import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, ParamSpec
 
+import httpx
 from prefect import get_client, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
-from prefect.exceptions import TerminationSignal
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.exceptions import Abort, ObjectNotFound, Pause, TerminationSignal
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed, State
 
@@ -19,6 +23,7 @@ from flows.runs.stages import Log
 
 P = ParamSpec("P")
 SKIPPED = "Skipped"
+POLL_SECONDS = 2
 # DVC's is the only cache. A second one would return stale results.
 uncached_task = functools.partial(task, cache_policy=NO_CACHE, persist_result=False)
 
@@ -54,22 +59,69 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
+def _is_running(client: SyncPrefectClient, run_id: Any) -> bool:
+    try:
+        run = client.read_flow_run(run_id)
+    except ObjectNotFound:
+        return False
+    if run.state_type != "CANCELLING":
+        return run.state_type == "RUNNING"
+    # Prefect's runner stops a deployment's run itself. A sweep that was started in a terminal has no runner.
+    if run.deployment_id is None:
+        client.set_flow_run_state(run_id, Cancelled(), force=True)
+    return run.deployment_id is not None
+
+
+@contextmanager
+def while_running(stop: Callable[[], None]) -> Iterator[None]:
+    """Calls `stop` once the flow run is paused, deleted or ended. Prefect itself would let the current task finish."""
+    is_done = threading.Event()
+
+    def watch(client: SyncPrefectClient, run_id: Any) -> None:
+        while not is_done.wait(POLL_SECONDS):
+            # A server that is briefly unreachable must not cost hours of training.
+            with suppress(httpx.HTTPError):
+                if not _is_running(client, run_id) and not is_done.is_set():
+                    return stop()
+
+    with get_client(sync_client=True) as client:
+        threading.Thread(target=watch, args=(client, flow_run.id), daemon=True).start()
+        try:
+            yield
+        finally:
+            is_done.set()
+
+
+def _abort(*_: object) -> None:
+    raise Abort("the run was paused, cancelled or deleted")
+
+
+def named_for(name: str, cause: str) -> str:
+    """A run's page shows its name first, and its message only below the graph. No cause gives the plain name."""
+    return name.partition(" · ")[0] + (f" · {' '.join(cause.split()):.200}" if cause else "")
+
+
 def served(function: Callable[P, Any]) -> Callable[P, Any]:
     """The body of a flow that `dpdt serve` runs from a form."""
+
+    def rename(cause: str) -> None:
+        with get_client(sync_client=True) as client:
+            client.update_flow_run(flow_run.id, name=named_for(flow_run.name, cause))
 
     @functools.wraps(function)
     @failing_plainly
     def wrapped(*arguments: P.args, **keywords: P.kwargs) -> Any:
         threading.Thread(target=_exit_with_parent, daemon=True).start()
+        # Only a signal interrupts a wait for a stage or a lock.
+        signal.signal(signal.SIGUSR1, _abort)
         fields = inspect.signature(function).bind(*arguments, **keywords)
+        rename("")
         try:
-            fields.arguments = {name: stripped(name, value) for name, value in fields.arguments.items()}
-            return function(*fields.args, **fields.kwargs)
+            with while_running(functools.partial(signal.pthread_kill, threading.get_ident(), signal.SIGUSR1)):
+                fields.arguments = {name: stripped(name, value) for name, value in fields.arguments.items()}
+                return function(*fields.args, **fields.kwargs)
         except (DpdtError, OSError) as error:
-            # A run's page shows its name first, and its message only below the graph.
-            name, cause = flow_run.name.partition(" · ")[0], " ".join(str(error).split())
-            with get_client(sync_client=True) as client:
-                client.update_flow_run(flow_run.id, name=f"{name} · {cause:.200}")
+            rename(str(error))
             raise
 
     return wrapped
@@ -81,6 +133,16 @@ def log(line: str) -> None:
 
 def failure(state: State) -> str | None:
     return None if state.is_completed() else state.message or state.name
+
+
+def run_here(flow: Callable[..., State], *arguments: Any) -> None:
+    """Runs a flow in this process, and raises its failure as an error for the terminal."""
+    try:
+        cause = failure(flow(*arguments, return_state=True))
+    except (Abort, Pause):
+        cause = "the run was stopped in the Prefect UI; give this command again to continue it"
+    if cause:
+        raise DpdtError(cause)
 
 
 def _log_stage(line: str) -> None:
@@ -96,7 +158,7 @@ def as_task(stage: str, reproduce: Callable[[Log], bool]) -> bool:
     def run() -> State:
         try:
             has_run = reproduce(_log_stage)
-        except TerminationSignal as ending:
+        except (TerminationSignal, Abort) as ending:
             endings.append(ending)
             return Cancelled(message="Stopped with its run")
         return Completed() if has_run else Completed(name=SKIPPED, message="Up to date in DVC's cache")

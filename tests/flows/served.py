@@ -61,6 +61,10 @@ class Served:
         path = f"/deployments/{self.deployment(flow)['id']}/create_flow_run"
         return self.post(path, {"parameters": parameters})["id"]
 
+    def force(self, run, kind, **fields):
+        """As the UI's buttons do."""
+        self.post(f"/flow_runs/{run}/set_state", {"state": {"type": kind, **fields}, "force": True})
+
     def end_of(self, run, expected="COMPLETED", seconds=600):
         def ended():
             state = self.get(f"/flow_runs/{run}")["state"]

@@ -2,7 +2,6 @@
 
 import os
 import re
-from types import SimpleNamespace
 from urllib.request import getproxies, proxy_bypass
 
 import pytest
@@ -43,14 +42,17 @@ def test_the_forms_have_the_manuals_fields_and_every_preset():
 
 @pytest.mark.slow
 def test_bad_fields_are_named_and_params_yaml_is_blamed_only_for_its_own_values():
-    from flows.scheduled.flows import _blame_form, _overrides
+    from flows.scheduled.flows import _blame_form, form_overrides
     from flows.scheduled.tasks import stripped
 
     with pytest.raises(DpdtError, match="deliver_to should be one line"):
         stripped("deliver_to", "policies\nold")
-    snapshot = SimpleNamespace(params={"suite": "custom", "suites": {"cheetah_vel": {}}})
+    assert stripped("methods", ["dptd\n", " "]) == ["dptd"]
+    mistyped = "params.yaml: methods cannot hold 'dptd': did you mean 'dpdt'?"
+    assert _blame_form(mistyped, {"methods": ["dptd"]}) == mistyped.replace("params.yaml:", "in this run's form,")
+    params = {"suite": "custom", "suites": {"cheetah_vel": {}}}
     with pytest.raises(DpdtError, match="there is no suite 'cheeta_vel'; did you mean 'cheetah_vel'"):
-        _overrides(snapshot, None, {"suite": "cheeta_vel"}, None)
+        form_overrides(params, None, {"suite": "cheeta_vel"}, None)
     error = "params.yaml: suites.custom.unseen cannot be 3"
     assert _blame_form(error, {"suite": "custom"}) == error
     assert _blame_form(error, {"suites.custom.unseen": 3}).startswith("in this run's form, suites")

@@ -1,5 +1,6 @@
 """`dpdt serve` with its real server, and the UI in a real browser. The tests share one project and its cache."""
 
+import json
 import os
 import re
 import shutil
@@ -18,7 +19,16 @@ from dpdt.report.tables import Table, markdown_text
 from flows.runs.delivery import deliver
 from flows.runs.promotion import Deliveries
 from tests import needs
-from tests.flows.helpers import OWN_DATA, background, listening_hosts, processes_in, users_files, wait_for, write_log
+from tests.flows.helpers import (
+    OWN_DATA,
+    background,
+    free_port,
+    listening_hosts,
+    processes_in,
+    users_files,
+    wait_for,
+    write_log,
+)
 from tests.flows.served import Served, mock_proxy
 from tests.projects import Project, smoke_project
 
@@ -45,7 +55,7 @@ def server(project):
     with mock_proxy() as (proxies, server.proxied), server.stack, server.client:
         project.env = proxies | {"PREFECT_RUNNER_POLL_FREQUENCY": "2"}
         # These poll the database every few seconds, for features that no test uses.
-        idle = ("LATE_RUNS", "PAUSE_EXPIRATIONS", "CLEANUP_RECONCILER", "FOREMAN")
+        idle = ("LATE_RUNS", "CLEANUP_RECONCILER", "FOREMAN")
         project.env |= {f"PREFECT_SERVER_SERVICES_{service}_ENABLED": "false" for service in idle}
         server.start("--cron", NEVER_SOON, "--deliver-to", "../yearly")
         yield server
@@ -147,34 +157,85 @@ def test_artifacts_are_readable_at_1280_pixels(served, new_page, ui_run):
     assert as_it_was and not any(ours)
 
 
-def test_a_mistyped_method_is_on_the_first_screen_and_nothing_is_delivered(served, new_page, tmp_path):
-    run = served.submit(methods=["dptd\n", " "], deliver_to=str(tmp_path / "policies"))
+def test_a_mistyped_field_is_on_the_first_screen_and_nothing_is_delivered(served, new_page, tmp_path):
+    run = served.submit(prompt_len=0, deliver_to=str(tmp_path / "policies"))
     message = served.end_of(run, "FAILED")["message"]
-    assert message == "in this run's form, methods cannot hold 'dptd': did you mean 'dpdt'?"
+    assert message == "in this run's form, prompt_len cannot be 0: it should be greater than or equal to 1"
     assert served.tasks(run, last="plan") == {"plan": "Failed"} and "params.yaml" not in served.logs(run)
     assert not (tmp_path / "policies").exists()
     with new_page(f"runs/flow-run/{run}") as page:
         expect(page.get_by_text(message).first).to_be_in_viewport(ratio=1)
 
 
-def start_training(served):
-    run = served.submit(**ENDLESS)
-    wait_for(lambda: "Running stage 'teachers@dpdt-0'" in served.log.read_text().partition(run)[2])
+def test_a_duplicate_is_served_a_data_error_names_a_key_and_a_retry_gets_its_plain_name(served, new_page, tmp_path):
+    with new_page(f"deployments/deployment/{served.deployment('prepare-data')['id']}/duplicate") as page:
+        page.get_by_label("Name", exact=True).fill("second robot")
+        with page.expect_response("**/deployments/") as created:
+            page.get_by_role("button", name="Save").click()
+        duplicate = created.value.json()["id"]
+    (log := tmp_path / "c.csv").write_text("obs_0,action_0\n1,2\n3,4\n")
+    run = served.post(f"/deployments/{duplicate}/create_flow_run", {"parameters": {"source": str(log)}})
+    message = served.end_of(run["id"], "FAILED")["message"]
+    assert "--" not in message and 'in overrides, as in {"data.read.horizon": ...}' in message
+    assert served.get(f"/flow_runs/{run['id']}")["name"].startswith(f"{run['name']} · ")
+    write_log(log)
+    served.force(run["id"], "SCHEDULED", name="AwaitingRetry")
+    served.end_of(run["id"])
+    assert served.get(f"/flow_runs/{run['id']}")["name"] == run["name"]
+
+
+def test_a_mistyped_key_in_a_schedule_shows_in_its_upcoming_runs(served):
+    deployment = f"/deployments/{served.deployment()['id']}"
+    mistyped = {"schedule": {"cron": NEVER_SOON}, "parameters": {"overrides": {"student.rnak": 2}}}
+    (schedule,) = served.post(f"{deployment}/schedules", [mistyped])
+    served.post(f"{deployment}/schedule", {"max_runs": 1, "end_time": f"{datetime.now(UTC).year + 2}-01-01T00:00:00Z"})
+    upcoming = {"flow_runs": {"created_by": {"id_": [schedule["id"]]}}}
+    name = wait_for(lambda: served.post("/flow_runs/filter", upcoming)[0]["name"].partition(" · ")[2], 60)
+    assert name == "will fail: there is no params key student.rnak; did you mean 'student.rank'?"
+    served.request("DELETE", f"{deployment}/schedules/{schedule['id']}")
+
+
+def training(served, run):
+    """Waits until the run's endless stage is at work."""
+    copies = served.project / ".dpdt/copies"
+    wait_for(lambda: any("teachers" in " ".join(each.info["cmdline"]) for each in processes_in(copies)))
+    wait_for(lambda: any(task["state_name"] == "Running" for task in served.of_run("task_runs", run)))
     return run
 
 
-def test_cancelling_leaves_no_process_and_no_lock(served, new_page, ui_run):
+def stopped(served):
     copies = served.project / ".dpdt/copies"
-    run = start_training(served)
-    wait_for(lambda: len(processes_in(copies)) >= 2)
+    return wait_for(lambda: not processes_in(copies) and not list(copies.iterdir()), 60)
+
+
+def press(new_page, run, action):
     with new_page(f"runs/flow-run/{run}") as page:
         page.get_by_role("button", name="Open menu").first.click()
-        page.get_by_role("menuitem", name="Cancel").click()
-        with page.expect_response("**/set_state"):
-            page.get_by_role("button", name="Cancel Flow Run").click()
+        page.get_by_role("menuitem", name=action).click()
+        button = {"Cancel": "Cancel Flow Run", "Pause": "Pause Flow Run"}.get(action, action)
+        with page.expect_response(lambda reply: reply.url.endswith("/set_state") or reply.status == 204):
+            page.get_by_role("button", name=button, exact=True).click()
+
+
+def test_pause_cancel_and_delete_each_leave_no_process_and_no_lock(served, new_page, ui_run):
+    run = training(served, served.submit(**ENDLESS))
+    press(new_page, run, "Pause")
+    assert stopped(served) and served.tasks(run, last="teachers@dpdt-0")["teachers@dpdt-0"] == "Cancelled"
+    paused = served.get(f"/flow_runs/{run}")["state"]
+    assert paused["name"] == "Suspended"
+    served.force(run, "CANCELLING")
+    served.end_of(run, "CANCELLED", seconds=0)
+
+    # The same pause, but with its time nearly over, ends by itself.
+    details = paused["state_details"] | {"pause_timeout": datetime.now(UTC).isoformat(), "transition_id": None}
+    served.force(run, "PAUSED", name="Suspended", state_details=details)
+    press(new_page, training(served, run), "Cancel")
     served.end_of(run, "CANCELLED")
-    assert served.tasks(run, last="teachers@dpdt-0")["teachers@dpdt-0"] == "Cancelled"
-    wait_for(lambda: not processes_in(copies) and not list(copies.iterdir()), 60)
+    assert stopped(served) and served.tasks(run, last="teachers@dpdt-0")["teachers@dpdt-0"] == "Cancelled"
+
+    served.force(run, "SCHEDULED", name="AwaitingRetry")
+    press(new_page, training(served, run), "Delete")
+    assert stopped(served) and served.client.get(f"/flow_runs/{run}").status_code == 404
     served.project.run("dvc", "status")
 
 
@@ -198,8 +259,7 @@ def scheduled_run(server, project, new_page, ui_run):
     server.post(f"{deployment}/schedule", {})
     run = server.post("/flow_runs/filter", {"flow_runs": {"created_by": {"id_": [schedule["id"]]}}})[0]
     assert run["parameters"] == FORM | {"push_to": " hub", "deliver_to": "../policies\n"}
-    now = {"type": "SCHEDULED", "state_details": {"scheduled_time": datetime.now(UTC).isoformat()}}
-    server.post(f"/flow_runs/{run['id']}/set_state", {"state": now, "force": True})
+    server.force(run["id"], "SCHEDULED", state_details={"scheduled_time": datetime.now(UTC).isoformat()})
     state = server.end_of(run["id"])
     server.patch(f"{deployment}/schedules/{schedule['id']}", {"active": False})
     server.patch(deployment, {"parameters": {}})
@@ -216,9 +276,14 @@ def test_a_schedule_promotes_and_pushes_from_cached_stages(served, project, sche
     assert (policies / first["folder"] / "report.html").is_file()
     adapted = read_json(policies / first["folder"] / "card.json")["adapted"]
     assert list(adapted) == ["c"] and dpdt.load(policies / first["folder"] / adapted["c"]).policy.origin.adaptation
-    assert first["experiment"] in project.run("git", "ls-remote", "hub")
-    pushed = project.root.parent.glob("store/files/md5/*/*")
-    assert any(path.read_bytes().startswith(b"suite,method") for path in pushed)
+
+    project.run("git", "clone", ".", "../colleague")
+    colleague = Project(project.root.parent / "colleague")
+    colleague.run("dvc", "remote", "add", "--local", "--default", "store", project.root.parent / "store")
+    colleague.run("dvc", "exp", "pull", project.root.parent / "hub.git", first["experiment"])
+    colleague.run("dvc", "exp", "apply", first["experiment"])
+    pulled = colleague / "artifacts/train/dpdt-0/checkpoint/model.safetensors"
+    assert pulled.read_bytes() == (policies / first["folder"] / "checkpoints/dpdt-0/model.safetensors").read_bytes()
 
 
 def test_nights_deliver_only_what_is_new_and_no_worse(served, project, scheduled_run, monkeypatch):
@@ -264,6 +329,27 @@ def test_a_sweep_runs_from_the_ui_with_a_worker_for_each_gpu(served, ui_run):
     assert "unseen" in served.artifacts(run)["sweep"]["data"]
 
 
+def test_cancelling_a_terminals_sweep_ends_the_stage_on_a_schedulers_worker(served, scheduled_run, tmp_path):
+    (served.project / "endless.yaml").write_text(json.dumps({"set": {"prompt_len": 10} | ENDLESS["overrides"]}))
+    given = {"PREFECT_API_URL": f"{served.address}/api", "PREFECT_API_AUTH_STRING": served.password}
+    terminal = Project(served.project.root, given | {"PREFECT_HOME": str(tmp_path / "home")})
+    address, local = f"127.0.0.1:{free_port()}", ("--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0")
+    scheduler = "dask", "scheduler", "--port", address.split(":")[1], *local
+    worker = "dask", "worker", address, "--nthreads", 1, "--no-nanny", "--local-directory", "work", *local
+    with (
+        background(Project(tmp_path), tmp_path / "scheduler.log", *scheduler),
+        background(Project(tmp_path), tmp_path / "worker.log", *worker),
+        background(terminal, tmp_path / "log", "dpdt", "sweep", "endless.yaml", "--scheduler", address) as sweep,
+    ):
+        wait_for(lambda: "Running stage 'teachers" in (tmp_path / "worker.log").read_text() or sweep.poll())
+        assert processes_in(tmp_path / "work"), (tmp_path / "log").read_text()
+        (run,) = served.post("/flow_runs/filter", {"flow_runs": {"state": {"type": {"any_": ["RUNNING"]}}}})
+        served.force(run["id"], "CANCELLING")
+        served.end_of(run["id"], "CANCELLED", 60)
+        wait_for(lambda: not processes_in(tmp_path / "work"), 60)
+        assert sweep.wait(120) == 1 and "error: the run was stopped" in (tmp_path / "log").read_text()
+
+
 def test_other_web_pages_cannot_call_the_server(served):
     asking = {"Origin": "http://elsewhere.invalid", "Access-Control-Request-Method": "POST"}
     assert served.client.options("/flow_runs/", headers=asking).status_code == 400
@@ -297,6 +383,9 @@ def test_a_given_server_is_used(served, tmp_path):
         wait_for(lambda: served.address in (tmp_path / "log").read_text() or process.poll() is not None)
         assert served.get("/deployments/name/pipeline/other")["id"] != served.deployment()["id"]
     assert served.get("/health")
+    namesake = smoke_project(tmp_path / "elsewhere/other")
+    namesake.env = other.env
+    assert f"{other.root}; rename this project's folder" in namesake.run("dpdt", "serve", fails=True)
 
 
 def test_after_a_kill_the_next_start_ends_the_dead_run_and_keeps_all_settings(served, ui_run):
@@ -313,9 +402,13 @@ def test_after_a_kill_the_next_start_ends_the_dead_run_and_keeps_all_settings(se
     (cron,) = (each for each in served.deployment()["schedules"] if each["slug"])
     assert cron["active"] and cron["parameters"] == {"deliver_to": "../yearly"}
     edits = {"active": False, "parameters": cron["parameters"] | {"prompt_len": 2}}
+    edits["schedule"] = cron["schedule"] | {"timezone": "Asia/Tokyo"}
     served.patch(f"{deployment}/schedules/{cron['id']}", edits)
-    before, run = settings(), start_training(served)
-    wait_for(lambda: any(task["name"] == "teachers@dpdt-0" for task in served.of_run("task_runs", run)))
+    before, run = settings(), training(served, served.submit(**ENDLESS))
+    # More than the server gives in one reply.
+    left = {"flow_run_id": run, "task_key": "cell", "state": {"type": "PENDING"}}
+    for number in range(201):
+        served.post("/task_runs/", left | {"dynamic_key": str(number)})
 
     served.process.kill()
     wait_for(lambda: not processes_in(served.project.root), 60)
@@ -323,7 +416,8 @@ def test_after_a_kill_the_next_start_ends_the_dead_run_and_keeps_all_settings(se
     assert served.password is None and "stays off" in served.log.read_text()
     assert settings() == before and served.deployment()["global_concurrency_limit"]["limit"] == 1
     served.end_of(run, "CRASHED", seconds=0)
-    assert served.tasks(run, last="teachers@dpdt-0")["teachers@dpdt-0"] == "Crashed"
+    crashed = {"flow_runs": {"id": {"any_": [run]}}, "task_runs": {"state": {"name": {"any_": ["Crashed"]}}}}
+    assert served.post("/task_runs/count", crashed) == 202
 
 
 def test_ctrl_c_stops_everything(served):

@@ -14,7 +14,7 @@ from flows.runs.copies import copy_of_project, copy_of_tree
 from flows.runs.dvc_internals import project_dvc_config
 from flows.runs.git import git, git_bytes
 from flows.runs.snapshot import project_lock
-from flows.runs.stages import Watcher, run_stages
+from flows.runs.stages import Supervisor, Watcher, run_stages
 from flows.runs.sweeps.cells import Cell, Sweep
 
 # The last stage that runs at home, where data.source is.
@@ -54,13 +54,18 @@ def send(sweep: Sweep, cell: Cell, watcher: Watcher) -> Parcel:
 
 
 def run_away(
-    root: Path, parcel: Parcel, remote: dict[str, Any], watcher: Watcher, lock: Callable[[str], AbstractContextManager]
+    root: Path,
+    parcel: Parcel,
+    remote: dict[str, Any],
+    watcher: Watcher,
+    lock: Callable[[str], AbstractContextManager],
+    supervisor: Supervisor,
 ) -> Parcel:
     with project_lock(root, "repository"):
         git(root, "init")
     parcel.unpack(root)
     with copy_of_tree(root, parcel.tree, remote | {"cache": {"dir": str(root / "cache")}}) as copy:
-        run_stages(copy, watcher, after=LAST_AT_HOME, shares=True, lock=lock)
+        run_stages(copy, watcher, after=LAST_AT_HOME, shares=True, lock=lock, supervisor=supervisor)
         return Parcel.of(root, copy.result_tree(), known=parcel.tree)
 
 
