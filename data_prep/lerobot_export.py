@@ -122,7 +122,7 @@ def export_lerobot(store: Store, destination: Path, rate: float | None = None, *
     seen: dict[str, list[np.ndarray]] = {}
     entries, rows, outcomes = [], 0, {episode.success for _, episode in episodes}
     with (
-        atomic(destination, overwrite=overwrite, check=_only_a_dataset) as draft,
+        atomic(destination, overwrite=overwrite, check=_only_a_dataset, own=("data", "meta", "videos")) as draft,
         progress("Exporting", len(episodes)) as report,
     ):
         for index, (task, episode) in enumerate(episodes):

@@ -34,7 +34,7 @@ def export_minari(store: Store, dataset_id: str, *, overwrite: bool = False) -> 
     if not DATASET_ID.fullmatch(dataset_id):
         raise DpdtError(f"{dataset_id!r} is not a Minari dataset id; write one like mine/cheetah-v0")
     destination = Path(get_dataset_path(dataset_id))
-    with atomic(destination, overwrite=overwrite, check=_only_a_dataset) as draft:
+    with atomic(destination, overwrite=overwrite, check=_only_a_dataset, own=("data",)) as draft:
         low, high, tasks = -np.ones(1, np.float32), np.ones(1, np.float32), []
         for task in store.tasks:
             data = store.load(task)

@@ -7,10 +7,11 @@ import json
 import os
 import shutil
 import stat
+import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,11 @@ def scratch_in(folder: Path) -> Iterator[Path]:
             yield scratch / "new"
         finally:
             _clear(scratch)
+
+
+def temporary_folder() -> AbstractContextManager[Path]:
+    """For a copy of the user's data, which must not stay behind for good after a kill."""
+    return scratch_in(Path(tempfile.gettempdir()))
 
 
 def _sync(path: Path) -> None:
@@ -94,11 +100,16 @@ def _exists(destination: Path) -> DpdtError:
 
 @contextmanager
 def atomic(
-    destination: Path, *, overwrite: bool = True, check: Callable[[Path], None] = lambda _: None
+    destination: Path,
+    *,
+    overwrite: bool = True,
+    check: Callable[[Path], None] = lambda _: None,
+    own: Collection[str] = (),
 ) -> Iterator[Path]:
     """Yield a path to create as a file or folder; it becomes `destination` if the block succeeds.
 
     `check` refuses what must not be replaced. It is asked before the work and again after it.
+    `own` names the entries that we write in a folder. Any others are the user's, and go on into the new one.
     What is replaced hands on its mode, and a symbolic link goes on leading to it.
     """
     target = _followed(destination)
@@ -118,6 +129,9 @@ def atomic(
         if is_final:
             _sync_tree(draft)
         look()
+        for entry in target.iterdir() if own and target.is_dir() else ():
+            if entry.name not in own:
+                _carry(entry, draft / entry.name)
         if not overwrite:
             # Of two writers that end together, only one can create the name.
             try:
@@ -129,6 +143,13 @@ def atomic(
             _replace(draft, target)
         if is_final:
             _sync(target.parent)
+
+
+def _carry(entry: Path, destination: Path) -> None:
+    if entry.is_dir() and not entry.is_symlink():
+        shutil.copytree(entry, destination, symlinks=True, copy_function=link_or_copy)
+    else:
+        link_or_copy(entry, destination)
 
 
 def _replace(draft: Path, target: Path) -> None:
@@ -145,7 +166,7 @@ def _replace(draft: Path, target: Path) -> None:
     draft.replace(target)
 
 
-def link_or_copy(source: Path, destination: Path) -> None:
+def link_or_copy(source: Path | str, destination: Path | str) -> None:
     try:
         os.link(source, destination, follow_symlinks=False)
     except (OSError, NotImplementedError):

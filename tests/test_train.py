@@ -1,6 +1,7 @@
 """Training with no project: `dpdt.train` and `dpdt train`."""
 
 import random
+import signal
 import sys
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 import dpdt
 from dpdt.config.presets import preset_values
 from tests import post, toy
+from tests.flows.helpers import background, wait_for
 from tests.manual import blocks
 from tests.projects import Project, smoke_project
 
@@ -66,6 +68,29 @@ def test_the_command_takes_several_sources_and_writes_a_report(tmp_path):
     assert agent.tasks == ("left", "right") and agent.policy.spec.prefix_len == 3
     assert "random" in (tmp_path / "out/policy.html").read_text()
     assert "already exists" in folder.run(*command, fails=True)
+
+
+@pytest.mark.slow
+def test_a_second_run_is_refused_at_once_and_no_ending_leaves_a_copy_of_the_data(tmp_path):
+    dpdt.write_store(tmp_path / "logs/left", {"left": toy.demonstrations(-1, 3)})
+    (temporary := tmp_path / "temporary").mkdir()
+    folder, log = Project(tmp_path, {"TMPDIR": str(temporary)}, warm=False), tmp_path / "log"
+    train, view = ("dpdt", "train", "logs", "policy"), ("dpdt", "view", "logs", "--no-browser")
+
+    def copies():
+        return list(temporary.glob("*/*/data.zarr"))
+
+    with background(folder, log, *view) as killed:
+        left = wait_for(lambda: "Showing" in log.read_text() and copies())
+        killed.kill()
+    for command, ending in (train, signal.SIGTERM), (view, signal.SIGHUP):
+        with background(folder, log, *command) as process:
+            wait_for(lambda: set(copies()) - set(left))
+            if command == train:
+                assert "another run is training" in Project(tmp_path).run(*train, fails=True)
+            process.send_signal(ending)
+            process.wait(120)
+        assert not copies() and "Traceback" not in log.read_text()
 
 
 @pytest.mark.slow

@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -37,7 +36,7 @@ from dpdt.experiment.reference import measure_reference
 from dpdt.experiment.report import render, report_plan
 from dpdt.experiment.training import Trained, package, train_recipe
 from dpdt.experiment.workers import Job
-from dpdt.files import file_digest, json_digest
+from dpdt.files import file_digest, json_digest, temporary_folder
 from dpdt.plugins import ORIGINS
 from dpdt.policy.hardware import Hardware, choose_hardware
 from dpdt.progress import say
@@ -200,9 +199,9 @@ def train_resumably(data: Data, params: Params, resume: Path | None) -> Agent:
     """Progress is kept in the folder `resume`, which the caller removes once the result is safe."""
     if params.train.processes > 1:
         raise DpdtError("train.processes is for the pipeline; here, start the command with torchrun")
-    with tempfile.TemporaryDirectory(prefix="dpdt-") as scratch, _as_its_own_process():
-        name = _store(data, params, store := Path(scratch) / "data.zarr")
-        folder = _progress_folder(resume, params, store) if resume and not processes.rank() else Path(scratch)
+    with temporary_folder() as scratch, _as_its_own_process():
+        name = _store(data, params, store := scratch / "data.zarr")
+        folder = _progress_folder(resume, params, store) if resume and not processes.rank() else scratch
         results = _run(params, Store(store), folder)
         agent = load(folder / "checkpoint", device=params.device, precision=params.precision)
     trace = {

@@ -51,7 +51,7 @@ def save_changes(policy: Policy, changed: dict[str, Tensor], destination: Path, 
 
 def _write(policy: Policy, tensors: dict[str, Tensor], destination: Path, overwrite: bool, **fields: Any) -> None:
     parts = {name: part for name, part in policy.named_children() if isinstance(part, Part)}
-    with atomic(destination, overwrite=overwrite, check=_only_a_checkpoint) as draft:
+    with atomic(destination, overwrite=overwrite, check=_only_a_checkpoint, own=(MANIFEST, TENSORS)) as draft:
         draft.mkdir()
         (draft / TENSORS).write_bytes(tensor_bytes(tensors))
         Manifest(

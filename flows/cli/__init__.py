@@ -1,6 +1,7 @@
 """The `dpdt` command: it parses, calls and prints. Heavy imports stay inside functions, so that --help is quick."""
 
 import os
+import signal
 
 import typer
 
@@ -19,5 +20,17 @@ for group in (train, project, operate, data, policy, serving, live, results):
 
 def main() -> None:
     os.environ["DO_NOT_TRACK"] = "1"
-    with exit_on_error():
-        app()
+    # These end a command as Ctrl-C does, so that it removes its temporary files and stops its servers.
+    endings = [
+        each
+        for each in signal.Signals
+        if each.name in ("SIGTERM", "SIGHUP") and signal.getsignal(each) == signal.SIG_DFL
+    ]
+    for ending in endings:
+        signal.signal(ending, signal.default_int_handler)
+    try:
+        with exit_on_error():
+            app()
+    finally:
+        for ending in endings:
+            signal.signal(ending, signal.SIG_DFL)

@@ -2,7 +2,8 @@
 
 import shutil
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -23,6 +24,23 @@ def _weights(text: str, count: int) -> list[float]:
         if len(weights := [float(each) for each in text.split(",")]) == count and all(each > 0 for each in weights):
             return weights
     raise DpdtError(f"--weights needs a positive number for each of the {count} sources, as in 1,0.5")
+
+
+@contextmanager
+def _claimed(checkpoint: Path) -> Iterator[None]:
+    """A second run would delete the first one's progress, and fail only once it had trained."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(path := checkpoint.with_name(f".{checkpoint.name}.lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout as error:
+        raise DpdtError(f"another run is training {checkpoint}; wait for it, or choose another path") from error
+    try:
+        yield
+    finally:
+        path.unlink(missing_ok=True)
+        lock.release()
 
 
 @app.command()
@@ -52,6 +70,7 @@ def train(
     from dpdt.api.training import checked, train_resumably
     from dpdt.config.presets import preset_values
     from dpdt.files import write_text
+    from dpdt.training.processes import rank
 
     given: dict[str, Any] = (
         {"data": {"read": options.model_dump(exclude_unset=True)}} if options.model_fields_set else {}
@@ -72,8 +91,9 @@ def train(
         given["plugins"] = str(plugins)
     checkpoint.parent.mkdir(parents=True, exist_ok=True)
     resume = checkpoint.resolve().with_name(f".{checkpoint.resolve().name}.resume")
-    agent = train_resumably(sources, checked((preset_values(preset) if preset else {}) | given, seed), resume)
-    agent.save(checkpoint)
-    write_text(report, agent.report or "")
-    shutil.rmtree(resume)
+    with nullcontext() if rank() else _claimed(checkpoint.resolve()):
+        agent = train_resumably(sources, checked((preset_values(preset) if preset else {}) | given, seed), resume)
+        agent.save(checkpoint)
+        write_text(report, agent.report or "")
+        shutil.rmtree(resume)
     print(f"Wrote {checkpoint} and its report, {checkpoint.with_name(report.name)}")

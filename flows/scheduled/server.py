@@ -5,7 +5,6 @@ Prefect reads its settings when first imported, so it is imported late here.
 
 import os
 import secrets
-import signal
 import socket
 import subprocess
 import sys
@@ -142,9 +141,6 @@ def prefect_server(home: Path, port: int = 0, *, is_open: bool = False) -> Itera
             stderr=output,
             start_new_session=True,
         )
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(ending) is not signal.SIG_IGN:
-            signal.signal(ending, signal.default_int_handler)
     try:
         while not _answers(address):
             if server.poll() is not None:

@@ -6,10 +6,14 @@ import sys
 
 import pytest
 
+import dpdt
+from data_prep.lerobot_export import export_lerobot
 from dpdt.data.reading import Store
 from dpdt.data.store import create_store, write_store
 from dpdt.errors import DpdtError
 from dpdt.files import atomic, write_text
+from tests import arm
+from tests.data.checks import contents
 from tests.data.samples import make_episodes
 
 EPISODE = make_episodes()[0]
@@ -75,3 +79,21 @@ def test_everything_is_synced_once_before_the_swap_and_the_folder_after(tmp_path
         write_text(draft / "inner/file", "text")
     expected = [(path.stat().st_ino, False) for path in tmp_path.rglob("*")]
     assert sorted(synced) == sorted([*expected, (tmp_path.stat().st_ino, True)])
+
+
+@pytest.mark.parametrize("kind", ["checkpoint", "lerobot"])
+def test_overwriting_a_folder_keeps_the_users_own_files_in_it(kind, tmp_path):
+    write_store(tmp_path / "store", {"reach": [EPISODE]})
+    folder = tmp_path / "output"
+    write = {
+        "checkpoint": lambda: dpdt.Agent(arm.seeing()).save(folder, overwrite=True),
+        "lerobot": lambda: export_lerobot(Store(tmp_path / "store"), folder, 30, overwrite=True),
+    }[kind]
+    write()
+    (folder / "trials/empty").mkdir(parents=True)
+    (folder / "trials/model.safetensors").write_text("mine")
+    (folder / "README.md").write_text("how it was trained")
+    (folder / "logs").symlink_to(tmp_path / "store")
+    before = contents(folder)
+    write()
+    assert contents(folder) == before and (folder / "trials/empty").is_dir() and (folder / "logs").is_symlink()
