@@ -1,10 +1,12 @@
-"""Plants faults in a tenth of the episodes of real logs, and counts how many the checks name.
+"""Counts the episodes of sound logs that screening names, then plants faults in a tenth and counts those that it finds.
 
-python -m tools.planted_faults [SEED]    with DPDT_REFERENCE_DATA set
+python -m tools.planted_faults [PATH...] [--seed N]
+
+Each path is anything that `dpdt convert` reads. With none, they are the logs in DPDT_REFERENCE_DATA.
 """
 
+import argparse
 import os
-import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -16,6 +18,7 @@ from data_prep.convert import opened
 from dpdt.config.schema import ReadOptions
 from dpdt.data.episodes import Episode
 from dpdt.data.screening.comparing import compare, groups_of
+from dpdt.data.screening.screened import Screened
 from dpdt.report.tables import Table
 
 LOGS = (
@@ -85,28 +88,40 @@ def planted(episodes: Sequence[Episode], kinds: Mapping[int, str], random: Rando
     return spoiled
 
 
-def main(seed: int) -> None:
-    random, lines, by_kind = np.random.default_rng(seed), [], Counter[tuple[str, bool]]()
-    for name in LOGS:
-        with opened(Path(os.environ["DPDT_REFERENCE_DATA"]) / name, ReadOptions()) as (store, _):
-            names, counts, shares = [*store.observation_names, *store.action_names], Counter[str](), []
+def main(paths: Sequence[Path], seed: int) -> None:
+    random, lines, totals = np.random.default_rng(seed), [], Counter[str]()
+    # A share for each time that a fault was planted.
+    by_kind: dict[str, list[float]] = {kind: [] for kind in FAULTS}
+    by_log = []
+    for path in paths:
+        with opened(path, ReadOptions(image_size=64)) as (store, _):
+            entries, shares = list(Screened(store).all_entries()), []
+            counts = Counter(episodes=len(entries), named=sum(bool(each.findings) for each in entries))
+            counts["left out"] = sum(each.is_left_out for each in entries)
+            names = [*store.observation_names, *store.action_names]
+            # One action cannot be swapped with another.
+            kinds = [kind for kind in FAULTS if len(store.action_names) > 1 or kind != "two actions swapped"]
             for tasks in groups_of({task: store.episodes(task) for task in store.tasks}):
-                episodes = [episode for task in tasks for episode in store.load(task)]
+                episodes = [replace(episode, images={}) for task in tasks for episode in store.load(task)]
                 numbers = [number for number, task in enumerate(tasks) for _ in range(store.episodes(task))]
-                counts.update(
-                    episodes=len(episodes), named=len({each.episode for each in compare(episodes, names, numbers)})
-                )
-                episodes = [replace(episode, images={}) for episode in episodes]
-                for kind in FAULTS if (count := round(SHARE * len(episodes))) else ():
+                for kind in kinds if (count := round(SHARE * len(episodes))) else ():
                     chosen = random.choice(len(episodes), count, replace=False).tolist()
                     found = compare(planted(episodes, dict.fromkeys(chosen, kind), random), names, numbers)
                     shares.append(len({each.episode for each in found} & set(chosen)) / count)
-                    by_kind.update({(kind, True): shares[-1], (kind, False): 1 - shares[-1]})
-        lines.append([name, f"{counts['named']} of {counts['episodes']}", f"{np.mean(shares):.0%}" if shares else ""])
-    print(Table(["log", "named, untouched", "planted faults named"], lines).markdown())
-    for kind in FAULTS:
-        print(f"{kind}: {by_kind[kind, True] / (by_kind[kind, True] + by_kind[kind, False]):.0%}")
+                    by_kind[kind].append(shares[-1])
+        totals += counts
+        by_log += [np.mean(shares)] if shares else []
+        share = f"{np.mean(shares):.0%}" if shares else ""
+        lines.append([path.name, f"{counts['named']} of {counts['episodes']}", str(counts["left out"]), share])
+    named = f"{totals['named']} of {totals['episodes']} ({totals['named'] / totals['episodes']:.1%})"
+    lines.append(["all", named, str(totals["left out"]), f"{np.mean(by_log):.1%}" if by_log else ""])
+    print(Table(["log", "named, untouched", "left out", "planted faults named"], lines).markdown())
+    print(*(f"{kind}: {np.mean(shares):.0%}" for kind, shares in by_kind.items() if shares), sep="\n")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 0)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("paths", nargs="*", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
+    given = parser.parse_args()
+    main(given.paths or [Path(os.environ["DPDT_REFERENCE_DATA"]) / name for name in LOGS], given.seed)

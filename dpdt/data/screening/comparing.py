@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpdt.data.episodes import Episode, Trajectories
-from dpdt.data.rotations import Rotations, find_quaternions
-from dpdt.data.screening.measures import NOISE, Kind, Measure, Numbers, of_cameras
+from dpdt.data.rotations import find_quaternions
+from dpdt.data.screening.measures import Kind, Measure, Numbers, of_cameras
 
 LEAST_EPISODES, ENOUGH_ALONE, LEAST_STEPS, LEAST_SESSION = 4, 8, 8, 3
 # In spreads of the middle half of the episodes. Few episodes show their spread badly, and need a wider gap.
@@ -64,6 +64,12 @@ def _sessions(values: np.ndarray, floor: float) -> np.ndarray:
     return scores
 
 
+def _in_runs(marks: np.ndarray) -> np.ndarray:
+    """The marks of each column in which they come in runs, as sessions do. Other starts are scattered."""
+    runs = (np.diff(marks.astype(int), axis=0, prepend=0) > 0).sum(0)
+    return marks & (marks.sum(0) >= LEAST_SESSION * runs)
+
+
 def _findings(measure: Measure, places: Sequence[int], tasks: np.ndarray) -> Iterator[Finding]:
     kind, values = measure.kind, measure.values
     if not kind.is_linear:
@@ -73,9 +79,10 @@ def _findings(measure: Measure, places: Sequence[int], tasks: np.ndarray) -> Ite
         values = values - np.median(values, 0)
         for task in np.flatnonzero(np.bincount(tasks) > 2):
             values[tasks == task] -= np.median(values[tasks == task], 0)
-    # Resampling smooths a session.
-    together = _sessions(values, kind.floor) * (kind is not NOISE)
+    together = _sessions(values, kind.floor)
     scores = np.where(together != 0, together, _apart(values, kind.floor) - _apart(-values, kind.floor))
+    if kind.needs_run:
+        scores *= _in_runs(scores > 0) | _in_runs(scores < 0) | (np.abs(scores) > FAR)
     is_broken = measure.damning & ~(kind.may_be_skill & (together != 0))
     for row, column in np.argwhere(scores):
         if problem := kind.high if scores[row, column] > 0 else kind.low:
@@ -95,14 +102,17 @@ def compare(episodes: Sequence[Episode], names: Sequence[str], tasks: Sequence[i
     if len(places) < LEAST_EPISODES:
         return []
     sample = sample_of([episodes[place] for place in places])
-    rotations = Rotations(quaternions=find_quaternions(np.hstack([sample.observations, sample.actions])))
+    values = np.hstack([sample.observations, sample.actions])
+    # Three small turns and a gripper of ±1 have length 1 too.
+    switches = {dim for dim, column in enumerate(values.T) if len(np.unique(column)) == 2}
+    quaternions = [each for each in find_quaternions(values) if switches.isdisjoint(range(each[0], each[0] + 4))]
 
     def found_by(measure: Callable[[list[Episode]], Iterable[Measure]], among: list[int]) -> list[Finding]:
         measures = measure([episodes[place] for place in among])
         return [each for measure in measures for each in _findings(measure, among, np.array(tasks)[among])]
 
     def numbers(some: list[Episode]) -> Iterator[Measure]:
-        return Numbers(some, names, rotations).measures()
+        return Numbers(some, names, quaternions).measures()
 
     found = found_by(numbers, places)
     broken = {each.episode for each in found if each.is_broken}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpdt.data.episodes import Episode
-from dpdt.data.rotations import TURNS, Rotations
+from dpdt.data.rotations import TURNS
 
 # Of each episode, and of episodes, for the model of how actions move states.
 MOST_STEPS, MOST_FITTED, MOST_DIMS = 96, 96, 128
@@ -19,6 +19,8 @@ UNITS = 8
 # A model that leaves more than this share of the usual change knows nothing of that dimension.
 PREDICTABLE = 0.7
 IMAGES, THUMBNAIL = 12, 8
+# Of each, its first dimension and its usual values.
+Quaternions = Sequence[tuple[int, Sequence[float]]]
 
 
 @dataclass(frozen=True)
@@ -32,17 +34,25 @@ class Kind:
     is_linear: bool = False
     # Whether a rare skill could show the same.
     may_be_skill: bool = False
+    # Whether it takes a run of episodes to show it. One alone, unless very far, may have begun elsewhere.
+    needs_run: bool = False
 
 
 UNEXPLAINED = "motion that does not follow the actions"
 LINED_UP = "check that states and actions line up, in time and in order"
 SPAN = Kind("far less motion", "far more motion", "check the units and the sensor", 0.5)
-LEVEL = Kind("far lower values", "far higher values", "check the calibration and the units", 0.25, is_linear=True)
+LEVEL = Kind(
+    "far lower values", "far higher values", "check the calibration and the units", 0.25, is_linear=True, needs_run=True
+)
+INVERTED = Kind(
+    None, "an inverted command", "check which end of its range means open", 0.2, is_linear=True, needs_run=True
+)
 LEAP = Kind(None, "jumps", "look for a glitch, or for two episodes in one", 0.4, may_be_skill=True)
 STILL = Kind(None, "repeated values", "check the sensor and the logger", 0.08, is_linear=True)
 RESPONSE = Kind(None, UNEXPLAINED, LINED_UP, 0.3, may_be_skill=True)
+# An inverse model also learns the demonstrator's habits, from which a sound episode may stray.
+COMMAND = Kind(None, UNEXPLAINED, LINED_UP, 0.45, may_be_skill=True)
 OVERALL = Kind(None, UNEXPLAINED, LINED_UP, 0.1, may_be_skill=True)
-NOISE = Kind(None, "noise", "check the sensor", 0.3)
 LIGHT = Kind("dark images", "bright images", "check the camera and the lights", 0.25)
 FROZEN = Kind("frozen images", None, "check the camera's cable and driver", 0.4)
 COLOUR = Kind("bluer images", "redder images", "check for BGR in place of RGB", 0.04, is_linear=True)
@@ -61,8 +71,11 @@ class Measure:
     damning: np.ndarray | bool = False
 
 
-def _continuous(values: np.ndarray) -> np.ndarray:
-    """With angles that do not jump by a turn."""
+def _continuous(values: np.ndarray, quaternions: Quaternions) -> np.ndarray:
+    """With angles that do not jump by a turn, and quaternions that keep the sign that they begin with."""
+    for first, usual in quaternions:
+        own = values[:, first : first + 4]
+        own *= np.where((own * np.vstack([usual, own[:-1]])).sum(1, keepdims=True) < 0, -1, 1).cumprod(0)
     changes = np.diff(values, axis=0, prepend=values[:1])
     sizes, largest = np.abs(changes), np.abs(values).max(0)
     for turn in TURNS:
@@ -93,67 +106,72 @@ def _both(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 class Numbers:
     """Of states and actions, side by side."""
 
-    def __init__(self, episodes: Sequence[Episode], names: Sequence[str], rotations: Rotations) -> None:
+    def __init__(self, episodes: Sequence[Episode], names: Sequence[str], quaternions: Quaternions) -> None:
         self.names, self.states = np.array(list(names)), episodes[0].observations.shape[1]
+        self.turning = [first + n for first, _ in quaternions for n in range(4)]
         rows, self.steps = [], []
         for episode in episodes:
-            values = _continuous(rotations.unwrapped(np.hstack([episode.observations, episode.actions])))
+            values = _continuous(np.hstack([episode.observations, episode.actions]), quaternions)
             at = np.linspace(1, len(values) - 2, min(MOST_STEPS, len(values) - 2)).astype(int)
             self.steps.append(np.stack([values[at - 1], values[at], values[at + 1]]).astype(np.float64))
             columns = np.ascontiguousarray(values.T)
             changes = np.abs(np.diff(columns))
-            stats = columns.min(1), columns.max(1), columns.mean(1), changes.mean(1), changes.max(1)
-            rows.append([values[0], *stats, (changes == 0).mean(1)])
+            stats = columns.min(1), columns.max(1), columns.mean(1), changes.max(1)
+            rows.append([values[0], values[-1], *stats, (changes == 0).mean(1)])
         table = np.array(rows, np.float64).transpose(1, 0, 2)
-        self.first, self.lowest, self.highest, self.mean, self.motion, self.leap, self.still = table
-        self.rough = np.array([np.abs(a - 2 * b + c).mean(0) for a, b, c in self.steps])
+        self.first, self.last, self.lowest, self.highest, self.mean, self.leap, self.still = table
+        rough = np.array([np.abs(a - 2 * b + c).mean(0) for a, b, c in self.steps])
         self.span = self.highest - self.lowest
         usual, size = np.median(self.span, 0), np.abs(np.median(self.mean, 0))
         varies = np.quantile(self.span, 0.3, axis=0) > 1e-6 * size
         typical = np.median(usual[varies]) if varies.any() else 0
         # A joint that usually rests only trembles, and is free to move in some episodes.
-        trembles = (usual < 20 * np.median(self.rough, 0)) | (usual < 0.01 * size)
+        trembles = (usual < 20 * np.median(rough, 0)) | (usual < 0.01 * size)
         self.moves = varies & (usual > np.where(trembles, 0.05, 0.002) * typical)
         # Of a usual episode, with the way in which episodes differ.
         self.range = np.where(self.moves, usual, typical) + np.median(np.abs(self.mean - np.median(self.mean, 0)), 0)
 
     def _misses(self, dims: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """By how much a linear model that was fitted on other episodes misses each change of state; and that change."""
-        centre, is_state = np.median(self.mean, 0)[dims], dims < self.states
-        inputs, targets = [], []
+        """By how much linear models that were fitted on other episodes miss each dimension; and by how much it varies.
+
+        A forward model predicts the change of state from the action, and an inverse model the action from that change.
+        """
+        centre, is_state, rows = np.median(self.mean, 0)[dims], dims < self.states, []
         for steps in self.steps:
             before, now, after = (steps[..., dims] - centre) / self.range[dims]
-            inputs.append(np.column_stack([now, (now - before)[:, is_state], np.ones(len(now))]))
-            targets.append((after - now)[:, is_state])
-        count = len(inputs)
-        sample = np.arange(count)[:: -(-count // MOST_FITTED)]
-        joined = (np.hstack([inputs[n], targets[n]]) for n in sample)
-        moments = np.array([each.T @ each / len(each) for each in joined])
-        trusted, width = _alike(moments, [np.abs(inputs[n]).max() < WILD for n in sample]), inputs[0].shape[1]
-        folds, misses = np.arange(count) // -(-count // MOST_FITTED) % FOLDS, np.full((count, is_state.sum()), np.inf)
+            context = now[:, is_state], (now - before)[:, is_state], np.ones(len(now))
+            rows.append(np.column_stack([np.where(is_state, after - now, now), *context]))
+        count, stride = len(rows), -(-len(rows) // MOST_FITTED)
+        moments = np.array([each.T @ each / len(each) for each in rows[::stride]])
+        trusted = _alike(moments, [np.abs(each[:, is_state.sum() :]).max() < WILD for each in rows[::stride]])
+        folds, misses = np.arange(count) // stride % FOLDS, np.full((count, len(dims)), np.inf)
         # A model of all the others has its say too: it knows the rarer ways of moving.
-        for fold, fitted in itertools.product(range(FOLDS), (trusted, np.ones_like(trusted))):
-            others = fitted & (folds[sample] != fold)
-            total = moments[others if others.any() else fitted].mean(0)[:width]
-            model = np.linalg.solve(_ridged(total[:, :width]), total[:, width:])
+        for fold, fitted, side in itertools.product(range(FOLDS), (trusted, np.ones_like(trusted)), (True, False)):
+            others, targets = fitted & (folds[::stride] != fold), np.flatnonzero(is_state == side)
+            inputs = np.delete(np.arange(moments.shape[1]), targets)
+            total = moments[others if others.any() else fitted].mean(0)[inputs]
+            model = np.linalg.solve(_ridged(total[:, inputs]), total[:, targets])
             for n in np.flatnonzero(folds == fold):
-                misses[n] = np.minimum(misses[n], np.abs(inputs[n] @ model - targets[n]).mean(0))
-        return misses, np.array([np.abs(each).mean(0) for each in targets])
+                missed = np.abs(rows[n][:, inputs] @ model - rows[n][:, targets]).mean(0)
+                misses[n, targets] = np.minimum(misses[n, targets], missed)
+        wanted = (each[:, : len(dims)] for each in rows)
+        return misses, np.array([np.abs(each - each.mean(0) * ~is_state).mean(0) for each in wanted])
 
     def _responses(self) -> Iterator[Measure]:
         dims = np.flatnonzero(self.moves)
-        states, actions = dims[dims < self.states][:MOST_DIMS], dims[dims >= self.states][:MOST_DIMS]
-        if not len(states):
+        dims = np.concatenate([dims[dims < self.states][:MOST_DIMS], dims[dims >= self.states][:MOST_DIMS]])
+        if not (is_state := dims < self.states).any():
             return
-        misses, changes = self._misses(np.concatenate([states, actions]))
+        misses, changes = self._misses(dims)
         usual = np.median(changes, 0) + 1e-12
         # An exact model would make much of rounding.
         misses += 0.01 * usual
         shares = misses / (changes + 0.01 * usual)
         known = np.median(shares, 0) < PREDICTABLE
         both = _both(misses, shares)
-        yield Measure(RESPONSE, self.names[states], both, known)
-        if known.sum() > 2:
+        for kind, some in (RESPONSE, is_state), (COMMAND, known & ~is_state):
+            yield Measure(kind, self.names[dims[some]], both[:, some], known[some])
+        if (known := known & is_state).sum() > 2:
             yield Measure(OVERALL, ["the state"], np.exp(np.log(both[:, known]).mean(1, keepdims=True)), True)
 
     def measures(self) -> Iterator[Measure]:
@@ -170,38 +188,57 @@ class Numbers:
         # Another calibration moves all of an episode, where another way of doing the task moves a part.
         shifts = np.array([each - np.median(each, 0) for each in (self.first, self.lowest, self.highest, self.mean)])
         shifts = (shifts.min(0).clip(0) + shifts.max(0).clip(max=0)) / np.where(self.range > 0, self.range, np.inf)
+        # An object may begin at any angle, and a quaternion with either sign.
+        shifts[:, self.turning] = 0
         # An episode can move far from the others, but it cannot begin there.
         whole = np.quantile(self.highest, 0.7, axis=0) - np.quantile(self.lowest, 0.3, axis=0)
         is_wild = dims & (np.abs(self.first - np.median(self.mean, 0)) > WILD * np.maximum(whole, self.range))
         yield Measure(LEVEL, self.names, shifts, is_wild)
 
-        yield Measure(LEAP, names, self.leap[:, dims], self.leap[:, dims] > 2 * whole[dims])
+        # A command may rightly jump.
+        leaps = self.leap[:, dims][:, is_state]
+        yield Measure(LEAP, names[is_state], leaps, leaps > 2 * whole[dims][is_state])
         yield Measure(STILL, names, self.still[:, dims])
         yield from self._responses()
-        rough = self.rough[:, dims] + 0.01 * np.median(self.motion[:, dims], 0)
-        yield Measure(NOISE, names, _both(rough, rough / (self.motion[:, dims] + 1e-30)))
+
+        # A gripper goes over the same range in every episode, and begins and ends at the same ends of it.
+        is_shared = np.median(self.span, 0) > 0.8 * whole
+        switches = np.flatnonzero(dims & is_shared & (np.arange(len(dims)) >= self.states))
+        ends = np.array([self.first, self.last])[..., switches] / whole[switches]
+        # Of two halves, the earlier is the usual one.
+        away = np.abs(ends - np.median(ends[:, :-1], 1, keepdims=True)).min(0)
+        yield Measure(INVERTED, self.names[switches], away, True)
 
 
-def _thumbnails(episode: Episode, camera: str) -> np.ndarray:
-    """(images, rows, columns, 3), from 0 to 1."""
+def _seen(episode: Episode, camera: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Thumbnails of (rows, height, width, 3), from 0 to 1; and how much the whole image changes after each row."""
     from PIL import Image
 
-    frames = episode.images[camera].picked(np.unique(np.linspace(0, len(episode) - 1, IMAGES).astype(int)))
-    return (
-        np.array([Image.fromarray(each).resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BOX) for each in frames]) / 255
-    )
+    frames = list(episode.images[camera].picked(rows))
+    small = [Image.fromarray(each).resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BOX) for each in frames]
+    changes = [np.abs(after.astype(np.int16) - before).mean() for before, after in itertools.pairwise(frames)]
+    return np.array(small) / 255, np.array(changes) / 255
 
 
 def of_cameras(episodes: Sequence[Episode]) -> Iterator[Measure]:
     cameras = list(episodes[0].images)
     names = [f"the camera {camera}" for camera in cameras]
-    pictures = [[_thumbnails(episode, camera) for camera in cameras] for episode in episodes]
-    scenes = np.array([[each.mean(0) for each in row] for row in pictures])
-    darkest = np.array([[each.mean((1, 2, 3)).min() for each in row] for row in pictures])
-    yield Measure(LIGHT, names, darkest, darkest < 0.02)
-    changes = [[np.abs(np.diff(each, axis=0)).mean((1, 2, 3)) for each in row] for row in pictures]
-    motion = np.array([[np.median(each) for each in row] for row in changes]) + 1e-4
-    yield Measure(FROZEN, names, motion, motion < 0.1 * np.median(motion, 0))
+    unit = np.median([each.observations.std(0) for each in episodes], 0)
+    means, darkest, changes, moves = [], [], [], []
+    for episode in episodes:
+        rows = np.unique(np.linspace(0, len(episode) - 1, IMAGES).astype(int))
+        pictures, changed = map(np.array, zip(*(_seen(episode, camera, rows) for camera in cameras), strict=True))
+        moved = (np.abs(np.diff(episode.observations[rows], axis=0))[:, unit > 0] / unit[unit > 0]).sum(1)
+        # Images rightly stand still while the robot does, so only the livelier half of an episode counts.
+        lively = moved >= np.median(moved)
+        means.append(pictures.mean(1))
+        darkest.append(pictures.mean((2, 3, 4)).min(1))
+        changes.append(np.median(changed[:, lively], 1) + 1e-6)
+        moves.append([np.median(moved[lively]) + 1e-6])
+    scenes = np.array(means)
+    yield Measure(LIGHT, names, np.array(darkest), np.array(darkest) < 0.02)
+    motion, pace = (np.array(each) / np.median(each, 0) for each in (changes, moves))
+    yield Measure(FROZEN, names, np.where((motion < 0.1) & (pace > 0.3), motion, 1), True)
     colours = scenes.mean((2, 3)) / (scenes.mean((2, 3, 4))[..., None] + 0.01)
     warmth = colours[..., 0] - colours[..., 2]
     is_reversed = np.abs(warmth + np.median(warmth, 0)) < np.abs(np.median(warmth, 0)) / 2
@@ -212,7 +249,8 @@ def of_cameras(episodes: Sequence[Episode]) -> Iterator[Measure]:
     usual = some[np.quantile(np.abs(some - some[:, None]).mean((3, 4, 5)), 0.4, axis=0).argmin(0), range(len(cameras))]
 
     def distance(views: np.ndarray) -> np.ndarray:
-        return np.abs(views - usual).mean((2, 3, 4)) + 0.003
+        # The median is that of the background. Where the robot happens to be says nothing of the camera.
+        return np.median(np.abs(views - usual).mean(4), (2, 3)) + 0.003
 
     # Another scene is no fault, but the usual one turned over or from another camera is.
     others = [scenes[:, :, ::-1], scenes[:, :, :, ::-1], scenes[:, :, ::-1, ::-1]]
