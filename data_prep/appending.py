@@ -20,6 +20,7 @@ from data_prep.provenance import Origins, Record, origins_of, provenance_of, rec
 from data_prep.standard import Standard
 from data_prep.text import counted, listed, natural_order, one_line
 from dpdt.config.schema import ReadOptions
+from dpdt.data.columns import MARKS
 from dpdt.data.episodes import Episode
 from dpdt.data.frame_archive import FrameArchive
 from dpdt.data.reading import Store
@@ -82,7 +83,7 @@ def _numbers(episode: Episode) -> bytes:
 
 def _content(episode: Episode) -> object:
     """All that may differ between two episodes with the same states and actions."""
-    columns = {name: rows.tobytes() for name, rows in episode.columns.items() if name != "intervention" or rows.any()}
+    columns = {name: rows.tobytes() for name, rows in episode.columns.items() if name not in MARKS or rows.any()}
     images = {name: each.read.path.name for name, each in episode.images.items() if isinstance(each.read, FrameArchive)}
     return columns, images, episode.success, episode.terminated
 
@@ -104,7 +105,8 @@ class _Append:
         self.cameras = list(old.cameras) if cameras is None else cameras
         self.origins = origins_of(old)
         held = records_in(self.origins)
-        whole = {record.digest: record for record in held if held[record] == record.episodes and record.digest}
+        counts = Counter(record.digest for records in self.origins.values() for record in records if record)
+        whole = {record.digest: record for record in held if counts[record.digest] == record.episodes and record.digest}
         known = {each.name: whole[digest] for each in inputs if (digest := each.digest(self.cameras)) in whole}
         inherited = self._inherited(known)
         self.options = ReadOptions(**inherited | options.model_dump(exclude_unset=True))
@@ -143,10 +145,14 @@ class _Append:
 
     def _standard(self) -> Standard:
         old = self.old
-        shapes = tuple((name, tuple(row)) for name, row in old.columns.items() if name != "intervention")
+        shapes = tuple((name, tuple(row)) for name, row in old.columns.items() if name not in MARKS)
         # Where every episode is read anew, columns and cameras may come and go.
         layout = None if self.prune and not self.unchanged else Layout(shapes, tuple(old.cameras))
         return Standard(str(old.path), layout, *given_names(old), old.provenance.get("rate"))
+
+    def _is_gone(self, origin: Record | None) -> bool:
+        """Whether no input is still as it was when it gave this record."""
+        return not (origin and origin.name in self.unchanged and self.unchanged[origin.name].digest == origin.digest)
 
     def run(self) -> list[str]:
         old, fresh = self.old, [each for each in self.inputs if each.name not in self.unchanged]
@@ -160,8 +166,7 @@ class _Append:
                     conversion.write(writer)
                 self._merge(Store(scratch / "new.zarr"))
             else:
-                kept = set(self.unchanged.values())
-                self.left = {each: None for records in self.origins.values() for each in records if each not in kept}
+                self.left = {each: None for records in self.origins.values() for each in records if self._is_gone(each)}
                 if self.prune and self.left:
                     self._merge(None)
         skipped = [f"Passed over {counted(len(self.unchanged), 'unchanged source')}"] if self.unchanged else []
@@ -170,9 +175,8 @@ class _Append:
 
     def _merged(self, task: str, new: Store | None, origins: Origins) -> list[_Entry]:
         """The old episodes keep their order, and the new follow. An episode is known by its states and actions."""
-        unchanged = set(self.unchanged.values())
         stored = zip(self.old.load(task), self.origins[task], strict=True) if task in self.origins else ()
-        entries = [_Entry(episode, origin, origin in unchanged) for episode, origin in stored]
+        entries = [_Entry(episode, origin, not self._is_gone(origin)) for episode, origin in stored]
         waiting: dict[bytes, list[_Entry]] = {}
         for entry in reversed(entries):
             if not entry.is_offered:

@@ -1,6 +1,6 @@
 """Faults that people's recordings have. Each is named in a notice, and some are mended."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
@@ -16,7 +16,6 @@ GAP = Fault(
 )
 SORTED = Fault("the rows are out of time's order", "they were put in order")
 UNSORTED = Fault("the rows are out of time's order", "they are stored as they lie; sort them if the clock is right")
-ONE_RATE = "a policy acts at one rate, so put each rate in a file of its own, which is then resampled"
 # A clock is steady if this share of its ticks lie within half of the usual one. A break is this many ticks.
 STEADY_SHARE, BREAK = 0.8, 4
 
@@ -108,14 +107,17 @@ def jumps(observations: np.ndarray) -> list[int]:
     return sorted(found)
 
 
-STICKY = Fault("the terminal flag stays set, which makes episodes of one step", "--sticky-terminals keeps them whole")
-LEAST_EPISODES = 3
+STICKY = Fault(
+    "the terminal flag stays set for many rows",
+    "it was taken to mark a goal; if each of those rows is an episode, name them with --episode-key",
+)
+LEAST_REPEATS = 3
 
 
-def sticky_episodes(lengths: Sequence[int], terminated: Sequence[bool]) -> list[int]:
-    """Of episodes that flags cut. Where all have one step, that is the task."""
-    found = [at for at in range(1, len(lengths)) if lengths[at] == 1 and terminated[at] and terminated[at - 1]]
-    return found if len(found) >= LEAST_EPISODES and max(lengths) > 1 else []
+def stays_set(flags: np.ndarray) -> bool:
+    """Whether most episodes that these flags cut would have one step. Where all would, that is the task."""
+    repeats = (flags[1:] & flags[:-1]).sum()
+    return bool(repeats >= LEAST_REPEATS and 2 * repeats > flags.sum() and not flags.all())
 
 
 def _path_length(states: np.ndarray) -> float:
@@ -126,7 +128,7 @@ def examined(
     episode: Episode, times: np.ndarray | None, success: np.ndarray, name: str, row: int, reading: Reading
 ) -> Iterator[Episode]:
     """`success` has a mark a step, and `row` is the number of rows before it."""
-    cuts = {}
+    cuts, reading.speed = {}, 1
     if times is not None and not usual_tick(times) and usual_tick(np.sort(times)):
         order = np.argsort(times)
         # The states tell a shuffle from a clock that counts down. Frames can be read only in their order.
@@ -144,8 +146,10 @@ def examined(
             times, success = times[order], success[order]
     if times is not None and (tick := usual_tick(times)):
         cuts = breaks(times, tick)
-        if (rate := rate_of(tick)) and rates_differ(first := reading.stated.setdefault("rate", rate), rate):
-            reading.found(Fault(f"the steps come {rate:g} a second, and not {first:g} as at first,", ONE_RATE), name)
+        if rate := rate_of(tick):
+            reading.first_rate = reading.first_rate or rate
+            reading.stated.setdefault("rate", rate)
+            reading.speed = rate / reading.first_rate if rates_differ(reading.first_rate, rate) else 1
     for place, fault in cuts.items():
         reading.found(fault, f"{name} after row {row + place:,}")
         reading.endings["at a break in time"] += 1

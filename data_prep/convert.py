@@ -1,10 +1,10 @@
 """A user's files to one store, with an account of what was decided on the way."""
 
 import shutil
-import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from data_prep import d4rl
@@ -21,6 +21,7 @@ from dpdt.data.reading import Store
 from dpdt.data.screening.screened import Screened
 from dpdt.data.store import StoreWriter, create_store, is_store
 from dpdt.errors import DpdtError, nearest_choice
+from dpdt.files import temporary_folder
 from dpdt.progress import progress
 
 MOST_PLACES = 6
@@ -77,7 +78,8 @@ class Conversion:
                     report = report or stack.enter_context(progress("Converting", rows or len(self.inputs)))
                     with source.faults():
                         writer.add(task, episode)
-                    tasks.append(task)
+                    inner = reading.within and f"{source.called or source.name}/{reading.within}"
+                    tasks.append((task, inner or source.called))
                     self.outcomes[episode.success] += 1
                     self.steps[task] += len(episode)
                     self._hold(task, episode)
@@ -86,8 +88,11 @@ class Conversion:
                     reading.stated["rate"] = rate
                 digest = source.digest(self.cameras)
                 self.records.append(_record(source, digest if source.stamps() == stamps else "", reading, len(tasks)))
-                for task in tasks:
-                    origins.setdefault(task, []).append(self.records[-1])
+                parts = {
+                    called: replace(self.records[-1], called=called or None) for called in {each for _, each in tasks}
+                }
+                for task, called in tasks:
+                    origins.setdefault(task, []).append(parts[called])
         self.standard.check_units()
         writer.observation_names, writer.action_names = self.standard.observation_names, self.standard.action_names
         writer.provenance = provenance_of(origins, given_options(self.options), writer.archives.written)
@@ -202,9 +207,9 @@ def opened(
     source: Path, options: ReadOptions, cameras: Sequence[str] | None = None, order: Sequence[str] = ()
 ) -> Iterator[tuple[Store, list[str]]]:
     """Any readable path as a temporary store, and the lines that say what was read."""
-    with tempfile.TemporaryDirectory() as scratch:
-        lines = convert(source, Path(scratch) / "data.zarr", options, cameras=cameras, order=order)
-        yield Store(Path(scratch) / "data.zarr"), lines
+    with temporary_folder() as scratch:
+        lines = convert(source, scratch / "data.zarr", options, cameras=cameras, order=order)
+        yield Store(scratch / "data.zarr"), lines
 
 
 @contextmanager

@@ -20,6 +20,8 @@ from data_prep.text import label, listed, natural_order, one_line
 from dpdt.config.schema import ReadOptions
 from dpdt.data.columns import COLUMNS
 from dpdt.data.episodes import Episode
+from dpdt.data.recording import LOG, OUTCOME, is_recording
+from dpdt.data.store import is_store
 from dpdt.errors import DpdtError
 from dpdt.files import json_digest
 from dpdt.limits import FILE_BYTES
@@ -29,7 +31,7 @@ NOT_DATA_NAMES = re.compile(
 )
 NOT_DATA_SUFFIXES = re.compile(
     r"\.(md|rst|txt|pdf|html|log|json|ya?ml|toml|ini|cfg|xml|py|ipynb|sh|dvc|lock|md5|sha256"
-    r"|png|jpe?g|gif|svg|mp4|avi|mov|mkv|webm|tmp|bak|part|crdownload)",
+    r"|png|jpe?g|gif|svg|mp4|avi|mov|mkv|webm|onnx|tmp|bak|part|crdownload)",
     re.IGNORECASE,
 )
 HIDDEN = (".", "~$", "__MACOSX", "__pycache__", "_SUCCESS")
@@ -48,23 +50,36 @@ DATE = re.compile(rf"[-_ ]*(?:date=)?(?<![0-9])(?:{'|'.join(_DATES)})(?:{_TIME})
 
 
 def is_dataset_folder(path: Path) -> bool:
-    return any(entry.is_folder and entry.recognises(path, b"") for entry in FORMATS.values())
+    """All that lies in one is its own. A recording may share its folder with other data."""
+    return any(each.is_folder and each.recognises(path, b"") for name, each in FORMATS.items() if name != "recording")
+
+
+def _is_checkpoint(path: Path) -> bool:
+    return (path / "checkpoint.json").is_file() and (path / "model.safetensors").is_file()
 
 
 def looks_like_data(path: Path) -> bool:
-    return path.is_dir() or not (NOT_DATA_NAMES.fullmatch(path.name) or NOT_DATA_SUFFIXES.fullmatch(path.suffix))
+    if path.is_dir():
+        return not _is_checkpoint(path)
+    return not (NOT_DATA_NAMES.fullmatch(path.name) or NOT_DATA_SUFFIXES.fullmatch(path.suffix))
 
 
 def entries_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    """Files and dataset folders, in natural order. Links are followed, each folder once."""
+    """Files, dataset folders and recordings, in natural order. Links are followed, each folder once."""
     visited.add(folder.resolve())
     for path in sorted(folder.iterdir(), key=lambda path: natural_order(path.name)):
-        if path.name.startswith(HIDDEN) or (path.is_dir() and path.resolve() in visited):
+        if (
+            path.name.startswith(HIDDEN)
+            or path.suffix in (LOG, OUTCOME)
+            or (path.is_dir() and path.resolve() in visited)
+        ):
             continue
-        if path.is_dir() and not is_dataset_folder(path):
+        if path.is_dir() and not is_dataset_folder(path) and not _is_checkpoint(path):
             yield from entries_under(path, visited)
         else:
             yield path
+    if is_recording(folder):
+        yield folder
 
 
 def task_of(relative: PurePath, folder_name: str) -> str:
@@ -81,7 +96,11 @@ class Input:
     path: Path
     name: str
     default_task: str
+    # What its episodes are called, if not by `name`.
+    called: str = ""
     format: str = "data"
+    # Whether it is read beside other data, with the options that are meant for that.
+    has_company: bool = False
     # Which of several sources holds it, and that one's weight where they have any.
     source: str = ""
     weight: float | None = None
@@ -89,11 +108,16 @@ class Input:
     def episodes(self, reading: Reading) -> Iterator[tuple[str, Episode]]:
         with self.faults():
             self.format = self._format(reading.options.format)
-            if self.format in ("store", "recording") and self.source:
+            drops_rewards = (reading.options.reward_key or "").lower() == "none"
+            if self.format in ("store", "recording") and self.has_company:
                 # The other options are for the files beside it.
                 reading.options = ReadOptions(**reading.options.model_dump(include=OPTIONS))
             reading.version = partial(file_version, self.path) if self.path.is_file() else None
-            for task, episode in FORMATS[self.format].read(self.path, reading):
+            for place, (task, episode) in enumerate(FORMATS[self.format].read(self.path, reading)):
+                # Counted here, in the file's order, since a store sorts the episodes by task.
+                if episode.number is None and self.format != "store":
+                    episode = replace(episode, number=place)
+                episode = replace(episode, rewards=None) if drops_rewards else episode
                 yield (
                     reading.options.task or task or self.default_task,
                     weighted(episode, self.weight) if self.weight else episode,
@@ -157,6 +181,10 @@ class Input:
     def _format(self, asked: str) -> str:
         is_folder = self.path.is_dir()
         head = b"" if is_folder else first_bytes(self.path)
+        if is_recording(self.path):
+            if is_dataset_folder(self.path):
+                raise DpdtError(f"it holds a recording among a dataset's files; move the {LOG} and {OUTCOME} files out")
+            return "recording"
         if asked != "auto":
             if FORMATS[asked].is_folder != is_folder:
                 kind = "dataset's folder" if FORMATS[asked].is_folder else "file"
@@ -169,6 +197,11 @@ class Input:
             f"its format is not recognised; unpack it if it is compressed, give --format "
             f"({', '.join(FORMATS)}), or pass over it with --skip-bad"
         )
+
+
+def _name_of(source: Path) -> str:
+    """A folder may be given as `.`, and a file may be a link into a cache."""
+    return source.resolve().name if source.is_dir() else source.name
 
 
 def _inputs_in(source: Path, destination: Path) -> tuple[list[Input], list[str]]:
@@ -188,12 +221,13 @@ def _inputs_in(source: Path, destination: Path) -> tuple[list[Input], list[str]]
     if not paths:
         found = f" (only {listed(not_data, 5)})" if not_data else ""
         raise DpdtError(one_line(f"{source} holds no data files{found}; add some, or name a file itself"))
-    inputs = []
+    inputs, is_mixed = [], not all(is_store(path) or is_recording(path) for path in paths)
     for path in paths:
         relative = path.relative_to(folder)
         # A dataset folder given by itself may be called anything, `.` included.
         name = relative if path != source or path.is_file() else Path("dataset")
-        inputs.append(Input(path, name.as_posix(), task_of(name, folder.resolve().name)))
+        called = "" if name == relative else _name_of(source)
+        inputs.append(Input(path, name.as_posix(), task_of(name, folder.resolve().name), called, has_company=is_mixed))
     return inputs, not_data
 
 
@@ -205,14 +239,14 @@ def find_inputs(
         return _inputs_in(sources[0], destination)
     if not sources:
         raise DpdtError("there is nothing to read; give a file or a folder")
-    inputs, not_data, names = [], [], [source.resolve().name for source in sources]
+    inputs, not_data, names = [], [], list(map(_name_of, sources))
     for place, source in enumerate(sources):
         found, others = _inputs_in(source, destination)
         name = names[place] if names.count(names[place]) == 1 else f"{place + 1}/{names[place]}"
         weight = weights[place] if len(set(weights)) > 1 else None
         for each in found:
             called = name if each.path == source else f"{name}/{each.name}"
-            inputs.append(replace(each, name=called, source=name, weight=weight))
+            inputs.append(replace(each, name=called, called="", has_company=True, source=name, weight=weight))
         not_data += others
     [(path, times)] = Counter(each.path.resolve() for each in inputs).most_common(1)
     if times > 1:

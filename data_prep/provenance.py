@@ -13,7 +13,7 @@ MOST_FILES = 4
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """One file or dataset folder, as it was when it was read."""
+    """One file or dataset folder, as it was when it was read. A store or a recording has one for each file in it."""
 
     name: str
     # Of its name and bytes. Empty if it changed while it was read.
@@ -25,6 +25,8 @@ class Record:
     stated: dict[str, Any] = field(default_factory=dict)
     # Each is a problem, its remedy and its places.
     faults: list[list[str]] = field(default_factory=list)
+    # What its episodes are called, if not by `name`.
+    called: str | None = None
 
 
 # By task, where each episode came from; None where the store does not say.
@@ -43,7 +45,7 @@ def origins_of(store: Store) -> Origins:
 def notices(records: Iterable[Record]) -> list[str]:
     """One for each kind of fault, however many files and episodes have it."""
     found: dict[tuple[str, str], list[str]] = {}
-    for record in records:
+    for record in {(record.name, record.digest): record for record in records}.values():
         for problem, remedy, places in record.faults:
             found.setdefault((problem, remedy), []).append(f"{record.name} ({places})")
     lines = []
@@ -64,7 +66,9 @@ def provenance_of(origins: Origins, options: Mapping[str, Any], images: Mapping[
         "formats": sorted({record.format for record in index}),
         "files": list(dict.fromkeys(record.name for record in index)),
         "options": dict(options),
-        "inputs": [{key: value for key, value in vars(record).items() if value not in ({}, [])} for record in index],
+        "inputs": [
+            {key: value for key, value in vars(record).items() if value not in ({}, [], None)} for record in index
+        ],
         "origins": {
             task: [[record and index[record], len(list(run))] for record, run in groupby(records)]
             for task, records in origins.items()

@@ -44,6 +44,7 @@ class Standard:
             self.origin, self.layout = self.origin or source.name, layout
         if layout != self.layout:
             flags = "--cameras" if layout.shapes == self.layout.shapes else "--state-keys and --action-keys"
+            flags = "--reward-key none" if ("rewards", ()) in {*layout.shapes} ^ {*self.layout.shapes} else flags
             raise source.fault(
                 f"it has {layout}, but {self.origin} begins with {self.layout}; "
                 f"convert them apart, or choose the same fields with {flags}"
@@ -74,12 +75,14 @@ class Standard:
         if source.source and len(sizes := self.sizes.setdefault(source.source, [])) < MEASURED_EPISODES:
             sizes.append(np.abs(episode.actions).mean(0))
         self.rate = reading.options.rate or self.rate or rate
+        rate = rate and rate * reading.speed
         if not (rate and self.rate and rates_differ(rate, self.rate)):
             return episode
         problem = f"the steps come {rate:g} a second, and not {self.rate:g},"
         if max(rate / self.rate, self.rate / rate) > MOST_RESAMPLING:
             raise source.fault(f"{problem} which is too far to resample; check the unit of its clock")
-        reading.faults[Fault(problem, f"they were resampled to {self.rate:g}; --rate chooses another")] = ["all of it"]
+        fault = Fault(problem, f"they were resampled to {self.rate:g}; --rate chooses another")
+        reading.faults[fault] = ["all of it" if reading.speed == 1 else "some episodes"]
         return resampled(episode, rate, self.rate)
 
     def check_units(self) -> None:

@@ -49,6 +49,27 @@ def shape_of(values: Any) -> tuple[int, ...]:
     return shape + (getattr(values, "shape", None) or ())
 
 
+class Stretch:
+    """Some rows of an array, which are read only when asked for."""
+
+    def __init__(self, array: Any, start: int, count: int) -> None:
+        self.array, self.start = array, start
+        self.shape, self.dtype = (count, *shape_of(array)[1:]), getattr(array, "dtype", None)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> Any:
+        return self.array[self.start + rows.start : self.start + rows.stop]
+
+
+def with_final_state(arrays: Mapping[str, Any], steps: int) -> dict[str, Any]:
+    """Of one episode, whose observations may have one more row than its actions: what followed the last."""
+    longer = {key: values for key, values in arrays.items() if shape_of(values)[:1] == (steps + 1,)}
+    following = {f"next_{key}": Stretch(each, 1, steps) for key, each in longer.items() if len(shape_of(each)) < 3}
+    return {**following, **arrays} | {key: Stretch(values, 0, steps) for key, values in longer.items()}
+
+
 def flattened(record: Mapping[Any, Any], depth: int = 0) -> dict[str, Any]:
     """`{"obs": {"x": ...}}`, and a list of `{"x": ...}` under `obs`, both give `obs/x`."""
     flat: dict[str, Any] = {}

@@ -22,7 +22,7 @@ def _is_text(kind: pa.DataType) -> bool:
 
 
 def block_of(table: pa.Table, fields: Fields, rows_before: int) -> Block:
-    block = {}
+    block, numbers = {}, {key for keys in fields.columns.values() for key in keys} - {*fields.labels}
     for key in fields.keys:
         column = _Column(key, table.num_rows, rows_before)
         if key in fields.marks and key not in replace(fields, success=None, intervention=None).keys:
@@ -31,10 +31,18 @@ def block_of(table: pa.Table, fields: Fields, rows_before: int) -> Block:
         if key == fields.time or (key in fields.next_state and not fields.jumps_cut):
             block[key] = column.where_known(table[key].combine_chunks())
             continue
-        block[key] = column.array(table[key].combine_chunks(), as_text=key in (*fields.labels, fields.step))
+        cells = _with_nan(table[key].combine_chunks()) if key in numbers else table[key].combine_chunks()
+        block[key] = column.array(cells, as_text=key in (*fields.labels, fields.step))
         if key == fields.step and block[key].dtype == object:
             block[key] = _step_numbers(block[key])
     return block
+
+
+def _with_nan(cells: pa.Array) -> pa.Array:
+    """In place of empty cells, which is how pandas writes NaN."""
+    if pa.types.is_string(cells.type) and not pc.any(pc.starts_with(cells, "[")).as_py():
+        return pc.if_else(pc.equal(cells, ""), "nan", cells)
+    return cells.fill_null(np.nan) if pa.types.is_floating(cells.type) else cells
 
 
 def _marks(cells: pa.Array) -> np.ndarray:

@@ -38,6 +38,11 @@ class Reading:
     action_names: list[str] | None = None
     # What the data states of itself, for the store's provenance: `rate`, `reference_returns`.
     stated: dict[str, Any] = field(default_factory=dict)
+    # Where the input holds several files' episodes, the file of the one that was read last.
+    within: str = ""
+    # The steps a second of the first episode with a clock, and how many times that the last episode had.
+    first_rate: float | None = None
+    speed: float = 1
     rows: int = 0
     # For progress, where it is known early.
     expected_rows: int = 0

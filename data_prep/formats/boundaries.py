@@ -7,10 +7,10 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from data_prep.checks import STICKY, examined, sticky_episodes
+from data_prep.checks import STICKY, examined, stays_set
 from data_prep.formats.base import Episodes, Fault, Reading
 from data_prep.formats.fields import Fields
-from data_prep.formats.rows import UNREADABLE, Block, Rows, checked_rows, dimension_names
+from data_prep.formats.rows import UNREADABLE, Block, Rows, checked_rows, dimension_names, not_a_number
 from data_prep.text import listed
 from dpdt.data.episodes import Episode
 from dpdt.data.frames import Frames
@@ -27,6 +27,7 @@ ASK_FOR_MARKS = (
 NOT_AN_OUTCOME = Fault(
     "success is neither true nor false", "the outcome is left unknown; write true or false, or give --success-key"
 )
+GAPPY_EDGES = Fault("the first or last rows are empty or NaN", "they were left out")
 
 
 @dataclass(frozen=True)
@@ -91,11 +92,19 @@ def _differs_from_next(values: np.ndarray, following: np.ndarray | None) -> np.n
     return values != np.concatenate([values[1:], values[-1:] if following is None else following[:1]])
 
 
+def _without_gaps(gaps: np.ndarray, rows_before: int) -> slice:
+    """Sensors start and stop at different times, so a few of an episode's first and last rows may lack values."""
+    whole = np.flatnonzero(gaps == "")
+    inner = slice(int(whole[0]), int(whole[-1]) + 1) if 2 * len(whole) > len(gaps) else slice(0, len(gaps))
+    for row in np.flatnonzero(gaps[inner] != "")[:1] + inner.start:
+        raise not_a_number(gaps[row], rows_before + row + 1)
+    return inner
+
+
 class _Cutter:
     def __init__(self, fields: Fields, reading: Reading, holding: Holding) -> None:
         self.fields, self.reading, self.holding, self.one_episode = fields, reading, holding, holding.one_episode
-        self.lengths: list[int] = []
-        self.terminated: list[bool] = []
+        self.count, self.is_sticky = 0, reading.options.sticky_terminals
         # Where episodes are named or held apart, a flag says only how each one ended.
         self.flags_cut = not self.one_episode and fields.episode is None
         self.horizon = reading.options.horizon
@@ -141,13 +150,11 @@ class _Cutter:
         self.rows_before += len(rows)
 
     def finish(self) -> None:
-        if (success := self.holding.success) is not None and len(success) not in (1, len(self.lengths)):
+        if (success := self.holding.success) is not None and len(success) not in (1, self.count):
             raise DpdtError(
-                f"success has {len(success):,} values for {len(self.lengths):,} episodes and {self.rows_before:,} "
+                f"success has {len(success):,} values for {self.count:,} episodes and {self.rows_before:,} "
                 "rows; give one an episode or one a row, or give --success-key none"
             )
-        for number in sticky_episodes(self.lengths, self.terminated) if self.flags_cut else ():
-            self.reading.found(STICKY, f"episode {number}")
         if self.jumps > max(SHUFFLED_JUMPS, SHUFFLED_SHARE * (self.rows_before - self.flags)):
             raise DpdtError(
                 f"{self.fields.next_state[0]} almost never equals the next row's state, as in shuffled "
@@ -179,7 +186,10 @@ class _Cutter:
         return causes
 
     def _terminal_cuts(self, rows: Rows, following: Rows | None) -> np.ndarray:
-        if not self.reading.options.sticky_terminals:
+        if not self.is_sticky and stays_set(rows.terminated):
+            self.is_sticky = True
+            self.reading.found(STICKY, f"from row {self.rows_before + rows.terminated.argmax() + 1:,}")
+        if not self.is_sticky:
             return rows.terminated
         if self.fields.truncated or self.horizon:
             return np.zeros_like(rows.terminated)
@@ -223,7 +233,14 @@ class _Cutter:
         start = stop - self.length
         pieces, self.pieces, self.length = self.pieces, [], 0
         columns = {name: np.concatenate([each.columns[name][part] for each, part in pieces]) for name in rows.columns}
+        whole = _without_gaps(np.concatenate([each.gaps[part] for each, part in pieces]), start)
         final = None if rows.next_observations is None else rows.next_observations[last]
+        if is_trimmed := whole != slice(0, stop - start):
+            final = final if whole.stop == stop - start else columns["observations"][whole.stop]
+            if "rewards" in columns:
+                # A sparse reward comes with the last row, which often has no action.
+                columns["rewards"][whole.stop - 1] = np.nansum(columns["rewards"][whole.stop - 1 :])
+            columns = {name: values[whole] for name, values in columns.items()}
         is_state = final is not None and final.shape == rows.observations[last].shape and np.isfinite(final).all()
         name = str(rows.episodes[last])
         episode = Episode(
@@ -234,17 +251,18 @@ class _Cutter:
             final if is_state else None,
             columns,
             int(name) if re.fullmatch(r"[0-9]{1,15}", name) else None,
-            {camera: frames[start:stop] for camera, frames in self.holding.frames.items()},
+            {camera: frames[start:stop][whole] for camera, frames in self.holding.frames.items()},
         )
         times = [each.times[part] for each, part in pieces if each.times is not None]
         called = self.holding.name or f"episode {name or self.reading.endings.total() - 1}"
         success = np.concatenate([each.success[part] for each, part in pieces])
         if self.holding.success is not None:
-            success[:] = self.holding.success.take(len(self.lengths), mode="clip")
+            success[:] = self.holding.success.take(self.count, mode="clip")
         if (success == UNREADABLE).any():
             self.reading.found(NOT_AN_OUTCOME, called)
-        self.lengths.append(len(episode))
-        self.terminated.append(episode.terminated)
-        yield from examined(
-            episode, np.concatenate(times) if len(times) == len(pieces) else None, success, called, start, self.reading
-        )
+        if is_trimmed:
+            self.reading.found(GAPPY_EDGES, called)
+            success[whole.stop - 1] = success.max()
+        self.count += 1
+        clock = np.concatenate(times)[whole] if len(times) == len(pieces) else None
+        yield from examined(episode, clock, success[whole], called, start + whole.start, self.reading)

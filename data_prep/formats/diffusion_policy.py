@@ -1,5 +1,6 @@
 """Diffusion Policy's replay buffer: a Zarr group with flat arrays under `data`, and `meta/episode_ends`."""
 
+import math
 import re
 import zipfile
 from collections.abc import Iterator
@@ -55,9 +56,11 @@ class _Checked:
             # Blosc trusts the length in its header, and would read past the end of a shorter file.
             if is_blosc and int.from_bytes(head[12:16], "little") != file.stat().st_size:
                 raise DpdtError(f"{name} is cut short or damaged; copy it again")
-        if len(chunks) < self.array.nchunks:
+        # A shard is one file of several chunks.
+        sizes = zip(self.shape, self.array.shards or self.array.chunks, strict=True)
+        if len(chunks) < (expected := math.prod(-(-length // size) for length, size in sizes)):
             raise DpdtError(
-                f"{self.name} has {len(chunks)} of its {self.array.nchunks} chunks; "
+                f"{self.name} has {len(chunks)} of its {expected} chunks; "
                 "copy it again, or write it with write_empty_chunks"
             )
         self.is_checked = True

@@ -8,7 +8,7 @@ from data_prep.formats.base import Episodes, Reading
 from data_prep.formats.dpdt_store import real_names, refuse_options
 from data_prep.formats.fields import chosen_cameras
 from data_prep.text import listed
-from dpdt.data.recording import is_recording, read_recording
+from dpdt.data.recording import is_recording, logs_in, read_log
 from dpdt.errors import DpdtError
 
 
@@ -19,8 +19,10 @@ def recognises(path: Path, _head: bytes) -> bool:
 def read(path: Path, reading: Reading) -> Episodes:
     refuse_options(reading, "a recording")
     policies = Counter[str]()
-    for recorded in read_recording(path):
-        header, episode = recorded.header, recorded.episode
+    for log in logs_in(path):
+        if not (recorded := read_log(log)):
+            continue
+        header, episode, reading.within = recorded.header, replace(recorded.episode, number=0), log.stem
         names = real_names("observation", header["observation_names"]), real_names("action", header["action_names"])
         if policies and names != (reading.observation_names, reading.action_names):
             raise DpdtError("it holds episodes of robots with unlike dimensions; record each into a folder of its own")

@@ -7,6 +7,7 @@ from pathlib import Path
 from data_prep.formats.base import Episodes, Reading
 from data_prep.formats.fields import chosen_cameras
 from dpdt.data.reading import Store
+from dpdt.data.screening.review import names_in
 from dpdt.errors import DpdtError
 
 OPTIONS = {"format", "task", "skip_bad", "rate", "image_size"}
@@ -39,8 +40,9 @@ def read(path: Path, reading: Reading) -> Episodes:
     reading.observation_names, reading.action_names = given_names(store)
     reading.stated = {key: store.provenance[key] for key in STATED if key in store.provenance}
     cameras = chosen_cameras(store.cameras, reading)
-    for task in store.tasks:
-        for episode in store.load(task):
+    for task, names in names_in(store).items():
+        for episode, name in zip(store.load(task), names, strict=True):
+            reading.within = "" if [name.where] == store.tasks else name.where
             reading.rows += len(episode)
             reading.endings["as recorded"] += 1
             yield task, replace(episode, images={name: episode.images[key] for name, key in cameras.items()})

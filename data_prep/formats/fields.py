@@ -20,7 +20,7 @@ EPISODE = ("episode_index", "episode_id", "episode_ids", "episode", "trajectory_
 STEP = ("frame_index", "step_index", "timestep", "step")
 TIME = ("timestamp", "timestamps", "time")
 NEXT_STATE = ("next_observations", "next_observation", "next_obs", "next_states", "next_state")
-SUCCESS = ("success", "is_success", "successes", "succeeded", "successful", "episode_success")
+SUCCESS = ("success", "is_success", "successes", "succeeded", "successful", "episode_success", "is_episode_successful")
 INTERVENTION = ("intervention", "is_intervention", "interventions", "intervened")
 CAMERA_WORDS = {"image", "images", "img", "pixels", "rgb", "video", "videos"}
 LARGEST_MATRIX = 1023
@@ -153,7 +153,7 @@ class _Chooser:
     def single(self, given: str | None, usual: Sequence[str], flag: str = "") -> str | None:
         if given is None:
             return next((name for key in usual if (name := self.exactly(key)) is not None), None)
-        if (name := self.exactly(given)) is None:
+        if (name := self.exactly(given)) is None and given.lower() != "none":
             raise self.missing(f"there is no field {given!r}", flag)
         return name
 
@@ -194,10 +194,9 @@ def choose_fields(
     task = chooser.single(options.task_key, [task_key] if task_key else [], "--task-key")
     if task is not None and options.task_key is None and math.prod(shapes[task]) > 1:
         task = None  # a goal vector, not a name
-    success = chooser.nested(SUCCESS)
-    if options.success_key:
-        is_off = options.success_key.lower() == "none"
-        success = None if is_off else chooser.single(options.success_key, (), "--success-key")
+    success = (
+        chooser.single(options.success_key, (), "--success-key") if options.success_key else chooser.nested(SUCCESS)
+    )
     marked = episode is not None or truncated is not None or options.horizon is not None
     next_state = chooser.following(state)
     fields = Fields(

@@ -1,8 +1,8 @@
-"""HDF5 files in the layouts of D4RL, ALOHA and robomimic."""
+"""HDF5 files in the layouts of D4RL, ALOHA, robomimic and ManiSkill."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from data_prep.formats.arrays import Allowance, read_arrays
+from data_prep.formats.arrays import Allowance, Stretch, read_arrays, shape_of, with_final_state
 from data_prep.formats.base import Episodes, Reading
 from data_prep.formats.fields import EPISODE, TERMINATED, TRUNCATED, success_among
 from data_prep.text import label, listed, natural_order
@@ -95,7 +95,6 @@ def read_aloha(path: Path, reading: Reading) -> Episodes:
             yield task or folder, replace(episode, number=int(named[1]) if named else None)
 
 
-DEMONSTRATION = re.compile(r"demo_(\d{1,15})")
 # The low-dimensional inputs of each maker's own policies. The files hold much else, some of it twice.
 USUAL_STATES: tuple[tuple[str, ...], ...] = (
     ("obs/robot0_eef_pos", "obs/robot0_eef_quat", "obs/robot0_gripper_qpos", "obs/object"),
@@ -104,27 +103,54 @@ USUAL_STATES: tuple[tuple[str, ...], ...] = (
 )
 
 
-def _demonstrations(file: h5py.File) -> list[str]:
-    names = file["data"] if isinstance(file.get("data"), h5py.Group) else ()
-    return sorted(filter(DEMONSTRATION.fullmatch, map(str, names)), key=natural_order)
+def _numbered(group: Any, prefix: str) -> list[str]:
+    names = map(str, group if isinstance(group, h5py.Group) else ())
+    return sorted((name for name in names if re.fullmatch(rf"{prefix}_\d{{1,15}}", name)), key=natural_order)
 
 
-def is_robomimic(path: Path, head: bytes) -> bool:
+def _has_numbered(path: Path, head: bytes, group: str, prefix: str) -> bool:
     if not is_hdf5(path, head):
         return False
     with h5py.File(path, "r") as file:
-        return bool(_demonstrations(file))
+        return bool(_numbered(file.get(group), prefix))
+
+
+def is_robomimic(path: Path, head: bytes) -> bool:
+    return _has_numbered(path, head, "data", "demo")
+
+
+def is_maniskill(path: Path, head: bytes) -> bool:
+    return _has_numbered(path, head, "/", "traj")
+
+
+def _episode(
+    name: str, arrays: dict[str, Any], state: Sequence[str], reading: Reading, allowance: Allowance
+) -> Episodes:
+    try:
+        for task, episode in read_arrays(arrays, reading, allowance, one_episode=True, name=name, state=state):
+            yield task, replace(episode, number=int(name.rpartition("_")[2]))
+    except DpdtError as error:
+        raise DpdtError(f"{name}: {error}") from error
 
 
 def _described(data: h5py.Group, key: str) -> dict[str, Any]:
     return json.loads(data.attrs.get(key, "{}"))
 
 
+def _paired_with_next_action(arrays: dict[str, Any]) -> dict[str, Any]:
+    """LIBERO saves what was seen after each action. The first action has no observation before it, and is left out."""
+    steps = len(arrays["actions"])
+    before = [
+        key for key in arrays if not key.startswith(("obs/", "robot_states")) and shape_of(arrays[key])[:1] == (steps,)
+    ]
+    return with_final_state(arrays | {key: Stretch(arrays[key], 1, steps - 1) for key in before}, steps - 1)
+
+
 def read_robomimic(path: Path, reading: Reading) -> Episodes:
     """A group for each demonstration under `data`. LIBERO and MimicGen share the layout."""
     allowance = Allowance(path.stat().st_size)
     with h5py.File(path, "r") as file:
-        if not (names := _demonstrations(file)):
+        if not (names := _numbered(file.get("data"), "demo")):
             raise DpdtError("it has no groups data/demo_N; leave --format out")
         data = file["data"]
         if "mask/train" in file:
@@ -142,12 +168,25 @@ def read_robomimic(path: Path, reading: Reading) -> Episodes:
         reading.expected_rows = sum(int(data[name].attrs.get("num_samples", 0)) for name in names)
         for name in names:
             arrays = datasets(data[name], reading)
+            if "problem_info" in data.attrs and "actions" in arrays:
+                arrays = _paired_with_next_action(arrays)
+            # RoboCasa's demonstrations each have a sentence of their own.
+            own = label(_described(data[name], "ep_meta").get("lang") or "")
             state = next((usual for usual in USUAL_STATES if set(usual) <= set(arrays)), ())
             state += tuple(
                 key for first in state if "robot0" in first and (key := first.replace("robot0", "robot1")) in arrays
             )
-            try:
-                for task, episode in read_arrays(arrays, reading, allowance, one_episode=True, name=name, state=state):
-                    yield task or sentence or None, replace(episode, number=int(name.removeprefix("demo_")))
-            except DpdtError as error:
-                raise DpdtError(f"{name}: {error}") from error
+            for task, episode in _episode(name, arrays, state, reading, allowance):
+                yield task or own or sentence or None, episode
+
+
+def read_maniskill(path: Path, reading: Reading) -> Episodes:
+    """A group `traj_N` for each episode, whose `obs` is one array or a group."""
+    allowance = Allowance(path.stat().st_size)
+    with h5py.File(path, "r") as file:
+        for name in _numbered(file, "traj"):
+            arrays = datasets(file[name], reading)
+            arrays = with_final_state(arrays, len(arrays["actions"])) if "actions" in arrays else arrays
+            # The rest of a group describes the cameras.
+            state = [key for key in ("obs/state", "obs/agent", "obs/extra") if any(n.startswith(key) for n in arrays)]
+            yield from _episode(name, arrays, state, reading, allowance)

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,7 @@ def read(path: Path, reading: Reading) -> Episodes:
     only_task = list(_task_sentences(path).values()) if fields.task is None else []
     reading.expected_rows = max(map(len, holding.frames.values()), default=0)
     sentences = _task_sentences(path) if fields.task == "task_index" and not reading.options.task else None
-    for task, episode in split_episodes(_blocks(path, files, fields, reading), fields, reading, holding):
+    for task, episode in _judged_whole(split_episodes(_blocks(path, files, fields, reading), fields, reading, holding)):
         about = described.get(episode.number, {})
         if fields.success is None and reading.options.success_key is None:
             for key, value in success_among(about, reading).items():
@@ -78,6 +79,17 @@ def read(path: Path, reading: Reading) -> Episodes:
     # Fetching only some episodes is usual, so this is no fault.
     if (declared := info.get("total_frames", reading.rows)) != reading.rows:
         reading.note(f"meta/info.json gives {declared} frames, but the files under data/ hold {reading.rows}")
+
+
+def _judged_whole(parts: Episodes) -> Episodes:
+    """An episode is cut where its sub-task changes, but only its last part can show that it succeeded."""
+    for number, same in groupby(parts, lambda part: part[1].number):
+        if number is None:
+            yield from same
+            continue
+        own = list(same)
+        success = max((part.success for _, part in own if part.success is not None), default=None)
+        yield from ((task, replace(part, success=success)) for task, part in own)
 
 
 def _blocks(path: Path, files: list[Path], fields: Fields, reading: Reading) -> Iterator[Block]:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,17 @@ from dpdt.data.frames import Frames, decoded
 from dpdt.errors import DpdtError
 
 NEEDS_EXTRA = "videos need the cameras extra: pip install '.[cameras]' in the dpdt checkout"
+
+
+def _decoded_from(container: Any, stream: Any, seconds: float, tolerance: float) -> Iterator[Any]:
+    """The frames from this time or earlier. In an open GOP, those just before a keyframe need the GOP before it."""
+    origin, margin = stream.start_time or 0, 0.0
+    while True:
+        container.seek(origin + int(max(seconds - margin, 0) / stream.time_base), stream=stream)
+        first = list(islice(frames := container.decode(stream), 1))
+        if margin >= seconds or (first and (first[0].pts - origin) * stream.time_base < seconds + tolerance):
+            return chain(first, frames)
+        margin = 2 * margin + 0.25
 
 
 @dataclass(frozen=True)
@@ -60,8 +71,7 @@ class Clip:
     def images(self, rows: range) -> Iterator[np.ndarray]:
         with self._opened() as (container, stream):
             origin, row = stream.start_time or 0, rows.start
-            container.seek(origin + int((self.start + row / self.rate) / stream.time_base), stream=stream)
-            for frame in container.decode(stream):
+            for frame in _decoded_from(container, stream, self.start + row / self.rate, 0.5 / self.rate):
                 place = (float((frame.pts - origin) * stream.time_base) - self.start) * self.rate
                 if place < rows.start - 0.5:
                     continue
@@ -86,12 +96,11 @@ def kept_cameras(path: Path, features: dict[str, Any], reading: Reading) -> dict
     cameras = chosen_cameras((key for key in kinds if kinds[key] in ("video", "image")), reading)
     if not any(kinds[key] == "video" for key in cameras.values()):
         return cameras
-    if reading.cameras is not None and not find_spec("av"):
-        raise DpdtError(NEEDS_EXTRA)
-    has_videos = any((path / "videos").rglob("*.mp4"))
-    if reading.cameras is not None or (has_videos and find_spec("av")):
+    if reading.cameras is not None or any((path / "videos").rglob("*.mp4")):
+        if not find_spec("av"):
+            raise DpdtError(f"{NEEDS_EXTRA}, {WITHOUT}")
         return cameras
-    reading.note(f"No videos were read: {NEEDS_EXTRA if has_videos else 'there are none under videos/'}")
+    reading.note("No videos were read: there are none under videos/")
     return {name: key for name, key in cameras.items() if kinds[key] == "image"}
 
 

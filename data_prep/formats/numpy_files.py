@@ -4,13 +4,15 @@ import io
 import math
 import re
 import zipfile
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from data_prep.formats.arrays import Allowance, flattened, read_arrays, read_episode_list
+from data_prep.formats.arrays import Allowance, flattened, read_arrays, read_episode_list, with_final_state
 from data_prep.formats.base import Episodes, Reading
 from data_prep.formats.pickles import unpickle
 from dpdt.errors import DpdtError
@@ -71,10 +73,29 @@ def is_npz(_path: Path, head: bytes) -> bool:
 
 
 def read_npz(path: Path, reading: Reading) -> Episodes:
-    """Flat arrays, one row a step."""
+    """Flat arrays, one row a step; or the rollouts of the `imitation` library."""
     allowance = Allowance(path.stat().st_size)
     with zipfile.ZipFile(path) as archive:
-        yield from read_arrays(flattened(archive_arrays(archive, allowance)), reading, allowance)
+        arrays = archive_arrays(archive, allowance)
+        if {"obs", "acts", "indices", "terminal"} <= arrays.keys():
+            yield from read_episode_list(list(_imitation_episodes(arrays, allowance)), reading, allowance)
+        else:
+            yield from read_arrays(flattened(arrays), reading, allowance)
+
+
+def _imitation_episodes(arrays: dict[str, Any], allowance: Allowance) -> Iterator[dict[str, Any]]:
+    """In the `imitation` library's layout, `indices` splits the steps, and each episode has one more observation."""
+    for name, array in list(arrays.items()):
+        if isinstance(array, NpyArray):
+            allowance.spend(name, math.prod(array.shape) * array.dtype.itemsize)
+            arrays[name] = array[0 : array.shape[0]]
+    ends, terminal, states = [0, *arrays.pop("indices"), len(arrays["acts"])], arrays.pop("terminal"), arrays.pop("obs")
+    if not len(terminal) == len(ends) - 1 == len(states) - ends[-1] or min(np.diff(ends)) < 1:
+        raise DpdtError("indices, terminal and obs do not describe the same episodes; save the rollouts again")
+    for number, (start, stop) in enumerate(pairwise(ends)):
+        steps = {name: list(rows[start:stop]) if name == "infos" else rows[start:stop] for name, rows in arrays.items()}
+        steps["terminal"] = (np.arange(start, stop) == stop - 1) & bool(terminal[number])
+        yield with_final_state(steps | {"obs": states[start + number : stop + number + 1]}, stop - start)
 
 
 META_WORLD_TASK = re.compile(r"(.+-v\d)(_prompt)?")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from data_prep.formats.fields import Fields
+from data_prep.formats.fields import ACTION, STATE, Fields
 from data_prep.text import label, plain
 from dpdt.data.columns import COLUMNS
 from dpdt.errors import DpdtError
@@ -53,6 +53,8 @@ class Rows:
     success: np.ndarray
     episodes: np.ndarray
     tasks: np.ndarray
+    # The first field that has NaN in the row, if any.
+    gaps: np.ndarray
 
     @property
     def observations(self) -> np.ndarray:
@@ -69,16 +71,21 @@ class Rows:
 def checked_rows(block: Block, fields: Fields, rows_before: int) -> Rows:
     count = len(block[fields.action[0]])
 
-    def vectors(keys: Sequence[str]) -> np.ndarray:
-        return np.concatenate([_numbers(key, block[key], rows_before) for key in keys], axis=1)
+    gaps = np.full(count, "", dtype=object)
 
-    def scalars(key: str) -> np.ndarray:
-        return _one_a_row(key, vectors([key]))
+    def vectors(keys: Sequence[str]) -> np.ndarray:
+        parts = [_floats(key, block[key]) for key in keys]
+        for key, numbers in zip(keys, parts, strict=True):
+            if not np.isfinite(numbers).all():
+                if (is_infinite := np.isinf(numbers).any(axis=1)).any():
+                    raise not_a_number(key, rows_before + is_infinite.argmax() + 1)
+                gaps[np.isnan(numbers).any(axis=1) & (gaps == "")] = key
+        return np.concatenate(parts, axis=1)
 
     def flags(key: str | None) -> np.ndarray:
         if key is None:
             return np.zeros(count, dtype=bool)
-        values = scalars(key)
+        values = _one_a_row(key, _floats(key, block[key]))
         if (odd := (values != 0) & (values != 1)).any():
             raise DpdtError(
                 f"{key} is {values[odd][0]:g} in row {rows_before + odd.argmax() + 1:,}; "
@@ -108,13 +115,14 @@ def checked_rows(block: Block, fields: Fields, rows_before: int) -> Rows:
         truncated=truncated,
         episodes=labels(fields.episode),
         tasks=labels(fields.task),
+        gaps=gaps,
     )
 
 
 def dimension_names(block: Block, keys: Sequence[str]) -> list[str] | None:
-    """None for a single vector field, whose name says nothing about its dimensions."""
+    """None for a single field whose name says nothing about its dimensions: a vector's, or a plain `action`."""
     widths = [block[key][0].size if block[key].ndim > 1 else 1 for key in keys]
-    if len(keys) == 1:
+    if len(keys) == 1 and (widths[0] > 1 or plain(keys[0]) in (*STATE, *ACTION)):
         return None
     return [
         plain(key) if width == 1 else f"{plain(key)}_{index}"
@@ -133,15 +141,11 @@ def _floats(key: str, values: np.ndarray) -> np.ndarray:
         return np.asarray(values, dtype=np.float32, order="C").reshape(len(values), -1)
 
 
-def _numbers(key: str, values: np.ndarray, rows_before: int) -> np.ndarray:
-    numbers = _floats(key, values)
-    if not np.isfinite(numbers).all():
-        row = rows_before + np.isfinite(numbers).all(axis=1).argmin() + 1
-        raise DpdtError(
-            f"{key} holds NaN, infinity or a number too large for float32 in row {row:,}; "
-            "repair the value or remove its episode"
-        )
-    return numbers
+def not_a_number(key: str, row: int | np.integer) -> DpdtError:
+    return DpdtError(
+        f"{key} holds NaN, infinity or a number too large for float32 in row {row:,}, or is empty there; "
+        "repair the value or remove its episode"
+    )
 
 
 def _one_a_row(key: str, values: np.ndarray) -> np.ndarray:

@@ -34,6 +34,8 @@ COLUMNS["clean_actions"] = Column()
 COLUMNS["intervention"] = Column(vector=False)
 # 1 at those of them where a recording was never told what the person did.
 ACTION_UNKNOWN = "action_unknown"
+# An episode that lacks one of these has 0 at every step, so demonstrations and recordings can share a store.
+MARKS = ("intervention", ACTION_UNKNOWN)
 # How much an episode counts in training, where sources have weights. No reader looks for it.
 SOURCE_WEIGHT = "source_weight"
 # In training windows: the observations as the network reads them, where noise is added to that alone.

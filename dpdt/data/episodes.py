@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dpdt.data.columns import COLUMNS, CORE, RESERVED
+from dpdt.data.columns import COLUMNS, CORE, MARKS, RESERVED
 from dpdt.data.frames import Frames
 from dpdt.errors import DpdtError
 from dpdt.plugins import NAME
@@ -156,12 +156,12 @@ class Trajectories:
 
     @classmethod
     def of(cls, episodes: Iterable[Episode]) -> Trajectories:
-        """With the columns that all the episodes have. One that marks no intervention had none."""
+        """With the columns that all the episodes have. Any may lack the `MARKS`."""
         listed = list(episodes)
         each = [episode.columns for episode in listed]
-        if any("intervention" in columns for columns in each):
-            for columns in each:
-                columns.setdefault("intervention", np.zeros(len(columns["actions"]), np.float32))
+        for mark in MARKS:
+            for columns in each if any(mark in columns for columns in each) else ():
+                columns.setdefault(mark, np.zeros(len(columns["actions"]), np.float32))
         shared = [name for name in each[0] if all(name in columns for columns in each)]
         unknown = np.full_like(listed[0].observations[0], np.nan)
         return cls(

@@ -18,7 +18,7 @@ import numpy as np
 import zarr
 from zarr.codecs import ZstdCodec
 
-from dpdt.data.columns import CORE
+from dpdt.data.columns import CORE, MARKS
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.frame_archive import ArchiveWriter
 from dpdt.errors import DpdtError
@@ -59,14 +59,14 @@ def is_store(path: Path) -> bool:
 
 @dataclass(frozen=True)
 class Layout:
-    """The shape of one row of each column, which all episodes of a store share. Any may lack `intervention`."""
+    """The shape of one row of each column, which all episodes of a store share. Any may lack the `MARKS`."""
 
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
     cameras: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, episode: Episode) -> "Layout":
-        shapes = ((name, values.shape[1:]) for name, values in episode.columns.items() if name != "intervention")
+        shapes = ((name, values.shape[1:]) for name, values in episode.columns.items() if name not in MARKS)
         return cls(tuple(shapes), tuple(episode.images))
 
     def __str__(self) -> str:
@@ -106,8 +106,7 @@ class _TaskWriter:
         terminations, truncations = np.zeros((2, len(flat.actions)), dtype=bool)
         terminations[flat.episode_ends - 1] = flat.terminated
         truncations[flat.episode_ends - 1] = ~flat.terminated
-        if "intervention" in flat.columns:
-            self._fill_interventions()
+        self._fill(mark for mark in MARKS if mark in flat.columns)
         for name, values in {**flat.columns, "terminations": terminations, "truncations": truncations}.items():
             self._append(name, values)
         self.by_episode["episode_ends"].append(flat.episode_ends + self.steps)
@@ -116,17 +115,16 @@ class _TaskWriter:
         self.by_episode["success"].append(flat.success)
         self.steps += len(flat.actions)
 
-    def _fill_interventions(self) -> None:
-        """With zeros, for the episodes so far that mark none."""
-        written = self.arrays["intervention"].shape[0] if "intervention" in self.arrays else 0
-        if written < self.steps:
-            self._append("intervention", np.zeros(self.steps - written, np.float32))
+    def _fill(self, marks: Iterable[str]) -> None:
+        """With zeros, for the episodes so far that lack them."""
+        for mark in marks:
+            if missing := self.steps - (self.arrays[mark].shape[0] if mark in self.arrays else 0):
+                self._append(mark, np.zeros(missing, np.float32))
 
-    def finish(self, has_interventions: bool) -> dict[str, Any]:
+    def finish(self, marks: Iterable[str]) -> dict[str, Any]:
         """The task's entry in the manifest."""
         self.flush()
-        if has_interventions:
-            self._fill_interventions()
+        self._fill(marks)
         ends, finals, numbers, success = (np.concatenate(self.by_episode[name]) for name in BY_EPISODE)
         self._append("episode_ends", ends)
         if not np.isnan(finals).all():
@@ -174,7 +172,7 @@ class StoreWriter:
         self._tasks: dict[str, _TaskWriter] = {}
         self._buffered_bytes = 0
         self._layout: Layout | None = None
-        self._has_interventions = False
+        self._marks = set[str]()
 
     def add(self, task: str, episode: Episode) -> None:
         if not isinstance(task, str) or not task:
@@ -190,7 +188,7 @@ class StoreWriter:
                 f"task {task!r} has {layout}, but earlier episodes have {self._layout}; "
                 "one store holds one layout, so convert them apart"
             )
-        self._has_interventions |= "intervention" in episode.extras
+        self._marks |= episode.extras.keys() & MARKS
         if task not in self._tasks:
             check_limit("the number of tasks", len(self._tasks) + 1, TASKS)
             self._tasks[task] = _TaskWriter(self._root, task)
@@ -215,9 +213,8 @@ class StoreWriter:
     def finish(self) -> None:
         if self._layout is None:
             raise DpdtError("there are no episodes to store")
-        shapes = dict(self._layout.shapes)
-        if self._has_interventions:
-            shapes["intervention"] = ()
+        marks = [mark for mark in MARKS if mark in self._marks]
+        shapes: dict[str, tuple[int, ...]] = dict(self._layout.shapes) | dict.fromkeys(marks, ())
         manifest: dict[str, Any] = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
@@ -227,7 +224,7 @@ class StoreWriter:
             "columns": {name: list(shape) for name, shape in shapes.items()},
             **({"cameras": self._cameras} if self._cameras else {}),
             "provenance": _as_json(self.provenance),
-            "tasks": [task.finish(self._has_interventions) for task in self._tasks.values()],
+            "tasks": [task.finish(marks) for task in self._tasks.values()],
         }
         self._root.update_attributes({**manifest, "sha256": json_digest(manifest)})
 

@@ -28,7 +28,7 @@ READING: dict[str, tuple[Any, str | None, str]] = {
     "horizon": (int, "N", "End an episode after N steps at the latest."),
     "state_keys": (list[str], "A,B", "Fields, or prefixes of fields, joined into the state."),
     "action_keys": (list[str], "A,B", "The same for the action."),
-    "reward_key": (str, "FIELD", "The reward."),
+    "reward_key": (str, "FIELD", "The reward; or none."),
     "episode_key": (str, "FIELD", "Names each row's episode."),
     "task_key": (str, "FIELD", "Names each row's task."),
     "terminated_key": (str, "FIELD", "Set where the task ended."),

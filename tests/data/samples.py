@@ -195,6 +195,23 @@ def save_robomimic(path, episodes, state=("obs/joint_states", "obs/gripper_state
     return path
 
 
+def save_maniskill(path, episodes):
+    arrays = {}
+    for number, episode in enumerate(episodes):
+        record = record_of(episode)
+        states = np.vstack([episode.observations, np.ones_like(episode.observations[:1])])
+        fields = {"actions": episode.actions, "rewards": episode.rewards, "env_states/actors/cube": 0 * states}
+        fields |= {"terminated": record["terminals"], "truncated": record["timeouts"]}
+        if not episode.images:
+            fields["obs"] = states
+        for camera, frames in episode.images.items():
+            fields |= {"obs/agent/qpos": states[:, :1], "obs/extra/tcp_pose": states[:, 1:]}
+            fields[f"obs/sensor_param/{camera}/intrinsic_cv"] = np.zeros((len(states), 3, 3))
+            fields[f"obs/sensor_data/{camera}/rgb"] = np.stack([*frames, 0 * frames[0]])
+        arrays |= {f"traj_{number}/{key}": values for key, values in fields.items()}
+    return save_hdf5(path, arrays)
+
+
 def save_aloha(path, episode):
     arrays = {"observations/qpos": episode.observations, "observations/qvel": 0 * episode.observations}
     arrays |= {f"observations/images/{camera}": np.asarray(frames) for camera, frames in episode.images.items()}
@@ -222,6 +239,7 @@ SAMPLES = {
     "diffusion_policy": save_replay_buffer,
     "diffusion_policy_zip": save_zipped_replay_buffer,
     "robomimic": save_robomimic,
+    "maniskill": save_maniskill,
     "store": save_store,
     "lerobot": save_lerobot,
     "minari": save_minari,

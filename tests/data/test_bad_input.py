@@ -27,7 +27,7 @@ def with_value(key, row, value):
 
 
 FAULTS = {
-    "nan": (with_value("observations", 6, np.nan), "observations holds NaN.* row 7"),
+    "nan": (with_value("observations", 7, np.nan), "observations holds NaN.* row 8"),
     "infinity": (with_value("rewards", 0, -np.inf), "rewards holds NaN, infinity"),
     "past float32": (with_value("actions", 2, 1e300), "actions .* too large for float32 in row 3"),
     "lengths": ({"rewards": ARRAYS["rewards"][1:]}, "rewards has 12 rows but actions has 13"),

@@ -2,6 +2,7 @@
 
 import io
 import json
+import sys
 from dataclasses import replace
 
 import h5py
@@ -59,9 +60,40 @@ def test_files_that_their_makers_own_writers_made_of_these_episodes(source, conv
         assert (ours.observations == theirs.observations).all() and (ours.actions == theirs.actions).all()
 
 
-def test_libero_gives_its_sentence_and_rate(tmp_path, converter):
-    store = converter.store(samples.save_robomimic(tmp_path / "a_demo.hdf5", EPISODES, sentence='"open the drawer"'))
-    assert (store.tasks, store.provenance["rate"]) == (["open the drawer"], 20)
+def test_libero_gives_its_sentence_and_rate_and_each_action_the_observation_before_it(tmp_path, converter):
+    found = converter.episodes(samples.save_robomimic(tmp_path / "a_demo.hdf5", EPISODES, sentence='"open the drawer"'))
+    assert (converter.last.tasks, converter.last.provenance["rate"]) == (["open the drawer"], 20)
+    before = [each.part(0, len(each) - 1) for each in EPISODES]
+    assert_same_images(found, before)
+    for ours, seen, saved in zip(found, before, EPISODES, strict=True):
+        assert_same_episodes([ours], [replace(saved.part(1, len(saved)), observations=seen.observations)])
+        assert (ours.final_observation == saved.observations[-1]).all()
+
+
+def test_videos_are_not_passed_over_for_want_of_the_extra(dataset, converter, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    assert "cameras extra" in converter.refusal(dataset) and converter.store(dataset, cameras=[]).cameras == {}
+
+
+def test_maniskill_keeps_its_cameras_and_last_state_and_not_their_calibration(tmp_path, converter):
+    episodes = samples.filmed(EPISODES, ["base"])
+    found = converter.episodes(samples.save_maniskill(tmp_path / "trajectory.h5", episodes))
+    assert_same_episodes(found, episodes)
+    assert_same_images(found, [replace(each, images={"rgb": each.images["base"]}) for each in episodes])
+    assert all((each.final_observation == 1).all() for each in found)
+
+
+def test_a_video_with_open_gops_is_read_from_any_frame(tmp_path):
+    import av
+
+    with av.open(tmp_path / "a.mp4", "w") as video:
+        settings = "keyint=8:min-keyint=8:open-gop=1:bframes=3:b-adapt=0:scenecut=0:log-level=none:pools=none"
+        stream = video.add_stream("libx265", 30, {"x265-params": settings}, width=64, height=64)
+        for grey in range(0, 240, 8):
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((64, 64, 3), grey, np.uint8))))
+        video.mux(stream.encode())
+    clip = Clip(tmp_path / "a.mp4", "the video", 30, 30)
+    assert [round(next(clip.images(range(row, 30))).mean() / 8) for row in range(30)] == list(range(30))
 
 
 def test_aloha_files_are_episodes_of_their_folders_task_compressed_or_not(tmp_path, converter):

@@ -1,5 +1,6 @@
 """Folders of files: which are read, which task each belongs to, and what is never overwritten."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import PurePath
@@ -12,8 +13,11 @@ from data_prep.inputs import task_of
 from dpdt import DpdtError, write_store
 from dpdt.config.schema import ReadOptions
 from dpdt.data.reading import Store
+from dpdt.training.checkpoint import save_checkpoint
+from tests import arm
 from tests.data.checks import assert_same_episodes, contents
-from tests.data.samples import flat_arrays, make_episodes, save_csv, save_replay_buffer, save_store
+from tests.data.samples import flat_arrays, make_episodes, save_csv, save_lerobot, save_replay_buffer, save_store
+from tests.toy import ROOT
 
 EPISODES = make_episodes()
 
@@ -150,3 +154,16 @@ def test_another_programs_zarr_folder_is_read_and_never_replaced(tmp_path, conve
 def test_reading_needs_no_pipeline_simulator_or_model():
     program = "import sys, data_prep.appending; print(*{'dvc', 'prefect', 'mujoco', 'torch'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout.strip() == b""
+
+
+def test_a_checkpoint_inside_the_source_is_passed_over(tmp_path, converter):
+    log(tmp_path / "pick.csv")
+    save_checkpoint(arm.seeing(), tmp_path / "policy")
+    (tmp_path / "policy/scores.csv").write_text("trial,score\n1,2\n")
+    assert_same_episodes(converter.episodes(tmp_path), EPISODES)
+    assert "Not data, so not read: policy" in converter.said
+
+
+def test_a_recording_among_a_datasets_files_is_refused(tmp_path, converter):
+    shutil.copytree(ROOT / "tests/fixtures/recording_v1", save_lerobot(tmp_path / "log", EPISODES), dirs_exist_ok=True)
+    assert "a recording among a dataset's files" in converter.refusal(tmp_path / "log")

@@ -39,7 +39,7 @@ SAME = {
     "a separate accent": CLEAN.replace("é", "e\u0301", 1),
 }
 REFUSED = {
-    "empty cell": (CLEAN.replace("2.25", ""), "obs_1 is empty in row 2"),
+    "empty cell": (CLEAN.replace("2.25", ""), "obs_1 .* in row 2, or is empty there"),
     "nan": (CLEAN.replace("2.25", "NaN"), "obs_1 holds NaN.* row 2"),
     "word": (CLEAN.replace("-3.5", "#N/A"), "obs_1 holds '#N/A' in row 3"),
     "thousands": (CLEAN.replace("1200.5", '"1,200"'), "'1,200' in row 2.*thousands"),
@@ -49,7 +49,7 @@ REFUSED = {
     "one name in two cases": (CLEAN.replace("obs_1", "OBS_0"), "2 fields named 'obs_0'"),
     "task in two spellings": (CLEAN.replace("café", "Café", 1), "'Café' and 'café' differ only in spelling"),
     "no task": (CLEAN.replace("push", ""), "task is empty in row 3"),
-    "only a time": ("time,obs,action,done\n1,0.5,0.5,0\n2,,,\n3,0.5,0.5,1\n", "action is empty in row 2"),
+    "only a time": ("time,obs,action,done\n1,0.5,0.5,0\n2,,,\n3,0.5,0.5,1\n", "done is empty in row 2"),
     "discrete": ("obs,action,done\n0.5,0,0\n0.7,2,1\n", "action holds whole numbers from 0 to 2.*discrete"),
 }
 
@@ -134,3 +134,18 @@ def test_columns_named_by_words_keep_the_first_files_order(skip_bad, tmp_path):
         assert (data.observations.tolist(), data.actions.tolist()) == ([[1, 2]], [[4.5, 3.5]])
     with converted(logs, options, ["obs_elbow", "obs_shoulder"], ["action_1", "action_2"], []) as (store, _):
         assert store.load("a").observations.tolist() == [[2, 1]]
+
+
+@pytest.mark.parametrize("missing", ["nan", ""])
+def test_an_episodes_first_and_last_rows_may_lack_values(missing, tmp_path, converter):
+    rows = ["?,0.5,0,0", "1,1.5,0,0", "2,2.5,0,0", "3,3.5,0.5,0", "4,?,1,1"]
+    lines = [f"{number},{row}\n".replace("?", missing) for number in range(2) for row in rows]
+    found = converter.episodes(saved(tmp_path, "".join(["episode,obs,action,reward,success\n", *lines])))
+    assert "rows are empty or NaN in log.csv (episode 0, episode 1); they were left out" in converter.said
+    assert [each.actions.ravel().tolist() for each in found] == [[1.5, 2.5, 3.5]] * 2
+    assert (found[1].rewards.tolist(), found[1].final_observation, found[1].success) == ([0, 0, 1.5], 4, True)
+
+
+def test_a_single_column_keeps_a_name_that_says_something(tmp_path, converter):
+    store = converter.store(saved(tmp_path, "obs,valve_pct,done\n0.5,12.5,1\n"), action_keys=["valve_pct"])
+    assert (store.observation_names, store.action_names) == (["observation_0"], ["valve_pct"])

@@ -46,7 +46,7 @@ def test_a_missing_header_is_called_that(converter):
 @pytest.mark.parametrize(
     ("name", "episodes", "words"),
     [
-        ("goal_clusters.hdf5", 48, ["flag stays set", "--sticky-terminals"]),
+        ("goal_clusters.hdf5", 4, ["flag stays set", "taken to mark a goal"]),
         ("late_timeouts.hdf5", 4, ["jumps", "row 50", "row 100", "row 150"]),
         ("recorded_twice.csv", 4, ["time starts again"]),
         ("dropped_frames.csv", 4, ["steps are missing", "episode 1"]),
@@ -162,6 +162,14 @@ def test_shuffled_rows_are_put_in_order_and_a_countdown_is_not(tmp_path, convert
     for source in (shuffled, samples.save_csv(tmp_path / "b.csv", arrays | {"time": 2 - steps / 10})):
         [episode] = converter.episodes(source)
         assert episode.observations.ravel().tolist() == steps.tolist() and "out of time's order" in converter.said
+
+
+def test_an_episode_at_another_rate_than_its_files_first_is_resampled(tmp_path, converter):
+    times = np.concatenate([np.arange(2 * rate) / rate for rate in (10, 30, 10)])
+    arrays = {"episode": np.repeat([0, 1, 2], [20, 60, 20]), "time": times, "obs": times, "action": np.cos(times)}
+    found = converter.episodes(samples.save_csv(tmp_path / "lift.csv", arrays))
+    assert [len(each) for each in found] == [20] * 3 and converter.last.provenance["rate"] == 10
+    np.testing.assert_allclose(found[1].observations, found[0].observations, atol=1e-6)
 
 
 def test_two_rates_are_both_named(tmp_path, converter):

@@ -1,9 +1,12 @@
 """What is particular to each format."""
 
+import json
 from collections import OrderedDict, defaultdict
 from dataclasses import replace
 
+import h5py
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import zarr
 
@@ -128,3 +131,43 @@ def test_a_replay_buffer_that_lacks_a_chunk_or_ends_elsewhere_is_refused(tmp_pat
     zarr.open_array(source / "meta/episode_ends")[-1] = 13
     (source / "data/actions/0.0").unlink()
     assert "data/actions has 0 of its 1 chunks" in converter.refusal(source)
+
+
+def test_robomimics_demonstrations_with_sentences_of_their_own_are_tasks_apart(tmp_path, converter):
+    with h5py.File(samples.save_robomimic(tmp_path / "kitchen.hdf5", EPISODES), "a") as file:
+        for number, sentence in enumerate(["open the tap", "close the tap", "open the tap"]):
+            file[f"data/demo_{number}"].attrs["ep_meta"] = json.dumps({"lang": sentence})
+    assert_same_episodes(converter.episodes(tmp_path / "kitchen.hdf5"), [EPISODES[n] for n in (1, 0, 2)])
+    assert converter.last.tasks == ["close the tap", "open the tap"]
+
+
+@pytest.mark.parametrize(
+    ("field", "marks"),
+    [("next.success", [0, 0, 0, 1, 0, 0, 0, 0]), ("is_episode_successful", [1, 1, 1, 1, 0, 0, 0, 0])],
+)
+def test_each_sub_task_of_a_lerobot_episode_has_the_whole_episodes_outcome(field, marks, tmp_path, converter):
+    source = samples.save_lerobot(tmp_path / "log", make_episodes([4, 4]), sentences=("grasp", "place"))
+    columns = pq.read_table(table := source / "data/chunk-000/file-000.parquet").to_pydict()
+    samples.save_parquet(table, columns | {"task_index": [0, 0, 1, 1] * 2, field: list(map(bool, marks))})
+    assert [(len(each), each.success) for each in converter.episodes(source)] == [(2, True), (2, False)] * 2
+
+
+def test_a_sharded_replay_buffer_is_read_unless_a_shard_is_missing(tmp_path, converter):
+    source = samples.save_replay_buffer(tmp_path / "replay.zarr", EPISODES, zarr_format=3)
+    actions = flat_arrays(EPISODES)["actions"]
+    zarr.create_array(source, name="data/actions", data=actions, chunks=(2, 2), shards=(8, 2), overwrite=True)
+    assert_same_episodes(converter.episodes(source), EPISODES)
+    (source / "data/actions/c/1/0").unlink()
+    assert "has 1 of its 2 chunks" in converter.refusal(source)
+
+
+def test_the_imitation_librarys_rollouts_have_one_more_state_than_actions(tmp_path, converter):
+    flat = flat_arrays(EPISODES)
+    arrays = {"acts": flat["actions"], "rews": flat["rewards"], "indices": [5, 6], "terminal": [True, False, True]}
+    arrays["obs"] = np.vstack([rows for n, each in enumerate(EPISODES) for rows in (each.observations, [n] * 3)])
+    arrays["infos"] = np.array([{"is_success": row == 4} for row in range(13)])
+    found = converter.episodes(samples.save_npz(tmp_path / "final.npz", arrays))
+    assert_same_episodes(found, EPISODES)
+    assert [(each.final_observation[0], each.success) for each in found] == [(0, True), (1, False), (2, False)]
+    short = samples.save_npz(tmp_path / "short.npz", arrays | {"obs": flat["observations"]})
+    assert "do not describe the same episodes" in converter.refusal(short)

@@ -1,6 +1,8 @@
 """Episodes that disagree with the rest: which are named, which are left out, and the user's review of them."""
 
+import html
 import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dpdt
-from dpdt.config.schema import SuiteChoice
+from data_prep.appending import append
+from data_prep.viewer import Pages
+from dpdt.config.schema import ReadOptions, SuiteChoice
 from dpdt.data.reading import Store
 from dpdt.data.scaling import Declared, Scaling
 from dpdt.data.screening.comparing import compare
@@ -19,6 +23,7 @@ from dpdt.data.split import Split
 from dpdt.data.summary import summarise
 from dpdt.data.windows import TaskWindows
 from tests import arm
+from tests.data import samples
 from tests.toy import ROOT
 from tools.planted_faults import FAULTS, planted
 
@@ -105,12 +110,62 @@ def test_a_rare_skill_is_not_left_out_for_being_rare(tmp_path, converter):
     kinds = dict.fromkeys([0, 1], "actions 5 steps late")
     episodes = planted(converter.episodes(SESSIONS / "clean_arm.csv"), kinds, np.random.default_rng(0))
 
-    def left_out(name, outcomes):
+    def fate(name, outcomes):
         labelled = [replace(each, success=success) for each, success in zip(episodes, outcomes, strict=True)]
         dpdt.write_store(tmp_path / name, {"a": labelled})
-        return numbers(each for each in Screened(Store(tmp_path / name)).all_entries() if each.is_left_out)
+        return left_out(Store(tmp_path / name))
 
-    assert left_out("usual", [True] * 12) == [0, 1] and left_out("rare", [True] * 2 + [False] * 10) == []
+    assert fate("usual", [True] * 12) == [0, 1] and fate("rare", [True] * 2 + [False] * 10) == []
+
+
+def reaches(count, seed, *, camera=False):
+    """A dot on a plain table goes from anywhere to anywhere, and rests there."""
+    random, (rows, columns), episodes = np.random.default_rng(seed), np.mgrid[-1:1:24j, -1:1:24j], []
+    for start, goal in random.uniform(-0.8, 0.8, (count, 2, 2)):
+        places, actions = [start], []
+        for _ in range(30):
+            actions.append(np.clip(3 * (goal - places[-1]), -1, 1) + random.normal(0, 0.03, 2))
+            places.append(places[-1] + 0.1 * actions[-1])
+        places = np.array(places[:-1])
+        is_dot = np.hypot(columns - places[:, :1, None], rows - places[:, 1:, None]) < 0.2
+        images = {"top": np.where(is_dot[..., None], [220, 30, 30], 200).astype(np.uint8)} if camera else {}
+        episodes.append(dpdt.Episode(np.hstack([places, np.tile(goal, (30, 1))]), actions, images=images))
+    return episodes
+
+
+@pytest.mark.parametrize(("count", "camera", "logs"), [(6, False, 30), (12, False, 15), (20, True, 5)])
+def test_random_starts_on_a_plain_table_are_no_fault(count, camera, logs):
+    found = (compare(reaches(count, seed, camera=camera), "abcdef", [0] * count) for seed in range(logs))
+    assert sum(len({each.episode for each in findings}) for findings in found) < 0.02 * count * logs
+
+
+@pytest.mark.parametrize("columns", [["actions"], ["actions", "observations"]])
+def test_a_session_with_an_inverted_gripper_is_left_out(columns, converter):
+    episodes = converter.episodes(SESSIONS / "clean_arm.csv")
+    for column in columns:
+        top = max(getattr(each, column)[:, 3].max() for each in episodes)
+        for each in episodes[4:8]:
+            getattr(each, column)[:, 3] = top - getattr(each, column)[:, 3]
+    found = compare(episodes, "abcdefgh", [0] * 12)
+    assert {each.episode for each in found} == {4, 5, 6, 7}
+    assert {each.episode for each in found if each.is_broken and each.problem == "an inverted command"} == {4, 5, 6, 7}
+
+
+def left_out(store, *review):
+    return numbers(each for each in Screened(store, review).all_entries() if each.is_left_out)
+
+
+def test_a_line_about_one_episode_changes_no_other(tmp_path, converter):
+    store = converter.store(SESSIONS / "radians_from_episode_6.csv")
+    assert left_out(store, ("drop", "0")) == [0, *LATER] and left_out(store, ("keep", "7")) == [6, *LATER[2:]]
+    # Unless it was all of the other session that had the fault.
+    assert left_out(store, ("drop", "0-5")) == [0, 1, 2, 3, 4, 5]
+
+    episodes = converter.episodes(SESSIONS / "clean_arm.csv")
+    episodes = planted(episodes, {4: "actions 5 steps late"}, np.random.default_rng(0))
+    dpdt.write_store(tmp_path / "unlabelled", {"a": episodes})
+    dpdt.write_store(tmp_path / "labelled", {"a": [replace(e, success=n == 4 or None) for n, e in enumerate(episodes)]})
+    assert left_out(Store(tmp_path / "unlabelled"), ("success", "4")) == left_out(Store(tmp_path / "labelled")) == [4]
 
 
 def test_an_unseen_task_has_no_say_in_what_training_keeps(tmp_path):
@@ -126,7 +181,69 @@ def test_episodes_that_a_file_numbers_alike_get_names_of_their_own(tmp_path, con
     rows = [("lift", 5), ("lift", 6), ("push", 5), ("push", 6), ("push", 5)]
     (tmp_path / "a.csv").write_text("task,episode,obs,action,done\n" + "".join(f"{t},{n},1,0.5,1\n" for t, n in rows))
     names = [str(name) for each in names_in(converter.store(tmp_path / "a.csv")).values() for name in each]
-    assert names == ["a.csv/lift:5", "a.csv/lift:6", "a.csv/push:0", "a.csv/push:1", "a.csv/push:2"]
+    assert names == ["a.csv/lift:5", "a.csv/lift:6", "a.csv/push:5", "a.csv/push:6", "a.csv/push:7"]
+
+
+def test_a_name_lasts_as_its_file_grows_and_other_sources_come(tmp_path, converter):
+    def write(*tasks):
+        rows = (f"{task},{number}.5,0.5,1\n" for number, task in enumerate(tasks))
+        (tmp_path / "logs/a.csv").write_text("task,obs,action,done\n" + "".join(rows))
+
+    def dropped(sources, line):
+        (entry,) = (e for e in Screened(converter.store(sources), [("drop", line)]).all_entries() if e.is_left_out)
+        return str(entry.name), entry.task
+
+    (tmp_path / "logs").mkdir()
+    write("push", "lift", "push")
+    assert dropped(tmp_path / "logs", "a.csv:2") == ("a.csv:2", "push")
+    write("push", "lift", "push", "lift", "lift")
+    assert dropped(tmp_path / "logs", "a.csv:2") == ("a.csv:2", "push")
+    store = shutil.copytree(converter.last.path, tmp_path / "old.zarr")
+    dpdt.write_store(other := tmp_path / "other.zarr", {"lift": samples.make_episodes(states=1, actions=1)})
+    sources = converter.store([store, other], reward_key="none")
+    assert left_out(sources, ("drop", "a.csv:2")) == [2] and left_out(sources, ("drop", "other.zarr:1")) == [1]
+
+    first, second = (samples.save_lerobot(tmp_path / name, samples.make_episodes()) for name in ("day1", "day2"))
+    assert dropped(first, "day1:2") == dropped([second, first], "day1:2") == dropped(first, "dataset:2")
+
+
+def test_a_recordings_episodes_go_by_their_own_names_beside_demonstrations(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/fixtures/recording_v1", tmp_path / "logs")
+    (log,), ((task, (recorded,)),) = folder.glob("*.episode"), dpdt.read_store(folder).items()
+    shown = replace(recorded, actions=recorded.actions + 1, extras={})
+    dpdt.write_store(folder / "shown.zarr", {task: [shown]})
+    line = "drop", log.stem
+    for grown in (False, True):
+        if grown:
+            shutil.copy(log, folder / "20000101-000000-000000-abcdef.episode")
+        append(folder, tmp_path / "store", ReadOptions(), prune=True)
+        entries = list(Screened(store := Store(tmp_path / "store"), [line]).all_entries())
+        assert len(entries) == 2 + grown
+        assert [str(each.name) for each in entries if each.is_left_out] == [f"logs/{log.stem}:0"]
+    assert "Nothing is new; the store holds 3" in append(folder, store.path, ReadOptions(), prune=True)[-1]
+    first, second, _ = store.load(task)
+    assert not first.extras["action_unknown"].any() and (first.actions == shown.actions).all()
+    assert (second.extras["action_unknown"] == recorded.extras["action_unknown"]).all()
+
+
+ODD = [
+    "lift", "Lift", "lift # fast", "lift #", "# 2", "lift:1", "lift:0 # x", "*", "7", " padded ", 'a "quote"', '"',
+    "a,b;", ":x", "a/b", "b", "a\\b", "two\nlines", "two%0Alines", "tab\t", "episode 1", "caf\u00e9",
+    "cafe\u0301", "<b>&amp;",
+]  # fmt: skip
+
+
+def test_each_line_that_the_viewer_gives_is_read_back_as_that_episode(tmp_path):
+    dpdt.write_store(tmp_path / "store", dict.fromkeys(ODD, samples.make_episodes([1, 2])))
+    pages, names = Pages(Screened(Store(tmp_path / "store")), "odd"), names_in(Store(tmp_path / "store"))
+    for rank, (entry, _) in enumerate(pages.entries):
+        line = html.unescape(re.search("<code>(.*?)</code>", pages.episode(rank), re.DOTALL)[1])
+        for comment in ("", "  # it fell at 10:30"):
+            (tmp_path / "review.txt").write_text(line + comment, encoding="utf-8")
+            assert decisions(read_review(tmp_path / "review.txt"), names) == ({entry.name: False}, {}), line
+    for line in ('drop "lift # fast"', "drop lift # fast:0-5 # both"):
+        (tmp_path / "review.txt").write_text(line)
+        assert list(decisions(read_review(tmp_path / "review.txt"), names)[0]) == names["lift # fast"]
 
 
 NAMES = {"lift": [Name(f"{day}/run 3.csv", n) for day in ("mon", "tue") for n in range(4)], "push": [Name("b.csv", 9)]}

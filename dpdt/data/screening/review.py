@@ -1,11 +1,13 @@
 """What episodes are called, and the text file in which a user leaves some out or labels them."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import combinations, groupby
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 from dpdt.data.reading import Store
 from dpdt.errors import DpdtError, nearest_choice
@@ -15,6 +17,9 @@ VERBS = ("drop", "keep", "success", "failure")
 MOST_BYTES, LONGEST_LINE, MOST_LISTED = 2**20, 2000, 12
 GAP = r"[\s:,;]+"
 NUMBERS = re.compile(r"[0-9]{1,15}(?: ?[-\u2013] ?[0-9]{1,15})?")
+COMMENT = re.compile(r"(?:^|\s)#(?:\s|$)|^\s*#")
+# What a line of text could not hold, or would lose at its start.
+UNWRITABLE = re.compile(r'^[\s:,;"#]|[^\S ]|[\x00-\x1f\x7f-\x9f\ud800-\udfff]|%(?=[0-9A-F]{2})')
 # Each line's verb, and the episodes that it names.
 Review = Sequence[tuple[str, str]]
 
@@ -25,29 +30,36 @@ class Name(NamedTuple):
     number: int
 
     def __str__(self) -> str:
-        return f"{self.where}:{self.number}"
+        """As the review file takes it."""
+        where = UNWRITABLE.sub(lambda odd: quote(odd[0], errors="surrogatepass"), self.where)
+        return f"{where}:{self.number}"
 
 
-def _sources(store: Store, task: str) -> list[str]:
-    return [task if index is None else store.provenance["inputs"][index]["name"] for index in store.origins(task)]
+def _files(store: Store, task: str) -> list[str]:
+    inputs = (None if index is None else store.provenance["inputs"][index] for index in store.origins(task))
+    return [each.get("called", each["name"]) if each else task for each in inputs]
 
 
 def names_in(store: Store) -> dict[str, list[Name]]:
-    """By task. An episode keeps the number that its file gives it; otherwise a file's are counted from 0.
+    """By task. A name stays as it is when its file grows, and when other files come and go.
 
-    Only the parts of an episode that was split share a name.
+    An episode keeps the number that its file gives it. One with none, or with one that is taken, gets the next that is
+    free. Only the parts of an episode that was split share a name.
     """
-    names = {task: list(map(Name, _sources(store, task), store.numbers(task).tolist())) for task in store.tasks}
+    names = {task: list(map(Name, _files(store, task), store.numbers(task).tolist())) for task in store.tasks}
     # A file may count anew for each task.
     tasks_of = Counter(name for each in names.values() for name in set(each) if name.number >= 0)
-    by_task, counts = {name.where for name, count in tasks_of.items() if count > 1}, Counter[str]()
-    for task, each in names.items():
-        each[:] = [Name(f"{where}/{task}" if where in by_task else where, number) for where, number in each]
-        runs = Counter(name for name, _ in groupby(each))
-        counted = {name.where for name in runs if name.number < 0 or runs[name] > 1}
-        for place, (where, _) in enumerate(each):
-            if where in counted:
-                each[place], counts[where] = Name(where, counts[where]), counts[where] + 1
+    by_task = {name.where for name, count in tasks_of.items() if count > 1}
+    taken, free = set[Name](), Counter[str]()
+    for task, given in names.items():
+        names[task] = []
+        for (where, number), parts in groupby(
+            Name(where, -1 - at if n < 0 else n) for at, (where, n) in enumerate(given)
+        ):
+            where = f"{where}/{task}" if where in by_task else where
+            taken.add(name := Name(where, free[where] if number < 0 or (where, number) in taken else number))
+            free[where] = max(free[where], name.number + 1)
+            names[task] += [name for _ in parts]
     return names
 
 
@@ -80,30 +92,47 @@ def read_review(path: Path) -> tuple[tuple[str, str], ...]:
     lines = []
     for number, line in enumerate(text.splitlines(), start=1):
         check_limit(f"the length of line {number} of {path}", len(line), LONGEST_LINE)
-        if line := re.split(r"(?:^|\s)#(?:\s|$)|^\s*#", line.replace('"', ""))[0].strip().strip(",;"):
-            verb, _, episodes = re.sub(GAP, " ", line, count=1).partition(" ")
-            if verb.lower() not in VERBS or not episodes:
+        bare, *comments = COMMENT.split(line)
+        if bare.strip(' \t,;"'):
+            # What looks like a comment may be the rest of a name, as in `lift # fast:3` or `"lift # fast"`.
+            line = line if bare.count('"') % 2 or any(re.search(r":\d", each) for each in comments) else bare
+            verb, _, episodes = re.sub(GAP, " ", line.strip().strip(",;"), count=1).partition(" ")
+            if (verb := verb.strip('"').lower()) not in VERBS or not episodes:
                 raise DpdtError(f"{path}, line {number}: write one of {', '.join(VERBS)}, and then which episodes")
-            lines.append((verb.lower(), episodes))
+            lines.append((verb, episodes))
     return tuple(lines)
 
 
 class _Index:
-    def __init__(self, names: Mapping[str, Sequence[Name]]) -> None:
+    def __init__(self, names: Mapping[str, Sequence[Name]], aliases: Mapping[str, str]) -> None:
+        self.whole = {str(name): name for each in names.values() for name in each}
         self.named: dict[str, set[Name]] = {"*": set()}
         for task, each in names.items():
             for name in each:
+                # A file or a folder goes by any part of its path.
                 parts = name.where.split("/")
-                # A file goes by any end of its path, and a folder by any beginning.
-                paths = ["/".join(side) for cut in range(len(parts)) for side in (parts[cut:], parts[: cut + 1])]
-                for key in ("*", task, *paths):
+                paths = ["/".join(parts[start:stop]) for start, stop in combinations(range(len(parts) + 1), 2)]
+                alias = aliases.get(name.where.removesuffix(f"/{task}")) or aliases.get(name.where, task)
+                for key in ("*", task, alias, f"{alias}/{task}", *paths):
                     self.named.setdefault(self._key(key), set()).add(name)
 
     @staticmethod
     def _key(where: str) -> str:
-        return where.replace("\\", "/").removeprefix("./").rstrip("/").casefold()
+        return unicodedata.normalize("NFC", where).replace("\\", "/").removeprefix("./").rstrip("/").casefold()
 
-    def find(self, text: str) -> Iterator[Name]:
+    def _has_hash(self, where: str) -> bool:
+        """Whether this is a known name, part of which looks like a comment."""
+        return bool(COMMENT.search(where)) and self._key(where) in self.named
+
+    def find(self, line: str) -> Iterator[Name]:
+        ends = [*(comment.start() for comment in COMMENT.finditer(line)), len(line)]
+        # A whole name, as the viewer gives it, means that one episode whatever else it could be read as.
+        if whole := [self.whole[text] for end in ends if (text := line[:end].rstrip()) in self.whole]:
+            yield whole[-1]
+            return
+        texts = [line[:end].replace('"', "").strip().strip(",;") for end in ends]
+        named = (text for text in texts[1:] for where in (text, text.rpartition(":")[0]) if self._has_hash(where))
+        text = next(named, texts[0])
         if self._key(text) in self.named and not text.isdigit():
             yield from self.named[self._key(text)]
             return
@@ -115,19 +144,24 @@ class _Index:
         if not NUMBERS.search(rest) or re.sub(GAP, "", NUMBERS.sub("", rest)) or (":" in rest):
             raise DpdtError(f"names no file or task; {nearest_choice(text.rpartition(':')[0] or text, self.named)}")
         for part in NUMBERS.findall(rest):
-            ends = list(map(int, re.findall(r"\d+", part)))
-            if not (found := sorted(n for n in self.named[self._key(where)] if ends[0] <= n.number <= ends[-1])):
+            span = list(map(int, re.findall(r"\d+", part)))
+            if not (found := sorted(n for n in self.named[self._key(where)] if span[0] <= n.number <= span[-1])):
                 raise DpdtError(f"names {part}, and there is no such episode")
             if len({name.number for name in found}) < len(found):
                 raise DpdtError(f"fits episodes of several files; name one, as in {found[0]}")
             yield from found
 
 
-def decisions(review: Review, names: Mapping[str, Sequence[Name]]) -> tuple[dict[Name, bool], dict[Name, bool]]:
-    """Which episodes are kept, and which succeeded. A later line overrules an earlier."""
+def decisions(
+    review: Review, names: Mapping[str, Sequence[Name]], aliases: Mapping[str, str] | None = None
+) -> tuple[dict[Name, bool], dict[Name, bool]]:
+    """Which episodes are kept, and which succeeded. A later line overrules an earlier.
+
+    `aliases` gives some files a second name.
+    """
     kept: dict[Name, bool] = {}
     succeeded: dict[Name, bool] = {}
-    index = _Index(names if review else {})
+    index = _Index(names if review else {}, aliases or {})
     for verb, episodes in review:
         try:
             found = dict.fromkeys(index.find(episodes), verb in ("keep", "success"))

@@ -10,7 +10,7 @@ from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.frames import Frames
 from dpdt.data.reading import Store
 from dpdt.data.rotations import find_rotations
-from dpdt.data.screening.comparing import Finding, compare, groups_of, sample_of
+from dpdt.data.screening.comparing import LEAST_SESSION, Finding, compare, groups_of, sample_of
 from dpdt.data.screening.review import Name, Review, decisions, in_words, names_in
 from dpdt.data.spreads import jittering
 
@@ -75,20 +75,25 @@ def _subjects(findings: Sequence[Finding]) -> str:
     return _listed(list(dict.fromkeys(each.subject for each in sorted(findings, key=lambda each: -each.severity))))
 
 
-def _judge(entries: Sequence[Entry]) -> None:
-    """Of one task. What most of its best episodes share is their skill, and no fault."""
-    best = [each for each in entries if each.success]
+def _judge(entries: Sequence[Entry], episodes: Sequence[Episode]) -> None:
+    """Of one task. What most of its best episodes share is their skill, and no fault.
+
+    The outcomes are the files' own, so that a label in the review file changes no other episode.
+    """
+    best = [entry for entry, episode in zip(entries, episodes, strict=True) if episode.success]
     returns = [each.total_reward for each in entries if each.total_reward is not None]
     if not best and returns and np.ptp(returns):
         high = np.quantile(returns, 0.9)
         best = [each for each in entries if (each.total_reward or 0) >= high]
     for each in entries:
         each.is_broken = any(found.is_broken for found in each.findings)
-    if 2 * sum(each.is_broken for each in best) > len(best):
+    if sum(each.is_broken for each in best) > max(1, len(best) / 2):
         for each in best:
             each.is_broken = any(found.is_broken and not found.kind.may_be_skill for found in each.findings)
-    if all(each.is_left_out for each in entries):
-        for each in entries:
+    # With all the episodes dropped that a session was unlike, it was those that had the fault.
+    rest = [each for each in entries if each.is_kept is not False]
+    if len(rest) >= min(len(entries), LEAST_SESSION) and all(each.is_left_out for each in rest):
+        for each in rest:
             each.is_broken = False
 
 
@@ -116,7 +121,9 @@ class Screened:
 
     @cached_property
     def _named(self) -> tuple[dict[str, list[Name]], dict[Name, bool], dict[Name, bool]]:
-        return (names := names_in(self.store)), *decisions(self._review, names)
+        # A file also goes by the name that the notices of conversion give it.
+        aliases = {each.get("called", ""): each["name"] for each in self.store.provenance.get("inputs", ())}
+        return (names := names_in(self.store)), *decisions(self._review, names, aliases)
 
     def _episodes(self, task: str) -> Sequence[Episode]:
         if task not in self._latest:
@@ -138,13 +145,14 @@ class Screened:
                 earned = None if episode.rewards is None else float(episode.rewards.sum(dtype=np.float64))
                 entry = Entry(task, name, len(episode), succeeded.get(name, episode.success), earned, kept.get(name))
                 self._entries[task].append(entry)
-                compared += [(entry, episode, number)] * (entry.is_kept is not False)
-        if compared and self._compares:
+                compared.append((entry, episode, number))
+        # With those that the review file drops, or a line about one episode could change the fate of others.
+        if self._compares:
             entries, episodes, tasks = zip(*compared, strict=True)
             for finding in compare(episodes, self.dimensions, tasks):
                 entries[finding.episode].findings.append(finding)
         for task in group:
-            _judge(self._entries[task])
+            _judge(self._entries[task], [episode for entry, episode, _ in compared if entry.task == task])
         if len(self._samples) < SAMPLED_GROUPS and (sound := [e for entry, e, _ in compared if not entry.is_left_out]):
             self._samples.append(sample_of(sound))
 
@@ -160,7 +168,7 @@ class Screened:
 
     def is_empty(self, task: str) -> bool:
         names, kept, _ = self._named if self._review else ({}, {}, {})
-        return bool(kept) and all(kept.get(name) is False for name in names[task])
+        return False in map(kept.get, names.get(task, ())) and all(each.is_left_out for each in self.entries(task))
 
     def kept(self, task: str, data: Trajectories) -> Trajectories:
         """`data` is all of the task, as the store holds it or with further columns."""
