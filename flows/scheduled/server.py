@@ -5,7 +5,6 @@ Prefect reads its settings when first imported, so it is imported late here.
 
 import os
 import secrets
-import signal
 import socket
 import subprocess
 import sys
@@ -127,6 +126,8 @@ def prefect_server(home: Path, port: int = 0, *, is_open: bool = False) -> Itera
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"{address},http://localhost:{port}",
         # And its default here is a folder of the installation, which may be read-only.
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
+        # This service fails a run at the end of its pause, where the UI promises that it resumes.
+        "PREFECT_SERVER_SERVICES_PAUSE_EXPIRATIONS_ENABLED": "false",
     }
     command = [sys.executable, "-P", "-m", __name__, str(port)]
     log = home / "server.log"
@@ -140,9 +141,6 @@ def prefect_server(home: Path, port: int = 0, *, is_open: bool = False) -> Itera
             stderr=output,
             start_new_session=True,
         )
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(ending) is not signal.SIG_IGN:
-            signal.signal(ending, signal.default_int_handler)
     try:
         while not _answers(address):
             if server.poll() is not None:
