@@ -48,7 +48,7 @@ data:
     success_key: null  # a flag: the episode did its task
     # as in ["yaw:angle"]; a kind is number or angle
     state_kinds: []
-    # as in ["*:delta", "gripper:switch"]; also position, angle, quaternion and force
+    # as in ["*:delta", "gripper:switch"]; also position, angle, quaternion, velocity and force
     action_kinds: []
     task: null  # put every episode in this one task
     skip_bad: false  # list and skip unreadable files

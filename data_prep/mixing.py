@@ -71,7 +71,7 @@ def _resampled_actions(values: np.ndarray, actions: Sequence[Action], bounds: np
             found[:, dim] = _summed(values[:, dim], bounds)
         elif action.kind == "switch":
             found[:, dim] = _switched(values[:, dim], bounds)
-        elif action.kind == "force":
+        elif action.kind in ("velocity", "force"):
             found[:, dim] = _summed(values[:, dim], bounds) / np.diff(bounds)
     return found
 
@@ -79,7 +79,7 @@ def _resampled_actions(values: np.ndarray, actions: Sequence[Action], bounds: np
 def resampled(episode: Episode, rate: float, wanted: float, robot: Robot) -> Episode:
     """A step takes the state at its start, and its share of the rewards.
 
-    It takes a position at its middle, the sum of a delta, the mean of a force, and any change of a switch.
+    It takes a position at its middle, the sum of a delta, the mean of a velocity or force, and any change of a switch.
     """
     stride = rate / wanted
     starts = stride * np.arange(max(1, round(len(episode) / stride)))

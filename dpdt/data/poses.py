@@ -1,4 +1,4 @@
-"""Which actions command a position that the state measures."""
+"""What the data shows of the actions: which command a position that the state measures, and which a speed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ PURSUES = 0.95
 PARKED = 0.02
 # In any units: the correlation of an action with the position that it leads, and of their gap with its next change.
 TRACKS, LEADS = 0.75, 0.15
+# The correlation of an action with a state's change above which it sets that change.
+SETS = 0.8
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,17 @@ def _are_velocities(states: np.ndarray, changes: np.ndarray, dims: np.ndarray) -
     others = np.delete(changes, dims, axis=1)
     # The distance to a goal shrinks in proportion to the position too, but it only mirrors that position.
     return ((_cosines(others, later) > ALIKE) & (np.abs(_cosines(others, changes[:, dims])) < ALIKE)).any(0)
+
+
+def are_speeds(steps: Steps) -> bool:
+    """Whether the usual action sets how fast some position changes. A force only sets how fast a speed does."""
+    if not len(steps.rows):
+        return False
+    actions, states = steps.actions[steps.rows], steps.states[steps.rows]
+    cosines = np.abs(_cosines(steps.changes - steps.changes.mean(0), actions - actions.mean(0)))
+    for dim in np.flatnonzero((cosines > SETS).any(1)):
+        cosines[dim] *= ~_are_velocities(states, steps.changes, np.array([dim]))
+    return bool(np.median(cosines.max(0)) > SETS)
 
 
 def _in_same_units(steps: Steps, stated: Mapping[int, bool]) -> np.ndarray:

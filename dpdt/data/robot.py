@@ -12,18 +12,19 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from dpdt.data.episodes import Trajectories
-from dpdt.data.poses import Steps, setpoints
+from dpdt.data.poses import Steps, are_speeds, setpoints
 from dpdt.data.rotations import Rotations, circular_mean, find_quaternions, find_rotations, full_turn, wrapped
 from dpdt.errors import DpdtError, nearest_choice
 
-# A position is a target, and an angle one that wraps around. A delta adds up over steps. A force is any level that is
-# held during a step, such as a torque, a velocity or a throttle. A switch takes only a few values.
-ACTION_KINDS = ("position", "angle", "quaternion", "delta", "force", "switch")
+# A position is a target, and an angle one that wraps around. A delta adds up over steps. A velocity and a force, such
+# as a torque or a throttle, are held during a step. A switch takes only a few values.
+ACTION_KINDS = ("position", "angle", "quaternion", "delta", "velocity", "force", "switch")
 STATE_KINDS = ("number", "angle")
 # The words in a name that give its kind away. The first kind that fits is taken.
 NAMED_KINDS = {
     "delta": r"delta|displacement|d[xyz]|d(roll|pitch|yaw)",
-    "force": r"vel|velocity|speed|v[xyz]|torque|effort|force|thrust|throttle",
+    "velocity": r"vel|velocity|speed|v[xyz]",
+    "force": r"torque|effort|force|thrust|throttle",
     "quaternion": r"quat|quaternion|q[wxyz]",
 }
 MOST_LEVELS = 5
@@ -149,7 +150,7 @@ def _is_delta(steps: Steps, index: int) -> bool:
 
 
 def _action(steps: Steps, index: int, values: np.ndarray, stated: str | None, found: Action) -> Action:
-    """`found` holds any pose and turn that the data shows, and `values` are this action's."""
+    """`found` holds the usual kind, any pose and any turn that the data shows, and `values` are this action's."""
     levels = np.unique(values)
     # A value that only differs between episodes, such as each task's speed, may take others on a new task.
     has_levels = len(levels) <= MOST_LEVELS and (values[steps.rows + 1] != values[steps.rows]).any()
@@ -159,7 +160,7 @@ def _action(steps: Steps, index: int, values: np.ndarray, stated: str | None, fo
         "delta": _is_delta(steps, index),
         "switch": has_levels,
     }
-    kind = stated or next((kind for kind, fits in shown.items() if fits), "force")
+    kind = stated or next((kind for kind, fits in shown.items() if fits), found.kind)
     if kind == "angle":
         usual = [circular_mean(values, found.turn)]
         return replace(found, kind=kind, middle=float(levels[0] + levels[-1]) / 2, usual=usual)
@@ -191,9 +192,10 @@ def describe(
     is_position = {dim: kind in ("position", "angle") for dim, kind in stated.items()}
     matrix, offsets = setpoints(_unwound(steps, turns, rotations), is_position)
     matrix[Rotations(quaternions=rotations.quaternions).rewritten_dims] = 0
+    usual_kind = "velocity" if are_speeds(steps) else "force"
     labels, actions = np.concatenate([task.columns.get("clean_actions", task.actions) for task in tasks]), []
     for index, values in enumerate(labels.T):
-        found = Action(turn=turns.get(index, 0), usual=quaternions.get(index, ()))
+        found = Action(usual_kind, turn=turns.get(index, 0), usual=quaternions.get(index, ()))
         for dim in np.flatnonzero(matrix[:, index]).tolist():
             gain = float(matrix[dim, index])
             # A command that goes round several times cannot be told from a pose that wraps.

@@ -36,7 +36,7 @@ READING: dict[str, tuple[Any, str | None, str]] = {
     "truncated_key": (str, "FIELD", "Set where time ran out."),
     "success_key": (str, "FIELD", "Set where the task succeeded; or none."),
     "state_kinds": (list[str], "NAME:KIND", "Dimensions of the state that are an angle, or a plain number."),
-    "action_kinds": (list[str], "NAME:KIND", "Each is position, angle, quaternion, delta, force or switch."),
+    "action_kinds": (list[str], "NAME:KIND", "Each is position, angle, quaternion, delta, velocity, force or switch."),
     "task": (str, "NAME", "Put every episode in this one task."),
     "skip_bad": (bool, None, "Pass over bad files, and list them."),
     "sticky_terminals": (bool, None, "The terminal flag stays set once at the goal."),

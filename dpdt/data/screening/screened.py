@@ -189,12 +189,9 @@ class Screened:
     def _of_dimensions(self) -> Iterator[str]:
         tasks, states = self._samples, len(self.store.observation_names)
         for column, names in ("observations", self.dimensions[:states]), ("actions", self.dimensions[states:]):
-            found = find_rotations(tasks, column=column)
-            circles, arcs = ([each[0] for each in kind] for kind in (found.circles, found.arcs))
-            is_state = column == "observations"
+            found = find_rotations(tasks, column=column, quaternions=column == "observations")
             for dims, words in (
-                (arcs + circles * is_state, "an angle wraps around in {}"),
-                (circles * (not is_state), "an angle goes right round in {}; record its change, or cosine and sine"),
+                (sorted(found.turns), "an angle wraps around in {}"),
                 (
                     [first + n for first, _ in found.quaternions for n in range(4)],
                     "a quaternion changes its sign in {}; training gives it one",
