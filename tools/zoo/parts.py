@@ -206,7 +206,8 @@ class Gait(Borrowed):
             envs = VecNormalize(make_vec_env(lambda: gymnasium.make(cls.source, **cls.arguments), 32, seed=0))
             shape = {"net_arch": [128, 128], "activation_fn": torch.nn.ELU, "log_std_init": -1.0}
             model = PPO("MlpPolicy", envs, lambda left: 1e-3 * left, 128, 512, 5, policy_kwargs=shape, seed=0)
-            model.learn(cls.training_steps).seen = envs.obs_rms.mean, np.sqrt(envs.obs_rms.var + 1e-8)
+            model.learn(cls.training_steps)
+            model.seen = envs.obs_rms.mean, np.sqrt(envs.obs_rms.var + 1e-8)
             model.save(path)
         expert = PPO.load(path, device="cpu")
         (mean, scale), spread = expert.seen, expert.policy.log_std.exp().detach().numpy()
