@@ -41,6 +41,13 @@ def sweeps(count, seed=0, steps=30, *, camera=False):
     return episodes
 
 
+def pushed():
+    """A mass with a place and a speed, under random forces."""
+    forces = np.random.default_rng(0).normal(size=(3, 60))
+    speeds = forces.cumsum(1) - forces
+    return [Episode(np.column_stack([v.cumsum() / 10, v]), f) for v, f in zip(speeds, forces, strict=True)]
+
+
 def untrained(episodes, max_change=None, declared=None, rate=RATE, size=16, **model):
     """A guarded policy with random weights, whose actions therefore test the guard; and the guard's notices."""
     encoder = None

@@ -11,6 +11,7 @@ from dpdt.api.single_task import shipped
 from dpdt.config.schema import BatchSettings, ModelSettings, Params, RewardSettings
 from dpdt.config.yaml_file import read_yaml
 from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.robot import describe, pose_matrix
 from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows
 from dpdt.experiment.params import method_settings
@@ -150,3 +151,8 @@ def same_tensors(first, second):
 
 def snapshot(module):
     return {name: value.clone() for name, value in module.state_dict().items()}
+
+
+def poses_of(episodes):
+    """(state, action): 1 where the action commands that dimension."""
+    return pose_matrix(describe([Trajectories.of(episodes)]).actions, episodes[0].observations.shape[1])

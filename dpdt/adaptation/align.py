@@ -7,7 +7,7 @@ from dpdt.adaptation.evidence import States
 from dpdt.config.base import AnyCase, Count, Positive
 from dpdt.policy.policy import Policy
 from dpdt.training.batches import Batch
-from dpdt.training.features import feature_statistics, pooled, state_windows
+from dpdt.training.features import feature_statistics, pooled, state_windows, training_statistics
 from dpdt.training.loop import train
 from dpdt.training.losses import alignment_loss
 from dpdt.training.phase import Phase
@@ -21,7 +21,7 @@ class AlignSettings(AdaptationSettings):
 
 def align(policy: Policy, states: States, occasion: Occasion) -> Policy:
     adapted = policy.fork()
-    target = pooled(policy.task_features)
+    target = pooled(training_statistics(policy))
     batch = Batch(state_windows(policy.spec, states.observations, states.episode_ends))
     phase = Phase(
         "align",

@@ -58,7 +58,7 @@ def aimed(adapted: Policy, demonstrations: Demonstrations, occasion: Occasion) -
 def tune(
     adapted: Policy, groups: list[tuple[Iterable[nn.Parameter], float]], data: TaskWindows, occasion: Occasion
 ) -> Policy:
-    """Or the policy as it began, if that explains the episodes better."""
+    """Fine-tunes on the episodes. Returns the original policy if tuning raised the action error."""
     settings, began = occasion.settings, adapted.fork()
 
     drawn = TaskBatches.like(adapted, [data], tasks=1, windows=settings.windows)
@@ -79,7 +79,7 @@ def _starts(policy: Policy, demonstrations: Demonstrations, occasion: Occasion, 
         return starts
     if policy.adapted is not None:
         starts.insert(0, policy.conditioning())
-    if policy.conditioner.per_task:
+    if policy.conditioner.per_task and not policy.origin.is_retuned:
         states = demonstrations.states(policy.spec)
         starts.append(matched_conditioning(policy, states, occasion.candidates, occasion.settings.neighbours))
     return [*starts, blended(policy, blend)] if blend else starts

@@ -11,7 +11,7 @@ from dpdt.adaptation.evidence import States
 from dpdt.config.base import Count
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
-from dpdt.training.features import shared_statistics, signatures
+from dpdt.training.features import shared_statistics, signatures, training_statistics
 
 # The noise that every direction is taken to have, as a share of all that was measured.
 NOISE_FLOOR = 1e-4
@@ -45,7 +45,7 @@ def matched_conditioning(policy: Policy, states: States, candidates: Sequence[in
         return policy.conditioner.shared()
     new = signatures(shared_statistics(policy, states.observations, states.episode_ends))
     noise = policy.episode_noise.cpu().double().numpy()
-    offsets = without_noise(signatures(policy.task_features[list(candidates)]) - new, noise)
+    offsets = without_noise(signatures(training_statistics(policy)[list(candidates)]) - new, noise)
     nearest = np.argsort(np.linalg.norm(offsets, axis=1), kind="stable")[:neighbours]
     weights = torch.from_numpy(convex_weights(offsets[nearest]))
     return policy.conditioning([candidates[index] for index in nearest]).blend(weights[None])

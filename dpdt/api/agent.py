@@ -41,7 +41,7 @@ from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
 from dpdt.methods import required_adaptation
 from dpdt.methods.fitting import PhaseRunner
-from dpdt.offline_rl.improvement import improve
+from dpdt.offline_rl.improvement import improve, sound_episodes
 from dpdt.policy.actor import Actor
 from dpdt.policy.guard import Guard
 from dpdt.policy.hardware import choose_hardware
@@ -271,7 +271,9 @@ class Agent:
             )
         if adaptation.only_chooses and len(self.tasks) < 2:
             raise DpdtError(f"{name} chooses among the training tasks, and this policy has only one; use finetune")
-        labelled = [] if episodes is None else checked_episodes(policy, episodes)
+        labelled, left_out = sound_episodes(policy, [] if episodes is None else checked_episodes(policy, episodes))
+        for notice in left_out:
+            say(notice)
         seen = [] if states is None else [checked_states(policy, each) for each in states]
         count = len(labelled) or len(seen)
         implied = adaptation.playing_settings() if env is not None else {"episodes": count} if count else {}

@@ -45,6 +45,11 @@ class Action:
     # An angle's mean; or in the first dimension of a quaternion, its usual four values.
     usual: Sequence[float] = ()
 
+    def __post_init__(self) -> None:
+        # JSON gives lists.
+        object.__setattr__(self, "levels", tuple(self.levels))
+        object.__setattr__(self, "usual", tuple(self.usual))
+
     @property
     def is_position(self) -> bool:
         return self.kind in ("position", "angle")
@@ -156,8 +161,8 @@ def _action(steps: Steps, index: int, values: np.ndarray, stated: str | None, fo
     has_levels = len(levels) <= MOST_LEVELS and (values[steps.rows + 1] != values[steps.rows]).any()
     shown = {
         "angle": found.turn,
-        "position": found.dim is not None and not has_levels,
         "delta": _is_delta(steps, index),
+        "position": found.dim is not None and not has_levels,
         "switch": has_levels,
     }
     kind = stated or next((kind for kind, fits in shown.items() if fits), found.kind)

@@ -12,7 +12,7 @@ from dpdt.data.windows import TaskWindows
 from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
 from dpdt.experiment.plans import ImprovePlan
-from dpdt.methods.fitting import PhaseRunner
+from dpdt.methods.fitting import PhaseRunner, measure_tasks
 from dpdt.offline_rl.improvement import MOST_ROWS, NothingToLearnError, improve
 from dpdt.policy.encoders.vision import ImageEncoder
 from dpdt.policy.policy import Policy
@@ -56,5 +56,6 @@ def improve_on_recording(plan: ImprovePlan, policy: Policy, split: Split) -> tup
         improved = improve(policy, by_index, plan.settings, seed, PhaseRunner(seed), others)
     except NothingToLearnError:
         return policy, 0, [*notices, "no recorded rollout succeeded or was corrected, so none is learned from"]
+    measure_tasks(improved.policy, list(others.values()) or [TaskWindows(split.usable(*policy.tasks))])
     count = sum(map(len, rollouts.values()))
     return improved.policy, count, [*notices, *(f"of {count:,} rollouts: {line}" for line in improved.notices)]

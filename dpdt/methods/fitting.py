@@ -132,19 +132,25 @@ def describe_tasks(
 
     A new task's states are compared with those of `recorded`, where the policy trained on others.
     """
+    choose_examples(policy, setup, seed)
+    measure_tasks(policy, recorded or setup.data, resume)
+
+
+@torch.no_grad()
+def measure_tasks(policy: Policy, tasks: Sequence[TaskWindows], resume: Path | None = None) -> None:
+    """Gives the policy the feature statistics of each training task, as its layers are now."""
     saves = Saves(resume and resume / "tasks.pt")
     saved = saves.load() or {"features": [], "deviations": []}
 
     @torch.no_grad()
     def described(index: int) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        data = (recorded or setup.data)[len(saved["features"]) + index]
+        data = tasks[len(saved["features"]) + index]
         states = policy.spec.side_by_side(data.sensed)
         deviations = [episode_deviations(policy, states, data.ends)] if policy.conditioner.per_task else []
         return shared_statistics(policy, states, data.ends).cpu(), deviations
 
-    with progress("task statistics", len(setup.data)) as report:
-        choose_examples(policy, setup, seed)
-        while left := len(setup.data) - len(saved["features"]):
+    with progress("task statistics", len(tasks)) as report:
+        while left := len(tasks) - len(saved["features"]):
             for features, deviations in in_threads(
                 described, min(left, policy.hardware.threads), policy.hardware.threads
             ):
@@ -153,6 +159,7 @@ def describe_tasks(
             saves.save_when_due(lambda: saved)
             report(len(saved["features"]))
     policy.task_features.copy_(torch.stack(saved["features"]))
+    policy.origin = replace(policy.origin, is_retuned=False)
     if saved["deviations"]:
         _, spreads, directions = torch.linalg.svd(torch.cat(saved["deviations"]), full_matrices=False)
         strongest = (spreads[:, None] * directions)[: len(policy.episode_noise)]

@@ -10,6 +10,7 @@ from torch import Tensor
 from dpdt.config.schema import ImproveSettings
 from dpdt.data.columns import ACTION_UNKNOWN, SOURCE_WEIGHT
 from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.screening.screened import without_broken
 from dpdt.data.windows import TaskWindows, window_rows
 from dpdt.errors import DpdtError
 from dpdt.offline_rl.outcomes import CREDIT, Attempts, Run, advantages, features_of
@@ -52,6 +53,12 @@ class _Chosen(TaskWindows):
 class Improved:
     policy: Policy
     notices: list[str]
+
+
+def sound_episodes(policy: Policy, episodes: Sequence[Episode]) -> tuple[list[Episode], list[str]]:
+    """Those that training would not leave out as broken, and a notice for each of the others."""
+    spec, names = policy.spec, [*policy.origin.observation_names, *policy.origin.action_names]
+    return without_broken(episodes, names or [f"dimension {n}" for n in range(spec.observation_dim + spec.action_dim)])
 
 
 def _usable(policy: Policy, episodes: Sequence[Episode]) -> Trajectories:
@@ -106,7 +113,8 @@ def improve(
     """`rollouts` are by training task, or under None those of the policy's own prompt. `others` must not change."""
     tuned, tasks = policy.fork(), list(rollouts)
     tuned.adapted = tuned.adapted if tasks == [None] else policy.adapted
-    data = [_usable(policy, rollouts[task]) for task in tasks]
+    screened = [sound_episodes(policy, rollouts[task]) for task in tasks]
+    data = [_usable(policy, episodes) for episodes, _ in screened]
     prompts: list[Conditioning] = [policy.conditioning(None if task is None else [task]) for task in tasks]
 
     def features(of: Policy) -> Tensor:
@@ -144,7 +152,9 @@ def improve(
     )
     how = "the steps that brought success nearer" if has_value else "the successes"
     notices = [
+        *(notice for _, left_out in screened for notice in left_out),
         f"{won:,} attempts succeeded and {lost:,} failed; it learned from {how}"
         + f", and from {corrected:,} steps of corrections" * bool(corrected),
     ]
+    tuned.origin = replace(tuned.origin, is_retuned=True)
     return Improved(tuned, notices)

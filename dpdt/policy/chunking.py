@@ -65,7 +65,14 @@ class Chunking(nn.Module):
         windows = draw_windows(tasks, np.random.default_rng(0), STEPS_TO_FIT // len(tasks) + 2, 1, self.spec.chunk)
         offsets = self._offsets(windows, scaling).flatten(0, 2)
         self.mean.copy_(offsets.mean(0))
-        self.spread.copy_(offsets.std(0).clamp(min=LEAST_SPREAD))
+        least = torch.tensor(LEAST_SPREAD)
+        if self.has_angles:
+            # An angle is scaled by a full turn, of which it may use little.
+            angles = wrapped(windows.labels.flatten(0, 2) - windows.labels[0, 0, 0], self.turns)
+            least = torch.where(
+                self.turns > 0, least * ((angles.amax(0) - angles.amin(0)) / self.turns).clamp(least), least
+            )
+        self.spread.copy_(offsets.std(0).maximum(least))
 
     @property
     def follows(self) -> Tensor:

@@ -32,10 +32,12 @@ class Origin:
     # The fields of a `SuiteChoice`, which a bare GPU host cannot import.
     suite: Mapping[str, Any] = field(default_factory=lambda: {"name": "custom"})
     held_out: float = 0.25
-    # Where some episodes were held out, short digests of the others. A warm start is never measured on them.
+    # Short digests of the episodes that it could train on. A warm start is never measured on them.
     trained_on: tuple[str, ...] | None = None
     focus_steps: int | None = None
     adaptation: Adapted | None = None
+    # Whether its layers were tuned after the training tasks' feature statistics were measured, which voids those.
+    is_retuned: bool = False
     # By adaptation, the settings that the run was scored with. `Agent.adapt` starts from them.
     adapt_settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # What the data decided, and why.

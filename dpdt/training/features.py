@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from dpdt.data.windows import Windows, window_rows
+from dpdt.errors import DpdtError
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
 from dpdt.policy.spec import ModelSpec
@@ -43,6 +44,13 @@ def shared_statistics(policy: Policy, observations: np.ndarray, episode_ends: np
     """Behind the shared prompt, where every task's statistics are comparable."""
     windows = state_windows(policy.spec, observations, episode_ends)
     return feature_statistics(policy, windows, policy.conditioner.shared())
+
+
+def training_statistics(policy: Policy) -> Tensor:
+    """Those of each training task."""
+    if policy.origin.is_retuned:
+        raise DpdtError("this agent was tuned, so it cannot compare states with its training tasks; adapt the original")
+    return policy.task_features
 
 
 def signatures(statistics: Tensor) -> np.ndarray:

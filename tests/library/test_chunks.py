@@ -17,11 +17,11 @@ from dpdt.adaptation import ADAPTATIONS
 from dpdt.api.agent import Agent
 from dpdt.config.schema import BatchSettings
 from dpdt.data.episodes import Episode, Trajectories
-from dpdt.data.poses import pose_matrix
 from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows, draw_windows
 from dpdt.deploy.onnx_export import export_onnx
-from dpdt.evaluation.checks import check_task, energy_score
+from dpdt.evaluation.checks import energy_score
+from dpdt.evaluation.learned_simulator import learn_simulator
 from dpdt.evaluation.measures import Case, action_error, held_chunks, predicted_chunks
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import fit
@@ -82,8 +82,8 @@ def test_of_two_equally_good_actions_a_head_that_samples_takes_both_and_mean_squ
 
 def test_only_actions_that_command_positions_follow_the_state():
     episodes = [replace(e, observations=e.observations[:, [1, 0]]) for e in sweeps(2)]
-    assert pose_matrix([Trajectories.of(episodes)]).tolist() == [[0, 1], [1, 0]]
-    assert not pose_matrix([Trajectories.of(toy.demonstrations(1, 5))]).any()
+    assert toy.poses_of(episodes).tolist() == [[0, 1], [1, 0]]
+    assert not toy.poses_of(toy.demonstrations(1, 5)).any()
 
 
 @pytest.mark.slow
@@ -153,14 +153,15 @@ def test_a_flow_policy_learns_its_tasks_and_a_new_one():
 @pytest.mark.slow
 def test_the_checks_tell_a_policy_that_moves_from_one_that_stands_still():
     used, held = sweeps(8), sweeps(2, seed=1)
-    poses, still = pose_matrix([Trajectories.of(used)]), arm().fork()
+    poses, still = toy.poses_of(used), arm().fork()
     still.chunking.mean.zero_(), still.chunking.spread.zero_()
     moving, standing = (Case("task", each, each.conditioning(), each.target_return) for each in (arm(), still))
     holding = action_error(held_chunks(6, poses, held[0]), held[0])
     assert action_error(predicted_chunks(standing, held[0]), held[0]) == pytest.approx(holding, rel=0.02)
     assert action_error(predicted_chunks(moving, held[0]), held[0]) < holding / 2
-    assert min(check_task(moving, used, held, poses, 0)["motion"]) > 0.8
-    assert max(check_task(standing, used, held, poses, 0)["motion"]) < 0.1
+    simulator = learn_simulator(arm(), {"task": used}, 400, 0)
+    moved, stood = ([each.reached for _, each in simulator.play(case)] for case in (moving, standing))
+    assert min(moved) > 0.8 and max(stood) < 0.2
 
 
 def test_the_energy_score_prefers_both_modes_to_their_mean_or_to_one():

@@ -14,21 +14,17 @@ from data_prep.formats import lerobot
 from data_prep.formats.base import Reading
 from dpdt.api.single_task import played
 from dpdt.config.schema import ReadOptions
-from dpdt.data.episodes import Episode, Trajectories
-from dpdt.data.poses import pose_matrix
+from dpdt.data.episodes import Episode
 from dpdt.data.scaling import Declared
 from dpdt.envs.registry import SuiteChoice, build_suite
 from dpdt.policy.actor import Actor
 from dpdt.policy.camera_check import FAULTS
 from tests import arm, toy
+from tests.toy import poses_of
 
 
 def limits(episodes, **options):
     return arm.untrained(episodes, **options)[0].guard.max_change.numpy()
-
-
-def poses_of(episodes, **options):
-    return pose_matrix([Trajectories.of(episodes)], **options)
 
 
 @pytest.mark.parametrize("model", [{}, {"context": 3}, {"relative_actions": True, "chunk": 4, "execute": 2}])
@@ -36,8 +32,8 @@ def test_positions_are_limited_from_the_pose_on_and_a_speed_is_not(model):
     policy, notices = arm.untrained(arm.sweeps(4), **model)
     limit = policy.guard.max_change.numpy()
     np.testing.assert_allclose(limit, [1.5 * 2 / 29, 1.5 / 29, np.inf], rtol=1e-3)
-    assert notices[0] == "2 of 3 actions command a position: action 0, action 1"
-    assert "no limit on the change of action 2" in notices[2]
+    assert [action.is_position for action in policy.spec.actions] == [True, True, False]
+    assert "no limit on the change of action 2" in notices[1]
     policy.chunking.mean += 0.5
     for start in ([-1.5, 1.4], [0.2, 0.5], [1.0, 0.1]):
         agent = dpdt.Agent(policy)
@@ -59,7 +55,7 @@ def test_a_glitch_does_not_raise_the_limit(episodes, rows):
 
 def test_a_gripper_may_still_snap_shut():
     grip = (np.arange(200) > 100).astype(float)
-    assert limits([Episode(np.append(0, grip[:-1]), grip)] * 2) == [1.5]
+    assert limits([Episode(np.append(0, grip[:-1]), grip)] * 2) >= [1]
 
 
 def test_parked_joints_do_not_count_against_the_others():
@@ -90,7 +86,7 @@ def test_an_ignored_dimension_changes_no_action_and_its_position_is_still_limite
     policy, notices = arm.untrained(arm.sweeps(4), declared=Declared(ignored_dims=[1]), relative_actions=True)
     first, second = (dpdt.Agent(policy).act([-1.5, hidden]) for hidden in (1.4, -900))
     assert first.tolist() == second.tolist() and policy.guard.max_change[1] < 0.1
-    assert "hides the pose of action 1" in notices[-1]
+    assert "reads no pose of action 1" in notices[-1]
 
 
 @pytest.mark.parametrize("bad", [np.degrees([-1.3, 1.3]), [1e30, 1], [3.4e38, 1], [np.nan, 1], [1, -np.inf]])

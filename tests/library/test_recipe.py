@@ -7,19 +7,19 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from markupsafe import escape
 
 import dpdt
 from dpdt.api.training import checked, open_split, train_policy
+from dpdt.config.schema import SuiteChoice
 from dpdt.data.episodes import Episode, Trajectories
-from dpdt.data.poses import setpoints
 from dpdt.data.reading import Store
+from dpdt.data.robot import describe
 from dpdt.data.rotations import Rotations, find_rotations
-from dpdt.data.scaling import Declared, Scaling
-from dpdt.data.timing import pace_for, without_pauses, without_settling
+from dpdt.data.scaling import Scaling
+from dpdt.data.split import Split
 from dpdt.data.windows import TaskWindows
 from dpdt.deploy.onnx_export import export_onnx
-from dpdt.experiment.choices import choose
-from dpdt.experiment.planning import training_plans
 from dpdt.methods import METHODS, adaptation_of
 from dpdt.methods.fitting import _ending_on_successes
 from dpdt.offline_rl.ranking import near_misses
@@ -30,11 +30,6 @@ from tests.manual import controller_of
 
 def task(*states, actions=None):
     return Trajectories.of([Episode(each, np.zeros(len(each)) if actions is None else actions) for each in states])
-
-
-def chosen(episodes, **settings):
-    plan, data = training_plans(checked(settings, 0), "dpdt")[1], [TaskWindows(Trajectories.of(episodes))]
-    return choose(plan, data, Declared(), [f"s{dim}" for dim in range(data[0].observations.shape[1])], toy.CPU)
 
 
 def wandering(count, seed=0):
@@ -72,52 +67,25 @@ def test_an_angle_that_straddles_the_wrap_and_a_quaternion_that_flips_become_smo
     assert np.abs(np.diff(data.observations, axis=0)).max() > 1 > 0.05 > np.abs(np.diff(smooth, axis=0)).max()
 
 
-@given(st.integers(3, 25), st.integers(4, 30))
-def test_a_pause_is_cut_wherever_it_lies(place, length):
-    clean = wandering(1)[0]
-    rows = np.sort(np.append(np.arange(len(clean)), [place] * length))
-    cut = without_pauses(task(clean.observations[rows], actions=clean.actions[rows]), [0, 1])
-    whole = without_pauses(task(clean.observations, actions=clean.actions), [0, 1])
-    assert abs(len(cut.actions) - len(whole.actions)) <= 2
-
-
-def test_the_slow_end_is_cut_only_where_it_looks_like_the_start():
-    pose = np.concatenate([np.linspace(0, 1, 20), np.linspace(1, 0.1, 20), np.linspace(0.1, 0, 30)])
-    moved_a_thing = np.column_stack([pose, np.arange(70) > 20])
-    kept = [len(without_settling(task(states, actions=pose), [0]).actions) for states in (pose, moved_a_thing)]
-    assert kept == [40, 70] and len(without_settling(task(pose, actions=pose), []).actions) == 70
-
-
-def test_a_wait_that_the_world_ends_stays():
-    light = np.arange(60) >= 30
-    place = np.cumsum(light) / 10
-    data = task(np.column_stack([light, place]), actions=light.astype(float))
-    assert len(without_pauses(data).actions) == 60
-
-
-def test_only_positions_that_outlast_the_time_limit_are_played_faster():
+@pytest.mark.parametrize(("limit", "are_positions", "pace"), [(70, True, 2), (200, True, 1), (70, False, 1)])
+def test_only_positions_that_outlast_the_time_limit_are_played_faster(limit, are_positions, pace, tmp_path):
     episodes = [each.part(0, 100 + 5 * number) for number, each in enumerate(wandering(6))]
     torques = [replace(each, actions=np.gradient(each.actions, axis=0)) for each in episodes]
-    assert [pace_for([Trajectories.of(episodes)], limit) for limit in (70, 200)] == [2, 1]
-    assert pace_for([Trajectories.of(torques)], 70) == 1
+    dpdt.write_store(tmp_path / "data", {"arm": episodes if are_positions else torques})
+    choice = SuiteChoice(name="custom", env_id="Pendulum-v1", max_steps=limit, pace=None)
+    assert Split(Store(tmp_path / "data"), choice, None, review=[("keep", "*")]).pace == pace
 
 
 def test_a_position_is_found_though_the_state_has_other_units_and_another_order():
     episodes = [replace(e, observations=(e.observations[:, ::-1] + 3) * [100, 0.01]) for e in wandering(4)]
-    matrix, offsets = setpoints([Trajectories.of(episodes)])
-    assert np.abs(episodes[0].observations @ matrix + offsets - episodes[0].actions).mean() < 0.1
+    poses = [
+        a.gain * episodes[0].observations[:, a.dim] + a.offset for a in describe([Trajectories.of(episodes)]).actions
+    ]
+    assert np.abs(np.transpose(poses) - episodes[0].actions).mean() < 0.1
 
 
 @pytest.mark.slow
-def test_a_script_gets_one_action_a_step_and_a_person_sampled_chunks():
-    script, person = chosen(toy.demonstrations(1, 20)), chosen(wandering(8))
-    assert (script.model.chunk, script.model.head, script.model.relative_actions) == (1, "mean_absolute", False)
-    assert person.model.chunk > 4 and (person.model.head, person.model.relative_actions) == ("denoising", True)
-    assert any(reason.startswith("model.chunk is 1: a trial") for reason in script.reasons)
-
-
-@pytest.mark.slow
-def test_pulses_are_cloned_as_their_mean():
+def test_pulses_are_cloned_with_their_duty_cycle():
     random, episodes = np.random.default_rng(0), []
     for duty in random.uniform(-0.6, 0.6, 20):
         pulses = np.diff(np.floor(random.random() + np.arange(101) * (duty + 1) / 2))
@@ -125,7 +93,7 @@ def test_pulses_are_cloned_as_their_mean():
     agent = dpdt.train(episodes, settings={"train.minutes": 0.03})
     for duty in (-0.3, 0.3):
         agent.reset(seed=0)
-        assert agent.act([duty]) == pytest.approx([duty], abs=0.15)
+        assert np.mean([agent.act([duty]) for _ in range(100)]) == pytest.approx(duty, abs=0.15)
 
 
 def test_input_noise_moves_what_the_network_reads_and_no_target():
@@ -150,26 +118,6 @@ def test_near_misses_are_cloned_while_successes_are_few_but_not_at_the_end():
     assert (first.steps, last.steps, last.batches.data[0].data.success.tolist()) == (7, 3, [1, 1])
 
 
-@pytest.mark.slow
-def test_each_camera_is_said_to_help_or_not():
-    random = np.random.default_rng(0)
-    shown = [{name: random.normal(size=(30, 1)) for name in ("sight_top", "sight_wall")} for _ in range(8)]
-    episodes = [Episode(random.normal(size=30), each["sight_top"], extras=each) for each in shown]
-    reasons = chosen(episodes, **HASTY | {"train.minutes": 0.005}).reasons
-    assert [each.partition(":")[0] for each in reasons if each.startswith("the camera")] == [
-        "the camera top helps",
-        "the camera wall does not help",
-        "the cameras' whole view helps",
-    ]
-
-
-def test_given_keys_stand_and_the_budget_sets_the_steps():
-    given = {"model.chunk": 5, "model.head": "flow", "model.width": 24, "batch.state_noise": 0.2}
-    brief, longer = (chosen(wandering(4), **given, **{"train.minutes": minutes}) for minutes in (0.01, 0.02))
-    assert (brief.model.chunk, brief.model.head, brief.model.width, brief.batch.state_noise) == (5, "flow", 24, 0.2)
-    assert longer.steps == pytest.approx(2 * brief.steps, abs=4) and "train.minutes" in brief.reasons[-1]
-
-
 @pytest.mark.parametrize(("suite", "recipe"), [("cheetah_vel", "paper"), ("custom", "general"), ("mt10", "general")])
 def test_only_the_papers_locomotion_keeps_gpt2_by_default(suite, recipe):
     params = checked({"suite": suite}, 0)
@@ -180,12 +128,15 @@ def test_only_the_papers_locomotion_keeps_gpt2_by_default(suite, recipe):
 def test_the_reasons_reach_the_log_the_report_and_the_checkpoint(tmp_path, capsys):
     agent = dpdt.train(arm.sweeps(6), settings={"train.minutes": 0.005})
     agent.save(tmp_path / "saved")
-    (reason,) = (each for each in dpdt.load(tmp_path / "saved").policy.origin.choices if "relative_actions" in each)
-    assert "2 of 3 actions" in reason and reason in agent.report and reason in capsys.readouterr().err
+    (reason,) = (each for each in dpdt.load(tmp_path / "saved").policy.origin.choices if "kinds" in each)
+    assert (
+        "position: action_0, action_1;" in reason
+        and str(escape(reason)) in agent.report
+        and reason in capsys.readouterr().err
+    )
 
 
-# No trial is run, since all that one would decide is given.
-HASTY = {"train.minutes": 0.001, "model.chunk": 1, "model.state_change": False, "batch.state_noise": 0}
+HASTY = {"train.minutes": 0.001, "train.learner": "feedback"}
 HASTY |= {"train.teacher_steps": 2, "train.student_steps": 2}
 TASKS = {name: toy.demonstrations(goal, 3) for name, goal in toy.GOALS.items()}
 

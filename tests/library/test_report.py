@@ -14,7 +14,7 @@ from dpdt.data.episodes import Episode
 from dpdt.data.reading import Store
 from dpdt.data.split import Split
 from dpdt.data.store import write_store
-from dpdt.evaluation.measures import action_error, held_chunks
+from dpdt.evaluation.learned_simulator import Trust
 from dpdt.evaluation.rows import write_rows
 from dpdt.evaluation.statistics import sample_of, score, score_of
 from dpdt.experiment.reference import measure_reference
@@ -28,8 +28,8 @@ from tests.library.test_tables import rows_of
 
 BESIDE = {"data_success": None, "random_success": None, "data_return": 6.0, "data_best": 8.0, "random_return": -3.0}
 TRAINING = {
-    "notices": [], "choices": [], "losses": {"teachers": {"action": [1.0, 0.5]}}, "steps": 2, "precision": "fp32",
-    "trained_parameters": 1, "all_parameters": 2,
+    "notices": [], "choices": [], "leaderboard": [], "losses": {"teachers": {"action": [1.0, 0.5]}}, "steps": 2,
+    "precision": "fp32", "trained_parameters": 1, "all_parameters": 2,
 }  # fmt: skip
 
 
@@ -45,7 +45,7 @@ def errors(*values):
     return [{"action_error": value} for value in values]
 
 
-def task_of(data=(), random=(), split="seen", held_out=()):
+def task_of(data=(), random=(), split="seen"):
     samples = {
         whose: {m: sample_of(e[m] for e in each if e.get(m) is not None) for m in ("success", "return", "steps")}
         for whose, each in (("data", data), ("random", random))
@@ -54,9 +54,7 @@ def task_of(data=(), random=(), split="seen", held_out=()):
     samples = {"data": {}, "random": {}} | samples
     means = {f"{w}_{m}": (samples[w].get(m) or {}).get("mean") for w in samples for m in ("success", "return")}
     best = (samples["data"].get("return") or {}).get("best")
-    held = [{"episode": n, "success": None, "constant_error": 1.0} | each for n, each in enumerate(held_out)]
-    counts = {"episodes": len(data), "held_out": len(held)}
-    return {"split": split, "samples": samples, "data_best": best, "held_out_episodes": held, **means, **counts}
+    return {"split": split, "samples": samples, "data_best": best, "episodes": len(data), "held_out": 0, **means}
 
 
 def cell_of(tasks, played, checks=(), **training):
@@ -209,39 +207,37 @@ def test_tables_put_success_first_and_show_the_data_and_random_actions():
     ]
 
 
-def recorded(own=(0.2, 0.3, 0.25), hold=None, failed=(), data=(), check=(), **training):
-    """On smooth data: a constant action has an error of 1, and repeating the last action next to none."""
-    tasks = {"a": task_of(data, held_out=[{"success": False} if n in failed else {} for n in range(len(own))])}
-    played = {("own_prompt", "a"): errors(*own), ("repeat_last", "a"): errors(*[0.01] * len(own))}
-    played |= {("hold_pose", "a"): errors(*[hold] * len(own))} if hold else {}
-    checked = {"adaptation": "own_prompt", "task": "a", "sees_actions": False, "motion": []} | dict(check)
-    return results_of(tasks, cell_of(tasks, played, [checked], **training))
+def checked(task="a", finished=20, **trust):
+    stops = {"failures": 20 - finished, "reached": 0.4, "step": 31, "changing": ["cube_z"], "strays": False}
+    trust = {"episodes": 6, "replayed": 0.9, "random": 0} | trust
+    played = [n < finished for n in range(20)] if Trust(**trust).holds else []
+    return {"adaptation": "own_prompt", "task": task, "trust": trust, "finished": played, "stops": stops}
+
+
+def recorded(own=(0.2, 0.3, 0.25), data=(), check=(), **training):
+    tasks = {"a": task_of(data)}
+    return results_of(tasks, cell_of(tasks, {("own_prompt", "a"): errors(*own)}, [checked(**dict(check))], **training))
 
 
 @pytest.mark.parametrize(
-    ("run", "is_fit", "words"),
+    ("run", "verdict", "words"),
     [
-        ({}, True, "against 1 for a constant action and 0.01 for repeating the last action."),
-        ({"data": outcomes(60)}, True, "The data's success is 60%"),
-        ({"own": (1.0, 1.0, 1.0)}, False, "no better than a constant action"),
-        ({"own": (0.9, 0.9, 0.9)}, False, "little better than a constant action"),
-        ({"own": (0.1, 0.1, 1.2)}, False, "little better than a constant action"),
-        ({"hold": 0.2}, False, "no better than holding the pose"),
-        ({"hold": 0.6, "check": {"motion": [0.9] * 8}}, True, "0.6 for holding the pose"),
-        ({"own": (0.01,) * 3, "check": {"sees_actions": True}}, False, "no better than repeating the last action"),
-        ({"check": {"motion": [0.9, 0.9, 0.1, 0.2]}}, False, "from 2 of 4 recorded starts"),
-        ({"check": {"motion": [0.9] * 7 + [0.4]}}, True, "from 1 of 8 recorded starts"),
-        ({"own": (0.2,)}, False, "over 1 held-out episode,"),
-        ({"own": (0.2, 0.3, 0.25, 5.0), "failed": [3]}, True, "0.25 over 3 held-out episodes"),
-        ({"failed": [0, 1, 2]}, False, "every held-out episode is a failure"),
-        ({"outcomes_unknown": True}, False, "cloned any failures"),
-        ({"own": ()}, False, "Nothing could be measured"),
+        ({}, "worth a careful trial", "It finishes 20 of 20 episodes"),
+        ({"data": outcomes(60)}, "worth a careful trial", "The data's success is 60%"),
+        ({"own": (9.0, 9.0, 9.0)}, "worth a careful trial", "cannot promise"),
+        ({"check": {"finished": 1}}, "do not run this", "stall 40% of the way, near step 31 of the recordings"),
+        ({"check": {"finished": 6}}, "not shown to work", "go on to change cube_z"),
+        ({"check": {"replayed": 0.2}}, "cannot tell", "recorded actions finish 20%"),
+        ({"check": {"finished": 0, "random": 0.4}}, "cannot tell", "40%"),
+        ({"check": {"episodes": 1}}, "cannot tell", "too few episodes"),
+        ({"check": {"episodes": 1, "finished": 0}}, "do not run this", "It finishes 0 of 20"),
+        ({"outcomes_unknown": True}, "cannot tell", "nothing says which of those succeeded"),
+        ({"own": ()}, "cannot tell", "Nothing could be measured"),
     ],
 )
-def test_with_no_simulator_it_is_worth_a_careful_trial_or_not_to_be_run(run, is_fit, words):
+def test_with_no_simulator_the_verdict_follows_play_in_learned_dynamics_if_those_can_be_trusted(run, verdict, words):
     first, *rest = recorded(**run).verdicts()
-    assert first == ("Verdict: worth a careful trial." if is_fit else "Verdict: do not run this.")
-    assert words in " ".join(rest) and ("did not train on" in rest[0]) == is_fit
+    assert first == f"Verdict: {verdict}." and words in " ".join(rest)
 
 
 def test_an_estimate_has_no_part_in_the_verdict():
@@ -258,35 +254,13 @@ def test_meta_worlds_own_protocol_is_judged_by_its_rates():
     assert lines[0] == "Verdict: poor." and "Meta-World's own protocol" in lines[1] and "over 1 task;" in lines[1]
 
 
-def test_tasks_that_a_mean_error_hides_are_named():
-    tasks = {"a": task_of(held_out=[{}] * 9), "b": task_of(held_out=[{"constant_error": 0.1}] * 2), "c": task_of()}
-    played = {("own_prompt", "a"): errors(*[0.1] * 9), ("own_prompt", "b"): errors(0.2, 0.2)}
-    sentences = results_of(tasks, cell_of(tasks, played)).verdicts()[1]
-    assert "Do not run it on b, " in sentences and "Nothing is known of it on c, " in sentences
-
-
-def measured(folder, count, predict):
-    """The results of predicting smooth recordings, whose action follows from the state."""
-    times = [np.linspace(0, 6, 200)[:, None] + start for start in range(count)]
-    write_store(folder / "store", {"a": [Episode(each, 5 + np.sin(each)) for each in times]})
-    split = Split(Store(folder / "store"), SuiteChoice(name="custom", unseen=()), 0.5)
-    reference, rows = measure_reference(split), []
-    for episode in split.held_out("a"):
-        chunks = {"own_prompt": predict(episode.observations)[:, None], "repeat_last": held_chunks(1, None, episode)}
-        labels = {"task": "a", "split": "seen", "episode": episode.number}
-        rows += [labels | {"adaptation": name, "action_error": action_error(c, episode)} for name, c in chunks.items()]
-    return RunResults("custom", {("dpdt", 0): cell_of({}, {}) | {"rows": rows}}, reference)
-
-
-@pytest.mark.parametrize(
-    ("predict", "verdict"),
-    [(lambda time: 5.1 + np.sin(time), "worth a careful trial"), (lambda time: 5 + 0 * time, "do not run this")],
-)
-def test_a_usable_policy_is_told_from_a_constant_though_both_lose_to_a_repeat(predict, verdict, tmp_path):
-    results = measured(tmp_path, 16, predict)
-    figures = results.metrics()["dpdt"]["seen"]
-    assert figures["repeat_last"]["action_error"] < figures["own_prompt"]["action_error"]
-    assert results.verdicts()[0] == f"Verdict: {verdict}."
+def test_tasks_that_a_mean_hides_are_named():
+    tasks = {name: task_of() for name in "abc"}
+    cell = cell_of(tasks, {("own_prompt", name): errors(0.1) for name in tasks}, [checked("a"), checked("b", 0)])
+    first, sentences, _ = results_of(tasks, cell).verdicts()
+    assert (
+        first == "Verdict: not shown to work." and "never gets through b." in sentences and "of it on c." in sentences
+    )
 
 
 def plan_with(values, preset="smoke"):
@@ -296,8 +270,10 @@ def plan_with(values, preset="smoke"):
 
 
 @pytest.mark.slow
-def test_one_episode_a_task_gets_a_page_that_says_nothing_was_measured(tmp_path):
-    page = render(plan_with({"suite": "custom"}), measured(tmp_path, 1, np.sin), {})
+def test_a_task_that_can_hold_no_episode_out_gets_a_page_that_says_nothing_was_measured(tmp_path):
+    write_store(tmp_path / "store", {"a": [Episode(np.arange(200), np.sin(np.arange(200)))]})
+    reference = measure_reference(Split(Store(tmp_path / "store"), SuiteChoice(name="custom", unseen=()), 0.5))
+    page = render(plan_with({"suite": "custom"}), RunResults("custom", {("dpdt", 0): cell_of({}, {})}, reference), {})
     assert "Nothing could be measured" in page and "1 task, 1 episode and 200 steps" in page
 
 

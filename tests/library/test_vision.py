@@ -9,6 +9,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from dpdt.methods.trials import Errors, Trial, Trials
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -24,12 +25,11 @@ from dpdt.envs.registry import SuiteChoice, build_suite
 from dpdt.envs.rendering import image_of
 from dpdt.envs.simulators import lacks_cameras
 from dpdt.envs.suite import Suite
+from dpdt.evaluation.measures import own_prompt
 from dpdt.evaluation.saliency import GRID, saliency
 from dpdt.experiment.encode_images import RANDOM_STEM
-from dpdt.experiment.evaluation import own_prompt
 from dpdt.methods.fitting import PhaseRunner
 from dpdt.methods.readers import Reader
-from dpdt.methods.trials import Errors, Trial, Trials
 from dpdt.methods.tuning import tune
 from dpdt.policy.encoders.keypoints import KeypointEncoder
 from dpdt.policy.encoders.resnet import ResNet, read_resnet

@@ -11,15 +11,14 @@ import numpy as np
 import torch
 
 from dpdt.api.training import checked, open_split, train_policy
-from dpdt.data.poses import pose_matrix
+from dpdt.data.episodes import Episode
 from dpdt.data.reading import Store
+from dpdt.data.robot import pose_matrix
 from dpdt.data.split import Split
 from dpdt.envs.simulators import Simulators, UntilSuccess
-from dpdt.evaluation.checks import check_task
-from dpdt.evaluation.measures import action_error, held_chunks, predicted_chunks
+from dpdt.evaluation.measures import Case, action_error, held_chunks, own_prompt, predicted_chunks
 from dpdt.evaluation.official import multi_task_success
 from dpdt.evaluation.rows import OFFICIAL_MT, Row
-from dpdt.experiment.evaluation import own_prompt
 from dpdt.policy.actor import Actor
 from dpdt.policy.policy import Policy
 from dpdt.rollout import Act, roll_out
@@ -31,6 +30,8 @@ from tools.gauntlet.peers import PEERS
 OURS: dict[str, dict[str, Any]] = {"dpdt": {}, "dpdt_gpt2": {"model.pretrained": True}, "quick": {"recipe": "paper"}}
 # Of the recorded range: a replay that covers less has frozen.
 FROZEN = 0.5
+# Of a replay: the share of the way to each command that a step covers, its length in recordings, and its starts.
+LAG, EXTRA_TIME, STARTS = 0.3, 1.5, 8
 
 
 def _simulated(log: Log, split: Split, seed: int, actors: Callable[[int], Act]) -> Iterator[Row]:
@@ -44,12 +45,25 @@ def _simulated(log: Log, split: Split, seed: int, actors: Callable[[int], Act]) 
                 yield {"task": task, "episode": number, "return": earned, "success": success}
 
 
+def _motion(case: Case, episode: Episode, poses: np.ndarray, seed: int) -> float:
+    """The share of the joints' recorded ranges that the policy passes through, on an arm that lags its commands."""
+    actor = Actor(case.policy, case.conditioning, case.target_return[None], 1, seed=seed, stops=True)
+    recorded, (state_dims, action_dims) = episode.observations @ poses, poses.nonzero()
+    path = [recorded[0]]
+    for step in range(round(EXTRA_TIME * len(episode))):
+        state = episode.observations[min(step, len(episode) - 1)].copy()
+        state[state_dims] = path[-1][action_dims]
+        path.append(path[-1] + LAG * np.nan_to_num(actor.act(state)[0] - path[-1]) * poses.sum(0))
+    overlap = np.minimum(np.max(path, 0), recorded.max(0)) - np.maximum(np.min(path, 0), recorded.min(0))
+    return float(overlap.clip(min=0).sum() / np.ptp(recorded, axis=0).sum())
+
+
 def _recorded(policy: Policy, split: Split, seed: int) -> Iterator[Row]:
     """Held-out error, beside that of holding the pose; and how smoothly and how far the policy moves."""
     (task,) = split.training_tasks
     case, used, held_out = own_prompt(policy, task), split.usable(task), split.held_out(task)
-    poses = pose_matrix([used])
-    motion = check_task(case, list(used), held_out, poses, seed)["motion"]
+    poses = pose_matrix(policy.spec.actions, policy.spec.observation_dim)
+    motion = [_motion(case, each, poses, seed) for each in [*held_out, *used][:STARTS]]
     for number, each in enumerate(held_out):
         actor = Actor(policy, case.conditioning, case.target_return[None], 1, seed=seed)
         changes = np.linalg.norm(np.diff([actor.act(state)[0] for state in each.observations], axis=0), axis=1)
@@ -87,7 +101,8 @@ def _data_return(split: Split) -> float | None:
 def run(log: Log, store: Store, learner: str, seed: int, seconds: float | None, **settings: Any) -> list[Row]:
     """`seconds` are a peer's; ours take their own time."""
     torch.manual_seed(seed)
-    params = checked(log.env | OURS.get(learner, {}) | settings, seed)
+    held_out = {"data.held_out": 0.25} if log.measure == "action_error" else {}
+    params = checked(log.env | held_out | OURS.get(learner, {}) | settings, seed)
     with tempfile.TemporaryDirectory() as scratch:
         split = open_split(params, store, Path(scratch))
         if learner in PEERS:
@@ -99,6 +114,7 @@ def run(log: Log, store: Store, learner: str, seed: int, seconds: float | None, 
             began = time.process_time()
             trained = train_policy(params, split, Path(scratch))
             spent = {"cpu_seconds": time.process_time() - began, "training_steps": trained.record.steps}
+            spent["learner"] = trained.policy.origin.params["learner"]
             rows = _scored(log, trained.policy, split, seed)
         shared = {"method": learner, "adaptation": "own_prompt", "split": "seen", "seed": seed}
         shared |= spent | {"data_return": _data_return(split)}

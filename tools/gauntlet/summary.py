@@ -15,7 +15,7 @@ from tools.gauntlet.spoiling import SPOILS
 
 COLUMNS = (
     "times", "cpu_seconds", "training_steps", "data_return", "holding_error", "replanning_step", "freezes",
-    "processor", "commit",
+    "learner", "processor", "commit",
 )  # fmt: skip
 RIVALS = ("quick", "mlp", "d3rlpy_bc", "d3rlpy_iql", "d3rlpy_td3bc", "lerobot_dp", "random")
 

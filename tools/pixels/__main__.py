@@ -23,14 +23,13 @@ import torch
 from data_prep.convert import convert
 from dpdt.api.training import checked, open_split, train_policy
 from dpdt.config.schema import ReadOptions, VisionSettings
-from dpdt.data.poses import pose_matrix
 from dpdt.data.reading import Store
+from dpdt.data.robot import pose_matrix
 from dpdt.data.split import Split
 from dpdt.data.store import write_store
 from dpdt.envs.simulators import Simulators, UntilSuccess
-from dpdt.evaluation.measures import action_error, held_chunks, play, predicted_chunks
+from dpdt.evaluation.measures import action_error, held_chunks, own_prompt, play, predicted_chunks
 from dpdt.evaluation.rows import COLUMNS, Row, write_rows
-from dpdt.experiment.evaluation import own_prompt
 from dpdt.files import read_json, write_json
 from dpdt.policy.policy import Policy
 from dpdt.policy.pretrained import locate
@@ -49,7 +48,7 @@ LOGS: dict[str, tuple[str | None, dict[str, Any], int]] = {
     ),
     "mt10": (None, {"suite": "mt10", "vision.cameras": ["corner"]}, 20),
     "mt50": (None, {"suite": "mt50", "vision.cameras": ["corner"]}, 10),
-    "so101_cloth": ("lerobot/so101_cloth", {}, 0),
+    "so101_cloth": ("lerobot/so101_cloth", {"data.held_out": 0.25}, 0),
 }
 VARIANTS = {
     "default": {},
@@ -103,7 +102,7 @@ def _scored(name: str, variant: str, policy: Policy, split: Split, seed: int) ->
             yield from _played(policy, split, FEWER_EPISODES, seed, view)
         return
     (task,) = policy.tasks
-    poses = pose_matrix([split.usable(task)])
+    poses = pose_matrix(policy.spec.actions, policy.spec.observation_dim)
     for number, each in enumerate(split.held_out(task)):
         yield {
             "task": task,

@@ -97,6 +97,17 @@ def _judge(entries: Sequence[Entry], episodes: Sequence[Episode]) -> None:
             each.is_broken = False
 
 
+def without_broken(episodes: Sequence[Episode], dimensions: Sequence[str]) -> tuple[list[Episode], list[str]]:
+    """One task's episodes that are in no store, as training would take them; and a notice for each that is not."""
+    totals = [None if each.rewards is None else float(each.rewards.sum()) for each in episodes]
+    entries = [Entry("", Name("", n), len(e), e.success, totals[n], None) for n, e in enumerate(episodes)]
+    for finding in compare(episodes, dimensions, [0] * len(episodes)):
+        entries[finding.episode].findings.append(finding)
+    _judge(entries, episodes)
+    notices = [f"episode {each.name.number} is left out: {each.why_left_out}" for each in entries if each.is_left_out]
+    return [episode for episode, each in zip(episodes, entries, strict=True) if not each.is_left_out], notices
+
+
 class Screened:
     """`apart` are the tasks that must have no say about the others.
 
