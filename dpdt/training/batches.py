@@ -1,6 +1,7 @@
 """Batches of windows, grouped by task so that each task's prompt is computed once."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dpdt.data.columns import AS_READ, SIGHT, SIGHT_NOISE
+from dpdt.data.columns import AS_READ, SIGHT, SIGHT_NOISE, SOURCE_WEIGHT
 from dpdt.data.memory import MEMORY, STATE_PARTS
+from dpdt.data.pauses import hesitation_weights
 from dpdt.data.rotations import Rotations
 from dpdt.data.windows import TaskWindows, Windows, draw_windows
 from dpdt.policy.policy import Policy
@@ -55,6 +57,14 @@ class Batch:
         return replace(self, windows=windows, share=(self.size, own) if processes > 1 else None)
 
 
+def _discounted(task: TaskWindows, steps: int) -> TaskWindows:
+    columns, discounted = task.data.columns, copy(task)
+    labels = columns.get("clean_actions", task.actions)
+    weights = columns.get(SOURCE_WEIGHT, 1) * hesitation_weights(list(task.sensed.values()), labels, task.ends, steps)
+    discounted.data = replace(task.data, columns={**columns, SOURCE_WEIGHT: weights})
+    return discounted
+
+
 @dataclass(frozen=True)
 class TaskBatches:
     data: Sequence[TaskWindows]
@@ -76,6 +86,7 @@ class TaskBatches:
         """The one way from episodes to batches. `model` is a spec or its settings, and `settings` those of `batch`."""
         # A first step shows no change. Plans gain by that, as they learn to start from rest; feedback only loses.
         usual: dict = {"first_weight": FIRST_WEIGHT} if model.state_change and model.chunk == 1 else {}
+        data = [_discounted(task, model.chunk // 2) for task in data] if model.chunk > 1 else data
         return cls(data, model.context, chunk=model.chunk, memory=model.memory, rotations=rotations, **usual | settings)
 
     @classmethod

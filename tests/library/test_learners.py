@@ -10,6 +10,7 @@ from dpdt.api.training import checked
 from dpdt.config.recipes import LEARNERS
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.held_out import short_digest
+from dpdt.data.pauses import hesitation_weights
 from dpdt.data.robot import describe
 from dpdt.data.windows import TaskWindows, draw_windows
 from dpdt.evaluation.course import Course
@@ -129,3 +130,11 @@ def test_a_run_whose_start_is_unfit_is_the_run_with_no_start(tmp_path):
     cold, unfit = (dpdt.train(tasks, settings=settings | s) for s in ({}, {"train.start": str(tmp_path / "other")}))
     ours, theirs = (agent.policy.state_dict() for agent in (cold, unfit))
     assert "trains from nothing" in unfit.report and all(ours[name].equal(theirs[name]) for name in ours)
+
+
+@pytest.mark.parametrize(("cue", "discounted"), [(False, 31), (True, 0)])
+def test_a_pause_counts_for_little_unless_the_world_ends_it(cue, discounted):
+    moving = np.arange(100) >= 40 - 1
+    states = np.column_stack([np.cumsum(moving) - moving, moving * cue]).astype(np.float32)
+    weights = hesitation_weights([states], moving[:, None].astype(np.float32), np.array([100]), 8)
+    assert (weights < 1).sum() == discounted and (weights[31:] == 1).all()
