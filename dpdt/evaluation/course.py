@@ -20,12 +20,14 @@ ROOM = 1.5
 class Progress(NamedTuple):
     # From 0 at the start to 1 where the recordings end.
     reached: float
-    # Whether it then left the recorded states. Otherwise it stalled among them, or finished.
+    # Whether it then left the recorded states.
     strayed: bool
+    # Whether it also came as close to the recordings' ends as those come to each other.
+    finished: bool
 
     @property
-    def finished(self) -> bool:
-        return self.reached > END + 1e-6
+    def is_stuck(self) -> bool:
+        return self.reached <= END
 
 
 def coordinates(policy: Policy, states: Tensor) -> Tensor:
@@ -58,7 +60,7 @@ class Course:
         self._far, self._end = ROOM * distances.amax(1).quantile(0.9), progress[:, -1].median().clamp(min=STRIDE)
         # The ends of recordings can lie far closer together than their ways there.
         at_end = distances.masked_fill(progress < END * progress[:, -1:], torch.inf).amin(1)
-        self._far_at_end = ROOM * at_end.quantile(0.9).maximum(distances.median())
+        self._far_at_end = ROOM * at_end.quantile(0.9).maximum(distances.median() / 4)
 
     def _follow(self, paths: Sequence[Tensor], barred: Tensor) -> tuple[Tensor, Tensor]:
         """The progress and the distance from the data, each (paths, steps). A path holds its last state."""
@@ -77,8 +79,8 @@ class Course:
         progress, distances = self._follow(paths, torch.tensor(False))
         is_near = (distances <= self._far).cummin(1)[0]
         shares = (progress * is_near / self._end).clamp(max=1)
-        reached = torch.where(distances <= self._far_at_end, shares, shares.clamp(max=END)).amax(1)
-        return list(map(Progress, reached.tolist(), (~is_near[:, -1]).tolist()))
+        finished = ((shares > END) & (distances <= self._far_at_end)).any(1)
+        return list(map(Progress, shares.amax(1).tolist(), (~is_near[:, -1]).tolist(), finished.tolist()))
 
     def stage(self, reached: float) -> tuple[int, list[str]]:
         """The usual step of the recordings at this progress, and the names of what changes most in them from there."""

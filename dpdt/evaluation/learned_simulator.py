@@ -23,8 +23,11 @@ from dpdt.training.loop import train
 from dpdt.training.phase import Phase
 
 STEPS, ROWS, HIDDEN, RATE, MOST_ROWS = 2000, 256, 160, 0.004, 100_000
-# Of a usual change: the noise on the last one, so that motion is not merely continued; and what counts as rest.
-BLUR, REST = 0.2, 1e-3
+# The most noise on the state, in its deviations, and on its last change, in usual changes. The actions get none, so
+# the dynamics explain motion by them where they can, and do not drive the robot by themselves.
+STATE_BLUR, CHANGE_BLUR = 0.1, 0.4
+# Of a usual change, what counts as rest.
+REST = 1e-3
 # Every so-manieth episode is kept from the fit, to test it.
 HELD_BACK_EVERY = 4
 STARTS, MOST_TASKS = 24, 8
@@ -106,7 +109,7 @@ class LearnedSimulator:
         spread = inputs.std(0, correction=0)
         self._mean, self._gain = inputs.mean(0), torch.where(spread > 1e-6, 1 / spread, 0)
         # States stay in the policy's scale, where a sensor's jitter is not blown up.
-        self._gain[: coordinates(self.policy, changes[:1]).shape[1]] = 1
+        self._gain[: (size := coordinates(self.policy, changes[:1]).shape[1])] = 1
         sizes = changes.abs()
         self._usual = sizes.quantile(0.95, 0).maximum(sizes.square().mean(0).sqrt() / 3).clamp(min=1e-9)
         self._most = sizes.quantile(0.999, 0) / self._usual
@@ -116,10 +119,13 @@ class LearnedSimulator:
         surprise = (changes - before).clamp(-self._most, self._most).square().sum(1).double().cpu().numpy() + 1e-9
         chances = np.cumsum(surprise + surprise.mean())
 
+        blur = torch.cat([torch.zeros_like(inputs[0]), torch.full_like(before[0], CHANGE_BLUR)])
+        inputs, blur[:size] = torch.cat([inputs, before], 1), STATE_BLUR
+
         def batches(random: np.random.Generator) -> Batch:
             rows = torch.from_numpy(np.searchsorted(chances, chances[-1] * random.random(ROWS)))
-            blur = before.new_tensor(random.standard_normal((ROWS, before.shape[1]), np.float32))
-            return Batch(Windows(torch.cat([inputs[rows], before[rows] + BLUR * blur], 1)[None], changes[rows][None]))
+            noise = random.standard_normal((ROWS, len(blur)), np.float32) * random.random((ROWS, 1), np.float32)
+            return Batch(Windows((inputs[rows] + blur * blur.new_tensor(noise))[None], changes[rows][None]))
 
         def loss(_: Policy, batch: Batch) -> Tensor:
             (predicted, odds), true = self.dynamics(batch.windows.observations), batch.windows["actions"]
@@ -127,7 +133,7 @@ class LearnedSimulator:
             return ((predicted - true).abs() * moves).mean() + functional.binary_cross_entropy_with_logits(odds, moves)
 
         torch.manual_seed(seed_for("learned simulator", self.seed))
-        self.dynamics = Dynamics(inputs.shape[1] + changes.shape[1], changes.shape[1]).to(inputs.device)
+        self.dynamics = Dynamics(inputs.shape[1], changes.shape[1]).to(inputs.device)
         phase = Phase("dynamics", steps, [(self.dynamics.parameters(), RATE)], batches, {"change": loss})
         train(self.policy, phase, self.seed)
 

@@ -29,11 +29,12 @@ def check_without_simulator(
                 case, held_out = case_of(task), split.held_out(task)
                 trained_on = list(split.usable(task)) if held_out and task in split.training_tasks else []
                 check = check_task(case, trained_on, split.measured(task))
-                check |= {"adaptation": adaptation, "trust": asdict(trust), "finished": [], "stops": None}
+                check |= {"adaptation": adaptation, "trust": asdict(trust), "finished": [], "stuck": 0, "stops": None}
                 if simulator and task in simulator.tasks and trust.holds:
                     played = simulator.play(case)
                     failures = [progress for _, progress in played if not progress.finished]
                     check["finished"] = [progress.finished for _, progress in played]
+                    check["stuck"] = sum(progress.is_stuck for progress in failures)
                     check["stops"] = simulator.courses[task].stops(failures) if failures else None
                     start, actions = simulator.starts[task][0], played[0][0].episode.actions
                     check["replay"] = {"recorded": [line(start.actions)], "replayed": [line(actions)]}

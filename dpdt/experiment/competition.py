@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import TypeVar
 
 import torch
 
@@ -18,10 +19,16 @@ from dpdt.seeding import seed_for
 from dpdt.sensors import senses_of
 from dpdt.training import processes
 
+T = TypeVar("T")
 # Shares of `train.minutes`: for all the learners together, for each of the two finalists, and for the winner.
 HEATS, FINAL, WINNER = 0.25, 0.1, 0.55
 # Of each learner in the heats. A finalist plays twice as many. A budget under three minutes pays for fewer.
 EPISODES, EPISODES_A_MINUTE = 30, 10
+
+
+def _agreed(value: T) -> T:
+    """Another kind of processor may play a little differently, and all processes must choose alike."""
+    return processes.from_first(value) if processes.count() > 1 else value
 
 
 @dataclass
@@ -34,8 +41,7 @@ class Competition:
     leaderboard: list[Standing] = field(default_factory=list)
 
     def _record(self, standing: Standing) -> Standing:
-        # Another kind of processor may play a little differently, and all processes must choose alike.
-        standing = Standing(**processes.from_first(standing.model_dump())) if processes.count() > 1 else standing
+        standing = _agreed(standing)
         self.leaderboard.append(standing)
         say(str(standing))
         return standing
@@ -79,14 +85,14 @@ class Competition:
         tasks = {task: list(self.split.usable(task)) for task in policy.tasks[:MOST_TASKS]}
         simulator = learn_simulator(policy, tasks, self.plan.simulator_steps, seed_for("competition", self.seed))
         # Recorded actions may fail there for want of feedback. A rival that finishes shows that it can be done.
-        if simulator is None or simulator.trust().random > DEAD:
+        if simulator is None or _agreed(simulator.trust().random > DEAD):
             return default
         for learner, steps in [default, *((each, each.steps(FINAL)) for each in learners[1:])]:
             policy = self.trained(learner, steps, learner is learners[0])
-            played = [each.finished for task in simulator.tasks for _, each in simulator.play(own_prompt(policy, task))]
-            standing = Standing(learner=learner.name, steps=steps, episodes=len(played), success=fmean(played))
-            share = self._record(standing).merit[0]
-            if share > DEAD if learner is learners[0] else share >= WORKS:
+            played = [each for task in simulator.tasks for _, each in simulator.play(own_prompt(policy, task))]
+            finished, stuck = fmean(each.finished for each in played), fmean(each.is_stuck for each in played)
+            self._record(Standing(learner=learner.name, steps=steps, episodes=len(played), success=finished))
+            if _agreed(stuck < 1 - DEAD if learner is learners[0] else finished >= WORKS):
                 return learner, learner.steps()
         return default
 

@@ -227,8 +227,9 @@ def without_simulator(policy: Shipped, cell: Mapping[str, Any]) -> Finding:
         advice = "Give it a simulator, or record more episodes; until then, try it only where a failure does no harm."
         return Finding(Grade.UNKNOWN, _distrust(trust), outcomes, [advice, *faults])
     finished = [each for task in played.values() for each in task]
-    share, dead = fmean(finished), [task for task, each in played.items() if fmean(each) <= DEAD]
-    if share <= DEAD:
+    share, stuck = fmean(finished), sum(check["stuck"] for check in checks) / len(finished)
+    dead = [c["task"] for c in checks if c["finished"] and c["stuck"] >= (1 - DEAD) * len(c["finished"])]
+    if stuck >= 1 - DEAD:
         grade, reason = Grade.DO_NOT_RUN, "it does not get through its task in dynamics that are learned from the data"
     elif share < WORKS or dead:
         grade, reason = Grade.UNPROVEN, "it often fails in dynamics that are learned from the data"

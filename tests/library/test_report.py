@@ -211,7 +211,14 @@ def checked(task="a", finished=20, **trust):
     stops = {"failures": 20 - finished, "reached": 0.4, "step": 31, "changing": ["cube_z"], "strays": False}
     trust = {"episodes": 6, "replayed": 0.9, "random": 0} | trust
     played = [n < finished for n in range(20)] if Trust(**trust).holds else []
-    return {"adaptation": "own_prompt", "task": task, "trust": trust, "finished": played, "stops": stops}
+    return {
+        "adaptation": "own_prompt",
+        "task": task,
+        "trust": trust,
+        "finished": played,
+        "stuck": played.count(False),
+        "stops": stops,
+    }
 
 
 def recorded(own=(0.2, 0.3, 0.25), data=(), check=(), **training):

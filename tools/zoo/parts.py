@@ -190,10 +190,12 @@ class Fetch(Borrowed):
 
 
 class Gait(Borrowed):
-    """A walking robot, whose expert is trained here by PPO and keeps its sampling noise."""
+    """A walking robot, whose expert is trained here by PPO. Its sampling noise is added to its clipped mean action."""
 
     kind, measure, steps, starts = "gait", "return", 1000, 10
     training_steps = 1_000_000
+    # These arguments of the simulator hold only while the expert is trained.
+    shaping: Mapping[str, Any] = {}
 
     @classmethod
     def demonstrator(cls, folder: Path) -> Script:
@@ -203,7 +205,8 @@ class Gait(Borrowed):
         from stable_baselines3.common.vec_env import VecNormalize
 
         if not (path := folder / "expert.zip").exists():
-            envs = VecNormalize(make_vec_env(lambda: gymnasium.make(cls.source, **cls.arguments), 32, seed=0))
+            envs = make_vec_env(lambda: gymnasium.make(cls.source, **cls.arguments, **cls.shaping), 32, seed=0)
+            envs = VecNormalize(envs)
             shape = {"net_arch": [128, 128], "activation_fn": torch.nn.ELU, "log_std_init": -1.0}
             model = PPO("MlpPolicy", envs, lambda left: 1e-3 * left, 128, 512, 5, policy_kwargs=shape, seed=0)
             model.learn(cls.training_steps)

@@ -312,7 +312,9 @@ class Batch(Log):
 class Hopper(Gait):
     """One episode of Hopper by a stochastic PPO expert, with torques and unnamed columns."""
 
-    source, states, actions, rate, episodes, extras, training_steps = "Hopper-v5", 11, 3, 125, 1, "reward", 1_200_000
+    source, states, actions, rate, episodes, extras, training_steps = "Hopper-v5", 11, 3, 125, 1, "reward", 800_000
+    # With the stock reward, the expert falls in every episode.
+    shaping: Mapping[str, Any] = {"healthy_reward": 4}
 
 
 class Ant(Gait):
