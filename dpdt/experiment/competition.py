@@ -20,8 +20,8 @@ from dpdt.sensors import senses_of
 from dpdt.training import processes
 
 T = TypeVar("T")
-# Shares of `train.minutes`: for all the learners together, for each of the two finalists, and for the winner.
-HEATS, FINAL, WINNER = 0.25, 0.1, 0.55
+# Shares of `train.minutes`: for all the learners together in the heats, and for each of the two finalists.
+HEATS, FINAL = 0.2, 0.4
 # Of each learner in the heats. A finalist plays twice as many. A budget under three minutes pays for fewer.
 EPISODES, EPISODES_A_MINUTE = 30, 10
 
@@ -71,12 +71,12 @@ class Competition:
             standing = self._play(learner, learner.steps(HEATS / len(learners)), "heat", episodes)
             if standing.success == 1:
                 # No other could be shown to be better.
-                return learner, learner.steps(WINNER)
+                return learner, learner.steps(FINAL)
             merits[learner] = standing.merit
-        # Sorting is stable, so a tie goes to the one that is listed first.
-        finalists = sorted(learners, key=merits.__getitem__, reverse=True)[:2]
+        # The default always reaches the final, since it learns slowly. A tie goes to the one that is listed first.
+        finalists = learners[0], max(learners[1:], key=merits.__getitem__)
         winner = max(finalists, key=lambda each: self._play(each, each.steps(FINAL), "final", 2 * episodes).merit)
-        return winner, winner.steps(WINNER)
+        return winner, winner.steps(FINAL)
 
     def _in_learned_dynamics(self, learners: Sequence[Learner]) -> tuple[Learner, int]:
         """They cannot rank two policies that work, so they only replace a dead default."""
@@ -87,7 +87,7 @@ class Competition:
         # Recorded actions may fail there for want of feedback. A rival that finishes shows that it can be done.
         if simulator is None or _agreed(simulator.trust().random > DEAD):
             return default
-        for learner, steps in [default, *((each, each.steps(FINAL)) for each in learners[1:])]:
+        for learner, steps in [default, *((each, each.steps(HEATS)) for each in learners[1:])]:
             policy = self.trained(learner, steps, learner is learners[0])
             played = [each for task in simulator.tasks for _, each in simulator.play(own_prompt(policy, task))]
             finished, stuck = fmean(each.finished for each in played), fmean(each.is_stuck for each in played)

@@ -36,7 +36,7 @@ class Learner:
 
     def steps(self, share: float = 1) -> int:
         """With this share of `train.minutes`."""
-        return max(2, min(self.useful, int(share * (self.affordable or 2 * self.useful))) // 2 * 2)
+        return max(2, min(self.useful, int(share * (self.affordable or 3 * self.useful))) // 2 * 2)
 
 
 def _step_seconds(model: ModelSettings, batch: BatchSettings, data: Sequence[TaskWindows]) -> float:
@@ -65,6 +65,8 @@ def _sized(plan: TrainingPlan, name: str, values: dict[str, Any], data: Sequence
     # A robot that is driven by forces alone does not hold its course while the policy is not looking.
     is_driven = all(action.kind == "force" for action in robot.actions)
     execute = take("model.execute", 1 if is_driven else values["model.chunk"] // 2)
+    # Cooler samples are more precise, but taken at every step they would average the ways that the demonstrations go.
+    take("model.temperature", 1.0 if is_driven else 0.5)
     values["model.execute"] = max(1, min(execute, values["model.chunk"]))
     take("model.context", 1 + (values["model.state_change"] or plan.model.past_actions))
     tasks, parts = take("batch.tasks", min(len(data), MOST_TASKS)), plan.batch.accumulation

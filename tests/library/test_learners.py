@@ -85,7 +85,7 @@ def test_given_keys_stand_in_every_learner_and_the_budget_sets_the_steps():
 def test_a_larger_budget_than_the_default_is_spent_and_given_steps_stand():
     usual, more = (listed(arm.sweeps(4), **{"train.minutes": minutes})[0] for minutes in (10, 20))
     given = listed(arm.sweeps(4), **{"train.teacher_steps": 7, "train.student_steps": 7})[0]
-    assert more.steps() > 2 * usual.steps() and given.steps(0.55) == given.steps()
+    assert more.steps() > 2 * usual.steps() and given.steps(0.4) == given.steps()
 
 
 def test_a_robot_that_is_driven_by_forces_is_replanned_at_every_step():
