@@ -67,22 +67,23 @@ def _pursuit(states: np.ndarray, changes: np.ndarray, actions: np.ndarray) -> np
     return cosines * (1 - cosines**2 < (1 - _cosines(changes, actions) ** 2) / 2 - 1e-6)
 
 
-def _are_velocities(states: np.ndarray, changes: np.ndarray, dims: np.ndarray) -> np.ndarray:
+def are_velocities(steps: Steps, dims: np.ndarray) -> np.ndarray:
     """Whether each of these state dimensions is the rate of change of some other."""
-    later = (states + changes)[:, dims]
+    later, changes = steps.states[steps.rows + 1][:, dims], steps.changes
     others = np.delete(changes, dims, axis=1)
     # The distance to a goal shrinks in proportion to the position too, but it only mirrors that position.
-    return ((_cosines(others, later) > ALIKE) & (np.abs(_cosines(others, changes[:, dims])) < ALIKE)).any(0)
+    is_rate = _cosines(others - others.mean(0), later - later.mean(0)) > ALIKE
+    return (is_rate & (np.abs(_cosines(others, changes[:, dims])) < ALIKE)).any(0)
 
 
 def are_speeds(steps: Steps) -> bool:
     """Whether the usual action sets how fast some position changes. A force only sets how fast a speed does."""
     if not len(steps.rows):
         return False
-    actions, states = steps.actions[steps.rows], steps.states[steps.rows]
+    actions = steps.actions[steps.rows]
     cosines = np.abs(_cosines(steps.changes - steps.changes.mean(0), actions - actions.mean(0)))
     for dim in np.flatnonzero((cosines > SETS).any(1)):
-        cosines[dim] *= ~_are_velocities(states, steps.changes, np.array([dim]))
+        cosines[dim] *= ~are_velocities(steps, np.array([dim]))
     return bool(np.median(cosines.max(0)) > SETS)
 
 
@@ -114,7 +115,7 @@ def _plausible(
     """A few matches among many actions are chance, and a speed that the state measures is no position."""
     found = follows & is_most
     if found.any():
-        found[found] = ~_are_velocities(steps.states[steps.rows], steps.changes, dims[found])
+        found[found] = ~are_velocities(steps, dims[found])
     return follows & np.array([stated.get(action, is_found) for action, is_found in enumerate(found)])
 
 

@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from dpdt.data.episodes import Trajectories
-from dpdt.data.poses import Steps, are_speeds, setpoints
+from dpdt.data.poses import Steps, are_speeds, are_velocities, setpoints
 from dpdt.data.rotations import Rotations, circular_mean, find_quaternions, find_rotations, full_turn, wrapped
 from dpdt.errors import DpdtError, nearest_choice
 
@@ -106,7 +106,7 @@ def pose_matrix(actions: Sequence[Action], state_dim: int) -> np.ndarray:
 
 
 def _stated(names: Sequence[str], entries: Sequence[str], kinds: Sequence[str], key: str) -> dict[int, str]:
-    """A pattern fits a dimension's name, its number from 0, or the name's last words."""
+    """A pattern fits a dimension's name or the name's last words. One with no letter fits its number from 0."""
     stated = {}
     for dim, name in enumerate(names):
         words = re.split(r"[^a-z]+", name.lower())
@@ -119,10 +119,9 @@ def _stated(names: Sequence[str], entries: Sequence[str], kinds: Sequence[str], 
             raise DpdtError(
                 f"{key} takes entries such as NAME:{kinds[0]}, not {entry!r}; {nearest_choice(kind, kinds)}"
             )
+        keys = names if any(map(str.isalpha, pattern)) else map(str, range(len(names)))
         fits = [
-            dim
-            for dim, name in enumerate(names)
-            if fnmatchcase(str(dim), pattern) or any(fnmatchcase(name.lower(), f + pattern) for f in ("", "*[!a-z0-9]"))
+            d for d, key in enumerate(keys) if any(fnmatchcase(key.lower(), f + pattern) for f in ("", "*[!a-z0-9]"))
         ]
         if not fits:
             raise DpdtError(f"{key} names no dimension with {pattern!r}; {nearest_choice(pattern, names)}")
@@ -149,9 +148,10 @@ def _unwound(steps: Steps, turns: dict[int, float], rotations: Rotations) -> Ste
 
 
 def _is_delta(steps: Steps, index: int) -> bool:
-    """Whether some dimension of the state changes by about this action in each step."""
+    """Whether some position in the state changes by about this action in each step. A force changes a speed so."""
     actions = steps.actions[steps.rows, index, None]
-    return bool(np.square(steps.changes - actions).sum(0).min() < np.square(actions).sum() / 4)
+    dims = np.flatnonzero(np.square(steps.changes - actions).sum(0) < np.square(actions).sum() / 4)
+    return bool(len(dims)) and not are_velocities(steps, dims).all()
 
 
 def _action(steps: Steps, index: int, values: np.ndarray, stated: str | None, found: Action) -> Action:

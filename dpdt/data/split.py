@@ -9,7 +9,7 @@ import numpy as np
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.held_out import HELD_OUT, divided
 from dpdt.data.reading import Store
-from dpdt.data.robot import NOTHING_STATED, Kinds, Robot, describe
+from dpdt.data.robot import NOTHING_STATED, Action, Kinds, Robot, describe
 from dpdt.data.screening.review import Review
 from dpdt.data.screening.screened import Screened
 from dpdt.data.timing import FAST, outlast, paced
@@ -89,11 +89,20 @@ class Split:
 
     @cached_property
     def robot(self) -> Robot:
-        """From the training tasks. What this run states of it comes after what the store's conversion did."""
+        return self.robot_like(())
+
+    def robot_like(self, known: Sequence[Action]) -> Robot:
+        """From the training tasks. Over them stand the `known` kinds, then the store's, and then this run's."""
         store, stored = self.store, self.store.provenance.get("options", {})
+        earlier = [f"{dim}:{action.kind}" for dim, action in enumerate(known)]
         kinds = Kinds(
             [*stored.get("state_kinds", ()), *self._kinds.states],
-            [*store.provenance.get("action_kinds", ()), *stored.get("action_kinds", ()), *self._kinds.actions],
+            [
+                *earlier,
+                *store.provenance.get("action_kinds", ()),
+                *stored.get("action_kinds", ()),
+                *self._kinds.actions,
+            ],
         )
         tasks = [self.recorded(task) for task in self.training_tasks]
         return describe(tasks, store.observation_names, store.action_names, kinds)

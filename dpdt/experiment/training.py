@@ -91,13 +91,14 @@ def _open_encoder(features: Path) -> KeypointEncoder | None:
 
 
 def _robot(split: Split, earlier: Policy | None) -> Robot:
-    """An earlier policy's description stands while the kinds do, since its weights read the state by it."""
+    """An earlier policy's description stands, since its weights go by it, unless a stated kind or a level is new."""
     if earlier is None or not earlier.spec.actions:
         return split.robot
     spec, gains = earlier.spec, earlier.scaling.observation_gain.tolist()
-    kinds = [[(action.kind, list(action.levels)) for action in each.actions] for each in (spec, split.robot)]
+    robot = split.robot_like(spec.actions)
+    kinds = [[(action.kind, action.levels) for action in each.actions] for each in (spec, robot)]
     circles = [(dim, math.tau / gains[dim]) for dim in spec.angle_dims]
-    return Robot(spec.actions, replace(spec.rotations, circles=circles)) if kinds[0] == kinds[1] else split.robot
+    return Robot(spec.actions, replace(spec.rotations, circles=circles)) if kinds[0] == kinds[1] else robot
 
 
 def _faded(spec: ModelSpec) -> ModelSpec:

@@ -58,6 +58,8 @@ def is_same_encoder(start: Policy, encoder: KeypointEncoder) -> bool:
 
 
 def _check_alike(policy: Policy, start: Policy) -> None:
+    if policy.spec.actions != start.spec.actions:
+        raise UnfitStartError("has actions of other kinds or levels than this run")
     ours, theirs = asdict(policy.spec), asdict(start.spec)
     for name in ours:
         if name not in FREE and json_digest(ours[name]) != json_digest(theirs[name]):

@@ -79,9 +79,11 @@ def test_every_read_option_is_a_flag(dpdt, tmp_path):
         "task": "mine",
         "image_size": 64,
         "rate": 20,
+        "state_kinds": ["v:angle"],
+        "action_kinds": ["u:force"],
     }
     switches = dict.fromkeys(["skip_bad", "sticky_terminals", "trim_idle"], True)
-    assert {*options, *switches} == set(ReadOptions.model_fields)
+    assert {*options, *switches, "cost_key"} == set(ReadOptions.model_fields)
     flags = [
         f"--{key.replace('_', '-')}={','.join(value) if isinstance(value, list) else value}"
         for key, value in options.items()
@@ -90,6 +92,10 @@ def test_every_read_option_is_a_flag(dpdt, tmp_path):
         "convert", "a.txt", "out", *flags, *(f"--{key.replace('_', '-')}" for key in switches)
     )
     assert Store(tmp_path / "out").provenance["options"] == options | switches
+    dpdt(
+        "convert", "a.txt", "costs", "--format=csv", "--state-keys=v", "--action-keys=u", "--cost-key=r", "--horizon=5"
+    )
+    assert Store(tmp_path / "costs").load("a").rewards.tolist() == [-1, -1]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from data_prep.convert import convert
 from data_prep.mixing import resampled
 from dpdt.config.schema import ReadOptions
 from dpdt.data.reading import Store
+from dpdt.data.robot import Action, Robot
 from dpdt.data.windows import TaskWindows, draw_windows
 from tests.data import samples
 
@@ -51,7 +52,8 @@ def test_rates_are_brought_to_the_first_or_the_given_one(given, rate, tmp_path):
 def test_resampling_keeps_the_return_the_images_and_a_switch(steps, rate, wanted):
     rows = np.arange(steps)
     images = {"top": np.broadcast_to(rows.astype(np.uint8)[:, None, None, None], (steps, 2, 2, 3))}
-    episode = resampled(dpdt.Episode(rows, rows // 7 % 2, rows, images=images), rate, wanted)
+    robot = Robot([Action("switch", levels=(0, 1))])
+    episode = resampled(dpdt.Episode(rows, rows // 7 % 2, rows, images=images), rate, wanted, robot)
     assert episode.rewards.sum() == pytest.approx(rows.sum(), rel=1e-4) and set(episode.actions[:, 0]) <= {0, 1}
     assert np.abs(np.array(episode.images["top"])[:, 0, 0, 0] - episode.observations[:, 0]).max() <= 0.5
 

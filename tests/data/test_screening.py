@@ -83,11 +83,12 @@ def test_neither_a_wild_episode_nor_jitter_sets_the_scaling(name, converter):
 def test_actions_that_wrap_or_flip_reach_training_smooth(name, converter):
     split = split_of(converter.store(SESSIONS / name))
     (task,) = split.training_tasks
-    raw, used = (
-        max(np.abs(np.diff(e.actions[:, :7], axis=0)).max() for e in each(task))
-        for each in (split.recorded, split.usable)
-    )
-    assert raw > 1 and used < 0.3
+    episodes = list(split.usable(task))
+    policy = arm.untrained(episodes, declared=Declared(robot=split.robot), chunk=2)[0]
+    windows = policy.draw([TaskWindows(split.usable(task))], np.random.default_rng(0), 5000)
+    # In units of each action's range, as the network is taught them.
+    taught = policy.targets(windows).unflatten(-1, (2, -1)) * policy.chunking.spread + policy.chunking.mean
+    assert windows.chunks.diff(dim=-2)[..., :7].abs().max() > 1 and taught.diff(dim=-2)[..., :7].abs().max() < 0.3
 
 
 @pytest.mark.parametrize("kind", FAULTS)

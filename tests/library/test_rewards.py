@@ -69,7 +69,7 @@ def own_return(policy):
 def test_mixed_data_teaches_as_much_as_its_best_part():
     policy, found = learned(mixed)
     assert own_return(policy) > -6 and not policy.helper(ModelBasedPolicy)
-    assert "the rest are not cloned" in found.notices[-1]
+    assert "well below their task's best return, and are not cloned" in found.notices[-1]
 
 
 def test_equally_good_episodes_are_all_kept():

@@ -61,6 +61,10 @@ def test_the_user_comes_before_the_names_and_the_names_before_the_data():
     ]  # fmt: skip
 
 
+def test_a_number_counts_from_0_even_where_the_names_count_from_1():
+    assert kinds_of(mixed(), [f"joint_{n}" for n in range(1, 5)], ["1:force"])[:2] == ["position", "force"]
+
+
 @pytest.mark.parametrize(("entry", "words"), [("grip:swich", "switch"), ("grap:switch", "grip"), ("delta", "NAME:")])
 def test_a_wrong_entry_is_refused_with_the_nearest_choice(entry, words):
     with pytest.raises(dpdt.DpdtError, match=words):

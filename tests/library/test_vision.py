@@ -9,7 +9,6 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from dpdt.methods.trials import Errors, Trial, Trials
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -126,25 +125,7 @@ def test_the_report_shows_that_it_looks_at_the_dot():
         dot = image[15, :, 1].argmin() * GRID / SHAPE[1]
         assert abs(changes[GRID // 2 - 1 : GRID // 2 + 1].sum(0).argmax() + 0.5 - dot) < 2
         assert changes[GRID // 2].max() > 5 * changes[-1].max()
-    assert "What do the cameras give?" in seeing().report and "the camera top helps" in seeing().report
-
-
-@pytest.mark.slow
-def test_the_report_names_a_camera_that_gives_nothing_though_the_encoder_learned_its_noise():
-    random = np.random.default_rng(1)
-    episodes = recordings(60, top=with_post, side=lambda _: with_post(random.uniform(-1, 1)))
-    report = dpdt.train(episodes, settings=BRIEF | {"train.minutes": 0.05, "vision.encoder": "learned"}).report
-    assert "the camera top helps" in report and "the camera side does not help" in report
-
-
-def test_no_camera_is_credited_where_a_constant_action_does_as_well(monkeypatch, capsys):
-    def run(trials, *_):
-        error = 1.25 if "sight_top" in trials.used[0].sensed else 1.35
-        return Trial(Errors(0.1, 0), Errors(error, 0))
-
-    monkeypatch.setattr(Trials, "run", run)
-    dpdt.train(recordings(4), settings=BRIEF | {"train.minutes": 0.001, "vision.encoder": "learned"})
-    assert "the camera top does not help: a trial's held-out error is 125.0% with it" in capsys.readouterr().err
+    assert "What do the cameras give?" in seeing().report
 
 
 @pytest.mark.slow

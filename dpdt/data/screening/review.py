@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
-from dpdt.data.reading import Store
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.limits import check_limit
+
+if TYPE_CHECKING:
+    from dpdt.data.reading import Store
 
 VERBS = ("drop", "keep", "success", "failure")
 MOST_BYTES, LONGEST_LINE, MOST_LISTED = 2**20, 2000, 12
@@ -35,12 +37,12 @@ class Name(NamedTuple):
         return f"{where}:{self.number}"
 
 
-def _files(store: Store, task: str) -> list[str]:
+def _files(store: "Store", task: str) -> list[str]:
     inputs = (None if index is None else store.provenance["inputs"][index] for index in store.origins(task))
     return [each.get("called", each["name"]) if each else task for each in inputs]
 
 
-def names_in(store: Store) -> dict[str, list[Name]]:
+def names_in(store: "Store") -> dict[str, list[Name]]:
     """By task. A name stays as it is when its file grows, and when other files come and go.
 
     An episode keeps the number that its file gives it. One with none, or with one that is taken, gets the next that is

@@ -3,16 +3,19 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.frames import Frames
-from dpdt.data.reading import Store
 from dpdt.data.rotations import find_rotations
 from dpdt.data.screening.comparing import LEAST_SESSION, Finding, compare, groups_of, sample_of
 from dpdt.data.screening.review import Name, Review, decisions, in_words, names_in
 from dpdt.data.spreads import jittering
+
+if TYPE_CHECKING:
+    from dpdt.data.reading import Store
 
 MOST_SUBJECTS, SAMPLED_GROUPS = 4, 4
 DROPPED = "the review file drops it"
@@ -116,7 +119,7 @@ class Screened:
 
     def __init__(
         self,
-        store: Store,
+        store: "Store",
         review: Review = (),
         apart: Collection[str] = (),
         latest: Mapping[str, Sequence[Episode]] | None = None,
