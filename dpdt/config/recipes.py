@@ -29,15 +29,15 @@ FROM_DATA = (
     "batch.input_noise",
 )  # fmt: skip
 _CHUNKS = {
-    "model.head": "denoising", "model.chunk": 16, "model.relative_actions": True,
+    "model.head": "denoising", "model.chunk": 16, "model.temperature": 0.5, "model.relative_actions": True,
     "model.state_change": True, "model.memory": True, "batch.state_noise": 0.05, "batch.input_noise": 0.0,
 }  # fmt: skip
 _ONE_STEP = _CHUNKS | {"model.chunk": 1, "model.state_change": False, "model.memory": False}
-# The first is the default. The others replace it only by playing better.
+# The description of the robot makes one of the first two the default. Another replaces it only by playing better.
 LEARNERS: dict[str, dict[str, Any]] = {
     "chunks": _CHUNKS,
     "feedback": _ONE_STEP | {"model.head": "mean_absolute", "batch.state_noise": 0.0},
-    "short": _CHUNKS | {"model.chunk": 8, "model.execute": 4, "model.temperature": 0.5, "model.memory": False},
+    "short": _CHUNKS | {"model.chunk": 8, "model.memory": False},
     "replanned": _CHUNKS | {"model.execute": 1, "model.temperature": 0.0},
     "smooth": _ONE_STEP | {"model.head": "mean_squared", "batch.state_noise": 0.15},
 }

@@ -87,7 +87,7 @@ class Competition:
         # Recorded actions may fail there for want of feedback. A rival that finishes shows that it can be done.
         if simulator is None or _agreed(simulator.trust().random > DEAD):
             return default
-        for learner, steps in [default, *((each, each.steps(HEATS)) for each in learners[1:])]:
+        for learner, steps in [default, *((each, each.steps(HEATS / len(learners))) for each in learners[1:])]:
             policy = self.trained(learner, steps, learner is learners[0])
             played = [each for task in simulator.tasks for _, each in simulator.play(own_prompt(policy, task))]
             finished, stuck = fmean(each.finished for each in played), fmean(each.is_stuck for each in played)

@@ -59,14 +59,10 @@ def why_so_many(useful: int, affordable: int) -> str:
     )
 
 
-def _sized(plan: TrainingPlan, name: str, values: dict[str, Any], data: Sequence[TaskWindows], robot: Robot) -> Learner:
+def _sized(plan: TrainingPlan, name: str, values: dict[str, Any], data: Sequence[TaskWindows]) -> Learner:
     """`values` are by dotted key. What they lack follows from them, and from the amount of data."""
     recorded, take = sum(len(task.actions) for task in data), values.setdefault
-    # A robot that is driven by forces alone does not hold its course while the policy is not looking.
-    is_driven = all(action.kind == "force" for action in robot.actions)
-    execute = take("model.execute", 1 if is_driven else values["model.chunk"] // 2)
-    # Cooler samples are more precise, but taken at every step they would average the ways that the demonstrations go.
-    take("model.temperature", 1.0 if is_driven else 0.5)
+    execute = take("model.execute", values["model.chunk"] // 2)
     values["model.execute"] = max(1, min(execute, values["model.chunk"]))
     take("model.context", 1 + (values["model.state_change"] or plan.model.past_actions))
     tasks, parts = take("batch.tasks", min(len(data), MOST_TASKS)), plan.batch.accumulation
@@ -100,13 +96,15 @@ def learners(
         return [Learner("", plan.model, plan.batch)]
     given = {f"{group}.{key}": value for group in ("model", "batch") for key, value in getattr(plan, group)}
     given = {key: value for key, value in given.items() if key not in plan.from_data}
-    names = list(LEARNERS) if plan.learner == "auto" else [plan.learner]
+    # A robot that is driven by forces alone does not hold its course while a chunk is played.
+    default = "feedback" if all(action.kind == "force" for action in robot.actions) else "chunks"
+    names = [default, *LEARNERS] if plan.learner == "auto" else [plan.learner]
     if earlier:
         known = {f"model.{name}": value for name, value in vars(earlier.spec).items()}
         known |= {f"batch.{n}": v for n, v in earlier.origin.params.get("batch", {}).items() if n.endswith("noise")}
         given |= {key: known[key] for key in plan.from_data if key in known}
         names = [had if (had := earlier.origin.params.get("learner")) in LEARNERS else names[0]]
-    listed = [_sized(plan, name, LEARNERS[name] | given, data, robot) for name in names]
+    listed = [_sized(plan, name, LEARNERS[name] | given, data) for name in names]
     return [
         one for n, one in enumerate(listed) if all((one.model, one.batch) != (e.model, e.batch) for e in listed[:n])
     ]

@@ -88,8 +88,9 @@ def test_a_larger_budget_than_the_default_is_spent_and_given_steps_stand():
     assert more.steps() > 2 * usual.steps() and given.steps(0.4) == given.steps()
 
 
-def test_a_robot_that_is_driven_by_forces_is_replanned_at_every_step():
-    assert [listed(each)[0].model.execute for each in (arm.pushed(), arm.sweeps(4))] == [1, 8]
+def test_a_robot_that_is_driven_by_forces_gets_feedback_at_every_step():
+    first = [listed(each)[0] for each in (arm.pushed(), arm.sweeps(4))]
+    assert [(each.name, each.model.execute) for each in first] == [("feedback", 1), ("chunks", 8)]
 
 
 def test_a_correction_that_is_a_whole_episode_is_cloned():
