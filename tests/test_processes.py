@@ -14,7 +14,7 @@ from tests.projects import Project, smoke_project
 pytestmark = pytest.mark.slow
 SETTINGS = {
     "model.chunk": 3, "model.width": 16, "batch.state_noise": 0.1, "batch.input_noise": 0, "batch.windows": 7,
-    "train.teacher_steps": 150, "train.student_steps": 150,
+    "train.teacher_steps": 150, "train.student_steps": 150, "train.learner": "chunks",
     # In bf16, 300 steps would grow the rounding past any useful tolerance.
     "precision": "fp32",
 }  # fmt: skip

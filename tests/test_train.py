@@ -53,7 +53,9 @@ def test_the_readmes_first_policy_needs_neither_dvc_nor_prefect(tmp_path):
     brief = f"import dpdt, functools, sys\ndpdt.train = functools.partial(dpdt.train, settings={SMOKE})\n"
     unused = "assert not {'dvc', 'dvclive', 'prefect', 'mujoco'} & sys.modules.keys()"
     output = Project(tmp_path, warm=False).run(sys.executable, "-c", f"{brief}state = [0, -0.8]\n{example}\n{unused}")
-    assert "by their outcomes" in output and {path.name for path in tmp_path.iterdir()} == {"logs", "policy"}
+    assert "are not known to have succeeded, and are not cloned" in output and {
+        path.name for path in tmp_path.iterdir()
+    } == {"logs", "policy"}
 
 
 @pytest.mark.slow

@@ -42,8 +42,14 @@ def leading_measure(rows: Sequence[Row]) -> str:
     return next((name for name in SHOWN_MEASURES if any(row.get(name) is not None for row in rows)), "return")
 
 
+def _half(rows: list[Row], parity: int) -> list[Row]:
+    """Even episodes choose among policies and odd ones score the choice, where there are both."""
+    half = [row for row in rows if (row.get("episode") or 0) % 2 == parity]
+    return half if len(grouped(half, "task")) == len(grouped(rows, "task")) else rows
+
+
 def candidates(rows: Sequence[Row], split: str) -> list[list[Row]]:
-    """The rows of each policy that could be shipped for a split's tasks, the best mean first."""
+    """The rows of each policy that could be shipped for a split's tasks, the best over its even episodes first."""
     groups: list[list[Row]] = []
     policies = [row for row in rows if row["split"] == split and row["adaptation"] not in YARDSTICK_ROWS]
     for of_method in grouped(policies, "method").values():
@@ -53,7 +59,7 @@ def candidates(rows: Sequence[Row], split: str) -> list[list[Row]]:
         groups += grouped(own or official or played or of_method, "adaptation").values()
 
     def rank(group: list[Row]) -> list[float]:
-        return [sign_of(name) * mean.mean for name in SHOWN_MEASURES if (mean := estimate(group, name))]
+        return [sign_of(name) * mean.mean for name in SHOWN_MEASURES if (mean := estimate(_half(group, 0), name))]
 
     return sorted(groups, key=rank, reverse=True)
 
@@ -70,7 +76,9 @@ def _name(rows: Sequence[Row], *, with_method: bool) -> str:
     return f"{rows[0]['method']} ({adaptation})" if with_method else adaptation
 
 
-def _context(policy: Shipped, chosen: list[Row], rivals: list[list[Row]], measure: str) -> Iterator[str]:
+def _context(
+    policy: Shipped, chosen: list[Row], rivals: list[list[Row]], scratch: list[Row], measure: str
+) -> Iterator[str]:
     """What the other seeds and the other policies of the run say."""
     seeds = grouped(chosen, "seed")
     if worse := [str(seed) for (seed,), rows in seeds.items() if _is_ahead(policy.rows, rows, measure)]:
@@ -81,6 +89,10 @@ def _context(policy: Shipped, chosen: list[Row], rivals: list[list[Row]], measur
     with_method = any(rows[0]["method"] != chosen[0]["method"] for rows in rivals)
     if tied := [rows for rows in rivals if unranked or not _is_ahead(chosen, rows, measure)]:
         yield f"It is not clearly ahead of: {listed([_name(rows, with_method=with_method) for rows in tied])}."
+    if (theirs := score(scratch, measure)) and (ours := score(chosen, measure)) and not unranked:
+        how = "clearly better" if _is_ahead(scratch, chosen, measure) else "at least as well"
+        if sign_of(measure) * (theirs.mean - ours.mean) >= 0:
+            yield f"A policy that is trained from scratch on a task's own episodes does {how}: {theirs.text(measure)}."
 
 
 def _setting(row: Row, tasks: int, evidence: str) -> str:
@@ -105,19 +117,22 @@ def verdict_lines(
         return list(NOTHING_MEASURED)
     method = next(iter(ranked.values()))[0][0]["method"]
     seed = next(seed for name, seed in cells if name == method)
-    parts, measures = [], set()
+    parts, measures, is_halved = [], set(), False
     for split, groups in reversed(ranked.items()):
         if (chosen := next((group for group in groups if group[0]["method"] == method), None)) is None:
             continue
-        policy = Shipped([row for row in chosen if row["seed"] == seed], tasks)
-        measures.add(measure := leading_measure(policy.rows))
+        shipped = [row for row in chosen if row["seed"] == seed]
+        measures.add(measure := leading_measure(shipped))
+        policy = Shipped(_half(shipped, 1) if len(groups) > 1 and measure != "action_error" else shipped, tasks)
+        is_halved |= len(policy.rows) < len(shipped)
         if measure == "action_error":
             found = without_simulator(policy, cells[method, seed])
         else:
             found = by_success(policy) if measure == "success" else by_return(policy)
         setting = _setting(chosen[0], len(policy.by_task), evidence[method, chosen[0]["adaptation"]])
         rivals = [group for group in groups if group is not chosen]
-        context = _context(policy, chosen, rivals, measure)
+        scratch = [row for row in rows if (row["split"], row["adaptation"]) == (split, "scratch")]
+        context = _context(policy, chosen, rivals, scratch, measure)
         text = " ".join(filter(None, [f"{setting}, {found.reason}.", found.figures, *context, *found.faults]))
         parts.append((found.grade, "training tasks" if split == "seen" else "new tasks", text))
     # The worse comes last, so that nothing reassures after it.
@@ -128,5 +143,6 @@ def verdict_lines(
         turns = order(parts[0][0]) < order(Grade.UNRELIABLE) <= order(parts[-1][0])
         headline = (", but " if turns else ", and ").join(f"{grade} on {where}" for grade, where, _ in parts)
     notes = [f"This is of the checkpoint {method}-{seed}, which would be shipped."] if len(cells) > 1 else []
+    notes += ["Half of the episodes chose the best policy, and the other half score it."] * is_halved
     notes += [NOTES[measure] for measure in SHOWN_MEASURES if measure in measures]
     return [f"Verdict: {headline}.", *(text for _, _, text in parts), " ".join(notes)]

@@ -40,6 +40,7 @@ EARLIER_DEFAULTS = {
     "evaluate.actor": ("cached", "scores the policy as it is deployed"),
     "evaluate.episodes": (10, "plays enough episodes for a verdict on few tasks"),
     "train.simplify_one_task": (False, "trains no teachers for one task"),
+    "data.held_out": (0.25, "fits the policy to all the episodes of its training tasks"),
     "data.evidence": ("first", "lets the seed choose the episodes that adaptations see"),
     "rewards.dynamics_steps": (5000, "learns dynamics that are good enough to improve on poor data"),
     "vision.cameras": ([], "sees through your data's cameras"),

@@ -133,6 +133,14 @@ def test_a_cell_is_no_longer_done_once_what_its_stages_read_changes(project, tmp
         assert cell().is_done != matters
 
 
+def test_with_no_simulator_a_sweep_holds_episodes_out(project):
+    shares = [
+        plan_sweep("two.yaml", extra, ())[1][0].params["data"]["held_out"]
+        for extra in ({}, {"suite": "custom"}, {"suite": "custom", "data.held_out": 0.1})
+    ]
+    assert shares == ["auto", 0.25, 0.1]
+
+
 def test_gathering_replaces_only_the_same_settings_method_and_seed(project):
     def gather(seeds, value, only=()):
         sweep, cells = plan_sweep("two.yaml", {"seeds": seeds}, only)

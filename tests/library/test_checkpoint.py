@@ -116,7 +116,7 @@ def test_a_format_2_checkpoint_opens_whole():
     assert agent.policy.origin.adaptation.saw == "5 labelled episodes" and toy.mean_return(agent, -1.5) > -7
 
 
-@pytest.mark.parametrize("name", ["guard_v2", "checkpoint_v3"])
+@pytest.mark.parametrize("name", ["guard_v2", "checkpoint_v3", "checkpoint_v4"])
 def test_a_guarded_checkpoint_acts_as_it_did_also_once_saved_again(name, tmp_path):
     folder = FIXTURE.with_name(name)
     acted = json.loads((folder / "acted.json").read_text())

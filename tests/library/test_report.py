@@ -190,6 +190,15 @@ def test_a_lead_needs_the_intervals_over_episodes_and_over_seeds(ours, theirs, i
     assert ("not clearly ahead of: not adapted" in results_of(tasks, *cells).verdicts()[1]) == is_tied
 
 
+def test_the_episodes_that_choose_an_adaptation_do_not_score_it_and_scratch_is_named_when_it_wins():
+    tasks = {"a": task_of(outcomes(90), outcomes(0), "unseen")}
+    lucky = [each | {"success": 1 - n % 2} for n, each in enumerate(outcomes(0))]
+    played = {("match", "a"): lucky, ("finetune", "a"): outcomes(60), ("scratch", "a"): outcomes(95)}
+    _, text, note = results_of(tasks, cell_of(tasks, played)).verdicts()
+    assert "adapted by match" in text and "Success is 0%" in text and "the other half" in note
+    assert "from scratch on a task's own episodes does clearly better: 95%" in text
+
+
 def test_the_verdict_is_of_the_seed_that_ships():
     tasks = {"a": task_of(outcomes(90), outcomes(0))}
     lines = results_of(tasks, *(cell_of(tasks, {("own_prompt", "a"): outcomes(n)}) for n in (40, 100, 5))).verdicts()

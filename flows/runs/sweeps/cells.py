@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from dpdt.data.held_out import HELD_OUT
 from dpdt.errors import DpdtError
 from dpdt.evaluation.rows import COLUMNS, YARDSTICKS
 from dpdt.files import json_digest, read_json, write_json
@@ -68,12 +69,26 @@ class Sweep:
         write_json(cell.record, {"experiment": experiment, "keys": keys_of_run(run), "rows": rows})
 
 
+def _measurable(params: dict[str, Any], overrides: Overrides) -> Overrides:
+    """With no simulator, cells are compared by action error, which must not be that of their training episodes."""
+    from dpdt.experiment.params import checked_params
+    from dpdt.experiment.planning import has_simulator
+
+    # A cell with wrong params says so when it runs.
+    with suppress(DpdtError):
+        checked = checked_params(overridden(params, overrides))
+        if checked.data.held_out == "auto" and not has_simulator(checked):
+            return overrides | {"data.held_out": HELD_OUT}
+    return overrides
+
+
 def plan_sweep(name: str, extra: Overrides, only: Sequence[str]) -> tuple[Sweep, list[Cell]]:
     path = sweep_file(name)
     snapshot = Snapshot.take()
     root, pipeline, listing = snapshot.root, snapshot.pipeline, cache(_listing)
     cells = []
-    for number, overrides in enumerate(read_cells(path, snapshot.params, extra, only)):
+    for number, given in enumerate(read_cells(path, snapshot.params, extra, only)):
+        overrides = _measurable(snapshot.params, given)
         params = overridden(snapshot.params, overrides)
         source = [listing(Path(path)) for path in (*source_paths(params), params["data"]["rollouts"])]
         key = json_digest([path.stem, overrides, repr(params), pipeline, source])
