@@ -20,8 +20,9 @@ os.environ.update(
 )
 # Tests run side by side, and torch's threads spin when they share a core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
+# Background jobs may start with Ctrl-C or a hang-up ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

@@ -37,12 +37,13 @@ def test_the_tutorials(tmp_path):
     assert {("unseen", name) for name in ("none", "match", "finetune", "repeat_last", "nearest_task")} < kinds
     assert all(row["return"] is None and row["action_error"] > 0 for row in rows)
     assert {row["task"] for row in rows} == {f"g{g}" for g in range(6, 15, 2)}
-    assert "action errors on held-out episodes" in (project / "results/report.html").read_text()
+    assert "On a new task they are measured on held-out episodes" in (project / "results/report.html").read_text()
 
     next(steps)
     rows, kinds = results(project)
     assert ("unseen", "explore") in kinds and all(row["return"] < 0 and row["action_error"] is None for row in rows)
-    assert "finetune saw 12 labelled episodes" in next(steps)
+    # Two episodes begin upright and hardly move, so screening leaves them out, as it does in training.
+    assert (said := next(steps)).count("is left out") == 2 and "finetune saw 10 labelled episodes" in said
     assert (project / "g10.onnx").is_file()
 
     trained = {file.name: file.read_bytes() for file in (project / CHECKPOINT).iterdir()}
@@ -104,7 +105,7 @@ def test_meta_world_from_end_to_end(tmp_path):
 
 def test_a_head_and_a_column_of_ones_own(tmp_path):
     chosen = {"suite": "custom", "data.source": "logs", "suites.custom.unseen": ["c"], "precision": "fp32"}
-    project = smoke_project(tmp_path, chosen)
+    project = smoke_project(tmp_path, chosen | {"data.held_out": 0.25})
     (project / "logs").mkdir()
     for seed, (task, episodes) in enumerate({"a": 4, "b": 4, "c": 4, "single": 1}.items()):
         table = np.random.default_rng(seed).normal(size=(6 * episodes, 6)) * [0, 1, 1, 50, 50, 1]

@@ -14,7 +14,10 @@ S = TypeVar("S", bound=BaseModel)
 class Settings(BaseModel):
     """Frozen, and strict about unknown keys."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+    # Defaults are validated too, or 0 and 0.0 would give two digests for one setting.
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, validate_default=True
+    )
 
     @model_validator(mode="before")
     @classmethod

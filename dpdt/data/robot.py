@@ -35,18 +35,20 @@ class Action:
     kind: str = "force"
     # A position's pose is `gain * state[dim] + offset`. With no such dimension in the state, `dim` is None.
     dim: int | None = None
-    gain: float = 1
-    offset: float = 0
+    gain: float = 1.0
+    offset: float = 0.0
     # An angle's full turn, and the middle of the turn that it is recorded in.
-    turn: float = 0
-    middle: float = 0
+    turn: float = 0.0
+    middle: float = 0.0
     # The values that it takes, if they are few.
     levels: Sequence[float] = ()
     # An angle's mean; or in the first dimension of a quaternion, its usual four values.
     usual: Sequence[float] = ()
 
     def __post_init__(self) -> None:
-        # JSON gives lists.
+        # One form of each value, whether or not it has been through JSON.
+        for name in ("gain", "offset", "turn", "middle"):
+            object.__setattr__(self, name, float(getattr(self, name)))
         object.__setattr__(self, "levels", tuple(self.levels))
         object.__setattr__(self, "usual", tuple(self.usual))
 

@@ -77,17 +77,27 @@ def while_running(stop: Callable[[], None]) -> Iterator[None]:
     """Calls `stop` once the flow run is paused, deleted or ended. Prefect itself would let the current task finish."""
     is_done = threading.Event()
 
+    def has_stopped(client: SyncPrefectClient, run_id: Any) -> bool:
+        # A server that is briefly unreachable must not cost hours of training.
+        with suppress(httpx.HTTPError):
+            return not _is_running(client, run_id)
+        return False
+
     def watch(client: SyncPrefectClient, run_id: Any) -> None:
         while not is_done.wait(POLL_SECONDS):
-            # A server that is briefly unreachable must not cost hours of training.
-            with suppress(httpx.HTTPError):
-                if not _is_running(client, run_id) and not is_done.is_set():
-                    return stop()
+            if has_stopped(client, run_id) and not is_done.is_set():
+                return stop()
 
     with get_client(sync_client=True) as client:
         threading.Thread(target=watch, args=(client, flow_run.id), daemon=True).start()
         try:
             yield
+        except DpdtError:
+            # A worker may have noticed first, so that its stage seems to have failed.
+            is_done.set()
+            if has_stopped(client, flow_run.id):
+                stop()
+            raise
         finally:
             is_done.set()
 

@@ -17,7 +17,8 @@ from tests.projects import Project
 
 BRIEF = {
     "train.teacher_steps": 100, "train.student_steps": 100, "train.curves": [], "improve.steps": 200, "model.width": 32,
-    "model.state_change": False, "batch.state_noise": 0, "adaptations": [],
+    "model.state_change": False, "batch.state_noise": 0, "adaptations": [], "train.minutes": 0.02,
+    "train.learner": "chunks",
 }  # fmt: skip
 
 

@@ -28,6 +28,7 @@ def agent(tmp_path_factory):
         "train.student_steps": 100,
         "batch.state_noise": 0,
         "model.state_change": False,
+        "train.learner": "chunks",
     }
     dpdt.write_store(folder / "data", {"puck": puck.demonstrations()})
     params = checked(sizes | steps, 0)

@@ -1,19 +1,22 @@
 """The default learner, the choice among learners by playing, and the verdict from closed loop."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 
 import dpdt
-from dpdt.api.training import checked
+from dpdt.api.training import checked, open_split
 from dpdt.config.recipes import LEARNERS
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.held_out import short_digest
 from dpdt.data.pauses import hesitation_weights
+from dpdt.data.reading import Store
 from dpdt.data.robot import describe
 from dpdt.data.windows import TaskWindows, draw_windows
 from dpdt.evaluation.course import Course
+from dpdt.experiment.competition import Competition
 from dpdt.experiment.learners import learners
 from dpdt.experiment.planning import training_plans
 from dpdt.offline_rl.ranking import in_words, rank, worth_cloning
@@ -29,22 +32,38 @@ def listed(episodes, **settings):
     return learners(training_plans(checked(settings, 0), "dpdt")[1], [TaskWindows(data)], describe([data]))
 
 
+@cache
+def pressing(learner):
+    steps = {"train.teacher_steps": 500, "train.student_steps": 500, "model.width": 64, "model.io_hidden": 64}
+    return dpdt.train(press.demonstrations(), settings=BRIEF | (BLIND if learner == "feedback" else steps))
+
+
 @pytest.mark.slow
-def test_a_policy_that_is_stuck_is_condemned_with_its_stage(capsys):
-    agent = dpdt.train(press.demonstrations(), settings=BRIEF | BLIND)
-    said = capsys.readouterr().err
+@pytest.mark.xdist_group("pressing")
+def test_a_policy_that_is_stuck_is_condemned_with_its_stage():
+    said = (agent := pressing("feedback")).report
     assert press.success(agent) == 0 and "Verdict: do not run this." in said
     assert "near step" in said and "observation_0" in said and "Record " in said
 
 
 @pytest.mark.slow
-def test_a_dead_default_gives_way_to_chunks_which_learn_a_pulse_a_wait_and_an_order(monkeypatch, capsys):
-    monkeypatch.setattr("dpdt.experiment.learners.LEARNERS", {name: LEARNERS[name] for name in ("feedback", "chunks")})
-    episodes, steps = press.demonstrations(), {"train.teacher_steps": 500, "train.student_steps": 500}
-    agent = dpdt.train(episodes, settings=BRIEF | steps | {"model.width": 64, "model.io_hidden": 64})
-    assert agent.policy.origin.params["learner"] == "chunks" and agent.report.count("learned dynamics</td>") == 2
-    assert press.success(agent) >= 0.8 and "Verdict: worth a careful trial." in capsys.readouterr().err
-    assert set(agent.policy.origin.trained_on) == set(map(short_digest, episodes))
+@pytest.mark.xdist_group("pressing")
+def test_the_default_learns_a_pulse_a_wait_and_an_order_from_all_the_episodes():
+    agent = pressing("chunks")
+    assert agent.policy.origin.params["learner"] == "chunks" and agent.report.count("learned dynamics</td>") == 1
+    assert press.success(agent) >= 0.8 and "Verdict: worth a careful trial." in agent.report
+    assert set(agent.policy.origin.trained_on) == set(map(short_digest, press.demonstrations()))
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("pressing")
+def test_a_default_that_is_stuck_in_learned_dynamics_gives_way_to_a_learner_that_finishes(tmp_path):
+    dpdt.write_store(tmp_path / "store", {"task": (episodes := press.demonstrations())})
+    params, (chunks, feedback, *_) = checked(BRIEF, 0), listed(episodes)
+    plan, split = training_plans(params, "dpdt")[1], open_split(params, Store(tmp_path / "store"), tmp_path)
+    competition = Competition(plan, split, 0, lambda learner, *_: pressing(learner.name).policy)
+    assert competition.winner([feedback, chunks])[0] is chunks
+    assert [each.learner for each in competition.leaderboard] == ["feedback", "chunks"]
 
 
 @pytest.mark.slow

@@ -83,7 +83,7 @@ def recordings(count, **cameras):
 @cache
 def seeing():
     """Told nothing of its camera."""
-    return dpdt.train(recordings(60), settings=BRIEF | {"train.minutes": 0.08})
+    return dpdt.train(recordings(60), settings=BRIEF | {"train.minutes": 0.08, "train.learner": "feedback"})
 
 
 @pytest.mark.slow

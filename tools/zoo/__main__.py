@@ -33,7 +33,7 @@ Row = dict[str, Any]
 OURS = ("dpdt", "dpdt_env")
 COLUMNS = (
     "suite", "method", "adaptation", "split", "task", "seed", "episode", "return", "success", "action_error",
-    "score", "steps", "cpu_seconds", "verdict", "commit", "half", "tag", "settings",
+    "score", "steps", "cpu_seconds", "verdict", "commit", "half", "kind", "tag", "settings",
 )  # fmt: skip
 
 
@@ -152,6 +152,7 @@ def main(arguments: list[str] | None = None) -> None:
         print(f"{name}, {rows[0]['method']}, seed {seed}: {_cell(rows)} {rows[0]['verdict']}", flush=True)
     with FileLock(given.folder / "zoo.lock"), gzip.open(given.folder / "zoo.csv.gz", "wt", newline="") as text:
         rows = [row for file in sorted(given.folder.glob("runs/*/*.json")) for row in json.loads(file.read_text())]
+        rows = [row | {"kind": logs.about(given.folder, row["suite"])["kind"]} for row in rows]
         (writer := csv.DictWriter(text, COLUMNS, lineterminator="\n")).writeheader()
         writer.writerows(rows)
     print(table(given.folder, rows, names))

@@ -1,0 +1,68 @@
+"""The results page's tables of the zoo, and of the verdicts on its policies."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+
+from dpdt.evaluation.rows import Row
+from dpdt.evaluation.statistics import grouped
+from dpdt.report.tables import Table
+
+# By a column's title, its method and tag.
+LEARNERS = {
+    "dpdt": ("dpdt", ""),
+    "dpdt, given the simulator": ("dpdt_env", ""),
+    "release 0.3": ("dpdt", "release"),
+    "mlp": ("mlp", ""),
+    "chunked MLP": ("prototype", ""),
+}
+# By a band of scores, its least.
+BANDS = {"over 80%": 0.801, "10% to 80%": 0.1, "under 10%": float("-inf")}
+
+
+def mean(rows: Sequence[Row], column: str = "score") -> float:
+    return fmean(float(row[column]) for row in rows)
+
+
+def _of(rows: Sequence[Row], method: str, tag: str) -> list[Row]:
+    return [row for row in rows if (row["method"], row["tag"]) == (method, tag)]
+
+
+def means(rows: Sequence[Row], half: str) -> dict[str, str]:
+    """Over the half's logs, for each learner that ran on all of them."""
+    own = [row for row in rows if row["half"] == half]
+    by_log = {title: grouped(_of(own, *key), "suite").values() for title, key in LEARNERS.items()}
+    count = len(grouped(own, "suite"))
+    return {title: f"{fmean(map(mean, logs)):.2f}" for title, logs in by_log.items() if count and len(logs) == count}
+
+
+def scores(rows: Sequence[Row], half: str) -> str:
+    lines = []
+    for (log, kind), own in grouped([row for row in rows if row["half"] == half], "suite", "kind").items():
+        lines.append([log, kind, *(f"{mean(e):.2f}" if (e := _of(own, *key)) else "" for key in LEARNERS.values())])
+    lines.sort(key=lambda line: line[1])
+    lines.append(["mean", "", *(means(rows, half).get(title, "") for title in LEARNERS)])
+    return Table(["log", "kind", *LEARNERS], lines).without_empty_columns().markdown()
+
+
+def square(rows: Sequence[Row]) -> str:
+    lines = []
+    for (settings,), own in grouped(ours_on_square(rows), "settings").items():
+        seeds = ", ".join(f"{mean(each):.0%}" for each in grouped(own, "seed").values())
+        lines.append([settings or "none", f"{mean(own):.0%}", seeds, f"{mean(own, 'cpu_seconds'):.0f}"])
+    return Table(["overrides", "success", "by seed", "seconds"], lines).markdown()
+
+
+def ours_on_square(rows: Sequence[Row]) -> list[Row]:
+    return [row for row in rows if (row["suite"], row["method"]) == ("square", "dpdt") and row["tag"] != "release"]
+
+
+def verdicts(rows: Sequence[Row]) -> str:
+    """Of every policy that was trained with no simulator."""
+    ours = [row for row in rows if row["method"] == "dpdt" and row["tag"] != "release"]
+    counts = Counter[tuple[str, str]]()
+    for own in grouped(ours, "suite", "tag", "seed").values():
+        band = next(name for name, least in BANDS.items() if mean(own) >= least)
+        counts[own[0]["verdict"].removeprefix("Verdict: ").rstrip("."), band] += 1
+    lines = [[said, *(str(counts[said, band]) for band in BANDS)] for said in sorted({said for said, _ in counts})]
+    return Table(["verdict", *(f"policies that score {band}" for band in BANDS)], lines).markdown()
