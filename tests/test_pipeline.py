@@ -120,8 +120,8 @@ def test_a_run_killed_in_each_stage_gives_the_same_bytes(project, tmp_path):
     for progress, command in {
         "expert-*/lock": None,
         "data-*/*/*.npz": "data_prep.stages.data",
-        "teachers-*/*/**/*.pt": "dpdt.stages.train teachers dpdt 0",
-        "train-*/*/*.pt": "dpdt.stages.train train dpdt 0",
+        "teachers-*/*/*.pt": "dpdt.stages.train teachers dpdt 0",
+        "train-*/*/phase-*.pt": "dpdt.stages.train train dpdt 0",
         "adapt-*/*.json": "dpdt.stages.adapt dpdt 0",
         "evaluate-*/*.json": "dpdt.stages.evaluate dpdt 0",
     }.items():

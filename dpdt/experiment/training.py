@@ -193,7 +193,7 @@ def _train(
     assert recipe is not None
 
     encoder = _open_encoder(features)
-    start = plan.start and open_start(plan.start.unchanged(), split, plan.model.backbone, name)
+    start = open_start(plan.start.unchanged(), split, plan.model.backbone, name) if plan.start else None
     if start and encoder and not is_same_encoder(start, encoder):
         raise UnfitStartError("has another image encoder than this run")
     data = [TaskWindows(split.usable(task), plan.focus_steps) for task in split.training_tasks]
