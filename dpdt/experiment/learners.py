@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dpdt.config.recipes import LEARNERS, NOMINAL_STEPS
-from dpdt.config.schema import BatchSettings, ModelSettings, TrainParams
+from dpdt.config.schema import BatchSettings, ModelSettings
 from dpdt.data.columns import SIGHT
 from dpdt.data.robot import Robot
 from dpdt.data.windows import TaskWindows
@@ -17,7 +17,7 @@ from dpdt.policy.policy import Policy
 ROWS, MOST_TASKS = 256, 16
 # From so many steps of data, a width.
 WIDTHS = ((20_000, 256), (0, 128))
-# The steps that the data can use grow with the root of its size.
+# The steps that the data can use grow with the root of its size. Many more overfit it.
 STEPS_A_ROOT = 60
 # What a step costs on one core of a recent processor.
 STEP_SECONDS, TASK_SECONDS, ROW_SECONDS = 0.0025, 0.0001, 0.000002
@@ -83,8 +83,7 @@ def _sized(plan: TrainingPlan, name: str, values: dict[str, Any], data: Sequence
         return Learner(name, model, batch)
     # The network must also find the objects among a camera's features.
     cameras = any(name.startswith(SIGHT) for name in data[0].sensed)
-    # Whoever raises the budget past its default wants it spent.
-    useful = STEPS_A_ROOT * math.sqrt(recorded) * (1 + cameras) * max(1, plan.minutes / TrainParams().minutes) ** 2
+    useful = STEPS_A_ROOT * math.sqrt(recorded) * (1 + cameras)
     return Learner(name, model, batch, round(useful), math.ceil(60 * plan.minutes / _step_seconds(model, batch, data)))
 
 

@@ -91,6 +91,17 @@ def test_actions_that_wrap_or_flip_reach_training_smooth(name, converter):
     assert windows.chunks.diff(dim=-2)[..., :7].abs().max() > 1 and taught.diff(dim=-2)[..., :7].abs().max() < 0.3
 
 
+@pytest.mark.parametrize(("reading", "is_dead"), [(3.0, False), (2.5, True)])
+def test_a_range_finder_that_meets_nothing_is_not_a_dead_sensor(reading, is_dead):
+    ranges = [np.minimum(3, 1 + np.abs(np.arange(30) - 10 - n) / 4) for n in range(11)] + [np.full(30, reading)]
+    episodes = [
+        replace(each, observations=np.column_stack([each.observations, own]))
+        for each, own in zip(arm.sweeps(12), ranges, strict=True)
+    ]
+    found = compare(episodes, list("abcdef"), [0] * 12)
+    assert any(each.is_broken and each.episode == 11 for each in found) == is_dead
+
+
 @pytest.mark.parametrize("kind", FAULTS)
 def test_a_planted_fault_is_named_and_no_other_episode(kind, converter):
     episodes = converter.episodes(SESSIONS / "clean_arm.csv")

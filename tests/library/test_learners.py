@@ -101,10 +101,10 @@ def test_given_keys_stand_in_every_learner_and_the_budget_sets_the_steps():
     assert len(brief) < len(LEARNERS) and longer[0].steps() == pytest.approx(2 * brief[0].steps(), abs=4)
 
 
-def test_a_larger_budget_than_the_default_is_spent_and_given_steps_stand():
+def test_a_larger_budget_adds_no_steps_that_the_data_cannot_use_and_given_steps_stand():
     usual, more = (listed(arm.sweeps(4), **{"train.minutes": minutes})[0] for minutes in (10, 20))
     given = listed(arm.sweeps(4), **{"train.teacher_steps": 7, "train.student_steps": 7})[0]
-    assert more.steps() > 2 * usual.steps() and given.steps(0.4) == given.steps()
+    assert more.steps() == usual.steps() and given.steps(0.4) == given.steps()
 
 
 def test_a_robot_that_is_driven_by_forces_gets_feedback_at_every_step():

@@ -182,6 +182,9 @@ class Numbers:
         spans = self.span[:, dims] / np.median(self.span[:, dims], 0)
         # One arm may rest, but then so do its actions.
         is_dead = is_state & (spans < 1e-3) & (spans[:, ~is_state] > 0.1).all(1, keepdims=True)
+        # A sensor that stays at a limit which most episodes reach, as a range finder's, has only met nothing.
+        for limits in (self.lowest[:, dims], self.highest[:, dims]):
+            is_dead &= limits != np.quantile(limits, 0.5, axis=0, method="lower")
         is_faulty = is_dead | (np.abs(np.log(np.median(spans, 1, keepdims=True) + 1e-9)) > np.log(UNITS))
         yield Measure(SPAN, names, np.where(is_faulty, spans, spans.clip(1)), is_faulty)
 
