@@ -31,8 +31,9 @@ from dpdt.report.about import described_rows
 from dpdt.report.comparison import write_sections
 from dpdt.report.paper_tables import LAYOUTS, NOT_RUN, Rows, cell, select
 from dpdt.report.tables import Table
-from tools import results_learning, results_pixels
+from tools import results_learning, results_pixels, results_zoo
 from tools.gauntlet import summary
+from tools.gauntlet.logs import LOGS
 from tools.results_claims import PLAIN_PROMPT, claims_table
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -52,7 +53,7 @@ QUALITIES = [
     ("cheetah_vel", "Prompt-DT's files", "the same", {"data.source": "../prompt_dt/cheetah_vel"}),
     *(("ant_dir", each, each, {"data.quality": each}) for each in ("expert", "mixed")),
 ]
-MT, FEW_SHOT = "official MT, 50 goals", "few-shot"
+MT, FEW_SHOT, EARLIER = "official MT, 50 goals", "few-shot", "release 0.3: the defaults"
 # The references that the dataset's own file gives.
 DOOR = {"random": -45.807, "expert": 2940.578}
 HEADLINE = re.compile(r"(?<=<!-- headline -->\n).*?(?=<!-- /headline -->)", re.DOTALL)
@@ -143,33 +144,47 @@ def sentence_gain(adaptation: str) -> str:
     return gain_text(paired_difference(*sides))
 
 
+def defaults() -> str:
+    """The gauntlet's logs that were run again with today's learners."""
+    lines = []
+    for (name,), own in grouped(rows_of("defaults"), "suite").items():
+        if LOGS[name].measure != "action_error":
+            earlier = summary.cell(summary.of(rows_of("gauntlet"), name))
+            lines.append([name, own[0]["learner"], f"{summary.seconds(own):.0f}", summary.cell(own), earlier])
+    return Table(["log", "the learner that won", "seconds", "dpdt", "release 0.3"], lines).markdown()
+
+
 def headline() -> str:
-    rows = rows_of("gauntlet")
-    cells = {name: summary.cell(summary.of(rows, name)) for name in ("pusht", "mt10", "mt50")}
+    zoo, rows = rows_of("zoo"), rows_of("defaults")
+    sealed = results_zoo.means(zoo, "sealed")
     lines = [
+        ["square", "the defaults", "a person's 200 episodes; no simulator", f"success {results_zoo.on_square(zoo)}"],
         [
-            "pusht",
+            "the zoo",
             "the defaults",
-            "people's 206 episodes, from state",
-            f"success {pusht_success()}; score {cells['pusht']}",
-        ]
+            "13 sealed logs; no simulator",
+            f"score {sealed['dpdt']}; an MLP's {sealed['mlp']}",
+        ],
     ]
-    lines += [[suite, "the defaults", MT, f"success {cells[suite]}"] for suite in ("mt10", "mt50")]
+    for name, saw, measure in (("pusht", "from state", "score"), ("mt10", MT, "success"), ("mt50", MT, "success")):
+        own = summary.of(rows, name)
+        figure = summary.cell(own or summary.of(rows_of("gauntlet"), name))
+        lines.append([name, "the defaults" if own else EARLIER, saw, f"{measure} {figure}"])
     filmed = "from pixels and the hand, {} fresh goals".format
     for suite, saw in (("pusht", "from pixels"), ("mt10", filmed(20)), ("mt50", filmed(10))):
         found = results_learning.rate(results_pixels.part(rows_of("pixels"), suite))
-        lines.append([suite, "the defaults, with a camera", saw, f"success {found}"])
+        lines.append([suite, f"{EARLIER}, with a camera", saw, f"success {found}"])
     for suite, quality in (("cheetah_vel", "mixed"), ("cheetah_vel", "medium"), ("ant_dir", "mixed")):
         rows = select(_of_quality(suite, {"data.quality": quality}), adaptation="finetune")
         figure = f"return {cell(rows)}; its data {yardstick(rows, 'data_return')}"
         lines.append([suite, f"release 0.2: quick, data.quality={quality}", FEW_SHOT, figure])
     for name, count in (("imitate", 1), ("finetune", 1), ("finetune", 5)):
         found = results_learning.rate(results_learning.part(rows_of("transfer"), "ml45", name, count))
-        lines.append(["ml45", "the defaults", f"unseen: {results_learning.SEES[name, count]}", f"success {found}"])
+        lines.append(["ml45", EARLIER, f"unseen: {results_learning.SEES[name, count]}", f"success {found}"])
     before, after = (
         results_learning.rate(select(rows_of("flywheel"), suite="pusht", adaptation=n)) for n in ("before", "improve")
     )
-    lines.append(["pusht", "the defaults", "after the outcomes of 600 own rollouts", f"success {after}, from {before}"])
+    lines.append(["pusht", EARLIER, "after the outcomes of 600 own rollouts", f"success {after}, from {before}"])
     return Table(["suite", "preset and overrides", "protocol", "result"], lines).markdown()
 
 
@@ -179,6 +194,10 @@ def pages(plots: Path) -> dict[str, str]:
         (ROOT / "tools/results.md.j2").read_text()
     )
     results = template.render(
+        zoo=results_zoo,
+        zoo_rows=rows_of("zoo"),
+        defaults=defaults(),
+        pusht_today=results_learning.rate(summary.of(rows_of("defaults"), "pusht")),
         adaptations=adaptations(),
         claims=claims_table(*map(rows_of, ("methods", "table3", "claims"))).markdown(),
         gain_over_plain_prompt=gain_text(PLAIN_PROMPT.effect(rows_of("table3"))),

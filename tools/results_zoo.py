@@ -46,15 +46,17 @@ def scores(rows: Sequence[Row], half: str) -> str:
 
 
 def square(rows: Sequence[Row]) -> str:
-    lines = []
-    for (settings,), own in grouped(ours_on_square(rows), "settings").items():
-        seeds = ", ".join(f"{mean(each):.0%}" for each in grouped(own, "seed").values())
-        lines.append([settings or "none", f"{mean(own):.0%}", seeds, f"{mean(own, 'cpu_seconds'):.0f}"])
-    return Table(["overrides", "success", "by seed", "seconds"], lines).markdown()
+    lines, played = [], [row for row in rows if row["suite"] == "square"]
+    for title, key in (LEARNERS | {"dpdt, with four times the steps": ("dpdt", "long")}).items():
+        if own := _of(played, *key):
+            seeds = ", ".join(f"{mean(each):.0%}" for each in grouped(own, "seed").values())
+            lines.append([title, f"{mean(own):.0%}", seeds, f"{mean(own, 'cpu_seconds'):.0f}"])
+    return Table(["learner", "success", "by seed", "seconds"], lines).markdown()
 
 
-def ours_on_square(rows: Sequence[Row]) -> list[Row]:
-    return [row for row in rows if (row["suite"], row["method"]) == ("square", "dpdt") and row["tag"] != "release"]
+def on_square(rows: Sequence[Row]) -> str:
+    own = [row for row in _of(rows, "dpdt", "") if row["suite"] == "square"]
+    return f"{mean(own):.0%} (n={len(grouped(own, 'seed'))})"
 
 
 def verdicts(rows: Sequence[Row]) -> str:
