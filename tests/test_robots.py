@@ -1,7 +1,5 @@
 """People's demonstrations, from the real files to a policy."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -32,7 +30,7 @@ def test_two_commands_take_a_lerobot_folder_to_a_guarded_policy(tmp_path, refere
     ((_, _, commands),) = blocks("docs/robots.md")
     output = project.run("bash", "-ec", commands)
     assert "the actions' kinds are position: shoulder_pan.pos" in output
-    assert re.search("Verdict: (cannot tell|not shown to work|do not run this)", output)
+    assert "Verdict: cannot tell." in output
     errors = {
         name: each["action_error"] for name, each in read_json(project / "results/metrics.json")["dpdt"]["seen"].items()
     }

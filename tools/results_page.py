@@ -167,9 +167,7 @@ def headline() -> str:
         ],
     ]
     for name, saw, measure in (("pusht", "from state", "score"), ("mt10", MT, "success"), ("mt50", MT, "success")):
-        own = summary.of(rows, name)
-        figure = summary.cell(own or summary.of(rows_of("gauntlet"), name))
-        lines.append([name, "the defaults" if own else EARLIER, saw, f"{measure} {figure}"])
+        lines.append([name, "the defaults", saw, f"{measure} {summary.cell(summary.of(rows, name))}"])
     filmed = "from pixels and the hand, {} fresh goals".format
     for suite, saw in (("pusht", "from pixels"), ("mt10", filmed(20)), ("mt50", filmed(10))):
         found = results_learning.rate(results_pixels.part(rows_of("pixels"), suite))
