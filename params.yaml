@@ -191,11 +191,13 @@ evaluate:
 suites:
   cheetah_dir: {return_scale: 1000, ignored_dims: [17], action_noise: 0.05, store_clean_actions: true}
   cheetah_vel: {return_scale: 500, ignored_dims: [17], action_noise: 0.08, store_clean_actions: true, focus_steps: 30, expert_scale: 0.5, evidence_curve: [1, 5]}
+  cheetah_mass: {ignored_dims: [17], action_noise: 0.08, store_clean_actions: true}
   ant_dir: {return_scale: 500, action_noise: 0.08, store_clean_actions: true, expert_scale: 0.67, step_scale: 2}
   ml10: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 2, evidence_curve: [1, 5]}
   ml45: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 6, evidence_curve: [1, 5]}
   mt10: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 2}
   mt50: {return_scale: 10000, action_noise: 0.15, store_clean_actions: true, focus_steps: 150, step_scale: 6}
+  arm_payload: {action_noise: 0.02, store_clean_actions: true}
   detour: {action_noise: 0.01, store_clean_actions: true}
   pusht: {ignored_dims: []}
   door: {pace: auto}

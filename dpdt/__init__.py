@@ -50,5 +50,6 @@ def __getattr__(name: str) -> Any:
 if find_spec("gymnasium"):
     import gymnasium
 
-    for _name in ("CheetahVel", "CheetahDir", "AntDir"):
+    for _name in ("CheetahVel", "CheetahDir", "CheetahMass", "AntDir"):
         gymnasium.register(f"dpdt/{_name}-v0", entry_point=f"dpdt.envs.locomotion:{_name}", max_episode_steps=200)
+    gymnasium.register("dpdt/PayloadArm-v0", entry_point="dpdt.envs.payload:PayloadArm", max_episode_steps=60)

@@ -29,12 +29,16 @@ class BatchedLocomotion(VecEnv):
         self.random = np.random.default_rng(0)
         # MuJoCo's full physics state: time, qpos, qvel.
         self.states = np.zeros((count, 1 + model.nq + model.nv))
-        self.goals = np.zeros((count, family.goals.shape[1]))
+        self.tasks, self._models = np.zeros(count, np.int64), list(map(family.model_of, range(len(family.goals))))
         self.ages = np.zeros(count, dtype=np.int64)
         self._datas = [mujoco.MjData(model) for _ in range(usable_cores())]
         self._stepper = Rollout(nthread=len(self._datas))
         space = gymnasium.spaces.Box(-np.inf, np.inf, self._observe().shape[1:], np.float32)
         super().__init__(count, space, self.rules.action_space)
+
+    @property
+    def goals(self) -> np.ndarray:
+        return self.rules.goals[self.tasks]
 
     def _observe(self) -> np.ndarray:
         return np.hstack([self.states[:, 1 + self.rules.ground_dims :], self.goals]).astype(np.float32)
@@ -42,7 +46,7 @@ class BatchedLocomotion(VecEnv):
     def _restart(self, rows: np.ndarray) -> None:
         for row in rows:
             self.states[row, 1:] = np.concatenate(self.rules.draw_start(self.random))
-            self.goals[row] = self.random.choice(self.rules.goals)
+            self.tasks[row] = self.random.choice(len(self.rules.goals))
         self.ages[rows] = 0
 
     def reset(self) -> np.ndarray:
@@ -57,7 +61,8 @@ class BatchedLocomotion(VecEnv):
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict]]:
         rules, ground = self.rules, slice(1, 1 + self.rules.ground_dims)
         controls = np.repeat(self._actions[:, None], FRAME_SKIP, axis=1)
-        after = self._stepper.rollout(rules.model, self._datas, self.states, controls)[0][:, -1]
+        models = [self._models[task] for task in self.tasks]
+        after = self._stepper.rollout(models, self._datas, self.states, controls)[0][:, -1]
         rewards = rules.reward(self.goals, (after[:, ground] - self.states[:, ground]) / rules.dt, self._actions)
         if isinstance(rules, Cheetah):
             rewards -= tilt_cost(after[:, 1:])

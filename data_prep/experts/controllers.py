@@ -10,11 +10,14 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from dpdt.envs.locomotion import FAMILIES, task_index
+from dpdt.envs.payload import PayloadArm
 
 # From one episode's observation to its action.
 Controller = Callable[[np.ndarray], np.ndarray]
 # Noise that is new at every step averages out, and cloning it would give the expert back.
 DRIFT_MEMORY = 0.95
+# Of the arm's joints, per unit of inertia. They are critically damped.
+STIFFNESS, DAMPING = 36, 12
 
 
 class Expert(Protocol):
@@ -46,6 +49,24 @@ class TrainedExpert:
                 values = net[f"weight{layer}"] @ values + net[f"bias{layer}"]
                 values = np.maximum(values, 0) + np.expm1(np.minimum(values, 0))
             return net["weight2"] @ values + net["bias2"]
+
+        return act
+
+
+class ComputedTorque:
+    """The arm's expert knows its payload. Lower skill approaches the goal more slowly."""
+
+    def controller(self, task: str, skill: float, random: np.random.Generator) -> Controller:
+        import mujoco
+
+        arm = PayloadArm(task_index(task))
+
+        def act(observation: np.ndarray) -> np.ndarray:
+            angles, speeds, goal = np.split(observation, 3)
+            arm.data.qpos, arm.data.qvel = angles, speeds
+            arm.data.qacc = skill * STIFFNESS * (goal - angles) - DAMPING * speeds
+            mujoco.mj_inverse(arm.model, arm.data)
+            return arm.data.qfrc_inverse / arm.model.actuator_gear[:, 0]
 
         return act
 

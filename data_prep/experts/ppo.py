@@ -94,7 +94,7 @@ def train_expert(
     moments: Any = env.obs_rms
     # Every array that carries over from one round to the next, by its owner and name.
     carried = [
-        (batch, "states"), (batch, "goals"), (batch, "ages"),
+        (batch, "states"), (batch, "tasks"), (batch, "ages"),
         (moments, "mean"), (moments, "var"), (moments, "count"),
         (model, "_last_obs"), (model, "_last_episode_starts"),
     ]  # fmt: skip

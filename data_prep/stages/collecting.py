@@ -12,13 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from data_prep.collect import STEPS_AFTER_SUCCESS, Collector, Job
-from data_prep.experts.controllers import Expert, ScriptedExpert, TrainedExpert
-from data_prep.experts.demonstrator import Demonstrator
+from data_prep.experts import expert_of
+from data_prep.experts.controllers import ScriptedExpert
 from dpdt.config.schema import SuiteChoice
 from dpdt.data.episodes import Trajectories
 from dpdt.data.frame_archive import ArchiveWriter
 from dpdt.data.store import BY_EPISODE, create_store
-from dpdt.envs.locomotion import FAMILIES
 from dpdt.envs.meta_world import with_goal_shown
 from dpdt.envs.registry import build_suite
 from dpdt.envs.simulators import Simulators, UntilSuccess, usable_cores
@@ -87,9 +86,7 @@ def collect_store(run: Stage, plan: Collection, opened: Opened, quality: str, de
 @contextmanager
 def _collector(plan: Collection, cores: int | None) -> Iterator[Collector]:
     suite = build_suite(SuiteChoice(name=plan.suite, max_steps=plan.max_steps))
-    expert: Expert = TrainedExpert(suite.name, EXPERT_WEIGHTS) if suite.name in FAMILIES else ScriptedExpert()
-    expert = Demonstrator() if suite.name == "detour" else expert
-    envs = Simulators(suite, cores)
+    expert, envs = expert_of(suite.name, EXPERT_WEIGHTS), Simulators(suite, cores)
     if isinstance(expert, ScriptedExpert):
         shown = with_goal_shown(suite)
         envs = UntilSuccess(shown, cores, more=STEPS_AFTER_SUCCESS) if plan.camera else Simulators(shown, cores)

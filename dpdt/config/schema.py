@@ -197,11 +197,13 @@ def _built_in_suites() -> dict[str, SuiteParams]:
         "cheetah_vel": SuiteParams(
             **cheetah, return_scale=500, action_noise=0.08, focus_steps=30, expert_scale=0.5, evidence_curve=(1, 5)
         ),
+        "cheetah_mass": SuiteParams(**cheetah, action_noise=0.08),
         "ant_dir": ant,
         "ml10": SuiteParams(**arm, step_scale=2, evidence_curve=(1, 5)),
         "ml45": SuiteParams(**arm, step_scale=6, evidence_curve=(1, 5)),
         "mt10": SuiteParams(**arm, step_scale=2),
         "mt50": SuiteParams(**arm, step_scale=6),
+        "arm_payload": SuiteParams(action_noise=0.02, store_clean_actions=True),
         "detour": SuiteParams(action_noise=0.01, store_clean_actions=True),
         "pusht": SuiteParams(),
         "door": SuiteParams(),

@@ -1,8 +1,9 @@
-"""The MACAW and Prompt-DT locomotion tasks, on Gymnasium's stock MuJoCo models.
+"""The MACAW and Prompt-DT locomotion tasks and a family of changed dynamics, on Gymnasium's stock MuJoCo models.
 
 The rules are written over the last axis, so that the expert's batched simulator shares them.
 """
 
+from copy import copy
 from functools import cache, partial
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -49,7 +50,7 @@ def load_model(xml: str) -> "mujoco.MjModel":
 class Locomotion(gymnasium.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
     xml: ClassVar[str]
-    # One row a task: what the reward depends on, and what the expert is told.
+    # One row a task: what the reward or the dynamics depend on, and what the expert is told.
     goals: ClassVar[np.ndarray]
     unseen: ClassVar[tuple[int, ...]] = ()
     # How many leading coordinates of qpos are the position on the ground.
@@ -62,12 +63,16 @@ class Locomotion(gymnasium.Env):
             raise DpdtError(f"task must be a whole number from 0 to {len(self.goals) - 1}, not {task!r}")
         self.goal = self.goals[task]
         self.render_mode = render_mode
-        self.model = load_model(self.xml)
+        self.model = self.model_of(task)
         self.data = mujoco.MjData(self.model)
         self.dt = self.model.opt.timestep * FRAME_SKIP
         self.action_space = gymnasium.spaces.Box(-1, 1, (self.model.nu,), np.float32)
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, self.observe().shape, np.float64)
         self._renderer: mujoco.Renderer | None = None
+
+    @classmethod
+    def model_of(cls, task: int) -> "mujoco.MjModel":
+        return load_model(cls.xml)
 
     @staticmethod
     def reward(goal: np.ndarray, velocity: np.ndarray, action: np.ndarray) -> np.ndarray:
@@ -148,6 +153,32 @@ class CheetahVel(Cheetah):
         return -np.abs(velocity - goal).sum(-1) - 0.05 * np.square(action).sum(-1)
 
 
+class CheetahMass(Cheetah):
+    """It runs forward as fast as it can. A goal holds the logarithms of the scale of mass and of the friction."""
+
+    goals = np.log([
+        *((mass, friction) for mass in (0.5, 0.75, 1.1, 1.65, 2.5) for friction in (0.15, 0.3, 0.6, 1.2)),
+        (0.6, 0.85), (1.35, 0.2), (2.0, 0.42),  # between those
+        (0.38, 0.42), (3.2, 0.85), (1.1, 0.1),  # beyond them
+    ])  # fmt: skip
+    unseen = tuple(range(20, 26))
+
+    @classmethod
+    def model_of(cls, task: int) -> "mujoco.MjModel":
+        import mujoco
+
+        model, (mass, friction) = copy(load_model(cls.xml)), np.exp(cls.goals[task])
+        model.body_mass *= mass
+        model.body_inertia *= mass
+        model.pair_friction[:, :2] = friction
+        mujoco.mj_setConst(model, mujoco.MjData(model))
+        return model
+
+    @staticmethod
+    def reward(goal: np.ndarray, velocity: np.ndarray, action: np.ndarray) -> np.ndarray:
+        return velocity.sum(-1) - 0.05 * np.square(action).sum(-1)
+
+
 class AntDir(Locomotion):
     xml = "ant.xml"
     ground_dims = 2
@@ -169,6 +200,7 @@ class AntDir(Locomotion):
 FAMILIES: dict[str, type[Locomotion]] = {
     "cheetah_dir": CheetahDir,
     "cheetah_vel": CheetahVel,
+    "cheetah_mass": CheetahMass,
     "ant_dir": AntDir,
 }
 

@@ -10,16 +10,16 @@ import gymnasium
 from dpdt.config.schema import META_WORLD, SuiteChoice
 from dpdt.envs import meta_world
 from dpdt.envs.detour import detour_suite
-from dpdt.envs.locomotion import locomotion_suite
+from dpdt.envs.locomotion import FAMILIES, locomotion_suite
+from dpdt.envs.payload import payload_suite
 from dpdt.envs.recorded import RECORDED, recorded_suite
 from dpdt.envs.suite import Suite, find_task
 from dpdt.errors import DpdtError
 
 SUITES: dict[str, Callable[[str], Suite]] = {
-    "cheetah_dir": locomotion_suite,
-    "cheetah_vel": locomotion_suite,
-    "ant_dir": locomotion_suite,
+    **dict.fromkeys(FAMILIES, locomotion_suite),
     **dict.fromkeys(META_WORLD, meta_world.meta_world_suite),
+    "arm_payload": payload_suite,
     "detour": detour_suite,
 }
 # For a user's environment that declares no step limit of its own.

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from dpdt.config.schema import SuiteChoice
 from dpdt.envs.detour import goal_of
-from dpdt.envs.locomotion import ANT_ANGLES, CheetahVel, task_index
+from dpdt.envs.locomotion import ANT_ANGLES, CheetahMass, CheetahVel, task_index
+from dpdt.envs.payload import PAYLOADS
 from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
 
@@ -72,6 +73,11 @@ def _built_in(suite: str, task: str) -> str | None:
             return f"run forward at {CheetahVel.goals[task_index(task), 0]:g} metres a second"
         case "ant_dir":
             return f"walk at a heading of {math.degrees(ANT_ANGLES[task_index(task)]):.2f} degrees"
+        case "cheetah_mass":
+            mass, friction = map(math.exp, CheetahMass.goals[task_index(task)])
+            return f"run forward with {mass:g} times the usual mass, on a floor of friction {friction:g}"
+        case "arm_payload":
+            return "carry {:g} kg to the goal, {:g} metres past the hand".format(*PAYLOADS[task_index(task)])
         case "detour":
             return f"go round the post to the goal at x = {round(goal_of(task)[0], 2) + 0:g}"
         case "pusht":

@@ -12,8 +12,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from data_prep.collect import STEPS_AFTER_SUCCESS, Collector, Job
-from data_prep.experts.controllers import Expert, ScriptedExpert, TrainedExpert
-from data_prep.experts.demonstrator import Demonstrator
+from data_prep.experts import expert_of
+from data_prep.experts.controllers import ScriptedExpert, TrainedExpert
 from data_prep.experts.ppo import train_expert
 from dpdt.config.schema import Params, SuiteChoice
 from dpdt.data.episodes import Episode
@@ -100,12 +100,10 @@ def collected(name: str, quality: str, folder: Path) -> dict[str, list[Episode]]
     """What the pipeline's data stage collects by default."""
     params = Params(suite=name)
     suite, own = build_suite(params.suite_choice), params.suite_params
-    expert: Expert = Demonstrator() if name == "detour" else ScriptedExpert()
-    if name in FAMILIES:
-        if not (weights := folder / f"{name}.safetensors").exists():
-            steps = round(params.data.expert_steps * own.expert_scale)
-            save_file(train_expert(name, steps, params.data.seed, Saves(None), lambda _: None), weights)
-        expert = TrainedExpert(name, weights)
+    expert = expert_of(name, weights := folder / f"{name}.safetensors")
+    if name in FAMILIES and not weights.exists():
+        steps = round(params.data.expert_steps * own.expert_scale)
+        save_file(train_expert(name, steps, params.data.seed, Saves(None), lambda _: None), weights)
     episodes: dict[str, list[Episode]] = {task: [] for task in suite.tasks}
     with Simulators(suite, 1) as envs:
         collector = Collector(suite, envs, expert, params.data.seed, own.action_noise, own.store_clean_actions)
