@@ -9,7 +9,7 @@ recipe: auto  # paper (frozen GPT-2, fixed sizes) or general (fitted to the data
 methods: [dpdt]
 seeds: [0]
 # also describe and chain; a method skips those it has no form of
-adaptations: [none, align, match, imitate, explore, finetune, scratch]
+adaptations: [none, online, align, match, imitate, explore, finetune, follow, scratch]
 prompt_len: auto  # tokens in a prompt
 # training tasks to treat as unseen while choosing settings; the real ones are left out
 tuning_tasks: []
@@ -96,6 +96,7 @@ train:
   snapshots: 0  # evaluate this many times along training, for a curve; never selects a checkpoint
   use_rewards: true  # outcomes and rewards choose what is cloned; false is the paper's: every episode, behind a return token
   simplify_one_task: true  # with one training task, skip teachers, distillation and adaptation to that task
+  adaptable: true  # with several tasks, also train a task code or a follower, and try them on held-out tasks
   start: null  # a checkpoint to begin from, with no teachers; one that does not fit the run is passed over
   start_share: 0.1  # of the steps, which such a run takes
   # where losses go while it trains: dvclive, tensorboard, mlflow
@@ -136,6 +137,7 @@ student:
   rank: 4  # of the task factors (r)
   distill_weight: 0.1  # lambda
   start: fitted  # fitted (to the teachers), teachers (their mean, with factors of one) or random (the paper's)
+  shared_share: 0.0  # of a batch's tasks, which train behind the shared prompt alone, as `none` is scored
   lr_shared: 0.003  # of the shared prompt
   lr_factors: 0.01  # of the task factors
   lr_io: auto  # of the input and output layers
@@ -169,7 +171,7 @@ adapt:
     encoder: sentence-transformers/all-MiniLM-L6-v2  # fetched only where tasks' sentences differ in more than numbers
     temperature: 0.03  # higher blends more tasks
     starts_others: false  # the other adaptations begin from the task's sentence
-  finetune:
+  finetune:  # follow takes these too
     episodes: 5  # labelled
     start: best  # shared (the paper's), or best: whichever of shared and matched fits the episodes better
     steps: auto  # of the optimiser

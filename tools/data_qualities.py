@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 
 from data_prep.collect import Collector
-from data_prep.experts.controllers import ScriptedExpert, TrainedExpert
+from data_prep.experts import expert_of
 from dpdt.config.schema import Params
 from dpdt.config.yaml_file import read_yaml
 from dpdt.envs.locomotion import FAMILIES
@@ -26,7 +26,7 @@ EPISODES = {"random": 20, "medium": 40, "expert": 100}
 
 def measure(name: str, experts: Path, params: Params) -> str:
     suite, settings = build_suite(SuiteChoice(name=name)), params.every_suite[name]
-    expert = TrainedExpert(name, experts / name / "ppo.safetensors") if name in FAMILIES else ScriptedExpert()
+    expert = expert_of(name, experts / name / "ppo.safetensors")
     with Simulators(suite if name in FAMILIES else with_goal_shown(suite)) as envs:
         collector = Collector(suite, envs, expert, params.data.seed, settings.action_noise, False)
         medium, cells = collector.medium_skill(), []

@@ -7,16 +7,25 @@ from dpdt.adaptation.demonstrate import BORROW, DEMONSTRATE, DEMONSTRATE_AND_TUN
 from dpdt.adaptation.describe import DESCRIBE
 from dpdt.adaptation.explore import EXPLORE
 from dpdt.adaptation.finetune import FINETUNE, FINETUNE_EVERYTHING
+from dpdt.adaptation.follow import FOLLOW
 from dpdt.adaptation.imitate import IMITATE
 from dpdt.adaptation.match import MATCH
 from dpdt.adaptation.none import NONE
+from dpdt.adaptation.online import ONLINE
 from dpdt.adaptation.scratch import SCRATCH
 from dpdt.plugins import register
 
 ADAPTATIONS = {"none": NONE, "align": ALIGN, "match": MATCH, "explore": EXPLORE, "finetune": FINETUNE}
 # Those that a method lists, or has no form of.
 BUILT_IN = tuple(ADAPTATIONS)
-ADAPTATIONS |= {"describe": DESCRIBE, "imitate": IMITATE, "chain": CHAIN, "scratch": SCRATCH}
+ADAPTATIONS |= {
+    "online": ONLINE,
+    "follow": FOLLOW,
+    "describe": DESCRIBE,
+    "imitate": IMITATE,
+    "chain": CHAIN,
+    "scratch": SCRATCH,
+}
 # What a method may put in the place of one of those. Recipes name them, so that training depends on none.
 FORMS = {
     "borrow": BORROW,

@@ -12,8 +12,12 @@ import torch
 
 from dpdt.adaptation.base import Adaptation, AdaptationSettings, Occasion
 from dpdt.adaptation.evidence import Trials
+from dpdt.adaptation.online import adequate_code, solving_online
+from dpdt.adaptation.task_inference import noted
 from dpdt.config.base import Count
+from dpdt.policy.actor import Actor
 from dpdt.policy.policy import Policy
+from dpdt.policy.task_code import TaskCode
 from dpdt.training.features import signatures
 
 # As shares of the variance of the returns seen, and deviations of the posterior.
@@ -57,7 +61,10 @@ class Search:
 
     def __init__(self, policy: Policy, candidates: Sequence[int]) -> None:
         self._candidates = list(candidates)
-        self._kernel = likeness(signatures(policy.task_features[self._candidates]))
+        if policy.spec.embeds:
+            self._kernel = likeness(signatures(policy.task_features[self._candidates]))
+        else:
+            self._kernel = likeness(policy.conditioning(candidates).tensors()["prefix"].flatten(1).cpu().numpy())
         record = policy.origin.adaptation
         described = record.blend if record and record.name == "describe" else {}
         self._hints = np.array([described.get(policy.tasks[task], 0) for task in candidates])
@@ -79,10 +86,32 @@ class Search:
         return self._candidates[np.argmax(self._expected())]
 
 
+def _tried(policy: Policy, trials: Trials, seed: int) -> float:
+    """The return of one episode, from the same start at every call."""
+    actor = Actor(policy, policy.conditioning(), policy.target_return[None], 1, seed=seed, stops=True)
+    rewards: list[float] = []
+    trials.steer(actor.act, rewards.append)
+    return sum(rewards)
+
+
+def _by_code(policy: Policy, network: TaskCode, trials: Trials, occasion: Occasion) -> Policy:
+    """Its own steps show a change of dynamics, and only the return shows a change of goal. The higher return wins."""
+    online, fixed = solving_online(policy, network), policy.with_backbone(network)
+    found = _tried(online, trials, occasion.seed)
+    search, budget = Search(fixed, occasion.candidates), trials.budget - trials.used
+    while chosen := search.next_round(budget):
+        search.returns += [_tried(fixed.fork(fixed.conditioning([task])), trials, occasion.seed) for task in chosen]
+    if found >= max(search.returns, default=found):
+        return noted(online, way="online")
+    return noted(fixed.fork(fixed.conditioning([search.best()])), way="a training task's code")
+
+
 @torch.no_grad()
 def explore(policy: Policy, trials: Trials, occasion: Occasion) -> Policy:
     if len(occasion.candidates) < 2:
         return policy.fork(policy.conditioning(occasion.candidates) if occasion.candidates else None)
+    if network := adequate_code(policy):
+        return _by_code(policy, network, trials, occasion)
     search, budget = Search(policy, occasion.candidates), trials.budget - trials.used
     while chosen := search.next_round(budget):
         search.returns.extend(trials.returns(policy.conditioning(chosen)))

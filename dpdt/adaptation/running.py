@@ -119,9 +119,9 @@ def run_adaptation(name: str, adaptation: Adaptation, policy: Policy, evidence: 
     # An adaptation may have left a record of what it found; one that it merely inherited is dropped.
     own = adapted.origin.adaptation if adapted.origin.adaptation != policy.origin.adaptation else None
     record = replace(own or Adapted(), name=name, saw=saw, clipped=clipped, settings=settings)
-    layers = [[*each.io_parameters(), *each.backbone.parameters()] for each in (adapted, policy)]
-    is_retuned = not all(new.data_ptr() == old.data_ptr() or new.equal(old) for new, old in zip(*layers, strict=True))
-    adapted.origin = replace(policy.origin, adaptation=record, is_retuned=is_retuned or policy.origin.is_retuned)
+    layers = zip(*([*each.io_parameters(), *each.backbone.parameters()] for each in (adapted, policy)), strict=True)
+    is_retuned = adapted.origin.is_retuned or not all(a.data_ptr() == b.data_ptr() or a.equal(b) for a, b in layers)
+    adapted.origin = replace(policy.origin, adaptation=record, is_retuned=is_retuned)
     return adapted
 
 

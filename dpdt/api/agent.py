@@ -48,6 +48,7 @@ from dpdt.policy.hardware import choose_hardware
 from dpdt.policy.inverse_dynamics import InverseDynamics
 from dpdt.policy.origin import Adapted
 from dpdt.policy.policy import Policy
+from dpdt.policy.task_code import TaskCode
 from dpdt.progress import say
 from dpdt.seeding import seed_for
 from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
@@ -253,17 +254,21 @@ class Agent:
     ) -> Agent:
         """A new agent for a new task, from one kind of evidence. This one is unchanged.
 
-        By default `episodes` are used to `finetune`, `states` (one array an episode) to `imitate`, and `env` to
-        `explore`. `settings` takes the keys of `adapt.<how>` in params.yaml; the others are as in the policy's run.
-        `how="none"` takes no evidence, and gives the prompt that the training tasks share.
+        By default `episodes` are used to `follow`, `states` (one array an episode) to `imitate`, and `env` to
+        `explore`; each takes the best way that the checkpoint has. `settings` takes the keys of `adapt.<how>` in
+        params.yaml; the others are as in the policy's run. Two choices of `how` take no evidence: `online` infers the
+        task from its own steps as it acts, and `none` gives the prompt that the training tasks share.
         """
-        given = [default for default, value in
-                 (("finetune", episodes), ("imitate", states), ("explore", env)) if value is not None]  # fmt: skip
-        if len(given) != 1 and (given or how != "none"):
-            raise DpdtError("give exactly one of episodes, states and env")
-        name, policy = spelled_plainly(how) or given[0], self.policy
-        if how is None and name == "imitate" and not policy.helper(InverseDynamics):
-            name = "match"
+        policy = self.policy
+        by_default = {
+            "follow" if policy.helper(TaskCode) else "finetune": episodes,
+            "imitate" if policy.helper(InverseDynamics) else "match": states,
+            "explore": env,
+        }
+        given = [default for default, value in by_default.items() if value is not None]
+        if len(given) != 1 and (given or spelled_plainly(how) not in ("none", "online")):
+            raise DpdtError('give exactly one of episodes, states and env, or else how="online"')
+        name = spelled_plainly(how) or given[0]
         adaptation = required_adaptation(policy.origin.method, name)
         if adaptation.evidence is Sentence:
             raise DpdtError(

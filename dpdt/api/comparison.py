@@ -16,23 +16,22 @@ from dpdt.data.episodes import Episode
 from dpdt.data.held_out import divided
 from dpdt.errors import DpdtError
 from dpdt.evaluation.rows import sign_of
-from dpdt.evaluation.statistics import figure_text, interval
+from dpdt.evaluation.statistics import Figures, figure_text, interval, is_worse
 from dpdt.methods import required_adaptation
 from dpdt.policy.policy import Policy
 
 # An adaptation is played for the first number of episodes, and for the second if it then looks worse.
 EPISODES_TO_MEASURE = (5, 30)
-# A loss of less than this share of the earlier figure is no reason to refuse an adaptation.
-SMALL_LOSS = 0.1
-# By measure, each of two policies' figures for each episode. The first measure decides.
-Figures = dict[str, list[list[float]]]
 
 
-def _played(policies: Sequence[Policy], env: gymnasium.Env, episodes: int, seed: int) -> Figures:
+def _played(policies: Sequence[Policy], env: gymnasium.Env, episodes: int, seed: int) -> list[Figures]:
     sides = [list(played(policy, env, episodes, seed)) for policy in policies]
-    successes = [[float(bool(each.success)) for each in side] for side in sides]
-    returns = {"return": [[each.total_reward for each in side] for side in sides]}
-    return {"success": successes} | returns if any(map(any, successes)) else returns
+    has_success = any(each.success for side in sides for each in side)
+    return [
+        ({"success": [float(bool(each.success)) for each in side]} if has_success else {})
+        | {"return": [each.total_reward for each in side]}
+        for side in sides
+    ]
 
 
 def _lines(measure: str, first: Sequence[float], second: Sequence[float]) -> list[str]:
@@ -49,8 +48,8 @@ def _lines(measure: str, first: Sequence[float], second: Sequence[float]) -> lis
 
 def compare_in(policies: Sequence[Policy], env: gymnasium.Env, episodes: int, seed: int) -> list[str]:
     """By success where the environment reports any, and else by return."""
-    measure, sides = next(iter(_played(policies, env, episodes, seed).items()))
-    return _lines(measure, *sides)
+    first, second = _played(policies, env, episodes, seed)
+    return _lines(measure := next(iter(first)), first[measure], second[measure])
 
 
 def compare_on(policies: Sequence[Policy], episodes: Sequence[Episode]) -> list[str]:
@@ -61,22 +60,18 @@ def compare_on(policies: Sequence[Policy], episodes: Sequence[Episode]) -> list[
     return _lines("action_error", *([mean_error(p, [e]) for e in checked_episodes(p, kept)] for p in policies))
 
 
-def _is_worse(figures: Figures, *, clearly: bool) -> bool:
-    """Whether the second policy loses by any measure. More success makes up for any return."""
-    for measure, (first, second) in figures.items():
-        loss = interval([sign_of(measure) * (old - new) for old, new in zip(first, second, strict=True)])
-        assert loss is not None
-        if loss.mean < 0:
-            break
-        if loss.mean > max(SMALL_LOSS * fmean(map(abs, first)), clearly * (loss.margin or 0)):
-            return True
-    return False
-
-
-def _plays(policy: Policy, how: str | None, settings: dict[str, Any]) -> bool:
-    name = spelled_plainly(how) or "finetune"
+def _evidence(
+    policy: Policy, how: str | None, settings: dict[str, Any], episodes: Sequence[Episode], env: gymnasium.Env | None
+) -> dict[str, Any]:
+    """Of the episodes and the environment, the one that the adaptation learns from. The rest only measures it."""
+    if (name := spelled_plainly(how)) is None:
+        return {"episodes": episodes} if episodes else {"env": env}
     adaptation = required_adaptation(policy.origin.method, name)
-    return adaptation.plays(validated(adaptation.settings, settings, f"{name}."))
+    if adaptation.evidence is None:
+        return {}
+    if env is not None and (not episodes or adaptation.plays(validated(adaptation.settings, settings, f"{name}."))):
+        return {"env": env}
+    return {"episodes": episodes} if episodes else {}
 
 
 def adapt_and_compare(
@@ -91,26 +86,28 @@ def adapt_and_compare(
     used, held_out = checked_episodes(before.policy, episodes), list[Episode]()
     if env is None:
         used, held_out = divided(used, before.policy.origin.held_out)
-    plays = env is not None and (not used or _plays(before.policy, how, settings))
-    evidence: dict[str, Any] = {"env": env} if plays else {"episodes": used}
+    evidence = _evidence(before.policy, how, settings, used, env)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*were clipped")
         after = before.adapt(**evidence, how=how, seed=seed, settings=settings)
     policies, record = (before.policy, after.policy), after.policy.origin.adaptation
     assert record is not None
+    clipped = [clipping_notice(record.clipped)] if record.clipped else []
+    lines = [f"{record.name} saw {record.saw}" + f", and took {record.way}" * bool(record.way), *clipped]
+    if env is None and not used:
+        return after, lines
     if env is None:
-        figures = {"action_error": [[mean_error(p, [each]) for each in held_out or used] for p in policies]}
+        figures = [{"action_error": [mean_error(p, [each]) for each in held_out or used]} for p in policies]
         where = f"on {len(held_out)} held-out episodes" if held_out else "on its own episodes, too few to hold any out"
     else:
         for count in EPISODES_TO_MEASURE:
             figures, where = _played(policies, env, count, seed), f"over {count} fresh episodes"
-            if not _is_worse(figures, clearly=False):
+            if not is_worse(*figures, clearly=False):
                 break
     scores = []
-    for measure, sides in figures.items():
-        old, new = (format(fmean(side), ".0%" if measure == "success" else ".5g") for side in sides)
+    for measure in figures[0]:
+        old, new = (format(fmean(side[measure]), ".0%" if measure == "success" else ".5g") for side in figures)
         scores.append(f"{measure.replace('_', ' ').capitalize()} {where}: {old} before, {new} after")
-    if _is_worse(figures, clearly=True):
+    if is_worse(*figures, clearly=True):
         raise DpdtError(f"{record.name} made the policy clearly worse, so it is not kept. {'. '.join(scores)}")
-    clipped = [clipping_notice(record.clipped)] if record.clipped else []
-    return after, [f"{record.name} saw {record.saw}", *clipped, *scores]
+    return after, [*lines, *scores]

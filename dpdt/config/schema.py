@@ -156,6 +156,7 @@ class TrainParams(Settings):
     snapshots: Index = 0
     use_rewards: bool = True
     simplify_one_task: bool = True
+    adaptable: bool = True
     start: Text | None = None
     start_share: Annotated[Positive, Field(le=1)] = 0.1
     curves: tuple[Annotated[Literal["dvclive", "tensorboard", "mlflow"], AnyCase], ...] = ("dvclive",)
@@ -221,7 +222,17 @@ class Params(Settings):
     recipe: Annotated[Literal["auto", "paper", "general"], AnyCase] = "auto"
     methods: Annotated[tuple[str, ...], Field(min_length=1)] = ("dpdt",)
     seeds: Annotated[tuple[Index, ...], Field(min_length=1)] = (0,)
-    adaptations: tuple[Name, ...] = ("none", "align", "match", "imitate", "explore", "finetune", "scratch")
+    adaptations: tuple[Name, ...] = (
+        "none",
+        "online",
+        "align",
+        "match",
+        "imitate",
+        "explore",
+        "finetune",
+        "follow",
+        "scratch",
+    )
     prompt_len: Size = 30
     device: Name = "auto"
     precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"

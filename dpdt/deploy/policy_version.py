@@ -53,11 +53,8 @@ class LoadedVersion:
     ) -> None:
         self.version, self.agent, self._shared = version, load(version.checkpoint), shared
         self._adapted = {task: self._sharing_weights(load(path).policy) for task, path in version.adapted.items()}
-        if played > (chunk := self.agent.policy.spec.chunk):
-            raise DpdtError(
-                f"clients would play {played} actions a reply, but the policy plans {chunk}; "
-                f"lower --played and the client's horizon, or train with model.chunk at {played} or more"
-            )
+        self._played = played
+        self._playable(self.agent.policy)
         self.tasks = list(dict.fromkeys([*self.agent.tasks, *self._adapted]))
         self.contract = contract_of(self.agent.policy)
         for task, policy in self._adapted.items():
@@ -65,6 +62,15 @@ class LoadedVersion:
                 raise DpdtError(f"{version.adapted[task]} is for another robot than its delivery: {difference}")
         self.policy_for = lru_cache(PROMPTS_KEPT)(self._policy_for)
         self._default = self._policy_for(prompt) if prompt else None
+
+    def _playable(self, policy: Policy) -> Policy:
+        if self._played > (chunk := policy.spec.chunk):
+            longer = f"train with model.chunk at {self._played} or more" if policy.spec.embeds else "adapt by finetune"
+            raise DpdtError(
+                f"clients would play {self._played} actions a reply, but the policy plans {chunk}; "
+                f"lower --played and the client's horizon, or {longer}"
+            )
+        return policy
 
     def _sharing_weights(self, policy: Policy) -> Policy:
         """Most adaptations leave the backbone as it was, and fifty copies of it would not fit in memory."""
@@ -85,7 +91,7 @@ class LoadedVersion:
         except DpdtError:
             task, *others = tasks_meant(prompt, self.agent.policy, self.tasks)
         if task in self._adapted and not others:
-            return self._adapted[task]
+            return self._playable(self._adapted[task])
         if not self.agent.policy.conditioner.per_task:
             return self.agent.policy
         return (self.agent.for_instruction(prompt) if others else self.agent.for_task(task)).policy

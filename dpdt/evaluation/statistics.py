@@ -17,6 +17,10 @@ from dpdt.evaluation.rows import Row, sign_of
 
 DIGITS = {"return": 1, "success": 2, "action_error": 3}
 RESAMPLES = 2000
+# A loss of less than this share of the earlier figure does not make a policy worse.
+SMALL_LOSS = 0.1
+# By measure, a policy's figure for each episode. The first measure decides.
+Figures = dict[str, list[float]]
 
 
 def digits_for(measure: str, value: float) -> int:
@@ -211,3 +215,15 @@ def chance_of_improvement(rows: Sequence[Row], baseline: Sequence[Row], measure:
     """That a run beats one of the baseline's, on a task drawn at random."""
     scores = [sign_of(measure) * side for side in _scores([rows, baseline], measure)]
     return _bootstrapped(_share_of_wins, scores)
+
+
+def is_worse(before: Figures, after: Figures, *, clearly: bool) -> bool:
+    """Whether the second policy loses by any measure, on paired episodes. More success makes up for any return."""
+    for measure, first in before.items():
+        loss = interval([sign_of(measure) * (old - new) for old, new in zip(first, after[measure], strict=True)])
+        assert loss is not None
+        if loss.mean < 0:
+            break
+        if loss.mean > max(SMALL_LOSS * fmean(map(abs, first)), clearly * (loss.margin or 0)):
+            return True
+    return False

@@ -10,6 +10,7 @@ from dpdt.adaptation.base import Adaptation, AdaptationSettings
 from dpdt.adaptation.changes import changes, nearest_tasks
 from dpdt.adaptation.describe import DESCRIBE
 from dpdt.adaptation.evidence import Sentence
+from dpdt.adaptation.online import adequate_code
 from dpdt.adaptation.running import Practice, clipping_notice, gather, run_adaptation
 from dpdt.data.split import Split
 from dpdt.data.store import group_key
@@ -40,7 +41,7 @@ def conditions(plan: AdaptPlan, method: str, split: Split) -> Iterator[Condition
         adaptation = required_adaptation(method, name)
         settings = adaptation.settings(**values)
         # There is nothing to adapt to. `none` stays for evaluation to show, where it has no own prompt to show.
-        if plan.simplify_one_task and adaptation.evidence and split.has_one_task:
+        if plan.simplify_one_task and name != "none" and split.has_one_task:
             continue
         if name == "scratch" and (split.has_cameras or not split.suite.unseen):
             say(f"scratch is left out: it needs {'a policy with no cameras' if split.has_cameras else 'unseen tasks'}")
@@ -70,6 +71,9 @@ def adapt_one(
     if stored and not episodes:
         say(f"{name} is left out for {task}: the data holds no episode of it")
         return None
+    if name == "online" and not adequate_code(policy):
+        say(f"online is left out for {task}: no task code describes these tasks")
+        return None
     practice = Practice(envs, task, seed, plan.cached) if envs else None
     sentence = sentence_of(plan.suite, task)
     # With its own prompt withheld, one of two tasks could only be given the other's.
@@ -82,10 +86,12 @@ def adapt_one(
     folder = f"{name if listed else f'{name}-{settings.episodes}'}/{group_key(task)}"
     if plan.scratch and name == "scratch":
         adapted = train_from_scratch(plan.scratch, task, episodes, policy, job)
-        save_checkpoint(adapted, job.resume / folder)
     else:
         evidence = gather(adaptation, settings, start, episodes, practice, sentence)
         adapted = run_adaptation(name, adaptation, start, evidence, occasion)
+    if name == "scratch" or adapted.spec != policy.spec:
+        save_checkpoint(adapted, job.resume / folder)
+    else:
         save_changes(adapted, changes(policy, adapted), job.resume / folder, base)
     record = adapted.origin.adaptation
     assert record is not None
@@ -101,7 +107,7 @@ def adapt_one(
         evidence=record.saw + (" and its sentence" if is_described else "") + (TOO_FEW_TASKS if keeps_own else ""),
         nearest=nearest_tasks(adapted) if adapted.tasks == policy.tasks else [],
         clipped=record.clipped,
-        notice=record.notice,
+        notice="; ".join(filter(None, [record.way and f"it took {record.way}", record.notice])),
         folder=folder,
     ).model_dump()
 

@@ -37,11 +37,10 @@ def adaptation_settings(params: Params, name: str) -> AdaptationSettings:
         # It may start from what `match` gives, and treats rewards as training does.
         neighbours = adaptation_settings(params, "match").model_dump(include={"neighbours"})
         values = neighbours | {"use_rewards": params.train.use_rewards, "tolerance": params.rewards.tolerance} | values
-    elif name in ("imitate", "scratch"):
-        # The first tunes as `finetune` does, and the second sees what that sees.
-        tuning = adaptation_settings(params, "finetune")
-        keys: dict[str, Any] = {"exclude" if name == "imitate" else "include": {"episodes"}}
-        values = tuning.model_dump(**keys) | values
+    elif name in ("follow", "imitate", "scratch"):
+        # The first two may tune as `finetune` does, and all but `imitate` see what that sees.
+        keys: dict[str, Any] = {"imitate": {"exclude": {"episodes"}}, "scratch": {"include": {"episodes"}}}
+        values = adaptation_settings(params, "finetune").model_dump(**keys.get(name, {})) | values
     return validated(ADAPTATIONS[name].settings, values, f"adapt.{name}.")
 
 

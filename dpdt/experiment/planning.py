@@ -123,6 +123,7 @@ def training_plans(params: Params, name: str) -> tuple[TrainingPlan | None, Trai
             steps_from_data=steps_from_data,
             minutes=train.minutes if params.recipe == "general" else 0,
             learner=train.learner,
+            adaptable=train.adaptable and recipe is method,
             simulator_steps=_simulator_steps(params),
             start=start,
             start_share=start_share,
@@ -151,7 +152,7 @@ def package_plan(params: Params, name: str) -> PackagePlan:
         blend=None if params.asks_data("model.blend") else params.model.blend,
         guard=params.guard,
         adapt_settings=_adapt_settings(
-            params, name, sorted({*BUILT_IN, "describe", "imitate", "chain", *params.adapt} - {"scratch"})
+            params, name, sorted({*BUILT_IN, "describe", "follow", "imitate", "chain", *params.adapt} - {"scratch"})
         ),
     )
 

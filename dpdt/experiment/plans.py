@@ -124,6 +124,7 @@ class TrainingPlan(SplitPlan):
     steps_from_data: bool
     minutes: float
     learner: str
+    adaptable: bool
     # Of the dynamics that stand in for a simulator.
     simulator_steps: int
     start: Start | None
@@ -166,6 +167,24 @@ class Standing(Settings):
         return f"{self.learner}, after {self.steps:,} steps: {self.score} over {self.episodes} episodes ({self.stage})"
 
 
+class Forecast(Settings):
+    """How some training tasks went from one kind of evidence, when they were held out of that way's training."""
+
+    evidence: str
+    way: str
+    tasks: int
+    # By measure, the mean. The first is the one to go by.
+    figures: dict[str, float]
+
+    @property
+    def score(self) -> str:
+        measure, mean = next(iter(self.figures.items()))
+        return f"{measure.replace('_', ' ')} {mean:{'.0%' if measure == 'success' else '.4g'}}"
+
+    def __str__(self) -> str:
+        return f"{self.tasks} tasks, from {self.evidence} by {self.way}: {self.score}"
+
+
 class TrainingRecord(Settings):
     """With no steps, there was nothing to train."""
 
@@ -182,6 +201,7 @@ class TrainingRecord(Settings):
     # Of teachers and student together, as the teachers' stage settled them.
     budget: int = 0
     leaderboard: tuple[Standing, ...] = ()
+    forecasts: tuple[Forecast, ...] = ()
     # Whether it may have cloned failures, which nothing in the data marks.
     outcomes_unknown: bool = False
     # Whether learned models chose or made its episodes. They cannot then judge it.

@@ -16,10 +16,11 @@ from dpdt.data.scaling import Declared
 from dpdt.data.split import Split
 from dpdt.data.windows import TaskWindows
 from dpdt.errors import DpdtError
+from dpdt.experiment.adaptability import Adaptability
 from dpdt.experiment.competition import Competition
 from dpdt.experiment.inputs import ENCODER_TENSORS, about_encoder, check_ignored_dims
 from dpdt.experiment.learners import Learner, learners, why_so_many
-from dpdt.experiment.plans import SNAPSHOTS, PackagePlan, TrainingPlan, TrainingRecord
+from dpdt.experiment.plans import SNAPSHOTS, Forecast, PackagePlan, TrainingPlan, TrainingRecord
 from dpdt.experiment.workers import Job
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import Fitted, PhaseRunner, describe_tasks, fit, ready_copy
@@ -34,7 +35,7 @@ from dpdt.progress import say
 from dpdt.training import processes
 from dpdt.training.checkpoint import save_checkpoint
 from dpdt.training.guarding import add_guard
-from dpdt.training.labelling import add_inverse_dynamics, measure_usual_miss
+from dpdt.training.labelling import add_inverse_dynamics
 from dpdt.training.warm_start import UnfitStartError, is_same_encoder, open_start
 
 # It is given the step, and each curve's value there.
@@ -227,12 +228,16 @@ def _train(
     reasons = earlier.record.choices or (*reasons, *_told(_about_learner(learner, total)))
     fitted, setup = trainings.shipped(learner, total), trainings.setup(learner, total)
     policy, origin = fitted.policy, replace(fitted.policy.origin, choices=reasons)
+    forecasts: list[Forecast] = []
     if teachers:
         describe_tasks(policy, setup, seed, job.resume, selected.recorded)
         if policy.conditioner.per_task and len(data) > 1 and not processes.rank():
             steps_in_all, runner = earlier.record.steps + setup.steps, PhaseRunner(seed, job.resume / "inverse")
             add_inverse_dynamics(policy, data, INVERSE_STEPS_A_STEP * steps_in_all, seed, runner)
-            measure_usual_miss(policy, selected.recorded)
+            if plan.adaptable and not policy.spec.cameras:
+                runner = PhaseRunner(seed, job.resume / "adaptability")
+                budget = total if learner.affordable else round(steps_in_all / (plan.start_share if start else 1))
+                forecasts = Adaptability(policy, selected.cloned, split, budget, runner).add()
     inherited = (setup.start.origin.trained_on or ()) if setup.start else ()
     policy.origin = replace(origin, trained_on=tuple(sorted({*inherited, *(origin.trained_on or ())})))
     helpers = dict(selected.helpers)
@@ -242,7 +247,7 @@ def _train(
 
     if declared.action_low and (clipped := sum(policy.scaling.clipped(task.actions) for task in selected.recorded)):
         notices.append(f"{clipped:,} action values lie outside the suite's bounds, and were clipped")
-    apart = {*helpers, "inverse_dynamics"}
+    apart = {*helpers, "inverse_dynamics", "task_code", "follower"}
     record = TrainingRecord(
         steps=earlier.record.steps + setup.steps,
         losses=earlier.record.losses | fitted.losses,
@@ -254,6 +259,7 @@ def _train(
         choices=origin.choices,
         budget=total,
         leaderboard=(*earlier.record.leaderboard, *competition.leaderboard),
+        forecasts=tuple(forecasts),
         outcomes_unknown=selected.outcomes_unknown,
         learned_from_models=selected.learned_from_models,
         params=dict(origin.params),

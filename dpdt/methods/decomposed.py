@@ -5,18 +5,18 @@ from functools import partial
 from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 
 from dpdt.adaptation import BUILT_IN
 from dpdt.config.base import AnyCase, NonNegative, Positive, Settings
 from dpdt.config.schema import Size
-from dpdt.data.windows import Windows
 from dpdt.methods.recipe import Method, Setup
 from dpdt.policy.conditioning import Conditioner, Conditioning, Fixed
 from dpdt.policy.policy import Policy
 from dpdt.policy.prompts import DecomposedPrompt, TaskPrompts
-from dpdt.training.batches import Batch
+from dpdt.training.batches import Batch, no_batch
 from dpdt.training.loop import train
-from dpdt.training.losses import action_loss, distillation_loss
+from dpdt.training.losses import action_loss, conditioning_of, distillation_loss
 from dpdt.training.phase import Phase
 
 FITTING_STEPS = 150
@@ -33,6 +33,7 @@ class StudentSettings(Settings):
     rank: Size = 4
     distill_weight: NonNegative = 0.1
     start: Annotated[Literal["fitted", "teachers", "random"], AnyCase] = "fitted"
+    shared_share: Annotated[NonNegative, Field(lt=1)] = 0
     lr_shared: Positive = 0.003
     lr_factors: Positive = 0.01
     lr_io: Positive = 0.001
@@ -55,9 +56,8 @@ def teacher_phases(policy: Policy, setup: Setup) -> list[Phase]:
 
 def _fit_factors(student: Policy, prompt: DecomposedPrompt, teachers: torch.Tensor) -> None:
     """From factors of one, action error alone is slow to tell like tasks apart. This needs no transformer."""
-    nothing = Batch(Windows(torch.zeros(1, 1)))
     losses: dict = {"distillation": lambda p, _: distillation_loss(p, teachers.to(p.device))}
-    train(student, Phase("factors", FITTING_STEPS, [(prompt.task_factors(), 0.1)], lambda _: nothing, losses), 0)
+    train(student, Phase("factors", FITTING_STEPS, [(prompt.task_factors(), 0.1)], no_batch, losses), 0)
 
 
 def build_student(setup: Setup, *, pretrained: bool) -> Policy:
@@ -80,6 +80,14 @@ def build_student(setup: Setup, *, pretrained: bool) -> Policy:
     return student
 
 
+def _partly_shared(share: float, policy: Policy, batch: Batch) -> torch.Tensor:
+    """No other loss sees the shared prompt alone, which is all that an unseen task gets."""
+    own, shared = conditioning_of(policy, batch).prefix, policy.conditioner.shared().prefix
+    assert own is not None and shared is not None
+    is_shared = torch.rand(len(own), 1, 1, generator=batch.generator).to(own.device) < share
+    return action_loss(policy, batch, Conditioning(torch.where(is_shared, shared, own)))
+
+
 def student_phases(policy: Policy, setup: Setup) -> list[Phase]:
     settings, prompt = setup.settings, policy.conditioner
     groups = [(policy.io_parameters(), settings.lr_io)]
@@ -90,7 +98,7 @@ def student_phases(policy: Policy, setup: Setup) -> list[Phase]:
             groups.append((prompt.task_factors(), settings.lr_factors))
     else:
         groups.append((list(prompt.parameters()), settings.lr_shared))
-    losses: dict = {"action": action_loss}
+    losses: dict = {"action": partial(_partly_shared, share) if (share := settings.shared_share) else action_loss}
     if setup.teachers:
         targets: torch.Tensor = setup.teachers.conditioner.get_parameter("prompts").to(policy.device)
         losses["distillation"] = lambda p, _: settings.distill_weight * distillation_loss(p, targets)

@@ -22,6 +22,7 @@ from dpdt.offline_rl.models import (
     needless_dims,
     reward_doubt,
     reward_phase,
+    rewards_differ,
 )
 from dpdt.offline_rl.ranking import Ranking, in_words, near_misses, rank, why_no_model, worth_cloning
 from dpdt.offline_rl.relabel import Views, start_alike
@@ -40,6 +41,7 @@ H = TypeVar("H", bound=Helper)
 GOOD_ENOUGH, ENOUGH_EPISODES = 0.6, 10
 PLENTY = 20
 FORCED, SCARCE, POOR = "rewards.imagine is true", "there are few episodes a task", "no episode is good"
+SAME_REWARDS = "all the tasks have the same rewards, and so may differ in their dynamics"
 TOO_FEW = "too few to check learned dynamics on"
 # In rewards' spreads a step.
 SLACK = 0.2
@@ -167,7 +169,8 @@ class DataSelection:
         rankings = [rank(task, lenience * self.settings.tolerance) for task in tasks]
         found.notices += in_words(tasks, rankings)
         found.outcomes_unknown = any(ranking.outcomes_unknown for ranking in rankings)
-        reward = views = None
+        reward: LearnedReward | None = None
+        views = None
         no_model = why_no_model(tasks)
         # A lone task has nobody to share with, so its models serve only to imagine, and must first be checked.
         if len(tasks) == 1 and len(tasks[0]) < HELD_BACK_EVERY and self.settings.imagine is not True:
@@ -175,7 +178,11 @@ class DataSelection:
         if not no_model:
             steps = Steps(self.data)
             reward = self._reward(steps)
-            views = None if reward_doubt(reward) else Views(reward, steps, self.data)
+            if len(tasks) > 1 and self.settings.imagine is not True and not rewards_differ(reward, steps):
+                # One task's episodes, or dynamics that are learned from all, then say nothing of another task.
+                no_model, reward = SAME_REWARDS, None
+                found.helpers.clear()
+            views = Views(reward, steps, self.data) if reward and not reward_doubt(reward) else None
         chosen = self._choose(rankings, views)
         found.recorded = found.cloned = [TaskWindows(each, self.data[0].focus_steps) for each in chosen]
         if len(tasks) == 1 and rankings[0].kept.sum() < PLENTY and (near := near_misses(tasks[0])).any():

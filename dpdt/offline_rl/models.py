@@ -46,6 +46,15 @@ def measure_reward(model: LearnedReward, steps: Steps) -> None:
     model.spread.copy_(model(*inputs, model.codes[drawn["tasks"].roll(1)]).std().clamp(min=1))
 
 
+@torch.no_grad()
+def rewards_differ(model: LearnedReward, steps: Steps) -> bool:
+    """Whether another task would reward a step differently, by more than a trusted model may be off."""
+    random = generator_for("reward difference")
+    drawn = steps.at(random.integers(len(steps), size=STEPS_TO_MEASURE)).to(model.codes.device)
+    own, other = (model(*scaled(model.units, drawn), model.codes[drawn["tasks"].roll(shift)]) for shift in (0, 1))
+    return float((own - other).abs().mean() / model.spread) > MOST_REWARD_ERROR
+
+
 def _held_back(steps: Steps) -> np.ndarray:
     return steps.all["episodes"].numpy() % HELD_BACK_EVERY == HELD_BACK_EVERY - 1
 

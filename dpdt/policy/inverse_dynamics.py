@@ -30,8 +30,6 @@ class InverseDynamics(Helper):
     gain: Tensor
     action_mean: Tensor
     action_spread: Tensor
-    # How far the policy's actions lie from its labels on the training tasks, with their own prompts.
-    usual_miss: Tensor
 
     def __init__(self, state_dim: int, action_dim: int) -> None:
         super().__init__(state_dim=state_dim, action_dim=action_dim)
@@ -40,7 +38,6 @@ class InverseDynamics(Helper):
         self.register_buffer("gain", torch.ones(1 + BEFORE + AFTER, state_dim))
         self.register_buffer("action_mean", torch.zeros(action_dim))
         self.register_buffer("action_spread", torch.ones(action_dim))
-        self.register_buffer("usual_miss", torch.zeros(()))
 
     def forward(self, around: Tensor) -> Tensor:
         return self.layers(self.read((around * self.gain).flatten(1)))

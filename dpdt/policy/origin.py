@@ -10,6 +10,8 @@ class Adapted:
     name: str = "none"
     # Its evidence, in words.
     saw: str = "nothing"
+    # Which mechanism it chose, if it has several.
+    way: str = ""
     # The training task whose own prompt it took.
     task: str | None = None
     # How many values of the evidence's actions lay past the policy's bounds.

@@ -8,6 +8,8 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -28,8 +30,10 @@ from dpdt.policy.mlp import Mlp
 from dpdt.policy.origin import Origin
 from dpdt.policy.parts import Helper
 from dpdt.policy.pretrained import Pretrained, load_pretrained, weights_digest
+from dpdt.policy.prompts import TaskPrompts
 from dpdt.policy.spec import ModelSpec
 from dpdt.policy.state_encoder import StateEncoder
+from dpdt.policy.step_network import StepNetwork
 from dpdt.policy.thread_parallel import across_threads
 
 NOISE_DIRECTIONS = 32
@@ -54,7 +58,7 @@ class Policy(nn.Module):
         self.origin = Origin()
         # Its own target return, once `aim_at` has given it one.
         self.aim: float | None = None
-        self.backbone: Backbone | Mlp = (
+        self.backbone: Backbone | Mlp | StepNetwork = (
             Backbone(spec.blocks, spec.heads, spec.width, spec.positions)
             if spec.heads
             else Mlp(spec.blocks, spec.width, len(spec.layout))
@@ -65,7 +69,8 @@ class Policy(nn.Module):
             "state": (self.state_encoder.output_dim, spec.io_hidden if spec.heads else 0),
             "action": (spec.action_dim, 0),
         }
-        self.embed = nn.ModuleDict({token: small_network(*sizes[token], spec.width) for token in spec.layout})
+        embedded = spec.layout if spec.embeds else ()
+        self.embed = nn.ModuleDict({token: small_network(*sizes[token], spec.width) for token in embedded})
         self.head = head_named(spec.head)(spec)
         self.scaling = Scaling(spec.sensed, spec.action_dim, len(self.tasks), spec.rotations)
         self.conditioner = conditioner
@@ -131,6 +136,29 @@ class Policy(nn.Module):
         fork.adapted = Fixed.of(conditioning or self.conditioning()).requires_grad_(False)
         return fork
 
+    def with_backbone(self, network: StepNetwork, context: int = 1) -> Policy:
+        """A policy for the same robot and tasks that acts with `network`, one action at a time.
+
+        It shares the network and the other helpers with this one, so fork it before anything changes them.
+        """
+        spec = replace(
+            self.spec, embeds=False, blocks=0, heads=0, width=self.spec.action_dim, head="mean_absolute", prefix_len=0,
+            context=context, returns=False, past_actions=False, state_change=False, memory=False,
+            chunk=1, execute=1, blend=False, fade=0,
+        )  # fmt: skip
+        prompts = TaskPrompts(*network.prompts.shape)
+        prompts.prompts.data.copy_(network.prompts)
+        policy = Policy(spec, self.tasks, prompts).run_on(self.hardware)
+        for name, helper in self.named_children():
+            if isinstance(helper, Helper) and not isinstance(helper, type(network)):
+                setattr(policy, "earlier_backbone" if name == "backbone" else name, helper)
+        policy.backbone, policy.scaling = network, self.scaling
+        # A chunk's first action keeps its units.
+        for name, values in policy.chunking.state_dict().items():
+            values.copy_(self.chunking.get_buffer(name)[: len(values)])
+        policy.origin = replace(self.origin, is_retuned=True)
+        return policy
+
     def draw(self, tasks: Sequence[TaskWindows], random: np.random.Generator, count: int) -> Windows:
         """Windows of each task as it reads them, with no noise, on its device."""
         spec = self.spec
@@ -141,14 +169,21 @@ class Policy(nn.Module):
         return episode.columns | ({MEMORY: memories(episode.observations, episode.actions)} if self.spec.memory else {})
 
     def remember(self, conditioning: Conditioning) -> Memory:
-        with self.hardware.autocast():
+        with self._precision():
             return self.backbone.remember(conditioning)
+
+    def _precision(self) -> AbstractContextManager:
+        """A backbone that reads the states themselves needs all their digits."""
+        return self.hardware.autocast() if self.spec.embeds else nullcontext()
 
     def tokens(self, windows: Windows) -> Tensor:
         """(tasks, windows, tokens, width), ending at the last state: no prediction reads the last action."""
         inputs = self.scaling.inputs(windows)
         from_object = self.chunking.from_object(windows.observations)
         inputs["state"] = self.state_encoder(inputs["state"], from_object, windows.columns.get(MEMORY))
+        if not self.spec.embeds:
+            executed = inputs["action"] if windows.actions is None else windows.actions
+            return torch.cat([inputs["state"], self.targets(Windows(windows.observations, executed))], -1)
         # These layers stay in fp32: they are small, and bf16 would round states and actions to 3 digits.
         tokens = torch.stack([layer(inputs[token]) for token, layer in self.embed.items()], dim=3).flatten(2, 3)
         return tokens[:, :, :-1] if self.spec.past_actions else tokens
@@ -156,7 +191,7 @@ class Policy(nn.Module):
     def transform(self, tokens: Tensor, memory: Memory, read: slice | None = None) -> tuple[list[Tensor], Memory]:
         """Each block's outputs at `read`, by default at every state token."""
         layout = self.spec.layout
-        with self.hardware.autocast():
+        with self._precision():
             return self.backbone(tokens, memory, read or slice(layout.index("state"), None, len(layout)))
 
     def read_features(self, outputs: list[Tensor]) -> Tensor:

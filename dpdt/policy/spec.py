@@ -37,6 +37,8 @@ class ModelSpec:
     relative_actions: bool = False
     state_change: bool = False
     memory: bool = False
+    # False where the backbone is a `StepNetwork`, which needs no input or output layers.
+    embeds: bool = True
     # Of the noise that `denoising` samples from. Below 1 it keeps to the commoner ways.
     temperature: float = 0.5
     # As the robot's description has them. A checkpoint before format 4 has none.

@@ -153,6 +153,7 @@ def render_report(results: RunResults, run: Mapping[str, Any], trace: Mapping[st
         nearest=nearest_table(results, methods),
         sizes=method_table(results, methods, beside_paper=run["is_papers_protocol"]),
         paper=paper_table(results.suite, methods if run["is_papers_protocol"] else []),
+        forecasts=results.forecasts(),
         leaderboard=results.leaderboard(),
         holds_out={known["split"] for known in results.tasks.values() if known["held_out"]},
         checks=results.checks_table(),

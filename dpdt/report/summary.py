@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 
 from dpdt.evaluation.rows import MEASURES, OFFICIAL_ML, OFFICIAL_MT, SHOWN_MEASURES, YARDSTICKS, Row, measure_of
-from dpdt.evaluation.statistics import estimate, grouped, interval, normalised_score, sample_of, score, yardstick
+from dpdt.evaluation.statistics import (
+    estimate,
+    figure_text,
+    grouped,
+    interval,
+    normalised_score,
+    sample_of,
+    score,
+    yardstick,
+)
 from dpdt.report.tables import Table, counted
 from dpdt.report.verdicts import OWN_PROMPT, policy_name, verdict_lines
 
@@ -200,6 +209,18 @@ class RunResults:
                 )
         return Table(
             ["learner", "run", "round", "steps", "episodes", "success", "return"], lines
+        ).without_empty_columns()
+
+    def forecasts(self) -> Table:
+        """How held-out training tasks went from each kind of evidence, as means over seeds."""
+        found = [{"method": m, **each} for (m, _), cell in self.cells.items() for each in cell["training"]["forecasts"]]
+        lines = []
+        for (method, evidence, way), own in grouped(found, "method", "evidence", "way").items():
+            means = {name: fmean(each["figures"][name] for each in own) for name in own[0]["figures"]}
+            figures = [figure_text(means[name], name) if name in means else "" for name in SHOWN_MEASURES]
+            lines.append([evidence, method * (len(self.methods) > 1), way, str(own[0]["tasks"]), *figures])
+        return Table(
+            ["from", "method", "by", "tasks", "success", "return", "action error"], lines
         ).without_empty_columns()
 
     def checks_table(self) -> Table:

@@ -1,4 +1,4 @@
-"""What the training tasks were worth on new ones: `finetune` beside `scratch`, by the number of demonstrations."""
+"""What the training tasks were worth on new ones: an adaptation beside `scratch`, by the number of demonstrations."""
 
 from collections.abc import Sequence
 
@@ -9,10 +9,18 @@ from dpdt.evaluation.statistics import estimate, figure_text, grouped
 from dpdt.report.tables import counted
 
 
+def _adaptation(rows: Sequence[Row]) -> str:
+    """`follow` is what demonstrations are used for by default."""
+    return "follow" if any(row["adaptation"] == "follow" for row in rows) else "finetune"
+
+
 def beside_scratch(rows: Sequence[Row]) -> list[Row]:
     """Both sides' rows on new tasks, of the first method that has both."""
-    wanted = [row for row in rows if row["split"] == "unseen" and row["adaptation"] in ("finetune", "scratch")]
-    return next((each for each in grouped(wanted, "method").values() if len(grouped(each, "adaptation")) == 2), [])
+    for own in grouped((row for row in rows if row["split"] == "unseen"), "method").values():
+        sides = _adaptation(own), "scratch"
+        if len(grouped(wanted := [row for row in own if row["adaptation"] in sides], "adaptation")) == 2:
+            return wanted
+    return []
 
 
 def _curve(rows: Sequence[Row], adaptation: str, measure: str) -> dict[int, float]:
@@ -22,7 +30,7 @@ def _curve(rows: Sequence[Row], adaptation: str, measure: str) -> dict[int, floa
 
 def worth(rows: Sequence[Row], measure: str) -> list[str]:
     """A sentence for each number of demonstrations. Between those that `scratch` was given, it interpolates."""
-    tuned, alone = (_curve(rows, name, measure) for name in ("finetune", "scratch"))
+    tuned, alone = (_curve(rows, name, measure) for name in (_adaptation(rows), "scratch"))
     counts, levels = list(alone), np.maximum.accumulate([sign_of(measure) * mean for mean in alone.values()])
     lines = []
     for count in sorted(tuned.keys() & alone.keys()):
@@ -36,6 +44,6 @@ def worth(rows: Sequence[Row], measure: str) -> list[str]:
         else:
             value = "the other tasks helped, by more than these counts can measure"
         ours, theirs = (figure_text(curve[count], measure) for curve in (tuned, alone))
-        figures = f"{measure.replace('_', ' ')} is {ours} after finetune and {theirs} from scratch"
+        figures = f"{measure.replace('_', ' ')} is {ours} after {_adaptation(rows)} and {theirs} from scratch"
         lines.append(f"With {counted(count, 'demonstration')}, {figures}: {value}.")
     return lines

@@ -126,14 +126,14 @@ def _method(params: Params, name: str) -> Iterator[Planned]:
     entries = _columns() | {("method", name): METHODS[name]} | {("head", head): HEADS[head] for head in heads}
     planned = partial(Planned, entries=entries, libraries=("torch",), opens_suite=True, runs_model=True)
     acting = partial(planned, libraries=("torch", *_simulators(params)))
-    # The general recipe's learners compete in the simulator.
+    # The general recipe's learners compete in the simulator, and the ways to adapt are tried there.
     learning = acting if params.recipe == "general" else planned
     teachers, training = training_plans(params, name)
     modules = "dpdt.stages.train", "dpdt.stages.training"
     yield (
         learning(f"teachers-{name}", teachers, modules) if teachers else Planned(f"teachers-{name}", None, modules[:1])
     )
-    yield learning(f"train-{name}", training, modules)
+    yield (acting if training.adaptable else learning)(f"train-{name}", training, modules)
     late_imports = "dpdt.experiment.acting", "dpdt.experiment.improvement", "dpdt.stages.inputs"
     yield planned(f"improve-{name}", improve_plan(params), ("dpdt.stages.improve", *late_imports))
     yield planned(f"package-{name}", package_plan(params, name), ("dpdt.stages.package",))

@@ -57,6 +57,11 @@ class Batch:
         return replace(self, windows=windows, share=(self.size, own) if processes > 1 else None)
 
 
+def no_batch(_: np.random.Generator) -> Batch:
+    """For a loss that needs no data, or draws its own with the batch's generator."""
+    return Batch(Windows(torch.zeros(1, 1)))
+
+
 def _discounted(task: TaskWindows, steps: int) -> TaskWindows:
     columns, discounted = task.data.columns, copy(task)
     labels = columns.get("clean_actions", task.actions)

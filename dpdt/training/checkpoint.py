@@ -11,8 +11,10 @@ from torch.nn import functional
 
 import dpdt.policy.camera_check
 import dpdt.policy.encoders.keypoints
+import dpdt.policy.follower
 import dpdt.policy.inverse_dynamics
 import dpdt.policy.prompts
+import dpdt.policy.task_code
 import dpdt.policy.world_models  # noqa: F401  (their classes must be known by name)
 from dpdt.errors import DpdtError
 from dpdt.files import atomic, file_digest, read_json

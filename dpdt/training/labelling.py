@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.episodes import Episode
 from dpdt.data.windows import TaskWindows, Windows
-from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.inverse_dynamics import InverseDynamics, surroundings
 from dpdt.policy.policy import Policy
 from dpdt.seeding import generator_for, seed_for
@@ -15,22 +14,14 @@ from dpdt.training.batches import Batch
 from dpdt.training.phase import Phase
 
 MOST_STEPS, ROWS, RATE, SPARSITY = 4000, 256, 0.004, 0.01
-# Of the examples that it is trained on, of the tasks that measure it, and of the windows of each.
-MOST_VALUES, MEASURED_TASKS, MEASURED_WINDOWS = 20_000_000, 16, 256
+# Of the examples that it is trained on.
+MOST_VALUES = 20_000_000
 LEAST_SPREAD = 1e-3
 
 
 def labelled(policy: Policy, model: InverseDynamics, states: np.ndarray) -> Episode:
     columns = {name: values.numpy() for name, values in policy.spec.apart(torch.from_numpy(states)).items()}
     return Episode(columns.pop("observations"), model.label(policy, states), extras=columns)
-
-
-@torch.no_grad()
-def mean_miss(policy: Policy, conditioning: Conditioning, data: TaskWindows) -> float:
-    """Of the policy's most typical actions, from those of `data`, in the units that its head predicts in."""
-    windows = policy.draw([data], generator_for("miss"), MEASURED_WINDOWS)
-    windows.columns["returns"] = policy.target_return.expand_as(windows["weights"]) / 2
-    return float(((policy(windows, conditioning) - policy.targets(windows)).abs().mean(-1) * windows["weights"]).mean())
 
 
 def _examples(policy: Policy, data: Sequence[TaskWindows], count: int, seed: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -67,14 +58,3 @@ def add_inverse_dynamics(
         return misses.abs().mean() + SPARSITY * model.reliance()
 
     run(policy, Phase("inverse_dynamics", steps, [(model.parameters(), RATE)], batches, {"action": loss}))
-
-
-def measure_usual_miss(policy: Policy, recorded: Sequence[TaskWindows]) -> None:
-    model, misses = policy.helper(InverseDynamics), []
-    assert model is not None
-    for index in range(0, len(recorded), -(-len(recorded) // MEASURED_TASKS)):
-        task = recorded[index]
-        episode = labelled(policy, model, policy.spec.side_by_side(task.sensed)[: task.ends[0]])
-        data = TaskWindows(Trajectories.of([episode]), task.focus_steps)
-        misses.append(mean_miss(policy, policy.conditioning([index]), data))
-    model.usual_miss.fill_(float(np.median(misses)))

@@ -21,11 +21,11 @@ def conditioning_of(policy: Policy, batch: Batch) -> Conditioning:
     return policy.conditioner(batch.tasks)
 
 
-def action_loss(policy: Policy, batch: Batch) -> Tensor:
+def action_loss(policy: Policy, batch: Batch, conditioning: Conditioning | None = None) -> Tensor:
     """The head's loss at each step, by the steps' weights."""
     windows = batch.windows
     targets = Targets(policy.targets(windows), windows, batch.generator, batch.share)
-    features, weights = policy.features(windows, conditioning_of(policy, batch)), windows["weights"]
+    features, weights = policy.features(windows, conditioning or conditioning_of(policy, batch)), windows["weights"]
     with policy.hardware.autocast() if policy.head.autocasts else nullcontext():
         losses = policy.head.loss(features, targets)
     if losses.shape != weights.shape:

@@ -16,6 +16,8 @@ from dpdt.training.losses import action_loss
 Groups = Sequence[tuple[Iterable[nn.Parameter], float]]
 Losses = Mapping[str, Callable[[Policy, Batch], Tensor]]
 DEFAULT_OPTIMISER = partial(AdamW, betas=(0.9, 0.95), weight_decay=1e-4, fused=True)
+# For a small network that must hold on tasks that it never saw.
+DECAYING_OPTIMISER = partial(DEFAULT_OPTIMISER, weight_decay=0.05)
 
 
 def _listed(groups: Groups) -> Groups:
@@ -57,12 +59,13 @@ class Phase:
     after_step: Callable[[Policy], None] | None = None
     # Whether batches are slow to make. Threads then make them ahead, so they may draw only from their generator.
     reads_files: bool = False
+    optimiser: Callable[[list[dict]], Optimizer] = DEFAULT_OPTIMISER
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "groups", _listed(self.groups))
 
     def objectives(self) -> list[Objective]:
-        return [Objective(self.groups, self.losses), *self.also]
+        return [Objective(self.groups, self.losses, self.optimiser), *self.also]
 
     def parameters(self) -> list[nn.Parameter]:
         return list(dict.fromkeys(parameter for each in self.objectives() for parameter in each.parameters()))

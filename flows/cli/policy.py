@@ -110,7 +110,7 @@ def adapt(
     source: Annotated[Path | None, typer.Option("--data", help="One task's episodes, in any format.")] = None,
     env: Annotated[str | None, typer.Option(help=ENV_HELP)] = None,
     env_args: EnvArgs = None,
-    how: Annotated[str | None, typer.Option(help="By default finetune with --data, and else explore.")] = None,
+    how: Annotated[str | None, typer.Option(help="By default follow with --data, and else explore.")] = None,
     settings: Annotated[
         list[str] | None, typer.Option("--set", "-S", metavar="KEY=VALUE", help="A key of adapt.<how>.")
     ] = None,
@@ -122,8 +122,8 @@ def adapt(
     from data_prep.convert import only_task
     from dpdt.api import comparison, single_task
 
-    if source is None and env is None:
-        raise DpdtError("give --data, --env or both")
+    if source is None and env is None and how is None:
+        raise DpdtError("give --data, --env or both, or else --how online")
     _refuse_existing(destination, overwrite=False)
     before = open_agent(checkpoint, backbone, plugins)
     simulator = None if env is None else single_task.open_env(before.policy, env, assignments(env_args))

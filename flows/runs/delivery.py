@@ -35,10 +35,9 @@ def _copy_adapted(source: Path, draft: Path, card: Card, prompted: set[str]) -> 
         if entry.listed and entry.adaptation == card.adaptation and entry.task not in prompted:
             copied[entry.task] = f"adapted/{Path(entry.folder).name}"
             folder = shutil.copytree(source / entry.folder, draft / copied[entry.task], copy_function=shutil.copyfile)
-            manifest = read_manifest(folder)
-            assert manifest.base is not None
-            path = os.path.relpath(draft / card.checkpoint, folder)
-            replace(manifest, base=replace(manifest.base, path=path)).write(folder)
+            if base := (manifest := read_manifest(folder)).base:
+                path = os.path.relpath(draft / card.checkpoint, folder)
+                replace(manifest, base=replace(base, path=path)).write(folder)
     return copied
 
 

@@ -11,7 +11,7 @@ from dpdt.policy.spec import ModelSpec
 class MeanSquared(Head):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
-        self.layers = small_network(spec.width, spec.io_hidden, spec.output_dim)
+        self.layers = small_network(spec.width, spec.io_hidden, spec.output_dim) if spec.embeds else nn.Identity()
         if isinstance(self.layers, nn.Linear) and not spec.heads:
             # What a random start leaves behind would act wherever the data is silent.
             nn.init.zeros_(self.layers.weight)

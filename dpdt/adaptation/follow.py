@@ -1,0 +1,62 @@
+"""From demonstrations, by the best way that the checkpoint has: a solved code, the follower, or else `finetune`."""
+
+import torch
+
+from dpdt.adaptation.base import Adaptation, Occasion
+from dpdt.adaptation.evidence import Demonstrations
+from dpdt.adaptation.finetune import FINETUNE, FinetuneSettings
+from dpdt.adaptation.online import adequate_code
+from dpdt.adaptation.task_inference import infer_task, noted
+from dpdt.data.windows import TaskWindows
+from dpdt.offline_rl.ranking import rank, worth_cloning
+from dpdt.policy.conditioning import Conditioning
+from dpdt.policy.follower import Follower
+from dpdt.policy.policy import Policy
+from dpdt.policy.task_code import TaskCode
+from dpdt.training.following import follower_phase, prompt_of
+from dpdt.training.loop import train
+from dpdt.training.solving import action_miss, solved
+from dpdt.training.step_table import StepTable
+
+# A code explains actions that it misses by this many times its usual miss, or by this share of their deviations.
+USUAL_MISSES, SMALL_MISS = 3, 0.1
+# Of tuning the follower. It learns from all the demonstrations, and the first few are its prompt.
+STEPS_A_DEMONSTRATION, MOST_STEPS, RATE, PROMPTS, MOST_SHOWN = 60, 1200, 3e-4, 6, 10
+
+
+def coded(policy: Policy, network: TaskCode, data: TaskWindows) -> tuple[Policy, float]:
+    """The policy with the code that best explains the actions, and how far it misses them."""
+    adapted = policy.with_backbone(network)
+    table = StepTable(adapted, [data])
+    prompt = solved(network, "actions", table, rows := table.rows_of(0))
+    return adapted.fork(Conditioning(prompt)), action_miss(network, table, prompt, rows)
+
+
+def following(policy: Policy, network: Follower, data: TaskWindows, seed: int) -> Policy:
+    adapted = policy.with_backbone(network)
+    table = StepTable(adapted, [data])
+    count = len(table.starts)
+    adapted = adapted.fork(Conditioning(prompt_of(table, torch.arange(min(count, MOST_SHOWN), device=policy.device))))
+    assert isinstance(adapted.backbone, Follower)
+    steps = min(MOST_STEPS, STEPS_A_DEMONSTRATION * count)
+    train(adapted, follower_phase(adapted.backbone, table, [0], steps, RATE, PROMPTS), seed)
+    return adapted
+
+
+def follow(policy: Policy, demonstrations: Demonstrations, occasion: Occasion) -> Policy:
+    data, settings = demonstrations.flat(), occasion.settings
+    if code := adequate_code(policy):
+        best = worth_cloning(data, rank(data, settings.tolerance)) if settings.use_rewards else data
+        adapted, miss = coded(policy, code, TaskWindows(best, occasion.focus_steps))
+        if miss <= max(USUAL_MISSES * float(code.usual_miss), SMALL_MISS):
+            return noted(adapted, way="a solved code")
+    if (follower := policy.helper(Follower)) and follower.is_adequate:
+        # Episodes that are not worth cloning may still tell the task by their rewards.
+        if (inferred := infer_task(policy, demonstrations, occasion)).policy:
+            return inferred.policy
+        adapted = following(policy, follower, TaskWindows(inferred.best.flat(), occasion.focus_steps), occasion.seed)
+        return noted(adapted, way="the demonstration as the prompt", notice=inferred.notice)
+    return noted(FINETUNE.run(policy, demonstrations, occasion), way="finetune")
+
+
+FOLLOW = Adaptation(follow, Demonstrations, FinetuneSettings, wherever="match")

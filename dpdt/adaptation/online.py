@@ -1,0 +1,39 @@
+"""With no evidence beforehand: a policy that solves its task's code from its own last steps, as it acts."""
+
+from dpdt.adaptation.base import Adaptation, Occasion
+from dpdt.adaptation.task_inference import noted
+from dpdt.errors import DpdtError
+from dpdt.policy.conditioning import Conditioning
+from dpdt.policy.policy import Policy
+from dpdt.policy.task_code import WINDOW, TaskCode
+
+NO_FAMILY = "the task code does worse on the training tasks than their own prompts; a demonstration will serve better"
+
+
+def adequate_code(policy: Policy) -> TaskCode | None:
+    """The policy's task code, if its tasks are a family that the code describes."""
+    network = policy.helper(TaskCode)
+    return network if network and network.is_adequate else None
+
+
+def solving_online(policy: Policy, network: TaskCode, prior: Conditioning | None = None) -> Policy:
+    """The first action of an episode is that of the `prior`, by default the training tasks' mean code."""
+    coded = policy.with_backbone(network, WINDOW)
+    return coded.fork(prior or coded.conditioner.shared())
+
+
+def online(policy: Policy, _: None, occasion: Occasion) -> Policy:
+    if (network := policy.helper(TaskCode)) is None:
+        raise DpdtError(
+            "online needs a task code, which this checkpoint lacks; train on several tasks, with no cameras and with "
+            "train.adaptable set to true"
+        )
+    prior, record = None, policy.origin.adaptation
+    if policy.backbone is network:
+        prior = policy.conditioning()
+    elif record and record.task:
+        prior = Conditioning(network.prompts[policy.tasks.index(record.task), None])
+    return noted(solving_online(policy, network, prior), notice="" if network.is_adequate else NO_FAMILY)
+
+
+ONLINE = Adaptation(online, None, wherever="match")

@@ -1,0 +1,175 @@
+"""Gives a policy of several tasks its ways to adapt, and measures them on tasks that are held out in turn."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cache, partial
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from dpdt.adaptation.follow import coded, following
+from dpdt.adaptation.imitate import code_from_states
+from dpdt.adaptation.online import solving_online
+from dpdt.data.episodes import Trajectories
+from dpdt.data.split import Split
+from dpdt.data.windows import TaskWindows
+from dpdt.envs.simulators import UntilSuccess
+from dpdt.evaluation.measures import Case, own_prompt, play, predicted_chunks
+from dpdt.evaluation.statistics import Figures, is_worse
+from dpdt.experiment.plans import Forecast
+from dpdt.methods.fitting import PhaseRunner
+from dpdt.policy.follower import Follower
+from dpdt.policy.policy import Policy
+from dpdt.policy.task_code import TaskCode
+from dpdt.progress import say
+from dpdt.seeding import generator_for, seed_for
+from dpdt.sensors import senses_of
+from dpdt.training import following as follower_training
+from dpdt.training import solving
+from dpdt.training.step_table import StepTable
+
+# Each fold holds out a quarter of the tasks, and no more than this many.
+FOLDS, MOST_HELD_OUT = 2, 3
+# With fewer tasks, a follower learns those by heart, and not how to follow.
+LEAST_TASKS_TO_FOLLOW = 8
+# Of each task that is played. A brief training plays one for every so many of its steps.
+EPISODES, STEPS_AN_EPISODE = 4, 200
+# With no simulator, a way is as good as another while its action error is within this many times the other's.
+ERROR_RATIO = 2
+OWN, DEMONSTRATION, STATES, STEPS = "its training episodes", "one demonstration", "states of one episode", "own steps"
+
+
+@dataclass
+class Adaptability:
+    """`steps` are those that the policy itself trained for, so that a brief training stays brief."""
+
+    policy: Policy
+    data: Sequence[TaskWindows]
+    split: Split
+    steps: int
+    run: PhaseRunner
+    forecasts: list[Forecast] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        count, spec = len(self.data), self.policy.spec
+        order = generator_for("held-out tasks", self.run.seed).permutation(count).tolist()
+        size = min(MOST_HELD_OUT, -(-count // 4))
+        self.folds = [order[fold * size :][:size] for fold in range(FOLDS)]
+        self.sizes = spec.state_dim + len(spec.angle_dims), spec.action_dim, count
+        self.envs: UntilSuccess | None = None
+
+    def _shown(self, task: int) -> TaskWindows:
+        return TaskWindows(Trajectories.of([next(iter(self.data[task].data))]), self.data[task].focus_steps)
+
+    def _others(self, held: Sequence[int]) -> list[int]:
+        return [task for task in range(len(self.data)) if task not in held]
+
+    def _case(self, task: int, adapted: Policy) -> Case:
+        return Case(self.policy.tasks[task], adapted, adapted.conditioning(), adapted.target_return)
+
+    def _error(self, task: int, case: Case) -> float:
+        """Of each next action, on the task's last episode. Its first was the evidence."""
+        *_, episode = self.data[task].data
+        misses = predicted_chunks(case, episode)[:, 0] - episode.extras.get("clean_actions", episode.actions)
+        return float(np.abs(misses).mean())
+
+    @torch.no_grad()
+    def _measure(self, cases: Mapping[int, Case]) -> Figures:
+        figures = {"action_error": [self._error(task, case) for task, case in cases.items()]}
+        if self.envs is None:
+            return figures
+        count, seed = min(EPISODES, -(-self.steps // STEPS_AN_EPISODE)), seed_for("held-out tasks", self.run.seed)
+        played = [each for case in cases.values() for each in play([case], self.envs, count, seed)[0]]
+        # An episode ends at its success, so returns compare only where there is none.
+        if any(each.success is not None for each in played):
+            return {"success": [float(bool(each.success)) for each in played]} | figures
+        return {"return": [each.total_reward for each in played]} | figures
+
+    def _forecast(self, evidence: str, way: str, cases: Mapping[int, Case]) -> Figures:
+        figures = self._measure(cases)
+        means = {measure: fmean(values) for measure, values in figures.items()}
+        self.forecasts.append(Forecast(evidence=evidence, way=way, tasks=len(cases), figures=means))
+        say(str(self.forecasts[-1]))
+        return figures
+
+    def _is_as_good(self, figures: Figures, reference: Figures) -> bool:
+        measure = next(name for name in figures if name in reference)
+        if measure == "action_error":
+            return fmean(figures[measure]) <= ERROR_RATIO * fmean(reference[measure])
+        return not is_worse({measure: reference[measure]}, {measure: figures[measure]}, clearly=True)
+
+    def _new_code(self) -> TaskCode:
+        torch.manual_seed(seed_for("task code", self.run.seed))
+        return solving.new_task_code(*self.sizes).to(self.policy.device).requires_grad_(False)
+
+    def _trained_code(self, table: StepTable, held: Sequence[int], steps: int) -> TaskCode:
+        network, tasks = self._new_code(), self._others(held)
+        solving.fit_units(network, table, tasks)
+        self.run(self.policy.with_backbone(network), solving.code_phase(network, table, tasks, steps))
+        rows = [table.rows_of(task, EPISODES) for task in tasks]
+        prompts = [solving.solved(network, "actions", table, each) for each in rows]
+        network.prompts[:] = torch.cat(prompts).mean(0)
+        network.prompts[tasks] = torch.cat(prompts)
+        network.usual_miss.fill_(fmean(map(partial(solving.action_miss, network, table), prompts, rows)))
+        return network
+
+    def _add_code(self, table: StepTable, own: Figures) -> bool:
+        """Returns whether it served held-out tasks as well as their own prompts do."""
+        steps, policy = min(solving.MOST_STEPS, self.steps), self.policy
+        network = policy.task_code = self._trained_code(table, [], steps)
+
+        def cases(adapt: Callable[[TaskCode, TaskWindows], Policy], networks: Mapping[int, TaskCode]) -> dict:
+            return {task: self._case(task, adapt(each, self._shown(task))) for task, each in networks.items()}
+
+        def from_actions(each: TaskCode, shown: TaskWindows) -> Policy:
+            return coded(policy, each, shown)[0]
+
+        trained = self._measure(cases(from_actions, {task: network for fold in self.folds for task in fold}))
+        if not network.is_adequate.fill_(self._is_as_good(trained, own)):
+            return False
+        without = cache(lambda *fold: self._trained_code(table, fold, -(-steps // FOLDS)))
+        held_out = {task: without(*fold) for fold in self.folds for task in fold}
+        shown = self._forecast(DEMONSTRATION, "a solved code", cases(from_actions, held_out))
+        seen = self._forecast(
+            STATES,
+            "a solved code",
+            cases(lambda each, shown: code_from_states(policy, each, list(shown.data)), held_out),
+        )
+        network.reads_states.fill_(self._is_as_good(seen, shown))
+        # A recording's steps are the demonstrator's, so only play can show what a policy learns from its own.
+        if self.envs:
+            self._forecast(STEPS, "online", cases(lambda each, _: solving_online(policy, each), held_out))
+        return self._is_as_good(shown, own)
+
+    def _add_follower(self, table: StepTable, own: Figures) -> None:
+        """It is costly, so all the folds are held out at once, and it then goes on to train on every task."""
+        torch.manual_seed(seed_for("follower", self.run.seed))
+        network: Follower = follower_training.new_follower(*self.sizes).to(self.policy.device).requires_grad_(False)
+        held, steps = [task for fold in self.folds for task in fold], min(follower_training.MOST_STEPS, self.steps)
+
+        def cases_after_training(tasks: Sequence[int]) -> dict[int, Case]:
+            follower_training.fit_gain(network, table, tasks)
+            phase = follower_training.follower_phase(network, table, tasks, -(-steps // 2))
+            self.run(self.policy.with_backbone(network), phase)
+            return {t: self._case(t, following(self.policy, network, self._shown(t), self.run.seed)) for t in held}
+
+        self._forecast(DEMONSTRATION, "the demonstration as the prompt", cases_after_training(self._others(held)))
+        network.is_adequate.fill_(self._is_as_good(self._measure(cases_after_training(self._others([]))), own))
+        network.prompts.copy_(torch.cat([follower_training.prompt_of(table, e[None]) for e in table.first_episodes]))
+        if network.is_adequate:
+            self.policy.follower = network
+        else:
+            self.forecasts.pop()
+
+    def add(self) -> list[Forecast]:
+        table = StepTable(self.policy.with_backbone(self._new_code()), self.data)
+        with ExitStack() as stack:
+            if self.split.simulated:
+                self.envs = stack.enter_context(UntilSuccess(self.split.suite, senses=senses_of(self.policy)))
+            held = {task: own_prompt(self.policy, self.policy.tasks[task]) for fold in self.folds for task in fold}
+            own = self._forecast(OWN, "its own prompt", held)
+            if not self._add_code(table, own) and len(self.data) >= LEAST_TASKS_TO_FOLLOW:
+                self._add_follower(table, own)
+        return self.forecasts

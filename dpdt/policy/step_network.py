@@ -1,0 +1,42 @@
+"""Small backbones that are built to adapt. A trained policy holds them as helpers, and an adapted one acts with one."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from dpdt.policy.backbone import EVERY_TOKEN, Memory
+from dpdt.policy.conditioning import Conditioning
+from dpdt.policy.parts import Helper
+
+
+class StepNetwork(Helper):
+    """It reads one token a step, which holds the scaled state and then the executed action, and predicts the action.
+
+    A step's own action is not known when it acts, so no prediction may read it.
+    """
+
+    # Of each training task: (tasks, length, values).
+    prompts: Tensor
+    # Whether it does as well on the training tasks as the policy does with their own prompts.
+    is_adequate: Tensor
+
+    def __init__(self, state_dim: int, action_dim: int, prompts: Sequence[int]) -> None:
+        super().__init__(state_dim=state_dim, action_dim=action_dim, prompts=list(prompts))
+        self.sizes, self.final_norm = [state_dim, action_dim], nn.Identity()
+        self.register_buffer("prompts", torch.zeros(*prompts))
+        self.register_buffer("is_adequate", torch.tensor(False))
+
+    def randomise(self) -> None:
+        """Its layers start at random as they are built."""
+
+    def remember(self, conditioning: Conditioning) -> Memory:
+        return Memory(biases=conditioning.prefix)
+
+    def actions(self, tokens: Tensor, prompt: Tensor, read: slice) -> Tensor:
+        """From (tasks, windows, steps, token) and a prompt for each task, the encoded actions at the steps `read`."""
+        raise NotImplementedError
+
+    def forward(self, tokens: Tensor, memory: Memory, read: slice = EVERY_TOKEN) -> tuple[list[Tensor], Memory]:
+        assert memory.biases is not None
+        return [self.actions(tokens, memory.biases, read)], memory

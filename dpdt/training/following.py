@@ -1,0 +1,74 @@
+"""Trains a follower: one episode of a task is the prompt for steps of the others."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from dpdt.policy.follower import KEYFRAMES, Follower, keyframe_size
+from dpdt.policy.policy import Policy
+from dpdt.training.batches import Batch, no_batch
+from dpdt.training.phase import DECAYING_OPTIMISER, Phase
+from dpdt.training.step_table import StepTable
+
+MOST_STEPS, RATE = 9000, 0.003
+# In a step of training: the prompts, and of each its keyframes and the steps that it must explain.
+PROMPTS, FRAMES, QUERIES = 24, 24, 12
+# In deviations of the motion within a task. More blurs a grasp.
+NOISE = 0.02
+# Each distance comes to read a few dimensions, and so means the same in a new task.
+SPARSITY = 3e-5
+
+
+def new_follower(state_dim: int, action_dim: int, tasks: int) -> Follower:
+    return Follower(state_dim, action_dim, (tasks, KEYFRAMES, keyframe_size(state_dim, action_dim)))
+
+
+@torch.no_grad()
+def fit_gain(network: Follower, table: StepTable, tasks: Sequence[int]) -> None:
+    """A dimension is scaled by its motion in the tasks where it moves."""
+    generator = torch.Generator().manual_seed(0)
+    episodes = table.episodes(table.counts.new_tensor(tasks), generator, 1024)
+    variances = table.states[table.rows(episodes, table.uniform(generator, *episodes.shape))].var(1)
+    moving = (variances > 1e-6).sum(0)
+    network.gain.copy_(torch.where(moving > 0, (moving / variances.sum(0)).sqrt(), 1))
+
+
+def keyframes(table: StepTable, episodes: Tensor, progress: Tensor) -> Tensor:
+    """Each holds a state; the ways to its next states, to the last, and from the first; and the action there."""
+    rows = table.rows(episodes, progress)
+    here, soon, later = (table.states[table.later(episodes, rows, steps)] for steps in (0, 2, 8))
+    last, first = table.states[table.lasts[episodes]], table.states[table.starts[episodes]]
+    actions = (table.labels[rows] + table.labels[table.later(episodes, rows, 1)]) / 2
+    return torch.cat([here, 6 * (soon - here), 2 * (later - here), last - here, here - first, actions], -1)
+
+
+def prompt_of(table: StepTable, episodes: Tensor) -> Tensor:
+    """The keyframes of all these episodes, as one prompt: (1, keyframes, values)."""
+    progress = (torch.arange(KEYFRAMES, device=episodes.device) + 0.5) / KEYFRAMES
+    return keyframes(table, episodes.repeat_interleave(KEYFRAMES), progress.repeat(len(episodes)))[None]
+
+
+def _loss(network: Follower, table: StepTable, among: Tensor, prompts: int, _: Policy, batch: Batch) -> Tensor:
+    random, uniform = batch.generator, partial(table.uniform, batch.generator)
+    tasks = among[(uniform(prompts) * len(among)).long()]
+    # Half of the prompts mix several demonstrations, so that it learns to go by the nearest.
+    shown = table.episodes(tasks, random, FRAMES)
+    shown = torch.where(uniform(prompts, 1) < 0.5, shown[:, :1], shown)
+    prompt = keyframes(table, shown, (torch.arange(FRAMES, device=tasks.device) + uniform(prompts, 1)) / FRAMES)
+    rows = table.rows(table.episodes(tasks, random, QUERIES), uniform(prompts, QUERIES))
+    states, labels = table.states[rows], table.labels[rows]
+    noise = NOISE * uniform(prompts, QUERIES, 1) * torch.randn(states.shape, generator=random).to(states.device)
+    predicted = network.follow(states + noise * (states.std(1, keepdim=True) > 0) / network.gain, prompt)
+    # An action past its bound is as good as the bound.
+    is_clipped_alike = (labels.abs() == 1) & (predicted * labels > 1)
+    misses = ((predicted - labels).abs() * ~is_clipped_alike).mean(-1) * table.weights[rows]
+    return misses.sum() / table.weights[rows].sum().clamp(min=1e-9) + SPARSITY * network.project.weight.abs().sum()
+
+
+def follower_phase(
+    network: Follower, table: StepTable, tasks: Sequence[int], steps: int, rate: float = RATE, prompts: int = PROMPTS
+) -> Phase:
+    losses = {"action": partial(_loss, network, table, table.counts.new_tensor(tasks), prompts)}
+    return Phase("follower", steps, [(network.parameters(), rate)], no_batch, losses, optimiser=DECAYING_OPTIMISER)
