@@ -53,7 +53,7 @@ BRIEF_GPT2 = {"train.minutes": 1.5, "adapt.finetune.steps": 200, "adapt.finetune
 VARIANTS: dict[str, dict[str, Any]] = {
     "default": {},
     # The learners do not compete. The task code and the follower are the same as by default.
-    "brief": {"train.learner": "feedback", "train.minutes": 2},
+    "brief": {"train.learner": "feedback", "train.minutes": 3},
     # One transformer for all tasks, which reads its last 16 states and actions.
     "history": PAPERS | {
         "methods": ["mt_bc"], "model.pretrained": False, "model.width": 64, "model.heads": 2, "model.context": 16,

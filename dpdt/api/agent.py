@@ -254,14 +254,14 @@ class Agent:
     ) -> Agent:
         """A new agent for a new task, from one kind of evidence. This one is unchanged.
 
-        By default `episodes` are used to `follow`, `states` (one array an episode) to `imitate`, and `env` to
-        `explore`; each takes the best way that the checkpoint has. `settings` takes the keys of `adapt.<how>` in
-        params.yaml; the others are as in the policy's run. Two choices of `how` take no evidence: `online` infers the
-        task from its own steps as it acts, and `none` gives the prompt that the training tasks share.
+        By default `episodes` are used to `follow`, or with `settings` to `finetune`; `states` (one array an episode)
+        to `imitate`; and `env` to `explore`. `settings` takes the keys of `adapt.<how>` in params.yaml; the others are
+        as in the policy's run. Two choices of `how` take no evidence: `online` infers the task from its own steps as
+        it acts, and `none` gives the prompt that the training tasks share.
         """
         policy = self.policy
         by_default = {
-            "follow" if policy.helper(TaskCode) else "finetune": episodes,
+            "follow" if policy.helper(TaskCode) and not settings else "finetune": episodes,
             "imitate" if policy.helper(InverseDynamics) else "match": states,
             "explore": env,
         }

@@ -32,12 +32,12 @@ def solve(information: Tensor, prior: Tensor | float = 0) -> Tensor:
 
     It is Gauss-Jordan elimination, since ONNX has no solver. The system is positive definite, and needs no pivoting.
     """
-    unit = torch.eye(SIZE, device=information.device)
+    unit = torch.eye(SIZE, dtype=information.dtype, device=information.device)
     system = torch.cat([information[..., :-1] + unit, (information[..., -1] + prior)[..., None]], -1)
     for index in range(SIZE):
         row = system[..., index, None, :] / system[..., index, None, index, None]
         system = system - (system[..., index, None] - unit[:, index, None]) * row
-    return system[..., -1]
+    return system[..., -1].float()
 
 
 class Equations(NamedTuple):
@@ -48,8 +48,12 @@ class Equations(NamedTuple):
     log_precisions: Tensor
 
     def information(self) -> Tensor:
-        """Each step's part of the normal equations: (..., size, size + 1). Evidence adds up."""
+        """Each step's part of the normal equations: (..., size, size + 1). Evidence adds up.
+
+        They square the rows' condition number, so outside training they take double precision.
+        """
         rows = torch.cat([self.slopes, self.residuals[..., None]], -1) * self.log_precisions.exp()[..., None]
+        rows = rows if rows.requires_grad else rows.double()
         return rows[..., :-1].mT @ rows
 
     def misses(self, code: Tensor) -> Tensor:

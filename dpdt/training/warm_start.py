@@ -41,6 +41,8 @@ def open_start(path: Path, split: "Split", backbone: str | None = None, method: 
     origin, store = start.origin, split.store
     if method not in (None, origin.method):
         raise UnfitStartError(f"is a checkpoint of {origin.method}")
+    if not start.spec.embeds:
+        raise UnfitStartError("acts by a task code or a demonstration, and no longer holds the trained network")
     if (origin.observation_names, origin.action_names) != (tuple(store.observation_names), tuple(store.action_names)):
         raise UnfitStartError("was trained on other dimensions than the data has, or in another order")
     if leaked := [task for task in split.suite.unseen if task in start.tasks]:

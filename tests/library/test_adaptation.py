@@ -24,7 +24,9 @@ from dpdt.training.losses import alignment_loss
 from tests import toy
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("toy")]
-ADAPTING = [name for name in ADAPTATIONS if name != "scratch"]
+# These policies have no task code; test_task_code.py has one that does.
+ADAPTING = [name for name in ADAPTATIONS if name not in ("scratch", "online")]
+LABELLED = "finetune", "follow"
 EVERY_FORM = [(method, name) for method in METHODS for name in ADAPTING if adaptation_of(method, name)]
 
 
@@ -40,7 +42,7 @@ class Counted(toy.Point):
 
 def adapt(policy, name, goal=1.5, episodes=None, env=None, candidates=range(5), **changed):
     adaptation = adaptation_of(policy.origin.method, name)
-    settings = adaptation.settings(**({"steps": 3} if name in ("chain", "imitate") else {}) | changed)
+    settings = adaptation.settings(**({"steps": 3} if name in ("chain", "imitate", "follow") else {}) | changed)
     practice = Practice(OneEnv(env or toy.Point(goal), toy.STEPS), "new", 0)
     evidence = gather(
         adaptation, settings, policy, episodes or toy.demonstrations(goal, 5, seed=1), practice, f"goal {goal + 2}"
@@ -65,9 +67,9 @@ def test_adapting_to_one_task_changes_neither_the_policy_nor_another_task(method
 @pytest.mark.parametrize("name", ADAPTING)
 def test_scrambling_what_an_adaptation_may_not_see_changes_nothing(name):
     policy, episodes = toy.trained("dpdt"), toy.demonstrations(1.5, 6, seed=1)
-    allowed = ADAPTATIONS[name].settings().episodes if name in ("align", "match", "imitate", "finetune") else 0
+    allowed = ADAPTATIONS[name].settings().episodes if name in ("align", "match", "imitate", *LABELLED) else 0
     scrambled = [*episodes[:allowed], *toy.demonstrations(-2, 6)]
-    if name != "finetune":
+    if name not in LABELLED:
         scrambled = [replace(e, actions=e.actions[::-1] * 3, rewards=e.rewards + 9) for e in scrambled]
     env = toy.Point(1.5 if name in ("explore", "chain") else -2)
     expected = adapt(policy, name, episodes=episodes).state_dict()

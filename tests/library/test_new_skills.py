@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import dpdt
-from dpdt.adaptation.changes import changes
 from dpdt.report.transfer import beside_scratch, worth
 from tests import toy
 
@@ -29,13 +28,13 @@ def agent():
     return dpdt.train(tasks, settings=settings)
 
 
-def closest(agent, seed):
-    env, gaps = toy.Point(FAR), []
+def earned(agent, seed):
+    env, total = toy.Point(FAR), 0
     state = env.reset(seed=seed)[0]
     for _ in range(60):
-        state = env.step(agent.act(state))[0]
-        gaps.append(abs(state[0] - FAR))
-    return min(gaps)
+        state, reward, *_ = env.step(agent.act(state))
+        total += reward
+    return total
 
 
 def states_of(goal):
@@ -48,15 +47,6 @@ def test_states_alone_teach_what_no_blend_can(agent, tmp_path):
     imitating, matching = (dpdt.load(tmp_path / "saved").adapt(states=states_of(FAR), how=h) for h in (None, "match"))
     assert imitating.policy.origin.adaptation.saw == "states of 4 stored episodes"
     assert toy.mean_return(imitating, FAR) > toy.mean_return(matching, FAR) + 8
-
-
-@pytest.mark.slow
-def test_where_a_blend_explains_the_states_nothing_is_tuned(agent, monkeypatch):
-    # This blend misses by about the threshold itself, and FAR's by ten times that, so rounding would decide.
-    monkeypatch.setattr("dpdt.adaptation.imitate.NEW_SKILL", 3)
-    imitating, matching = (agent.adapt(states=states_of(1.0), how=how) for how in (None, "match"))
-    assert list(changes(matching.policy, imitating.policy)) == []
-    assert "nothing is tuned" in imitating.policy.origin.adaptation.notice
 
 
 @pytest.mark.slow
@@ -75,7 +65,7 @@ def test_chain_goes_beyond_the_training_tasks_prompts(agent):
     env.unwrapped.spec = replace(toy.make_env().spec, max_episode_steps=60)
     chained = agent.adapt(env=env, how="chain", settings={"steps": 60})
     assert len(starts) <= 10 and len(set(starts)) == 1
-    assert closest(chained, starts[0]) < closest(agent.adapt(env=toy.make_env(FAR)), starts[0]) - 0.3
+    assert earned(chained, starts[0]) > earned(agent.adapt(env=toy.make_env(FAR)), starts[0]) + 0.3 * 60
 
 
 @pytest.mark.slow

@@ -20,6 +20,7 @@ EVIDENCE = {"episodes": toy.demonstrations(1.5, 2)}
 FEW = {"chain": {"episodes": 4, "steps": 1}} | {
     "align": {"steps": 1},
     "finetune": {"steps": 1},
+    "follow": {"steps": 1},
     "explore": {"episodes": 1},
 }
 
@@ -49,7 +50,7 @@ def test_it_trains_adapts_acts_and_saves(method, tmp_path):
     with on_a_gpu():
         policy = toy.train_method(method, steps=1, hardware=ON_GPU, blocks=1, context=2, past_actions=True)
         assert policy.device == GPU
-        for name in filter(lambda name: name != "scratch" and adaptation_of(method, name), ADAPTATIONS):
+        for name in filter(lambda name: name not in ("scratch", "online") and adaptation_of(method, name), ADAPTATIONS):
             evidence = {"env": toy.make_env()} if name in ("explore", "chain") else EVIDENCE
             if name == "describe":
                 agent = Agent(policy).for_instruction("goal 1.5")
