@@ -33,6 +33,8 @@ from tests import toy
 SHAPES = {
     "cheetah_dir": (2, 0, 20, 6),
     "cheetah_vel": (40, 5, 20, 6),
+    "cheetah_mass": (26, 6, 20, 6),
+    "arm_payload": (26, 6, 9, 3),
     "ant_dir": (50, 5, 27, 8),
     "ml10": (15, 5, 39, 4),
     "ml45": (50, 5, 39, 4),

@@ -15,6 +15,7 @@ from dpdt.deploy.onnx_export import export_onnx
 from dpdt.policy.task_code import SIZE, WINDOW, solve
 from tests import toy
 from tests.flows.test_host import Remote, client_of, serving
+from tests.manual import blocks
 from tools import drone
 
 pytestmark = pytest.mark.xdist_group("drones")
@@ -78,10 +79,13 @@ def test_online_follows_a_payload_that_is_picked_up(agent, online):
 
 
 @pytest.mark.slow
-def test_states_that_hide_the_task_and_an_environment_both_lead_to_online(agent):
-    states = [episode.observations for episode in drone.demonstrations(*BEYOND, 1)]
+def test_in_the_manuals_example_states_that_hide_the_task_and_a_simulator_lead_to_online(agent, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    agent.save("policy")
     env = gymnasium.make("Drone-v0", mass=BEYOND[0], wind=BEYOND[1])
-    for adapted in (agent.adapt(states=states), agent.adapt(env=env)):
+    names = {"demonstration": drone.demonstrations(*BEYOND, 1)[0], "env": env}
+    exec(blocks("docs/adapting.md")[0][2], names)
+    for adapted in (names["watched"], names["tried"]):
         assert adapted.policy.origin.adaptation.way == "online" and success(adapted, env.unwrapped) >= 0.9
 
 

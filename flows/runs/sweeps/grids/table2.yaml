@@ -2,6 +2,7 @@
 set:
   recipe: paper
   train.use_rewards: false  # the paper clones
+  train.adaptable: false
   adaptations: [finetune]
   adapt.finetune.start: shared
   evaluate.own_prompt: false

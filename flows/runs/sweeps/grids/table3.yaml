@@ -2,6 +2,7 @@
 set:
   recipe: paper
   train.use_rewards: false  # the paper clones
+  train.adaptable: false
   methods: [dpdt]
   adaptations: [none, align]
   evaluate.own_prompt: false
