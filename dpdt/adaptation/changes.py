@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from dpdt.policy.conditioning import Conditioning
+from dpdt.policy.follower import Follower
 from dpdt.policy.policy import Policy
 
 ADAPTED = "adapted.tensors."
@@ -32,8 +33,8 @@ def with_changes(trained: Policy, changed: dict[str, Tensor], aim: float | None)
 
 @torch.no_grad()
 def nearest_tasks(adapted: Policy, count: int = 3) -> list[str]:
-    """The training tasks whose conditioning lies closest to the adapted one."""
-    if not adapted.conditioner.per_task:
+    """The training tasks whose conditioning lies closest to the adapted one. Keyframes have no such distance."""
+    if not adapted.conditioner.per_task or isinstance(adapted.backbone, Follower):
         return []
     own, theirs = adapted.conditioning().tensors(), adapted.conditioning(range(len(adapted.tasks))).tensors()
     distances = torch.stack([(theirs[name] - own[name]).square().flatten(1).sum(1) for name in theirs]).sum(0)

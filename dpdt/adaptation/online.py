@@ -7,7 +7,7 @@ from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
 from dpdt.policy.task_code import WINDOW, TaskCode
 
-NO_FAMILY = "the task code does worse on the training tasks than their own prompts; a demonstration will serve better"
+NO_FAMILY = "the task code did poorly in training's trials, so a demonstration will serve better"
 
 
 def adequate_code(policy: Policy) -> TaskCode | None:

@@ -52,7 +52,7 @@ class _ImaginedEnvs:
 
 def _why_no_estimate(policy: Policy, tasks: Sequence[Trajectories]) -> str | None:
     if (reward := policy.helper(LearnedReward)) is None:
-        return "the rewards are missing or cannot be modelled"
+        return "the rewards are missing or cannot be modelled, or the tasks may differ in their dynamics"
     if policy.spec.sensors:
         return "further sensed columns cannot be imagined"
     if min(map(len, tasks)) < ENOUGH_EPISODES:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from statistics import fmean
 
 import numpy as np
@@ -17,6 +17,7 @@ from dpdt.data.split import Split
 from dpdt.data.windows import TaskWindows
 from dpdt.envs.simulators import UntilSuccess
 from dpdt.evaluation.measures import Case, own_prompt, play, predicted_chunks
+from dpdt.evaluation.rows import sign_of
 from dpdt.evaluation.statistics import Figures, is_worse
 from dpdt.experiment.plans import Forecast
 from dpdt.methods.fitting import PhaseRunner
@@ -100,6 +101,10 @@ class Adaptability:
             return fmean(figures[measure]) <= ERROR_RATIO * fmean(reference[measure])
         return not is_worse({measure: reference[measure]}, {measure: figures[measure]}, clearly=True)
 
+    def _is_ahead(self, figures: Figures, other: Figures) -> bool:
+        measure = next(name for name in figures if name in other)
+        return sign_of(measure) * (fmean(figures[measure]) - fmean(other[measure])) > 0
+
     def _new_code(self) -> TaskCode:
         torch.manual_seed(seed_for("task code", self.run.seed))
         return solving.new_task_code(*self.sizes).to(self.policy.device).requires_grad_(False)
@@ -115,36 +120,39 @@ class Adaptability:
         network.usual_miss.fill_(fmean(map(partial(solving.action_miss, network, table), prompts, rows)))
         return network
 
-    def _add_code(self, table: StepTable, own: Figures) -> bool:
-        """Returns whether it served held-out tasks as well as their own prompts do."""
-        steps, policy = min(solving.MOST_STEPS, self.steps), self.policy
-        network = policy.task_code = self._trained_code(table, [], steps)
+    def _coded(
+        self, way: Callable[[TaskCode, TaskWindows], Policy], networks: Mapping[int, TaskCode]
+    ) -> dict[int, Case]:
+        return {task: self._case(task, way(network, self._shown(task))) for task, network in networks.items()}
 
-        def cases(adapt: Callable[[TaskCode, TaskWindows], Policy], networks: Mapping[int, TaskCode]) -> dict:
-            return {task: self._case(task, adapt(each, self._shown(task))) for task, each in networks.items()}
+    def _from_actions(self, network: TaskCode, shown: TaskWindows) -> Policy:
+        return coded(self.policy, network, shown)[0]
 
-        def from_actions(each: TaskCode, shown: TaskWindows) -> Policy:
-            return coded(policy, each, shown)[0]
+    def _from_states(self, network: TaskCode, shown: TaskWindows) -> Policy:
+        return code_from_states(self.policy, network, list(shown.data))
 
-        trained = self._measure(cases(from_actions, {task: network for fold in self.folds for task in fold}))
-        if not network.is_adequate.fill_(self._is_as_good(trained, own)):
-            return False
-        without = cache(lambda *fold: self._trained_code(table, fold, -(-steps // FOLDS)))
-        held_out = {task: without(*fold) for fold in self.folds for task in fold}
-        shown = self._forecast(DEMONSTRATION, "a solved code", cases(from_actions, held_out))
-        seen = self._forecast(
-            STATES,
-            "a solved code",
-            cases(lambda each, shown: code_from_states(policy, each, list(shown.data)), held_out),
-        )
+    def _add_code(self, table: StepTable, own: Figures) -> dict[int, TaskCode]:
+        """Returns, for each held-out task, a code that never saw it; or none, if a code fails even on tasks it saw."""
+        steps = min(solving.MOST_STEPS, self.steps)
+        network = self.policy.task_code = self._trained_code(table, [], steps)
+        trained = self._coded(self._from_actions, {task: network for fold in self.folds for task in fold})
+        if not self._is_as_good(self._measure(trained), own):
+            return {}
+        codes = [self._trained_code(table, fold, -(-steps // FOLDS)) for fold in self.folds]
+        return {task: code for fold, code in zip(self.folds, codes, strict=True) for task in fold}
+
+    def _adopt_code(self, held_out: Mapping[int, TaskCode], shown: Figures) -> None:
+        network = self.policy.helper(TaskCode)
+        assert network is not None
+        network.is_adequate.fill_(True)
+        seen = self._forecast(STATES, "a solved code", self._coded(self._from_states, held_out))
         network.reads_states.fill_(self._is_as_good(seen, shown))
         # A recording's steps are the demonstrator's, so only play can show what a policy learns from its own.
         if self.envs:
-            self._forecast(STEPS, "online", cases(lambda each, _: solving_online(policy, each), held_out))
-        return self._is_as_good(shown, own)
+            self._forecast(STEPS, "online", self._coded(lambda each, _: solving_online(self.policy, each), held_out))
 
-    def _add_follower(self, table: StepTable, own: Figures) -> None:
-        """It is costly, so all the folds are held out at once, and it then goes on to train on every task."""
+    def _add_follower(self, table: StepTable, own: Figures) -> Figures:
+        """Returns its held-out figures. It is costly, so it holds out all folds at once, then trains on every task."""
         torch.manual_seed(seed_for("follower", self.run.seed))
         network: Follower = follower_training.new_follower(*self.sizes).to(self.policy.device).requires_grad_(False)
         held, steps = [task for fold in self.folds for task in fold], min(follower_training.MOST_STEPS, self.steps)
@@ -155,13 +163,16 @@ class Adaptability:
             self.run(self.policy.with_backbone(network), phase)
             return {t: self._case(t, following(self.policy, network, self._shown(t), self.run.seed)) for t in held}
 
-        self._forecast(DEMONSTRATION, "the demonstration as the prompt", cases_after_training(self._others(held)))
+        shown = self._forecast(
+            DEMONSTRATION, "the demonstration as the prompt", cases_after_training(self._others(held))
+        )
         network.is_adequate.fill_(self._is_as_good(self._measure(cases_after_training(self._others([]))), own))
         network.prompts.copy_(torch.cat([follower_training.prompt_of(table, e[None]) for e in table.first_episodes]))
         if network.is_adequate:
             self.policy.follower = network
         else:
             self.forecasts.pop()
+        return shown
 
     def add(self) -> list[Forecast]:
         table = StepTable(self.policy.with_backbone(self._new_code()), self.data)
@@ -170,6 +181,13 @@ class Adaptability:
                 self.envs = stack.enter_context(UntilSuccess(self.split.suite, senses=senses_of(self.policy)))
             held = {task: own_prompt(self.policy, self.policy.tasks[task]) for fold in self.folds for task in fold}
             own = self._forecast(OWN, "its own prompt", held)
-            if not self._add_code(table, own) and len(self.data) >= LEAST_TASKS_TO_FOLLOW:
-                self._add_follower(table, own)
+            held_out = self._add_code(table, own)
+            cases = self._coded(self._from_actions, held_out)
+            shown = self._forecast(DEMONSTRATION, "a solved code", cases) if cases else {}
+            is_family = bool(shown) and self._is_as_good(shown, own)
+            if not is_family and len(self.data) >= LEAST_TASKS_TO_FOLLOW:
+                followed = self._add_follower(table, own)
+                is_family = bool(shown) and self._is_ahead(shown, followed)
+            if is_family:
+                self._adopt_code(held_out, shown)
         return self.forecasts

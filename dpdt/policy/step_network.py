@@ -18,7 +18,7 @@ class StepNetwork(Helper):
 
     # Of each training task: (tasks, length, values).
     prompts: Tensor
-    # Whether it does as well on the training tasks as the policy does with their own prompts.
+    # Whether training's trials found it fit to be chosen by default.
     is_adequate: Tensor
 
     def __init__(self, state_dim: int, action_dim: int, prompts: Sequence[int]) -> None:

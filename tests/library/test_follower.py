@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import dpdt
+from dpdt.adaptation.changes import nearest_tasks
 from dpdt.adaptation.follow import following
 from dpdt.controller import Controller
 from dpdt.data.episodes import Trajectories
@@ -75,6 +76,13 @@ def test_it_acts_alike_once_saved_and_in_onnx(agent, tmp_path):
     expected = visit(20, 5, adapted.act).actions
     for act in (dpdt.load(tmp_path / "saved").act, Controller(tmp_path / "policy.onnx").act):
         np.testing.assert_allclose(visit(20, 5, act).actions, expected, atol=1e-3)
+
+
+def test_an_agent_that_follows_several_demonstrations_can_be_tuned_further(agent):
+    episodes = [visit(20, 0), visit(20, 1)]
+    followed = agent.adapt(episodes=episodes, how="follow")
+    assert nearest_tasks(followed.policy) == []
+    assert success(followed.adapt(episodes=episodes, how="finetune", settings={"steps": 5, "lr": 1e-4}), 20) >= 0.8
 
 
 def test_both_ways_train_and_adapt_on_a_second_device(agent):
