@@ -38,8 +38,10 @@ def following(policy: Policy, network: Follower, data: TaskWindows, seed: int) -
     count = len(table.starts)
     adapted = adapted.fork(Conditioning(prompt_of(table, torch.arange(min(count, MOST_SHOWN), device=policy.device))))
     assert isinstance(adapted.backbone, Follower)
-    steps = min(MOST_STEPS, STEPS_A_DEMONSTRATION * count)
-    train(adapted, follower_phase(adapted.backbone, table, [0], steps, RATE, PROMPTS), seed)
+    # Tuning makes one demonstration explain another. On a lone one, it would learn only to copy the nearest keyframe.
+    if count > 1:
+        steps = min(MOST_STEPS, STEPS_A_DEMONSTRATION * count)
+        train(adapted, follower_phase(adapted.backbone, table, [0], steps, RATE, PROMPTS), seed)
     return adapted
 
 

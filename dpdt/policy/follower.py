@@ -17,7 +17,7 @@ WIDTH, HEADS, DISTANCES = 128, 2, 32
 # A keyframe holds its state, four ways from that state, and its action.
 WAYS = 4
 # Of each demonstration, when it acts.
-KEYFRAMES = 48
+KEYFRAMES = 96
 
 
 def keyframe_size(state_dim: int, action_dim: int) -> int:
