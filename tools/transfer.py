@@ -48,7 +48,7 @@ STAND_INS = (
     "drawer-open", "pick-out-of-hole", "button-press-topdown",
 )  # fmt: skip
 NEW_SKILLS = [*(f"{task}-v3" for task in STAND_INS), *meta_world_suite("ml45").unseen]
-PAPERS = {"recipe": "paper", "train.use_rewards": False, "train.adaptable": False}
+PAPERS = {"recipe": "paper", "train.use_rewards": False, "train.adaptable": False, "suites.mt50.step_scale": 2}
 BRIEF_GPT2 = {"train.minutes": 1.5, "adapt.finetune.steps": 200, "adapt.finetune.adapter_rank": 8}
 VARIANTS: dict[str, dict[str, Any]] = {
     "default": {},
