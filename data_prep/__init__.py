@@ -1,1 +1,1 @@
-"""What makes stores: format readers, experts and collection."""
+"""This package makes stores: it holds the format readers, the experts and data collection."""

@@ -1,7 +1,7 @@
-"""Grows a store by the episodes of a source that it lacks, and brings those that it has up to date.
+"""Adds a source's new episodes to a store, and updates the episodes that the store already has.
 
-Only files that the store does not hold as they are now are parsed, once, into a temporary store. That is
-merged with the old one a task at a time.
+Only new or changed files are parsed, once, into a temporary store. The temporary store is then
+merged with the old store, one task at a time.
 """
 
 from collections import Counter
@@ -30,7 +30,7 @@ from dpdt.files import clear_leftovers, scratch_in
 
 # These change neither which episodes a file gives nor their tasks.
 HARMLESS_OPTIONS = {"format", "skip_bad", "success_key"}
-# New episodes are set against at least so many of the latest, so that the cost does not grow with the store.
+# New episodes are compared with at least this many of the latest, so that the cost does not grow with the store.
 COMPARED = 48
 
 
@@ -43,9 +43,9 @@ def append(
     prune: bool = False,
     weights: Sequence[float] = (),
 ) -> list[str]:
-    """Options that were not set, and `cameras=None`, follow the store. The lines say what was read and done.
+    """Appends the source's new episodes to the store, and returns lines that say what was read and done.
 
-    With `prune`, the store becomes what the source holds now.
+    Unset options, and `cameras=None`, follow the store. With `prune`, the store becomes what the source holds now.
     """
     destination = destination.resolve() if destination.is_symlink() else destination
     # Of two appends at once, the later would otherwise lose the earlier's episodes.
@@ -64,25 +64,25 @@ def _flags(options: dict[str, Any], keys: set[str]) -> str:
 
 
 def _archives_by_version(store: Store) -> dict[str, Path]:
-    """Images whose source has not changed need not be encoded again."""
+    """Returns the store's frame archives by source version, so that unchanged images are not encoded again."""
     paths = {a.path.stem: a.path for task in store.tasks for each in store.archives(task).values() for a in each}
     return {version: paths[name] for version, name in store.provenance.get("images", {}).items() if name in paths}
 
 
 def _updated(stored: Episode, offered: Episode) -> Episode:
-    """A copy with no labels does not wipe those that the store has."""
+    """Returns the offered episode, with any outcome, final state or extra column that only the stored copy has."""
     success = stored.success if offered.success is None else offered.success
     final = stored.final_observation if offered.final_observation is None else offered.final_observation
     return replace(offered, success=success, final_observation=final, extras={**stored.extras, **offered.extras})
 
 
 def _numbers(episode: Episode) -> bytes:
-    """With the rewards: tasks may share states and actions, and differ only in those."""
+    """Returns a digest of the states, actions and rewards, since two tasks may differ only in their rewards."""
     return sha256(episode.digest() + (b"" if episode.rewards is None else episode.rewards.tobytes())).digest()
 
 
 def _content(episode: Episode) -> object:
-    """All that may differ between two episodes with the same states and actions."""
+    """Returns everything that may differ between two episodes with the same states and actions."""
     columns = {name: rows.tobytes() for name, rows in episode.columns.items() if name not in MARKS or rows.any()}
     images = {name: each.read.path.name for name, each in episode.images.items() if isinstance(each.read, FrameArchive)}
     return columns, images, episode.success, episode.terminated
@@ -128,7 +128,7 @@ class _Append:
         self.left: dict[Record | None, None] = {}
 
     def _inherited(self, known: dict[str, Record]) -> dict[str, Any]:
-        """The options that these files were last read with: a store may have several sources, each with its own."""
+        """Returns the options that these files were last read with, since each source of a store has its own."""
         names = {each.name for each in self.inputs}
         records = [*known.values(), *(record for record in records_in(self.origins) if record.name in names)]
         options = records[0].options if records else self.old.provenance.get("options", {})
@@ -136,7 +136,7 @@ class _Append:
         return {key: value for key, value in options.items() if key in OPTIONS or not are_stores}
 
     def _would_clash(self, changed: set[str], known: dict[str, Record]) -> bool:
-        """Whether these options would mix image sizes, or store a file's steps a second way."""
+        """Returns whether the changed options would mix image sizes, or store a file's steps in a second way."""
         if "image_size" in changed and self.old.cameras:
             return True
         # Another source may use the same file names for another task.
@@ -151,7 +151,7 @@ class _Append:
         return Standard(str(old.path), layout, *given_names(old), old.provenance.get("rate"))
 
     def _is_gone(self, origin: Record | None) -> bool:
-        """Whether no input is still as it was when it gave this record."""
+        """Returns whether the file that gave this record has changed or is no longer among the inputs."""
         return not (origin and origin.name in self.unchanged and self.unchanged[origin.name].digest == origin.digest)
 
     def run(self) -> list[str]:
@@ -174,7 +174,7 @@ class _Append:
         return [*conversion.lines(stored=False), *skipped, *screened, *self._warnings(), self._result()]
 
     def _merged(self, task: str, new: Store | None, origins: Origins) -> list[_Entry]:
-        """The old episodes keep their order, and the new follow. An episode is known by its states and actions."""
+        """Returns the task's old episodes in order, then its new ones. Episodes match by states and actions."""
         stored = zip(self.old.load(task), self.origins[task], strict=True) if task in self.origins else ()
         entries = [_Entry(episode, origin, not self._is_gone(origin)) for episode, origin in stored]
         waiting: dict[bytes, list[_Entry]] = {}
@@ -233,7 +233,7 @@ class _Append:
             return provenance
         if None not in self.left and "inputs" in earlier:
             return {key: value for key, value in earlier.items() if key not in (*STATED, "notices")} | provenance
-        # What was said of episodes with no record still holds.
+        # The earlier provenance still holds for the episodes that have no record.
         for part in ("files", "formats", "notices"):
             provenance[part] = list(dict.fromkeys([*earlier.get(part, ()), *provenance.get(part, ())]))
         return earlier | provenance

@@ -1,4 +1,4 @@
-"""Faults that people's recordings have. Each is named in a notice, and some are mended."""
+"""Detects common faults in recordings. Each fault is reported in a notice, and some are repaired."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,12 +16,12 @@ GAP = Fault(
 )
 SORTED = Fault("the rows are out of time's order", "they were put in order")
 UNSORTED = Fault("the rows are out of time's order", "they are stored as they lie; sort them if the clock is right")
-# A clock is steady if this share of its ticks lie within half of the usual one. A break is this many ticks.
+# A clock is steady if this share of its intervals are within 50% of the median. A break exceeds this many intervals.
 STEADY_SHARE, BREAK = 0.8, 4
 
 
 def usual_tick(times: np.ndarray) -> float | None:
-    """None unless the clock is steady."""
+    """Returns the median interval between timestamps, or None if the clock is not steady."""
     ticks = np.diff(times)
     if len(ticks) < 5 or not np.isfinite(ticks).all() or (tick := float(np.median(ticks))) <= 0:
         return None
@@ -29,18 +29,18 @@ def usual_tick(times: np.ndarray) -> float | None:
 
 
 def breaks(times: np.ndarray, tick: float) -> dict[int, Fault]:
-    """By the first row after each."""
+    """Returns the gaps and restarts of the clock, each keyed by the first row after it."""
     ticks = np.diff(times)
     return {int(row) + 1: RESTART if ticks[row] < 0 else GAP for row in np.flatnonzero(np.abs(ticks) > BREAK * tick)}
 
 
 def rates_differ(first: float, second: float) -> bool:
-    """By more than a logger's jitter."""
+    """Returns whether two rates differ by more than a logger's jitter."""
     return max(first, second) > 1.2 * min(first, second)
 
 
 def rate_of(tick: float) -> float | None:
-    """Steps a second. A tick of 1 or more is more likely to count steps or milliseconds."""
+    """Returns the rate in Hz, or None for a tick of 1 or more, which probably counts steps or milliseconds."""
     return None if tick >= 1 else round(1 / tick) if tick <= 0.2 else round(1 / tick, 1)
 
 
@@ -52,7 +52,7 @@ LEAST_ECHO_STEPS, PROBES = 10, 4
 
 
 def echoes_state(observations: np.ndarray, actions: np.ndarray) -> bool:
-    """In more than half of the action's moving dimensions, so that one commanded gripper does not hide it."""
+    """Returns whether most moving action dimensions copy the state, so a commanded gripper cannot hide an echo."""
     if len(actions) < LEAST_ECHO_STEPS:
         return False
     rows = np.linspace(0, len(actions) - 1, PROBES).astype(int)
@@ -67,7 +67,7 @@ def echoes_state(observations: np.ndarray, actions: np.ndarray) -> bool:
 
 
 IDLE = Fault("nothing moves at first", "a policy may learn to wait for ever; --trim-idle drops those steps")
-# Still is within this share of the farthest that the episode goes.
+# A value is still while it stays this near its start, as a share of the farthest that the episode goes.
 STILL, LEAST_IDLE_STEPS = 0.005, 20
 
 
@@ -77,7 +77,7 @@ def _still_steps(values: np.ndarray) -> int:
 
 
 def idle_steps(observations: np.ndarray, actions: np.ndarray) -> int:
-    """Before the action first changes, while the state stands too. A few count as none, as does an episode at rest."""
+    """Counts the opening steps in which neither action nor state moves. A few, or a whole still episode, give 0."""
     steps = _still_steps(actions)
     steps = min(steps, _still_steps(observations)) if steps >= LEAST_IDLE_STEPS else 0
     return steps if steps >= LEAST_IDLE_STEPS else 0
@@ -91,7 +91,7 @@ NEARBY, TIMES_LARGER, MOST_LOOKED_AT = 10, 8, 20
 
 
 def jumps(observations: np.ndarray) -> list[int]:
-    """Where most of the state jumps at once, far more than at any step near by: the first row after each."""
+    """Returns the first row after each jump, where most of the state changes far more than at any nearby step."""
     if len(observations) <= NEARBY:
         return []
     changes = np.abs(np.diff(observations, axis=0).astype(np.float64))
@@ -115,7 +115,7 @@ LEAST_REPEATS = 3
 
 
 def stays_set(flags: np.ndarray) -> bool:
-    """Whether most episodes that these flags cut would have one step. Where all would, that is the task."""
+    """Returns whether most episodes cut at these flags would have one step. If all would, the task is one-step."""
     repeats = (flags[1:] & flags[:-1]).sum()
     return bool(repeats >= LEAST_REPEATS and 2 * repeats > flags.sum() and not flags.all())
 
@@ -127,7 +127,10 @@ def _path_length(states: np.ndarray) -> float:
 def examined(
     episode: Episode, times: np.ndarray | None, success: np.ndarray, name: str, row: int, reading: Reading
 ) -> Iterator[Episode]:
-    """`success` has a mark a step, and `row` is the number of rows before it."""
+    """Checks an episode for faults, repairs some, and yields its parts, split at any breaks in time.
+
+    `success` has one mark per step, and `row` is the number of rows before the episode.
+    """
     cuts, reading.speed = {}, 1
     if times is not None and not usual_tick(times) and usual_tick(np.sort(times)):
         order = np.argsort(times)

@@ -62,7 +62,7 @@ class Collector:
         return seed_for("collection", self.seed, job.task, job.number)
 
     def _drawing(self, task: str) -> gymnasium.Env:
-        """The last task's is kept: building one takes longer than filming an episode."""
+        """Returns the task's rendering environment. The last is cached: building takes longer than filming."""
         assert self.suite.make_env is not None
         if task not in self._drawn:
             while self._drawn:
@@ -71,7 +71,7 @@ class Collector:
         return self._drawn[task]
 
     def filmed(self, job: Job, episode: Episode, camera: str) -> Episode:
-        """Its actions are played again as the images are read, so that no batch of them is held in memory."""
+        """Adds images that are rendered on demand by replaying the actions, so that none are held in memory."""
 
         def read(rows: range) -> Iterator[np.ndarray]:
             env = self._drawing(job.task)
@@ -85,7 +85,7 @@ class Collector:
         return replace(episode, images={camera: frames})
 
     def play(self, jobs: Sequence[Job]) -> list[Rollout]:
-        """Each episode has its own random stream, so it does not depend on its batch."""
+        """Plays one episode per job. Each has its own random stream, so it does not depend on its batch."""
         streams = [generator_for("collection noise", self.seed, job.task, job.number) for job in jobs]
         controllers = [self._controller(job, random) for job, random in zip(jobs, streams, strict=True)]
         noise = np.array([[0 if job.skill is None else self.action_noise] for job in jobs])
@@ -109,7 +109,7 @@ class Collector:
         ]
 
     def medium_skill(self) -> float:
-        """Found by bisection on training tasks."""
+        """Returns the skill whose mean return is of medium quality, found by bisection on training tasks."""
         seen = [task for task in self.suite.tasks if task not in self.suite.unseen]
         tasks = seen[:: -(-len(seen) // CALIBRATION_TASKS)]
         jobs = [Job(task, -1 - number, None) for task in tasks for number in range(CALIBRATION_EPISODES)]

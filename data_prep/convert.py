@@ -1,4 +1,4 @@
-"""A user's files to one store, with an account of what was decided on the way."""
+"""Converts a user's files into one store, and reports what was decided on the way."""
 
 import shutil
 from collections import Counter
@@ -25,13 +25,13 @@ from dpdt.files import temporary_folder
 from dpdt.progress import progress
 
 MOST_PLACES = 6
-# Comparing episodes holds them in memory, which converting must not need to.
+# Comparing episodes holds them in memory, so a conversion that is larger than this skips the comparison.
 MOST_COMPARED_BYTES = 2**26
 OUTCOMES = {True: "succeeded", False: "failed", None: "unknown"}
 
 
 class Conversion:
-    """`cameras` names those to keep; None keeps all. `standard` is what the inputs must agree with."""
+    """Writes inputs that agree with `standard` to a store. `cameras` names the cameras to keep; None keeps all."""
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class Conversion:
                         if other != task:
                             raise source.fault(
                                 f"the tasks {other!r} and {task!r} differ only in spelling; "
-                                "spell one task one way, and name two apart"
+                                "use one spelling if they are the same task, or distinct names if they are not"
                             )
                     rows = reading.expected_rows if len(self.inputs) == 1 else 0
                     report = report or stack.enter_context(progress("Converting", rows or len(self.inputs)))
@@ -153,7 +153,7 @@ def not_read(names: Sequence[str]) -> list[str]:
 def resumable_archives(
     destination: Path, options: ReadOptions, resume: Path | None = None, known: Mapping[str, Path] | None = None
 ) -> Iterator[ArchiveWriter]:
-    """Finished images outlast a kill or a full disk, in `resume` or else beside the store."""
+    """Yields an archive writer whose finished work survives a kill or full disk, in `resume` or beside the store."""
     cache = resume or destination.with_name(f".{destination.name}.frames")
     try:
         yield ArchiveWriter(cache, options.image_size, known or {})
@@ -175,7 +175,7 @@ def convert(
     weights: Sequence[float] = (),
     compares: bool = False,
 ) -> list[str]:
-    """Write the store, and return the lines that say what was read. Named columns follow `order`, if it has them."""
+    """Writes the store and returns lines that say what was read. Named columns follow `order` if it lists them."""
     sources = [source] if isinstance(source, Path) else list(source)
     with (
         resumable_archives(destination, options, resume) as archives,
@@ -206,7 +206,7 @@ def screening_lines(store: Path, latest: Mapping[str, Sequence[Episode]] | None)
 def opened(
     source: Path, options: ReadOptions, cameras: Sequence[str] | None = None, order: Sequence[str] = ()
 ) -> Iterator[tuple[Store, list[str]]]:
-    """Any readable path as a temporary store, and the lines that say what was read."""
+    """Converts any readable path to a temporary store, and yields it with the lines that say what was read."""
     with temporary_folder() as scratch:
         lines = convert(source, scratch / "data.zarr", options, cameras=cameras, order=order)
         yield Store(scratch / "data.zarr"), lines
@@ -220,7 +220,7 @@ def converted(
     action_names: Sequence[str],
     cameras: Sequence[str],
 ) -> Iterator[tuple[Store, list[str]]]:
-    """As `opened`, for a policy whose dimensions have these names."""
+    """Opens the source as `opened` does, with its dimensions in the order of a policy that has these names."""
     with opened(source, options, cameras, [*observation_names, *action_names]) as (store, lines):
         for trained, given in ((observation_names, store.observation_names), (action_names, store.action_names)):
             if given != list(trained) and sorted(given) == sorted(trained):

@@ -1,4 +1,4 @@
-"""D4RL datasets by name: the `d4rl` package's catalogue, its download folder and its reference returns."""
+"""Finds D4RL datasets by name, with the `d4rl` package's catalogue, download folder and reference returns."""
 
 import os
 import re
@@ -36,7 +36,7 @@ def reference_returns(file_stem: str) -> dict[str, float] | None:
 
 
 def catalogue() -> dict[str, dict]:
-    """The package's `infos.py`, run alone: `import d4rl` needs the old MuJoCo binaries."""
+    """Runs the package's `infos.py` alone and returns its globals: `import d4rl` needs the old MuJoCo binaries."""
     package = find_spec("d4rl")
     if package is None or package.origin is None:
         raise DpdtError("D4RL's names need its catalogue; run `pip install --no-deps d4rl`")
@@ -44,7 +44,7 @@ def catalogue() -> dict[str, dict]:
 
 
 def fetch(name: str) -> Path:
-    """The dataset's file, downloaded to D4RL's own folder unless it is there already."""
+    """Returns the dataset's path in D4RL's own folder, and first downloads the file if it is not there."""
     try:
         urls = catalogue()["DATASET_URLS"]
     except DpdtError as error:

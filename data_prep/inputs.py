@@ -1,4 +1,4 @@
-"""The files and dataset folders of a conversion: finding them, reading them, and checking that they agree."""
+"""Finds and reads the files and dataset folders of a conversion."""
 
 import errno
 import os
@@ -50,7 +50,7 @@ DATE = re.compile(rf"[-_ ]*(?:date=)?(?<![0-9])(?:{'|'.join(_DATES)})(?:{_TIME})
 
 
 def is_dataset_folder(path: Path) -> bool:
-    """All that lies in one is its own. A recording may share its folder with other data."""
+    """Returns whether the whole folder is one dataset. A recording is not: it may share its folder with other data."""
     return any(each.is_folder and each.recognises(path, b"") for name, each in FORMATS.items() if name != "recording")
 
 
@@ -65,7 +65,7 @@ def looks_like_data(path: Path) -> bool:
 
 
 def entries_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    """Files, dataset folders and recordings, in natural order. Links are followed, each folder once."""
+    """Yields files, dataset folders and recordings in natural order. Links are followed, each folder only once."""
     visited.add(folder.resolve())
     for path in sorted(folder.iterdir(), key=lambda path: natural_order(path.name)):
         if (
@@ -83,10 +83,10 @@ def entries_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
 
 
 def task_of(relative: PurePath, folder_name: str) -> str:
-    """The first name on the way down to the file that is left once dates are taken out."""
+    """Returns a file's default task: the first name in its path that is not empty once dates are removed."""
     undated = DATE.sub(lambda date: "/" if "/" in date[0] else "", relative.with_suffix("").as_posix())
     *folders, file = [label(name.strip("-_. ")) for name in undated.split("/")]
-    # A bare number counts a task's files.
+    # A file name that is a bare number only counts a task's files.
     names = [*folders, "" if file.isdigit() else file, label(DATE.sub("", folder_name).strip("-_. "))]
     return next(filter(None, names), "task")
 
@@ -99,9 +99,9 @@ class Input:
     # What its episodes are called, if not by `name`.
     called: str = ""
     format: str = "data"
-    # Whether it is read beside other data, with the options that are meant for that.
+    # Whether it is read together with other data, for which some of the options may be meant.
     has_company: bool = False
-    # Which of several sources holds it, and that one's weight where they have any.
+    # Which of several sources holds it, and that source's weight if the sources are weighted.
     source: str = ""
     weight: float | None = None
 
@@ -139,7 +139,7 @@ class Input:
             return [stamp(file) for file in self._files()]
 
     def digest(self, cameras: Sequence[str] | None) -> str:
-        """Of all that decides its episodes, but for the options. Empty if it cannot be read."""
+        """Returns a digest of all that decides the input's episodes except the options, or "" if it is unreadable."""
         try:
             files = [file for file in self._files() if cameras is None or cameras or file.suffix != ".mp4"]
             if any(file.stat().st_size > FILE_BYTES for file in files):
@@ -200,7 +200,7 @@ class Input:
 
 
 def _name_of(source: Path) -> str:
-    """A folder may be given as `.`, and a file may be a link into a cache."""
+    """Returns the source's name. Only a folder is resolved: it may be `.`, while a file may link into a cache."""
     return source.resolve().name if source.is_dir() else source.name
 
 
@@ -234,7 +234,7 @@ def _inputs_in(source: Path, destination: Path) -> tuple[list[Input], list[str]]
 def find_inputs(
     sources: Sequence[Path], destination: Path, weights: Sequence[float] = ()
 ) -> tuple[list[Input], list[str]]:
-    """With the names of the files that are not data. `destination` is passed over if it lies within a source."""
+    """Returns the inputs, and the names of files that are not data. A `destination` within a source is skipped."""
     if len(sources) == 1:
         return _inputs_in(sources[0], destination)
     if not sources:

@@ -1,4 +1,4 @@
-"""A store as a LeRobot v3 dataset, with a video for each episode and camera."""
+"""Exports a store as a LeRobot v3 dataset, with a video for each episode and camera."""
 
 import json
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ def _made(path: Path) -> Path:
 
 
 def write_video(frames: Frames, path: Path, rate: float, size: Sequence[int]) -> np.ndarray:
-    """Returns a sample of its colours, from 0 to 1."""
+    """Writes the frames as an H.264 video, and returns a sample of their colours, scaled from 0 to 1."""
     import av
 
     colours = []
@@ -73,7 +73,7 @@ def _columns(episode: Episode, index: int, first_row: int, task: int, rate: floa
 
 
 def _cells(values: np.ndarray) -> pa.Array:
-    """LeRobot takes a vector of one value for a number."""
+    """Converts a column to Arrow. A vector of one value becomes a scalar, as LeRobot expects."""
     if values.ndim == 1 or values.shape[1] == 1:
         return pa.array(values.ravel())
     return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
@@ -87,7 +87,7 @@ def _statistics(parts: Sequence[np.ndarray]) -> dict[str, Any]:
 
 
 def _write_tasks(tasks: Sequence[str], path: Path) -> None:
-    """LeRobot reads the sentences as the index of a pandas table."""
+    """Writes the task sentences as the index of a pandas table, which is how LeRobot reads them."""
     index = "__index_level_0__"
     columns: list[dict[str, Any]] = [
         {"name": "task_index", "field_name": "task_index", "pandas_type": "int64", "numpy_type": "int64"},

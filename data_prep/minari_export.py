@@ -1,4 +1,4 @@
-"""A store as a Minari dataset, so that other libraries can train on it."""
+"""Exports a store as a Minari dataset, so that other libraries can train on it."""
 
 import re
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ def _only_a_dataset(destination: Path) -> None:
 
 
 def export_minari(store: Store, dataset_id: str, *, overwrite: bool = False) -> Path:
-    """Write the dataset where `minari.load_dataset(dataset_id)` finds it, and return that folder."""
+    """Writes the dataset where `minari.load_dataset(dataset_id)` finds it, and returns that folder."""
     require_minari()
     import minari
     from gymnasium.spaces import Box

@@ -1,4 +1,4 @@
-"""Brings an episode of one source into line with the others: its dimensions by name, its rate, and its weight."""
+"""Aligns one source's episodes with the others: reorders dimensions by name, resamples, and applies weights."""
 
 import re
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ def own_name(name: str) -> str:
 
 
 def order_by_name(found: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
-    """Where each wanted dimension lies among those found; None unless they are the same ones."""
+    """Returns the index in `found` of each wanted dimension, or None unless both list the same dimensions."""
     for key in (str, own_name):
         places = {key(name): place for place, name in enumerate(found)}
         if len(places) == len(found) and sorted(places) == sorted(map(key, wanted)):
@@ -50,12 +50,12 @@ def _at(values: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 
 def _summed(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """Between each two places, the sum of one number a step."""
+    """Sums the per-step values between each pair of consecutive bounds, which may be fractional."""
     return np.diff(np.interp(bounds, np.arange(len(values) + 1), np.append(0, values.cumsum(dtype=np.float64))))
 
 
 def _switched(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """Between each two places, the value that differs most from the one before, so that no pulse is lost."""
+    """Picks in each interval the value that differs most from the previous pick, so that no pulse is lost."""
     firsts = bounds.round().astype(int).clip(max=len(values))
     chosen = [values[0]]
     for first, stop in pairwise(firsts):
@@ -77,9 +77,9 @@ def _resampled_actions(values: np.ndarray, actions: Sequence[Action], bounds: np
 
 
 def resampled(episode: Episode, rate: float, wanted: float, robot: Robot) -> Episode:
-    """A step takes the state at its start, and its share of the rewards.
+    """Resamples an episode from `rate` to `wanted` Hz. A new step has the state at its start and its share of reward.
 
-    It takes a position at its middle, the sum of a delta, the mean of a velocity or force, and any change of a switch.
+    Its action is a position's value at mid-step, a delta's sum, a velocity's or force's mean, or a switch's change.
     """
     stride = rate / wanted
     starts = stride * np.arange(max(1, round(len(episode) / stride)))

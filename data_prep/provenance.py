@@ -1,4 +1,4 @@
-"""What a store records of the files that it came from: for its notices, and so that an append can pass over them."""
+"""Records the files that a store came from, for its notices and so that an append can skip unchanged files."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,10 +13,10 @@ MOST_FILES = 4
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """One file or dataset folder, as it was when it was read. A store or a recording has one for each file in it."""
+    """Describes one file or dataset folder as it was when read. A store or recording has a record per file in it."""
 
     name: str
-    # Of its name and bytes. Empty if it changed while it was read.
+    # The digest of its name and bytes. Empty if it changed while it was read.
     digest: str
     format: str
     episodes: int
@@ -43,7 +43,7 @@ def origins_of(store: Store) -> Origins:
 
 
 def notices(records: Iterable[Record]) -> list[str]:
-    """One for each kind of fault, however many files and episodes have it."""
+    """Returns one notice for each kind of fault, however many files and episodes have it."""
     found: dict[tuple[str, str], list[str]] = {}
     for record in {(record.name, record.digest): record for record in records}.values():
         for problem, remedy, places in record.faults:
@@ -56,7 +56,7 @@ def notices(records: Iterable[Record]) -> list[str]:
 
 
 def provenance_of(origins: Origins, options: Mapping[str, Any], images: Mapping[str, str]) -> dict[str, Any]:
-    """`images` gives the digest of each frame archive by the version of its source."""
+    """Builds a store's provenance. `images` maps the version of each frame archive's source to its digest."""
     index = {record: place for place, record in enumerate(records_in(origins))}
     first, *others = [record.stated for record in index] or [{}]
     # Only what every input states alike holds for the store.

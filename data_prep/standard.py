@@ -1,4 +1,4 @@
-"""What the inputs of one store must share. Each episode is brought into line with it, or refused by the cause."""
+"""Defines what the inputs of one store must share. Each episode is made to conform, or is refused with the reason."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -19,13 +19,13 @@ from dpdt.errors import DpdtError
 
 # Sources whose actions differ in size by this factor, in most dimensions, have other units. Radians to degrees is 57.
 OTHER_UNITS, MEASURED_EPISODES = 15, 32
-# A resampled episode is at most so many times as long, or as short.
+# Resampling may lengthen or shorten an episode by at most this factor.
 MOST_RESAMPLING = 50
 
 
 @dataclass
 class Standard:
-    """What every input of a store must share, as the first to be read set it."""
+    """Holds the layout, names and rate that every input of a store must share, as set by the first input read."""
 
     origin: str = ""
     layout: Layout | None = None
@@ -33,7 +33,7 @@ class Standard:
     action_names: list[str] | None = None
     # Steps a second.
     rate: float | None = None
-    # By source, the sizes of the actions of its first episodes.
+    # By source, the mean absolute action of each of its first episodes.
     sizes: dict[str, list[np.ndarray]] = field(default_factory=dict)
 
     @property
@@ -52,7 +52,7 @@ class Standard:
             )
 
     def orders(self, source: Input, reading: Reading) -> list[list[int] | None]:
-        """Of its state's dimensions and its action's, where both sides have names."""
+        """Returns how to reorder the input's state and action dimensions, where it and the standard have names."""
         orders = []
         for names in ("observation_names", "action_names"):
             known, found = getattr(self, names), getattr(reading, names)
@@ -93,7 +93,7 @@ class Standard:
         return resampled(episode, rate, self.rate, describe([Trajectories.of([episode])], names[0], names[1], kinds))
 
     def check_units(self) -> None:
-        """Tasks are compared apart, so nothing later would notice."""
+        """Refuses sources with actions in different units. Screening compares tasks apart, so it would miss this."""
         sizes = {source: np.median(each, 0) for source, each in self.sizes.items()}
         for name, size in list(sizes.items())[1:]:
             first = next(iter(sizes))
@@ -102,14 +102,14 @@ class Standard:
             if not 1 / OTHER_UNITS < ratio < OTHER_UNITS:
                 raise DpdtError(
                     f"the actions of {name} are {ratio:.3g} times the size of those of {first}, as in other units; "
-                    "bring them to the same"
+                    "convert them to the same units"
                 )
 
 
 def sound_inputs(
     inputs: list[Input], options: ReadOptions, cameras: Sequence[str] | None, given: Standard, order: Sequence[str]
 ) -> tuple[list[Input], list[str]]:
-    """Read everything once without writing, since a file may turn out bad after its first episodes."""
+    """Returns the good inputs and the problems of the rest, after a dry run: a file may turn out bad part-way."""
     read, problems = [], {}
     for source in inputs:
         own, reading = Standard(), Reading(options, cameras, order)

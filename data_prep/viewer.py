@@ -1,4 +1,4 @@
-"""`dpdt view`: a page that lists a store's episodes, and one for each with its video and curves."""
+"""Serves `dpdt view`: a page that lists a store's episodes, and a page for each with its video and curves."""
 
 import re
 import webbrowser
@@ -24,7 +24,7 @@ SCRIPT = Path(__file__).with_suffix(".js")
 
 
 def _line(values: np.ndarray, low: float, high: float) -> str:
-    """Points in a box of 1000 by 100. Each stretch keeps its extremes, or a spike could be missed."""
+    """Returns a curve's points in a 1000 by 100 box. Downsampling keeps the extremes, so no spike is missed."""
     stretches = np.array_split(np.arange(len(values)), min(len(values), MOST_POINTS))
     rows = np.unique([[each[values[each].argmin()], each[values[each].argmax()]] for each in stretches])
     across, down = 1000 * rows / max(1, len(values) - 1), 95 - 90 * (values[rows] - low) / (high - low or 1)
@@ -46,7 +46,7 @@ class Pages:
         return self.template.render(entry=None, rows=rows, first=first, size=ROWS_A_PAGE)
 
     def _curves(self, rank: int) -> list[dict[str, Any]]:
-        """Those that a warning names come first. Behind each lie the same of some episodes that have none."""
+        """Returns an episode's curves, flagged dimensions first, each drawn over those of some unflagged episodes."""
         entry, place = self.entries[rank]
         data, names = self.load(entry.task), [*self.screened.dimensions, *["reward"] * self.store.has_rewards]
         usual = [n for n, each in enumerate(self.screened.entries(entry.task)) if not each.findings and n != place]
@@ -75,7 +75,7 @@ class Pages:
             return f"image/{'png' if stored.filename.endswith('png') else 'jpeg'}", archive.read(stored)
 
     def at(self, path: str) -> tuple[str, bytes]:
-        """Its type and content. Addresses hold numbers alone, and never a name of the user's."""
+        """Returns the content type and body for a URL path. Paths hold only numbers, never a user's names."""
         if path == "/viewer.js":
             return "text/javascript", SCRIPT.read_bytes()
         if found := re.fullmatch(r"/image/(\d{1,9})/(\d{1,9})/(\d{1,9})", path):
@@ -89,7 +89,7 @@ class Pages:
 def server_of(pages: Pages, port: int) -> ThreadingHTTPServer:
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
-            # Or a web page could read the data by pointing its own name at this machine.
+            # Without this check, a web page could read the data by DNS rebinding.
             if self.headers.get("Host", "").rpartition(":")[0] not in (LOOPBACK, "localhost"):
                 return self.send_error(HTTPStatus.FORBIDDEN)
             try:
@@ -105,7 +105,7 @@ def server_of(pages: Pages, port: int) -> ThreadingHTTPServer:
             return None
 
         def log_message(self, format: str, *args: Any) -> None:
-            """A video would fill the terminal."""
+            """Logs nothing, since the requests for a video's frames would fill the terminal."""
 
     try:
         return ThreadingHTTPServer((LOOPBACK, port), Handler)

@@ -1,4 +1,4 @@
-"""The policies that collected data comes from."""
+"""This package holds the expert policies that collected data comes from."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from dpdt.envs.locomotion import FAMILIES
 
 
 def expert_of(suite: str, weights: Path) -> Expert:
-    """Only a locomotion suite's expert reads the `weights`."""
+    """Returns the suite's expert. Only a locomotion suite's expert reads the `weights`."""
     if suite in FAMILIES:
         return TrainedExpert(suite, weights)
     scripts: dict[str, Expert] = {"arm_payload": ComputedTorque(), "detour": Demonstrator()}

@@ -1,4 +1,4 @@
-"""Hundreds of locomotion episodes stepped together by `mujoco.rollout`, for PPO."""
+"""Steps hundreds of locomotion episodes together with `mujoco.rollout`, for PPO."""
 
 from typing import Any
 
@@ -16,12 +16,12 @@ FREE_PITCH = 0.5  # radians
 
 
 def tilt_cost(qpos: np.ndarray) -> np.ndarray:
-    """For the cheetah's expert alone. Without it, PPO often settles for shuffling on its head or back."""
+    """Returns a pitch penalty for the cheetah's expert, without which PPO often shuffles on its head or back."""
     return np.maximum(np.abs(qpos[:, 2]) - FREE_PITCH, 0)
 
 
 class BatchedLocomotion(VecEnv):
-    """Observes the joint state and the goal. Each episode draws a task of the family."""
+    """Runs a batch of episodes that observe the joint state and the goal. Each draws a task of the family."""
 
     def __init__(self, family: type[Locomotion], count: int) -> None:
         self.rules = family()

@@ -1,4 +1,4 @@
-"""A suite's expert at any skill from 0 (no better than random) to 1 (its best)."""
+"""Provides a suite's expert at any skill, from 0 (no better than random) to 1 (its best)."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -14,9 +14,9 @@ from dpdt.envs.payload import PayloadArm
 
 # From one episode's observation to its action.
 Controller = Callable[[np.ndarray], np.ndarray]
-# Noise that is new at every step averages out, and cloning it would give the expert back.
+# The drift's correlation between steps. Uncorrelated noise averages out, so cloning would give the expert back.
 DRIFT_MEMORY = 0.95
-# Of the arm's joints, per unit of inertia. They are critically damped.
+# The PD gains of the arm's joints, per unit of inertia. They give critical damping.
 STIFFNESS, DAMPING = 36, 12
 
 
@@ -25,7 +25,7 @@ class Expert(Protocol):
 
 
 class TrainedExpert:
-    """Lower skill is an earlier snapshot of PPO."""
+    """Acts with a trained PPO policy. A lower skill uses an earlier snapshot of the training."""
 
     def __init__(self, suite: str, weights: Path) -> None:
         self.goals: Sequence[np.ndarray] = list(FAMILIES[suite].goals)
@@ -33,7 +33,7 @@ class TrainedExpert:
 
     @cached_property
     def snapshots(self) -> dict[str, np.ndarray]:
-        """Read on first use: random data has no trained expert."""
+        """Loads the snapshots on first use, since random data has no trained expert."""
         return load_file(self.weights)
 
     def controller(self, task: str, skill: float, random: np.random.Generator) -> Controller:
@@ -54,7 +54,7 @@ class TrainedExpert:
 
 
 class ComputedTorque:
-    """The arm's expert knows its payload. Lower skill approaches the goal more slowly."""
+    """Drives the arm by inverse dynamics, knowing its payload. A lower skill approaches the goal more slowly."""
 
     def controller(self, task: str, skill: float, random: np.random.Generator) -> Controller:
         import mujoco
@@ -72,7 +72,7 @@ class ComputedTorque:
 
 
 class ScriptedExpert:
-    """Meta-World's own policies. Lower skill blends in a slow random drift, as a hand that wavers would."""
+    """Acts with Meta-World's scripted policies. A lower skill blends in a slow random drift, like a wavering hand."""
 
     def controller(self, task: str, skill: float, random: np.random.Generator) -> Controller:
         from metaworld.policies import ENV_POLICY_MAP

@@ -1,4 +1,4 @@
-"""A scripted hand for `detour`. Like a person it takes either side, at its own pace, and pauses."""
+"""Scripts a demonstrator for `detour`. Like a person, it passes on either side, at its own pace, and pauses."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ PAUSE_CHANCE, LONGEST_PAUSE = 0.04, 6
 
 
 class Demonstrator:
-    """Lower skill gives up after that share of the way."""
+    """Steers round the post to the goal. With a skill below 1, it gives up after that share of the way."""
 
     def controller(self, task: str, skill: float, random: np.random.Generator) -> Controller:
         aside, speed = random.choice([-1, 1]) * random.uniform(*CLEARANCE), random.uniform(*SPEEDS)

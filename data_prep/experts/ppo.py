@@ -23,13 +23,13 @@ CLIP_RANGE = 0.2
 
 
 class TwoCorePPO(PPO):
-    """The actor and the critic learn on a core each: the critic's gradients are a third of an update's time.
+    """Trains the actor and the critic on a core each, since the critic's gradients take a third of an update.
 
-    For separate networks and no entropy bonus, the result is that of `PPO` to the bit.
+    With separate networks and no entropy bonus, the result is bit-identical to that of `PPO`.
     """
 
     def _update_info_buffer(self, infos: Any, dones: Any = None) -> None:
-        """Nothing reads it."""
+        """Does nothing, since nothing reads the info buffer."""
 
     def _critic_gradients(self, batch: RolloutBufferSamples) -> None:
         values = self.policy.predict_values(batch.observations).flatten()
@@ -59,7 +59,7 @@ class TwoCorePPO(PPO):
 def train_expert(
     suite: str, steps: int, seed: int, saves: Saves, report: Callable[[int], None]
 ) -> dict[str, torch.Tensor]:
-    """The actor's weights and observation statistics, each stacked over snapshots from first to last."""
+    """Trains the expert. Returns the actor's weights and observation statistics, stacked by snapshot in order."""
     # The network is tiny, and idle torch threads would spin on the cores that the simulator needs.
     torch.set_num_threads(1)
     torch.distributions.Distribution.set_default_validate_args(False)

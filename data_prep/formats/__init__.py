@@ -1,4 +1,4 @@
-"""The dataset formats. A new one is two functions, a line here and a sample in the contract test."""
+"""Lists the dataset formats. A new format needs two functions, a line here and a sample in the contract test."""
 
 from data_prep.formats import (
     csv_table,
@@ -14,7 +14,7 @@ from data_prep.formats import (
 )
 from data_prep.formats.base import Format
 
-# The first that recognises a path reads it, so the narrower of two stands first.
+# The first format that recognises a path reads it, so the more specific of two formats comes first.
 FORMATS: dict[str, Format] = {
     "diffusion_policy": Format(diffusion_policy.recognises, diffusion_policy.read, is_folder=True),
     "store": Format(dpdt_store.recognises, dpdt_store.read, is_folder=True),

@@ -1,4 +1,4 @@
-"""Episodes from named arrays, as HDF5, NumPy and pickle files hold them."""
+"""Reads episodes from named arrays, as HDF5, NumPy and pickle files hold them."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ DEEPEST_NESTING = 6
 
 
 class Allowance:
-    """How much a file of this size may hold once unpacked, so that a small one cannot fill the memory."""
+    """Limits how many bytes a file may unpack to, given its size, so that a small file cannot fill the memory."""
 
     def __init__(self, file_bytes: int) -> None:
         self.limit = EXPANSION_FREE_BYTES + EXPANSION * file_bytes
@@ -37,7 +37,7 @@ class Allowance:
 
 
 def shape_of(values: Any) -> tuple[int, ...]:
-    """Nested lists are measured by their first items: shared references can make a small pickle vast."""
+    """Returns the shape, judging nested lists by their first items: shared references can make a pickle vast."""
     shape: tuple[int, ...] = ()
     while isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.dtype == object):
         if isinstance(values, np.ndarray):
@@ -50,7 +50,7 @@ def shape_of(values: Any) -> tuple[int, ...]:
 
 
 class Stretch:
-    """Some rows of an array, which are read only when asked for."""
+    """Stands for consecutive rows of an array, which are read only when asked for."""
 
     def __init__(self, array: Any, start: int, count: int) -> None:
         self.array, self.start = array, start
@@ -64,14 +64,14 @@ class Stretch:
 
 
 def with_final_state(arrays: Mapping[str, Any], steps: int) -> dict[str, Any]:
-    """Of one episode, whose observations may have one more row than its actions: what followed the last."""
+    """Trims an episode's arrays that have a row for the final state, and adds shifted `next_*` views of them."""
     longer = {key: values for key, values in arrays.items() if shape_of(values)[:1] == (steps + 1,)}
     following = {f"next_{key}": Stretch(each, 1, steps) for key, each in longer.items() if len(shape_of(each)) < 3}
     return {**following, **arrays} | {key: Stretch(values, 0, steps) for key, values in longer.items()}
 
 
 def flattened(record: Mapping[Any, Any], depth: int = 0) -> dict[str, Any]:
-    """`{"obs": {"x": ...}}`, and a list of `{"x": ...}` under `obs`, both give `obs/x`."""
+    """Flattens nested fields: `{"obs": {"x": ...}}` and `{"obs": [{"x": ...}, ...]}` both give the key `obs/x`."""
     flat: dict[str, Any] = {}
     for key, values in record.items():
         if not isinstance(key, str | int):
@@ -98,7 +98,10 @@ def read_arrays(
     state: Sequence[str] = (),
     action: Sequence[str] = (),
 ) -> Episodes:
-    """Each array needs only a shape and slices. `name` is the one episode's; `state` and `action` are the usual."""
+    """Yields the episodes in the arrays, each of which needs only a shape and slicing.
+
+    `name` names the episode if there is only one. `state` and `action` are the format's default fields.
+    """
     shapes = {key: shape_of(values) for key, values in arrays.items()}
     rows = {key: shape[1:] for key, shape in shapes.items()}
     cameras = chosen_cameras((key for key in rows if is_rgb(rows[key]) and not key.startswith("next")), reading)
@@ -108,7 +111,7 @@ def read_arrays(
         fields = replace(fields, time=None)
     if one_episode:
         fields = replace(fields, jumps_cut=False)
-    # Where it only gives the final observation, one of another length is passed over.
+    # A next state that only supplies the final observation is ignored if it has another length.
     if not fields.jumps_cut and any(shapes[key][:1] != shapes[first][:1] for key in fields.next_state):
         fields = replace(fields, next_state=())
     if fields.task and not reading.options.task_key and shapes[fields.task][:1] not in ((), shapes[first][:1]):

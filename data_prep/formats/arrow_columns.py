@@ -1,4 +1,4 @@
-"""Arrow columns as NumPy arrays. Text is parsed strictly: a cell that could mean two things is refused."""
+"""Converts Arrow columns to NumPy arrays. Text is parsed strictly, so an ambiguous cell is refused."""
 
 from dataclasses import replace
 
@@ -39,21 +39,21 @@ def block_of(table: pa.Table, fields: Fields, rows_before: int) -> Block:
 
 
 def _with_nan(cells: pa.Array) -> pa.Array:
-    """In place of empty cells, which is how pandas writes NaN."""
+    """Replaces empty cells with NaN, since pandas writes NaN as an empty cell."""
     if pa.types.is_string(cells.type) and not pc.any(pc.starts_with(cells, "[")).as_py():
         return pc.if_else(pc.equal(cells, ""), "nan", cells)
     return cells.fill_null(np.nan) if pa.types.is_floating(cells.type) else cells
 
 
 def _marks(cells: pa.Array) -> np.ndarray:
-    """As they were written, since an empty cell is no fault here."""
+    """Returns success or intervention cells unparsed, since an empty cell is not an error in those columns."""
     if is_list(cells.type):
         return np.array([cell[0] if cell and len(cell) == 1 else str(cell) for cell in cells.to_pylist()], object)
     return cells.to_numpy(zero_copy_only=False)
 
 
 def _step_numbers(cells: np.ndarray) -> np.ndarray:
-    """The step column only checks the order of rows, so one that holds words is no fault."""
+    """Parses the step column. It only checks the order of rows, so words in it give zeros and not an error."""
     try:
         return cells.astype(np.float64)
     except (TypeError, ValueError):
@@ -91,7 +91,7 @@ class _Column:
         return array if len(array) == self.rows else array.reshape(self.rows, len(array) // self.rows)
 
     def where_known(self, values: pa.Array) -> np.ndarray:
-        """For a column that only adds to an episode, where gaps are no fault."""
+        """Parses an optional column, in which gaps are not an error: if a cell is unreadable, all rows are NaN."""
         try:
             return self.array(values, as_text=False)
         except DpdtError:
@@ -110,7 +110,7 @@ class _Column:
                 "write a plain number such as -1234.5, with a decimal point and no units or thousands marks",
             )
             numbers = text.cast(pa.float64())
-        # Discrete actions are told by their type. Zeros say nothing: some writers spell 0.0 as 0.
+        # Discrete actions are recognised by an integer type. Zeros prove nothing: some writers spell 0.0 as 0.
         if (
             pc.match_substring_regex(cells, r"^[-+]?[0-9]{1,15}$").false_count == 0
             and pc.any(pc.not_equal(numbers, 0)).as_py()

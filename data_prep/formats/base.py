@@ -1,4 +1,4 @@
-"""What a format provides, and the record that its reader keeps."""
+"""Defines what a format provides, and the record that its reader keeps."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +25,7 @@ class Fault:
 
 @dataclass
 class Reading:
-    """One file or dataset folder being read: the user's options, and what the reader decided."""
+    """Holds the user's options and the reader's decisions while one file or dataset folder is read."""
 
     options: ReadOptions
     # The names of the cameras to keep; None keeps all.
@@ -40,7 +40,7 @@ class Reading:
     stated: dict[str, Any] = field(default_factory=dict)
     # Where the input holds several files' episodes, the file of the one that was read last.
     within: str = ""
-    # The steps a second of the first episode with a clock, and how many times that the last episode had.
+    # The rate in Hz of the first episode with a clock, and the latest episode's rate as a multiple of that.
     first_rate: float | None = None
     speed: float = 1
     rows: int = 0
@@ -60,12 +60,12 @@ class Reading:
 
 
 def file_version(*files: Path) -> str:
-    """Of their bytes, so that it is the same wherever they lie."""
+    """Returns a digest of the files' bytes, which is the same wherever the files are stored."""
     return json_digest([_digest(file.resolve(), stamp(file)) for file in files])
 
 
 def stamp(file: Path) -> tuple[int, ...]:
-    """Changes when the file does."""
+    """Returns the file's inode, size and times, which change whenever the file does."""
     return (stat := file.stat()).st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
@@ -76,7 +76,7 @@ def _digest(file: Path, _stamp: tuple[int, ...]) -> str:
 
 @dataclass(frozen=True)
 class Format:
-    """`recognises` is given the path and a file's first bytes (none for a folder)."""
+    """Describes how to read a format. `recognises` gets the path and a file's first bytes (none for a folder)."""
 
     recognises: Callable[[Path, bytes], bool]
     read: Callable[[Path, Reading], Episodes]
@@ -84,7 +84,7 @@ class Format:
 
 
 def first_bytes(path: Path, called: str = "it") -> bytes:
-    """Refuses the files that hold no data, whatever their format."""
+    """Returns the start of a file, and refuses a file that holds no data, whatever its format."""
     if not path.is_file():
         raise DpdtError(f"{called} is a broken link or not an ordinary file; fetch the file or remove it")
     check_limit("the file's size in bytes", path.stat().st_size, FILE_BYTES)

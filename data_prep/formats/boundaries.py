@@ -1,4 +1,4 @@
-"""Cutting a stream of rows into episodes, so that each row lands in exactly one."""
+"""Cuts a stream of rows into episodes, so that each row lands in exactly one episode."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,7 +17,7 @@ from dpdt.data.frames import Frames
 from dpdt.errors import DpdtError
 from dpdt.limits import EPISODE_BYTES
 
-# Whole-number actions that span less than this are choices; servo ticks and PWM values span more.
+# Whole-number actions that span less than this are discrete; servo ticks and PWM values span more.
 DISCRETE_SPAN = 64
 # Rows that follow one another almost never jump; shuffled transitions almost always do.
 SHUFFLED_SHARE, SHUFFLED_JUMPS = 0.9, 10
@@ -32,9 +32,9 @@ GAPPY_EDGES = Fault("the first or last rows are empty or NaN", "they were left o
 
 @dataclass(frozen=True)
 class Holding:
-    """What a format knows of its rows besides their fields."""
+    """Holds what a format knows about its rows besides their fields."""
 
-    # They are one episode, which it may have a name for.
+    # Whether the rows are a single episode, and that episode's name if it has one.
     one_episode: bool = False
     name: str = ""
     # An episode may leave a task and come back to it.
@@ -93,7 +93,7 @@ def _differs_from_next(values: np.ndarray, following: np.ndarray | None) -> np.n
 
 
 def _without_gaps(gaps: np.ndarray, rows_before: int) -> slice:
-    """Sensors start and stop at different times, so a few of an episode's first and last rows may lack values."""
+    """Returns the rows to keep: an episode's first and last may lack values, as sensors start and stop unevenly."""
     whole = np.flatnonzero(gaps == "")
     inner = slice(int(whole[0]), int(whole[-1]) + 1) if 2 * len(whole) > len(gaps) else slice(0, len(gaps))
     for row in np.flatnonzero(gaps[inner] != "")[:1] + inner.start:
@@ -162,7 +162,7 @@ class _Cutter:
             )
 
     def _causes(self, rows: Rows, following: Rows | None) -> dict[str, np.ndarray]:
-        """For each reason to end an episode, in order of precedence, the rows that it applies to."""
+        """Returns a mask of rows for each reason to end an episode, in order of precedence."""
         fields, causes = self.fields, {}
         if self.flags_cut:
             causes[f"at a flag in {fields.terminated}"] = self._terminal_cuts(rows, following)
@@ -208,7 +208,7 @@ class _Cutter:
             )
 
     def _check_together(self, rows: Rows, last: int, finished: bool) -> None:
-        """Rows of episodes that ran side by side would otherwise become many short episodes."""
+        """Refuses interleaved rows of parallel episodes, which would otherwise become many short episodes."""
         name = "" if self.holding.tasks_alternate else str(rows.tasks[last]), str(rows.episodes[last])
         if name in self.left_open and name != self.latest:
             raise DpdtError(

@@ -1,4 +1,4 @@
-"""A CSV table in UTF-8: a line of column names, then one row a step."""
+"""Reads a CSV table in UTF-8: a line of column names, then one row per step."""
 
 import csv
 import re
@@ -24,7 +24,7 @@ from dpdt.errors import DpdtError
 SEPARATORS = ",;\t"
 LONGEST_LINE, LINES_LOOKED_AT = 2**20, 100
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
-# `1,200` could be either kind of number, and so proves nothing.
+# The comma in `1,200` could mark decimals or thousands, and so proves nothing.
 DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -38,7 +38,7 @@ class Header:
 
 
 def _rows(lines: list[str], separator: str) -> dict[int, list[str]]:
-    """Those of several cells, by the line that each ends on."""
+    """Returns the rows that have several filled cells, keyed by the number of the line that each ends on."""
     rows, reader = {}, csv.reader((line.lstrip("# ") for line in lines), delimiter=separator, skipinitialspace=True)
     # Under the wrong separator, a long line is one cell past the module's limit.
     with suppress(csv.Error):
@@ -55,7 +55,7 @@ def _names_the_fields(names: list[str], options: ReadOptions) -> bool:
 
 
 def find_header(path: Path, options: ReadOptions) -> Header:
-    """The fullest of the opening rows that names the fields. With none, columns are known by their places, from 1.
+    """Finds the header: the fullest opening row that names the fields. Without one, columns are numbered from 1.
 
     `csv.Sniffer` is no help here: titles, decimal commas and vectors in cells each mislead it.
     """
@@ -88,7 +88,7 @@ TOTALS_WORD = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORE
 
 
 def is_totals(cells: Sequence[str], above: Sequence[str] = ()) -> bool:
-    """A task that is called `sum` stands in the row above too."""
+    """Returns whether the cells are a row of totals. A task called `sum` differs: it is in the row above too."""
     return any(TOTALS_WORD.fullmatch(cell.strip(' "')) and cell not in above for cell in cells)
 
 

@@ -1,4 +1,4 @@
-"""Diffusion Policy's replay buffer: a Zarr group with flat arrays under `data`, and `meta/episode_ends`."""
+"""Reads Diffusion Policy's replay buffer: a Zarr group with flat arrays under `data`, and `meta/episode_ends`."""
 
 import math
 import re
@@ -39,7 +39,7 @@ def _files(folder: Path | zipfile.Path) -> Iterator[Path | zipfile.Path]:
 
 
 class _Checked:
-    """Zarr reads a missing chunk as zeros, so an array's files are looked at before its first rows."""
+    """Checks a Zarr array's files before its first rows are read, since Zarr reads a missing chunk as zeros."""
 
     def __init__(self, group: zarr.Group, root: Path | zipfile.Path, name: str) -> None:
         array = group[name]

@@ -1,4 +1,4 @@
-"""The episodes that `dpdt host --record` kept."""
+"""Reads the episodes that `dpdt host --record` wrote."""
 
 from collections import Counter
 from dataclasses import replace
@@ -25,7 +25,7 @@ def read(path: Path, reading: Reading) -> Episodes:
         header, episode, reading.within = recorded.header, replace(recorded.episode, number=0), log.stem
         names = real_names("observation", header["observation_names"]), real_names("action", header["action_names"])
         if policies and names != (reading.observation_names, reading.action_names):
-            raise DpdtError("it holds episodes of robots with unlike dimensions; record each into a folder of its own")
+            raise DpdtError("it holds episodes of robots with different dimensions; record each into its own folder")
         reading.observation_names, reading.action_names = names
         reading.stated = {"rate": header["rate"]} if header["rate"] else {}
         reading.rows += len(episode)

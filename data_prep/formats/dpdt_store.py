@@ -1,4 +1,4 @@
-"""A store as a source: verified, then copied or joined with others."""
+"""Reads a store as a source, so that it is verified and then copied or joined with others."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,12 +15,12 @@ STATED = ("rate", "reference_returns", "action_bounds", "action_kinds")
 
 
 def recognises(path: Path, _head: bytes) -> bool:
-    """Another program's Zarr group too, so that it is refused as a whole and not a chunk at a time."""
+    """Recognises any Zarr group, so that another program's is refused as a whole and not a chunk at a time."""
     return (path / "zarr.json").is_file()
 
 
 def real_names(field: str, names: Sequence[str]) -> list[str] | None:
-    """A store numbers the dimensions that had no names, and those agree with any."""
+    """Returns the names, or None if they are a store's numbered placeholders, which agree with any names."""
     return None if list(names) == [f"{field}_{index}" for index in range(len(names))] else list(names)
 
 
@@ -31,7 +31,7 @@ def given_names(store: Store) -> tuple[list[str] | None, list[str] | None]:
 def refuse_options(reading: Reading, what: str) -> None:
     if given := reading.options.model_dump(exclude_defaults=True, exclude=OPTIONS):
         flag = "--" + next(iter(given)).replace("_", "-")
-        raise DpdtError(f"{flag} does not apply to {what}, whose episodes are settled; leave it out")
+        raise DpdtError(f"{flag} does not apply to {what}, whose episodes are already defined; leave it out")
 
 
 def read(path: Path, reading: Reading) -> Episodes:

@@ -1,4 +1,4 @@
-"""Which of a file's fields are the state, the action, the reward, the cameras and the marks between episodes."""
+"""Chooses which of a file's fields are the state, the action, the reward, the cameras and the episode marks."""
 
 import math
 import re
@@ -24,7 +24,7 @@ SUCCESS = ("success", "is_success", "successes", "succeeded", "successful", "epi
 INTERVENTION = ("intervention", "is_intervention", "interventions", "intervened")
 CAMERA_WORDS = {"image", "images", "img", "pixels", "rgb", "video", "videos"}
 COST_WORDS = {"cost", "costs", "penalty", "loss"}
-# Among the observations, Isaac Lab keeps the previous action, and MimicGen targets that are made from the present one.
+# Observations that leak the action: Isaac Lab keeps the previous one, and MimicGen targets made from the present one.
 FROM_ACTIONS = re.compile(r"[a-z]+[._/](((last|prev|previous)_)?actions?([._\[]\d+]?)?|datagen_info/.*)")
 LARGEST_MATRIX = 1023
 
@@ -104,7 +104,7 @@ class _Chooser:
         return found[0] if found else None
 
     def family(self, key: str) -> list[str]:
-        """The field `obs`, or else `obs_0`, `obs1`, `obs.x`, `obs/y` and `obs[2]`, in natural order."""
+        """Returns the field `obs`, or else `obs_0`, `obs1`, `obs.x`, `obs/y` and `obs[2]` in natural order."""
         if (name := self.exactly(key)) is not None:
             return [name]
         member = re.compile(re.escape(plain(key).rstrip("_./")) + r"[_./\[0-9]")
@@ -113,7 +113,7 @@ class _Chooser:
         return [name for name in members if "next" not in _words(name) - _words(key)]
 
     def dimensions(self, key: str) -> list[str]:
-        """A table's columns with words for names stand in the order of the robot's own vector, which must be kept."""
+        """Returns a vector's fields. Columns named with words are not sorted, as their order is the robot's own."""
         members = [name for name in self.family(key) if name not in self.cameras]
         is_numbered = len({re.sub(r"\d+", "", plain(name)) for name in members}) < 2
         if is_numbered or any(self.shapes[name] for name in members):
@@ -145,7 +145,7 @@ class _Chooser:
         raise self.missing(f"no field is named like the {role} ({', '.join(usual)})", flag)
 
     def following(self, state: Sequence[str]) -> tuple[str, ...]:
-        """The fields that hold the next step's state, if each field of the state has one."""
+        """Returns the fields that hold the next step's state, or none unless every field of the state has one."""
         usual = NEXT_STATE if len(state) == 1 and plain(state[0]) in STATE else ()
         found = [self.single(None, (*usual, f"next_{key}")) for key in state]
         alike = [name for name, key in zip(found, state, strict=True) if name and self.shapes[name] == self.shapes[key]]
@@ -162,7 +162,7 @@ class _Chooser:
         return name
 
     def nested(self, usual: Sequence[str]) -> str | None:
-        """At any depth, as in `next.success` and `infos/success`. The shallowest is taken."""
+        """Finds the shallowest field with a usual name at any depth, as in `next.success` and `infos/success`."""
         for key in usual:
             spelling = re.compile(rf"(.*[./]|infos?_|next_)?{key}")
             if found := sorted(filter(spelling.fullmatch, self.spellings), key=len):
@@ -174,7 +174,7 @@ class _Chooser:
 
 
 def success_among(metadata: Mapping[str, Any], reading: Reading) -> dict[str, Any]:
-    """The entry of an episode's or a file's metadata that could be its outcome, to be read as one more field."""
+    """Returns the entries of an episode's or file's metadata that could be its outcome, to be read as fields."""
     names = (*SUCCESS, plain(reading.options.success_key or "success"))
     return {key: metadata[key] for key in metadata if isinstance(key, str) and plain(key) in names}
 
@@ -188,7 +188,10 @@ def choose_fields(
     usual_action: Sequence[str] = (),
     cameras: Mapping[str, str] | None = None,
 ) -> Fields:
-    """The format's own task field, state and action hold unless the user names others. It reads `cameras`."""
+    """Chooses the field for each role, and notes the choices in `reading`.
+
+    The format's own task, state and action fields hold unless the user names others. `cameras` are those it reads.
+    """
     options, chooser = reading.options, _Chooser(shapes, reading.order)
     state = chooser.vector("state", options.state_keys or usual_state, STATE)
     named = set(map(plain, options.state_keys))
@@ -233,7 +236,7 @@ def choose_fields(
             if name not in (*CORE, "intervention") and (keys := chooser.first_family((name, *column.fields)))
         },
     )
-    # A clock that the user reads as something else is that alone.
+    # A time field that the user chose for another role is not also the clock.
     if fields.time in replace(fields, time=None).keys:
         fields = replace(fields, time=None)
     reward = f"reward: {'minus ' * fields.is_cost}{fields.reward}" if fields.reward else "no rewards"
@@ -267,7 +270,7 @@ def _slug(text: str) -> str:
 
 
 def chosen_cameras(keys: Iterable[str], reading: Reading) -> dict[str, str]:
-    """By name, the field of each. A name is the field's last part, where those differ."""
+    """Returns the field of each camera to keep, by name. A name is the field's last part, if those are distinct."""
     fields = list(keys)
     named = {_slug(re.split(r"[./]", key)[-1]): key for key in fields}
     if len(named) < len(fields):

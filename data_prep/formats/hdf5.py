@@ -1,4 +1,4 @@
-"""HDF5 files in the layouts of D4RL, ALOHA, robomimic and ManiSkill."""
+"""Reads HDF5 files in the layouts of D4RL, ALOHA, robomimic and ManiSkill."""
 
 import json
 import re
@@ -33,7 +33,7 @@ def open_dataset(group: h5py.Group, name: str) -> h5py.Dataset:
 
 
 def datasets(group: h5py.Group, reading: Reading) -> dict[str, Any]:
-    """Its arrays, and its attribute for success if it has one."""
+    """Returns the group's arrays, and its success attribute if it has one."""
     return success_among(group.attrs, reading) | {name: open_dataset(group, name) for name in dataset_names(group)}
 
 
@@ -45,7 +45,7 @@ def dataset_names(group: h5py.Group) -> list[str]:
 
 
 def read_d4rl(path: Path, reading: Reading) -> Episodes:
-    """Flat arrays, one row a step."""
+    """Reads flat arrays with one row per step."""
     with h5py.File(path, "r") as file:
         # `metadata/` holds the behaviour policy's weights, not steps.
         arrays = {name: values for name, values in datasets(file, reading).items() if not name.startswith("metadata/")}
@@ -66,7 +66,7 @@ def is_aloha(path: Path, head: bytes) -> bool:
 
 
 class _Compressed:
-    """Mobile ALOHA keeps each image as a JPEG in a padded row of bytes."""
+    """Decodes Mobile ALOHA's images, each of which is a JPEG in a padded row of bytes."""
 
     def __init__(self, rows: h5py.Dataset) -> None:
         self.rows = rows
@@ -78,7 +78,7 @@ class _Compressed:
 
 
 def read_aloha(path: Path, reading: Reading) -> Episodes:
-    """A file for each episode, with `observations/qpos`, `action` and `observations/images`."""
+    """Reads a file of one episode, with `observations/qpos`, `action` and `observations/images`."""
     named = ALOHA_FILE.fullmatch(path.stem)
     with h5py.File(path, "r") as file:
         arrays = {key: values for key, values in datasets(file, reading).items() if key != "compress_len"}
@@ -138,7 +138,7 @@ def _described(data: h5py.Group, key: str) -> dict[str, Any]:
 
 
 def _paired_with_next_action(arrays: dict[str, Any]) -> dict[str, Any]:
-    """LIBERO saves what was seen after each action. The first action has no observation before it, and is left out."""
+    """Pairs each observation with the next action and drops the first: LIBERO saves what followed each action."""
     steps = len(arrays["actions"])
     before = [
         key for key in arrays if not key.startswith(("obs/", "robot_states")) and shape_of(arrays[key])[:1] == (steps,)
@@ -147,7 +147,7 @@ def _paired_with_next_action(arrays: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_robomimic(path: Path, reading: Reading) -> Episodes:
-    """A group for each demonstration under `data`. LIBERO and MimicGen share the layout."""
+    """Reads one group per demonstration under `data`. LIBERO and MimicGen share this layout."""
     allowance = Allowance(path.stat().st_size)
     with h5py.File(path, "r") as file:
         if not (names := _numbered(file.get("data"), "demo")):
@@ -160,7 +160,7 @@ def read_robomimic(path: Path, reading: Reading) -> Episodes:
             if left_out := [name for name in names if name not in kept]:
                 reading.note(f"Left out, as they are not in {' or '.join(splits)}: {listed(left_out)}")
             names = [name for name in names if name in kept]
-        # LIBERO's is a text, or a list of words.
+        # LIBERO's instruction is a string or a list of words.
         words = _described(data, "problem_info").get("language_instruction", "")
         sentence = label(" ".join(words) if isinstance(words, list) else words).strip('"')
         simulator = _described(data, "env_args").get("env_kwargs", {})
@@ -185,7 +185,7 @@ def read_robomimic(path: Path, reading: Reading) -> Episodes:
 
 
 def read_maniskill(path: Path, reading: Reading) -> Episodes:
-    """A group `traj_N` for each episode, whose `obs` is one array or a group."""
+    """Reads one group `traj_N` per episode, whose `obs` is either an array or a group."""
     allowance = Allowance(path.stat().st_size)
     with h5py.File(path, "r") as file:
         for name in _numbered(file, "traj"):

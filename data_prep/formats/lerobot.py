@@ -1,4 +1,4 @@
-"""A LeRobot dataset, v2 or v3: Parquet steps under `data/`, described by `meta/`."""
+"""Reads a LeRobot dataset, v2 or v3: steps in Parquet files under `data/`, described by `meta/`."""
 
 import json
 import math
@@ -82,7 +82,7 @@ def read(path: Path, reading: Reading) -> Episodes:
 
 
 def _judged_whole(parts: Episodes) -> Episodes:
-    """An episode is cut where its sub-task changes, but only its last part can show that it succeeded."""
+    """Gives all sub-task parts of an episode the same outcome, since only the last part can show success."""
     for number, same in groupby(parts, lambda part: part[1].number):
         if number is None:
             yield from same
@@ -101,7 +101,7 @@ def _blocks(path: Path, files: list[Path], fields: Fields, reading: Reading) -> 
 
 
 def _described_episodes(path: Path) -> dict[Any, dict[str, Any]]:
-    """By number, each episode's row of the metadata, without its statistics."""
+    """Returns each episode's row of metadata, without its statistics, keyed by episode number."""
     rows = []
     for table in sorted((path / "meta/episodes").rglob("[!.]*.parquet")):
         with pq.ParquetFile(table) as file:

@@ -1,4 +1,4 @@
-"""A LeRobot dataset's images: a video an episode (v2), stretches of shared videos (v3), or cells of the tables."""
+"""Reads LeRobot images from one video per episode (v2), spans of shared videos (v3), or cells of the tables."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ NEEDS_EXTRA = "videos need the cameras extra: pip install '.[cameras]' in the dp
 
 
 def _decoded_from(container: Any, stream: Any, seconds: float, tolerance: float) -> Iterator[Any]:
-    """The frames from this time or earlier. In an open GOP, those just before a keyframe need the GOP before it."""
+    """Decodes from `seconds` or earlier. In an open GOP, frames just before a keyframe need the previous GOP."""
     origin, margin = stream.start_time or 0, 0.0
     while True:
         container.seek(origin + int(max(seconds - margin, 0) / stream.time_base), stream=stream)
@@ -56,7 +56,7 @@ class Clip:
             raise self._fault("is cut short or is no MP4 video") from error
 
     def spare_frames(self) -> int:
-        """From the file's index alone, so that a fault shows before any long work."""
+        """Counts the frames beyond the last step from the file's index alone, so faults show before any long work."""
         if not self.file.exists():
             raise self._fault("is missing")
         first_bytes(self.file, self.called)
@@ -91,7 +91,7 @@ V2_PATH = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:0
 
 
 def kept_cameras(path: Path, features: dict[str, Any], reading: Reading) -> dict[str, str]:
-    """Unless cameras are asked for by name, a dataset that came with no video at all is one of states."""
+    """Returns the cameras to read. If the dataset has no video files, video cameras are skipped unless named."""
     kinds = {key: about.get("dtype") for key, about in features.items() if is_rgb(about.get("shape") or ())}
     cameras = chosen_cameras((key for key in kinds if kinds[key] in ("video", "image")), reading)
     if not any(kinds[key] == "video" for key in cameras.values()):
@@ -105,7 +105,7 @@ def kept_cameras(path: Path, features: dict[str, Any], reading: Reading) -> dict
 
 
 def _locate(starts: np.ndarray, rows: range) -> Iterator[tuple[int, range]]:
-    """Each part that holds some of the rows, and which of its own they are. The last start is the end."""
+    """Yields each part that holds some of the rows, with its local range of them. `starts` ends with the total."""
     for part in range(int(np.searchsorted(starts, rows.start, side="right")) - 1, len(starts) - 1):
         if starts[part] >= rows.stop:
             return
@@ -180,7 +180,7 @@ def camera_frames(
     cameras: dict[str, str],
     reading: Reading,
 ) -> dict[str, Frames]:
-    """Each over all the dataset's rows."""
+    """Returns each camera's frames, which span all the rows of the dataset."""
     if not cameras:
         return {}
     episodes = np.concatenate([pq.ParquetFile(file).read(["episode_index"])[0].to_numpy() for file in files])

@@ -1,4 +1,4 @@
-"""A Minari dataset, read through the `minari` package."""
+"""Reads a Minari dataset through the `minari` package."""
 
 import math
 from collections.abc import Iterator
@@ -120,7 +120,7 @@ def _arrays(record: dict[str, Any], success_key: str) -> dict[str, Any]:
     for key in [key for key in arrays if key.startswith(("observations", "infos")) and len(arrays[key]) == steps + 1]:
         if key.startswith("observations"):
             arrays[f"next_{key}"] = arrays[key][1:]
-        # These tell of the step that led to their row; the first row is the reset's.
+        # These infos describe the step that led to their row; the first row comes from the reset.
         is_about_step = key.startswith("infos") and key.rpartition("/")[2] in (*SUCCESS, *INTERVENTION, success_key)
         arrays[key] = arrays[key][1:] if is_about_step else arrays[key][:-1]
     return arrays

@@ -1,4 +1,4 @@
-"""NumPy's array files, read a block at a time and with no unrestricted pickle."""
+"""Reads NumPy's array files a block at a time, and never unpickles without restrictions."""
 
 import io
 import math
@@ -19,7 +19,7 @@ from dpdt.errors import DpdtError
 
 
 class NpyArray:
-    """Ask for its rows in order, since a compressed stream cannot go back cheaply."""
+    """Reads a `.npy` stream on demand. Ask for rows in order, since a compressed stream cannot go back cheaply."""
 
     def __init__(self, name: str, stream: IO[bytes], size: int) -> None:
         old = np.lib.format.read_magic(stream) == (1, 0)
@@ -73,7 +73,7 @@ def is_npz(_path: Path, head: bytes) -> bool:
 
 
 def read_npz(path: Path, reading: Reading) -> Episodes:
-    """Flat arrays, one row a step; or the rollouts of the `imitation` library."""
+    """Reads flat arrays with one row per step, or the rollouts of the `imitation` library."""
     allowance = Allowance(path.stat().st_size)
     with zipfile.ZipFile(path) as archive:
         arrays = archive_arrays(archive, allowance)
@@ -84,7 +84,7 @@ def read_npz(path: Path, reading: Reading) -> Episodes:
 
 
 def _imitation_episodes(arrays: dict[str, Any], allowance: Allowance) -> Iterator[dict[str, Any]]:
-    """In the `imitation` library's layout, `indices` splits the steps, and each episode has one more observation."""
+    """Yields the `imitation` library's episodes: `indices` splits the steps, and each has one extra observation."""
     for name, array in list(arrays.items()):
         if isinstance(array, NpyArray):
             allowance.spend(name, math.prod(array.shape) * array.dtype.itemsize)
@@ -107,7 +107,7 @@ def is_mtdiff(path: Path, head: bytes) -> bool:
 
 
 def read_mtdiff(path: Path, reading: Reading) -> Episodes:
-    """MTDiff and HarmoDT: `<task>-v2/<n>.npz` is one episode, and `<task>-v2_prompt.npy` a list of them."""
+    """Reads MTDiff and HarmoDT data: `<task>-v2/<n>.npz` is one episode, and `<task>-v2_prompt.npy` is a list."""
     name = path.absolute().parent.name if path.stem.isdigit() else path.stem
     named = META_WORLD_TASK.fullmatch(name)
     time_limits = named is not None and reading.options.terminated_key is None

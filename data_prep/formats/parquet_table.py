@@ -1,4 +1,4 @@
-"""A Parquet table, one row a step, with vectors as list columns or one column a dimension."""
+"""Reads a Parquet table with one row per step, whose vectors are list columns or one column per dimension."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Pickles of NumPy arrays and plain containers, loaded without running anything that they name.
+"""Loads pickles of NumPy arrays and plain containers, without running any code that they name.
 
 NumPy's own constructors trust their arguments (they will build an object array from raw bytes), so the
 pickle is handed stand-ins that check them first.
@@ -114,7 +114,7 @@ def is_prompt_dt(_path: Path, head: bytes) -> bool:
 
 
 def read_prompt_dt(path: Path, reading: Reading) -> Episodes:
-    """A list of episodes, each a dict of arrays, as in Prompt-DT and Decision Transformer."""
+    """Reads a list of episodes, each a dict of arrays, as in Prompt-DT and Decision Transformer."""
     records = unpickle(path.read_bytes())
     if not isinstance(records, list | tuple | np.ndarray) or getattr(records, "ndim", 1) != 1:
         raise DpdtError("the pickle is not a list of episodes; save a list of dicts of arrays")
@@ -137,7 +137,7 @@ def is_meta_dt(_path: Path, head: bytes) -> bool:
 
 
 def read_meta_dt(path: Path, reading: Reading) -> Episodes:
-    """One dict of flat arrays a task, in `dataset_task_<i>.pkl`."""
+    """Reads one task's dict of flat arrays, as in Meta-DT's `dataset_task_<i>.pkl`."""
     arrays = unpickle(path.read_bytes())
     if not isinstance(arrays, dict):
         raise DpdtError("the pickle is not a dict of arrays; for a list of episodes give --format prompt_dt")

@@ -1,4 +1,4 @@
-"""A block of a file's rows, checked and put into one form whatever the format."""
+"""Checks a block of a file's rows, and puts it into the same form whatever the format."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ WORDS = {
 
 
 def marks(values: Any) -> np.ndarray:
-    """One of the four codes a row. A single value is one row."""
+    """Returns YES, NO, UNKNOWN or UNREADABLE for each row. A single value counts as one row."""
     values = np.atleast_1d(values)
     if values.size != len(values):
         return np.full(len(values), UNREADABLE, np.int8)
@@ -33,7 +33,7 @@ def marks(values: Any) -> np.ndarray:
 
 
 def outcome(codes: np.ndarray) -> bool | None:
-    """Success at any step counts."""
+    """Returns an episode's outcome, or None if it is unknown. Success at any step counts."""
     return {YES: True, NO: False}.get(int(codes.max(initial=UNKNOWN)))
 
 
@@ -42,7 +42,7 @@ Block = Mapping[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Rows:
-    """One entry a row in each array. Flags are false, and names empty, where the file has no such field."""
+    """Holds arrays with one entry per row. Flags are false, and names empty, where the file has no such field."""
 
     columns: Mapping[str, np.ndarray]
     next_observations: np.ndarray | None
@@ -120,7 +120,7 @@ def checked_rows(block: Block, fields: Fields, rows_before: int) -> Rows:
 
 
 def dimension_names(block: Block, keys: Sequence[str]) -> list[str] | None:
-    """None for a single field whose name says nothing about its dimensions: a vector's, or a plain `action`."""
+    """Returns a name for each dimension, or None for a lone vector field or a generic name such as `action`."""
     widths = [block[key][0].size if block[key].ndim > 1 else 1 for key in keys]
     if len(keys) == 1 and (widths[0] > 1 or plain(keys[0]) in (*STATE, *ACTION)):
         return None

@@ -1,1 +1,1 @@
-"""The entry points of the DVC stages that make data."""
+"""This package holds the entry points of the DVC stages that make data."""

@@ -1,4 +1,4 @@
-"""The data stage's work where there are no files: it plays episodes of each quality that the run uses."""
+"""Does the data stage's work when there are no source files: it plays episodes of each quality that the run uses."""
 
 import sys
 import tempfile
@@ -28,12 +28,12 @@ from dpdt.rollout import EPISODES_A_BATCH
 from dpdt.stages.layout import EVIDENCE_STORE, EXPERT_WEIGHTS, TRAIN_STORE
 from dpdt.stages.runtime import Stage
 
-# From a number of cores, or None for all.
+# Opens a collector on a number of cores, or on all cores for None.
 Opened = Callable[[int | None], AbstractContextManager[Collector]]
 
 
 def play_once(collector: Collector, jobs: list[Job], path: Path) -> Trajectories:
-    """A batch's episodes, from an interrupted run if that got so far."""
+    """Plays a batch's episodes and caches them at `path`, so that an interrupted run need not play them again."""
     if not path.exists():
         arrays = vars(Trajectories.of(rollout.episode for rollout in collector.play(jobs)))
         columns, _ = arrays.pop("columns"), arrays.pop("images")
@@ -48,7 +48,7 @@ def play_once(collector: Collector, jobs: list[Job], path: Path) -> Trajectories
 def _play_and_film(
     jobs: list[Job], path: Path, camera: str | None, archives: ArchiveWriter, collector: Collector
 ) -> None:
-    """Into the files that the store is then written from."""
+    """Plays and films a batch into the cache files that the store is then written from."""
     played = play_once(collector, jobs, path)
     if camera:
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:

@@ -1,4 +1,4 @@
-"""The data stage's work where `data.source` holds files."""
+"""Does the data stage's work when `data.source` holds files."""
 
 from pathlib import Path
 

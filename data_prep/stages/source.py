@@ -1,4 +1,4 @@
-"""Notes the content of one of `data.more`. dvc.yaml can list many paths only as a stage for each."""
+"""Writes the digest of one source in `data.more`. dvc.yaml can list many paths only with a stage for each."""
 
 import sys
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""Episodes, the Zarr store, windows and normalisation."""
+"""This package holds episodes, the Zarr store, windows and normalisation."""

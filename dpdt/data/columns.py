@@ -1,4 +1,4 @@
-"""The one declaration of a step. Readers, stores, windows, scaling, the actor and export iterate over it."""
+"""Declares the columns of a step, once. Readers, stores, windows, scaling, the actor and export iterate over them."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,16 +8,16 @@ from dpdt.plugins import register
 
 @dataclass(frozen=True)
 class Column:
-    """One float32 vector a step, or with `vector=False` one number."""
+    """Describes a column that holds one float32 vector per step, or one number with `vector=False`."""
 
     vector: bool = True
     # The fields of a user's file that hold it, besides one of its own name.
     fields: tuple[str, ...] = ()
     # A sensed column is known before the action: the policy reads it beside the state, and so needs it to act.
     sensed: bool = False
-    # Of a sensed column: to mean 0 and deviation 1 over the training tasks, or as it is.
+    # How a sensed column is normalised: to mean 0 and standard deviation 1 over the training tasks, or not at all.
     scaling: Literal["standard", "none"] = "standard"
-    # The least evidence that shows it to an adaptation. A sensed column is in all evidence.
+    # The least kind of evidence in which an adaptation sees the column. A sensed column is in all evidence.
     shown_with: Literal["demonstrations", "nothing"] = "demonstrations"
 
 
@@ -32,17 +32,17 @@ CORE = tuple(COLUMNS)
 COLUMNS["clean_actions"] = Column()
 # 1 at the steps where a person had taken over from a policy.
 COLUMNS["intervention"] = Column(vector=False)
-# 1 at those of them where a recording was never told what the person did.
+# 1 at the intervention steps where the recording was never told the person's action.
 ACTION_UNKNOWN = "action_unknown"
 # An episode that lacks one of these has 0 at every step, so demonstrations and recordings can share a store.
 MARKS = ("intervention", ACTION_UNKNOWN)
 # How much an episode counts in training, where sources have weights. No reader looks for it.
 SOURCE_WEIGHT = "source_weight"
-# In training windows: the observations as the network reads them, where noise is added to that alone.
+# In training windows: the observations that the network reads, when noise is added only to its input.
 AS_READ = "observations_as_read"
-# Before a camera's name, its column: an encoder's features or, in checkpoints of format 2, the shrunken image.
+# Prefixes of a camera's column: an encoder's features or, in checkpoints of format 2, the shrunken image.
 SIGHT, PIXELS = "sight_", "pixels_"
-# How far a nudged camera or other light moves a feature. Training adds as much, so that no policy relies on less.
+# How far a nudged camera or new lighting moves a feature. Training adds this much noise, so no policy relies on less.
 SIGHT_NOISE = 0.1
 _OF_CAMERAS = {SIGHT: Column(sensed=True, scaling="none"), PIXELS: Column(sensed=True, scaling="none")}
 # What stores, windows and the actor derive from the columns.
@@ -54,12 +54,12 @@ RESERVED = (
 
 
 def register_column(name: str, column: Column) -> None:
-    """From a plugin. Files that have the field are then stored with it, and windows hold it."""
+    """Registers a plugin's column. Files that have the field are then stored with it, and windows hold it."""
     register("column", COLUMNS, name, column, reserved=RESERVED)
 
 
 def column_of(name: str) -> Column:
-    """A stored column that nothing declares is not sensed, and is shown to no adaptation."""
+    """Returns a column's declaration. An undeclared column is not sensed, and is shown to no adaptation."""
     return COLUMNS.get(name) or _OF_CAMERAS.get(name.partition("_")[0] + "_", Column(shown_with="nothing"))
 
 

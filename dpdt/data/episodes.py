@@ -1,4 +1,4 @@
-"""Episodes in memory: one at a time, or a task's laid end to end."""
+"""Holds episodes in memory, either singly or as a task's episodes laid end to end."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def finite_rows(name: str, values: ArrayLike) -> Float[np.ndarray, "steps dims"]:
-    """`values` as float32 with one row a step, or an error that names the field."""
+    """Returns `values` as float32 with one row per step, or raises an error that names the field."""
     try:
         with np.errstate(over="ignore"):
             rows = np.asarray(values, dtype=np.float32)
@@ -58,7 +58,7 @@ def _checked_frames(name: str, frames: Any, steps: int) -> Frames:
 
 @dataclass(frozen=True, eq=False)
 class Episode:
-    """One row a step: the state seen, the action taken in it and, if known, the reward that followed.
+    """Holds one row per step: the state seen, the action taken in it and, if known, the reward that followed.
 
     `terminated` says that the task itself ended the episode; otherwise it was cut short.
     """
@@ -117,7 +117,7 @@ class Episode:
         return len(self.actions)
 
     def part(self, start: int, stop: int) -> Episode:
-        """Some of its steps. A part that ends early is cut short, with no final observation."""
+        """Returns the steps from `start` to `stop`. A part that ends early is truncated, with no final observation."""
         columns, is_last = {name: values[start:stop] for name, values in self.columns.items()}, stop == len(self)
         return Episode(
             columns.pop("observations"),
@@ -137,12 +137,12 @@ class Episode:
 
 @dataclass(frozen=True, eq=False)
 class Trajectories:
-    """A task's episodes in flat arrays, as the store holds them."""
+    """Holds a task's episodes in flat arrays, as the store does."""
 
     columns: Mapping[str, np.ndarray]
     episode_ends: Int[np.ndarray, " episodes"]
     terminated: Bool[np.ndarray, " episodes"]
-    # NaN, and -1, where an episode has none.
+    # These are NaN and -1 respectively where an episode has none.
     final_observations: Float[np.ndarray, "episodes state"]
     episode_numbers: Int[np.ndarray, " episodes"]
     # By camera, each episode's images.
@@ -156,7 +156,7 @@ class Trajectories:
 
     @classmethod
     def of(cls, episodes: Iterable[Episode]) -> Trajectories:
-        """With the columns that all the episodes have. Any may lack the `MARKS`."""
+        """Concatenates the columns that all the episodes have. Missing `MARKS` are filled with zeros."""
         listed = list(episodes)
         each = [episode.columns for episode in listed]
         for mark in MARKS:

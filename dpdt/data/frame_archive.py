@@ -1,4 +1,4 @@
-"""How a store keeps one camera's images of one episode: a ZIP file of PNGs or JPEGs, named by its digest."""
+"""Stores one camera's images of one episode as a ZIP file of PNGs or JPEGs, named by its digest."""
 
 import io
 import shutil
@@ -17,7 +17,7 @@ from dpdt.files import file_digest, json_digest, link_or_copy
 
 # Up to this many pixels, images are kept exactly. PNGs of larger ones would take ten times the space and time.
 LOSSLESS_PIXELS, JPEG_QUALITY = 256 * 256, 90
-# Of a ZIP entry, before its name.
+# The size of a ZIP entry's header, up to its name.
 HEADER_BYTES = 30
 
 
@@ -40,13 +40,13 @@ class FrameArchive:
 
     @cached_property
     def _spans(self) -> np.ndarray:
-        """Where each image's bytes begin, how many they are, and their checksum."""
+        """Returns each image's byte offset, size in bytes and checksum."""
         with zipfile.ZipFile(self.path) as archive:
             entries = archive.infolist()
         return np.array([(e.header_offset + HEADER_BYTES + len(e.filename), e.file_size, e.CRC) for e in entries])
 
     def shrunk(self, row: int, side: int) -> np.ndarray:
-        """One image as a square, at the cost of that image alone. Threads may ask at once."""
+        """Returns one image resized to a square, without reading the others. It is thread-safe."""
         from PIL import Image
 
         try:
@@ -67,7 +67,7 @@ class FrameArchive:
 
 
 def encoded(frame: np.ndarray, longest_side: int | None = None) -> tuple[str, bytes]:
-    """The kind of file, and its content."""
+    """Encodes a frame, and returns the file type (`png` or `jpeg`) and the bytes."""
     from PIL import Image
 
     image, content = Image.fromarray(frame), io.BytesIO()
@@ -87,7 +87,7 @@ def _write(frames: Frames, path: Path, longest_side: int | None) -> None:
 
 
 def _share(archive: Path, folder: Path) -> Path:
-    """An archive never changes, so two folders on one disk can hold the same file."""
+    """Links or copies an archive into `folder`. Archives never change, so two folders can share one file."""
     if not (shared := folder / archive.name).exists():
         link_or_copy(archive.resolve(), shared)
     return shared

@@ -1,4 +1,4 @@
-"""A camera's images, one a step. They are read only when asked for, so an episode of any length fits in memory."""
+"""Holds a camera's images, one per step. They are read on demand, so an episode of any length fits in memory."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ BLOCK_VALUES = 2**23
 
 
 def checked_image(name: str, values: Any) -> np.ndarray:
-    """(height, width, 3) bytes. Floats run from 0 to 1, or to 255."""
+    """Returns the image as uint8 of shape (height, width, 3). Float input may run from 0 to 1, or from 0 to 255."""
     image = np.asarray(values)
     if image.ndim == 3 and image.shape[-1] != 3 and image.shape[0] == 3:
         image = image.transpose(1, 2, 0)
@@ -38,16 +38,16 @@ def decoded(content: bytes) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Frames:
-    """Iterate over it, or index it as an array."""
+    """Gives a sequence of images that are read on demand. Iterate over it, or index it like an array."""
 
     read: Callable[[range], Iterator[np.ndarray]]
     rows: range
-    # Of rows, a text that changes whenever their images may have; None where that cannot be known.
+    # Returns a text that changes whenever the given rows' images may have; None where that cannot be known.
     version: Callable[[range], str] | None = None
 
     @staticmethod
     def of(name: str, array: Any, version: Callable[[], str] | None = None) -> Frames:
-        """From anything that has a length and gives slices."""
+        """Wraps any array-like object that has a length and can be sliced."""
         if isinstance(array, Frames):
             return array
         count, *row = getattr(array, "shape", None) or (len(array), *np.shape(array[0]))
@@ -73,7 +73,7 @@ class Frames:
         return next(self.read(range(self.rows[index], self.rows[index] + 1)))
 
     def picked(self, places: np.ndarray) -> Frames:
-        """The images at these places, which never go back."""
+        """Returns the images at these indices, which may repeat but must never decrease."""
         wanted = self.rows.start + self.rows.step * places
 
         def read(rows: range) -> Iterator[np.ndarray]:

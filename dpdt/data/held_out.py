@@ -1,4 +1,4 @@
-"""Which of a task's episodes are kept back for measuring. An episode's side follows from its content."""
+"""Chooses which of a task's episodes are held out for evaluation, by a hash of each episode's content."""
 
 import hashlib
 from collections.abc import Iterable
@@ -19,16 +19,16 @@ def _draw(episode: Episode) -> float:
 
 
 def divided(episodes: Iterable[Episode], share: float) -> tuple[list[Episode], list[Episode]]:
-    """Those that may be used, and those held out, each numbered as its source numbers it.
+    """Splits the episodes into those that may be used and those held out, each numbered as in its source.
 
-    Chance would leave a few episodes with none on one side, so at least one is held out, and at most half or `share`.
+    By chance a side could be empty, so at least one episode is held out, and at most the larger of half and `share`.
     """
     listed = list(episodes)
     numbers = {episode.number for episode in listed}
     # Files that each count from 0 leave only the order to go by.
     if None in numbers or len(numbers) < len(listed):
         listed = [replace(episode, number=place) for place, episode in enumerate(listed)]
-    # To copy a failure well is no merit, so none is held out while there are others.
+    # Imitating a failure well is no merit, so no failure is held out while there are other episodes.
     has_others = any(episode.success is not False for episode in listed)
     draws = [1 if has_others and episode.success is False else _draw(episode) for episode in listed]
     ordered = sorted(set(draws) - {1})

@@ -1,4 +1,4 @@
-"""A fixed summary of an episode so far, by which a policy counts steps and remembers where it has been.
+"""Computes the memory: a fixed summary of an episode so far, by which a policy counts steps and recalls its path.
 
 It holds two moving averages of the state and its highest and lowest values, each less the present state; and then
 three moving averages of the actions. All of it is zero at an episode's first step.
@@ -19,7 +19,7 @@ def memory_size(state_dim: int, action_dim: int) -> int:
 
 
 def next_memory(memory: Tensor, change: Tensor, action: Tensor) -> Tensor:
-    """The memory after an action, and the change of state that followed it."""
+    """Returns the memory after an action and the change of state that followed it."""
     *averages, highest, lowest, acted = memory.split(
         [change.shape[-1]] * STATE_PARTS + [len(ACTION_SPANS) * action.shape[-1]], -1
     )
@@ -31,7 +31,7 @@ def next_memory(memory: Tensor, change: Tensor, action: Tensor) -> Tensor:
 
 
 def _average(values: np.ndarray, span: int) -> np.ndarray:
-    """An exponential moving average from zero. Each pass doubles the steps that it covers."""
+    """Returns an exponential moving average that starts from zero. Each pass doubles the steps that it covers."""
     sums, lag = values / np.float32(span), 1
     while lag < len(sums) and (weight := (1 - 1 / span) ** lag) > np.finfo(np.float32).eps:
         sums[lag:] += weight * sums[:-lag]
@@ -40,7 +40,7 @@ def _average(values: np.ndarray, span: int) -> np.ndarray:
 
 
 def memories(states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    """The memory at each step of one episode, as `next_memory` would give it."""
+    """Returns the memory at each step of one episode, as `next_memory` would give it."""
     moved, earlier = states - states[0], np.vstack([np.zeros_like(actions[:1]), actions[:-1]])
     parts = [
         *(_average(moved, span) for span in STATE_SPANS),

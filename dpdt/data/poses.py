@@ -1,4 +1,4 @@
-"""What the data shows of the actions: which command a position that the state measures, and which a speed."""
+"""Infers from the data which actions command a position that the state measures, and which command a velocity."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,16 +8,16 @@ import numpy as np
 
 from dpdt.data.episodes import Trajectories
 
-# An action follows a state dimension that lies nearer to it than this share of the action's own deviation.
-# Half must be closer still: a torque on a sprung joint comes near the first.
+# An action follows a state dimension if their RMS difference is below this share of the action's standard deviation.
+# Half the actions must be within CLOSE, since a torque on a sprung joint can come within NEAR.
 NEAR, CLOSE = 0.7, 0.5
-# The cosine above which two series are one, but for their scale.
+# The cosine similarity above which two series are the same but for their scale.
 ALIKE = 0.9
-# The cosine, between a state's change and its way to an action, above which it follows that action from afar.
+# The cosine between a state's change and its gap to an action, above which it follows that action from afar.
 PURSUES = 0.95
-# An action whose deviation is below this share of the widest one's may belong to a parked joint.
+# An action whose standard deviation is below this share of the largest may belong to a parked joint.
 PARKED = 0.02
-# In any units: the correlation of an action with the position that it leads, and of their gap with its next change.
+# The least correlations of an action with the position that it leads, and of their gap with that position's change.
 TRACKS, LEADS = 0.75, 0.15
 # The correlation of an action with a state's change above which it sets that change.
 SETS = 0.8
@@ -25,7 +25,7 @@ SETS = 0.8
 
 @dataclass(frozen=True)
 class Steps:
-    """Some tasks' episodes, end to end."""
+    """Holds the episodes of several tasks, laid end to end."""
 
     states: np.ndarray
     actions: np.ndarray
@@ -41,7 +41,7 @@ class Steps:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """Those that have a next one."""
+        """Returns the rows that have a next row in the same episode."""
         return np.delete(np.arange(len(self.states)), self.ends - 1)
 
     @cached_property
@@ -57,9 +57,9 @@ def _cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _pursuit(states: np.ndarray, changes: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    """(state, action): how well the way to the action explains the state's change, where the action alone does not.
+    """Scores (state, action) pairs by how well their gap explains the state's change where the action does not.
 
-    It finds a position that is commanded far ahead of a slow robot.
+    This finds a position that is commanded far ahead of a slow robot.
     """
     gaps = np.square(states).sum(0)[:, None] + np.square(actions).sum(0) - 2 * states.T @ actions
     along = changes.T @ actions - (changes * states).sum(0)[:, None]
@@ -68,7 +68,7 @@ def _pursuit(states: np.ndarray, changes: np.ndarray, actions: np.ndarray) -> np
 
 
 def are_velocities(steps: Steps, dims: np.ndarray) -> np.ndarray:
-    """Whether each of these state dimensions is the rate of change of some other."""
+    """Returns whether each of these state dimensions is the rate of change of another dimension."""
     later, changes = steps.states[steps.rows + 1][:, dims], steps.changes
     others = np.delete(changes, dims, axis=1)
     # The distance to a goal shrinks in proportion to the position too, but it only mirrors that position.
@@ -77,7 +77,7 @@ def are_velocities(steps: Steps, dims: np.ndarray) -> np.ndarray:
 
 
 def are_speeds(steps: Steps) -> bool:
-    """Whether the usual action sets how fast some position changes. A force only sets how fast a speed does."""
+    """Returns whether the typical action sets some position's velocity. A force sets only an acceleration."""
     if not len(steps.rows):
         return False
     actions = steps.actions[steps.rows]
@@ -88,7 +88,7 @@ def are_speeds(steps: Steps) -> bool:
 
 
 def _in_same_units(steps: Steps, stated: Mapping[int, bool]) -> np.ndarray:
-    """(state, action): 1 where an action commands that dimension of the state."""
+    """Returns a (state, action) matrix that is 1 where an action commands that state dimension in the same units."""
     states, actions, rows, changes = steps.states, steps.actions, steps.rows, steps.changes
     squares = np.square(states).mean(0)[:, None] + np.square(actions).mean(0) - 2 * states.T @ actions / len(states)
     nearest, spreads = squares.argmin(0), actions.std(0)
@@ -112,7 +112,7 @@ def _in_same_units(steps: Steps, stated: Mapping[int, bool]) -> np.ndarray:
 def _plausible(
     steps: Steps, dims: np.ndarray, follows: np.ndarray, is_most: bool, stated: Mapping[int, bool]
 ) -> np.ndarray:
-    """A few matches among many actions are chance, and a speed that the state measures is no position."""
+    """Drops false matches: a few among many actions are chance, and a measured velocity is not a position."""
     found = follows & is_most
     if found.any():
         found[found] = ~are_velocities(steps, dims[found])
@@ -120,10 +120,10 @@ def _plausible(
 
 
 def setpoints(steps: Steps, stated: Mapping[int, bool]) -> tuple[np.ndarray, np.ndarray]:
-    """Each action's pose is `states @ matrix + offsets`, and a column of zeros has none.
+    """Returns `matrix` and `offsets`, so that `states @ matrix + offsets` is the pose that each action commands.
 
-    `stated` says of some actions whether they are positions. In other units than the state's, a pose is found by
-    correlation alone.
+    An action with a column of zeros has no pose. `stated` says whether some of the actions are positions. A pose in
+    other units than the state's is found by correlation alone.
     """
     states, actions, rows = steps.states, steps.actions, steps.rows
     matrix, offsets = _in_same_units(steps, stated), np.zeros(actions.shape[1], np.float32)

@@ -1,4 +1,4 @@
-"""Reading a store. Zarr reads a missing chunk as zeros, so every array is checked against its digest."""
+"""Reads a store. Zarr reads a missing chunk as zeros, so every array is checked against its digest."""
 
 import hashlib
 from collections.abc import Iterator
@@ -55,7 +55,7 @@ class Store:
             self._stored: dict[str, list[int]] = manifest.get("columns") or core
             # Format 2 could hold success only a step at a time. It is the outcome, as in `Episode`.
             self.columns = {name: row for name, row in self._stored.items() if name != "success" or name in COLUMNS}
-            # The height and width of each one's first image.
+            # The height and width of each camera's first image.
             self.cameras: dict[str, list[int]] = manifest.get("cameras", {})
             self.provenance: dict[str, Any] = manifest["provenance"]
             self._entries = {entry["name"]: entry for entry in manifest["tasks"]}
@@ -85,7 +85,7 @@ class Store:
         )
 
     def archives(self, task: str) -> dict[str, list[FrameArchive]]:
-        """By camera, each episode's."""
+        """Returns the frame archive of each of the task's episodes, by camera."""
         folder, digests = self.path / self._entries[task]["group"] / FRAMES, self._entries[task].get("frames", {})
         return {camera: [FrameArchive(folder / f"{digest}.zip") for digest in each] for camera, each in digests.items()}
 
@@ -93,13 +93,13 @@ class Store:
         return self._entries[task]["episodes"]
 
     def numbers(self, task: str) -> np.ndarray:
-        """What the source calls each episode, or -1."""
+        """Returns the number that each episode has in its source, or -1 if it has none."""
         entry = self._entries[task]
         has_any = "episode_numbers" in entry["sha256"]
         return self._read(entry, "episode_numbers") if has_any else np.full(entry["episodes"], -1)
 
     def origins(self, task: str) -> list[int | None]:
-        """Each episode's place among the provenance's `inputs`, where that is known.
+        """Returns each episode's index in the provenance's `inputs`, or None where that is unknown.
 
         A script can copy one store's provenance to another, so it counts only if it fits the episodes.
         """
@@ -108,7 +108,7 @@ class Store:
         return found if len(found) == self.episodes(task) else [None] * self.episodes(task)
 
     def digest(self, task: str) -> str:
-        """Of the task's episodes, whatever else the store holds."""
+        """Returns a digest of the task's episodes, which does not depend on what else the store holds."""
         return json_digest([self._entries[task].get(part) for part in ("sha256", "frames")])
 
     def _read(self, entry: dict[str, Any], field: str) -> np.ndarray:
@@ -143,7 +143,7 @@ class Store:
 
 
 def read_store(path: str | PathLike[str]) -> dict[str, list[Episode]]:
-    """Each task's episodes, of a store or a host's recording. Images are read only when asked for."""
+    """Returns each task's episodes from a store or a host's recording. Images are read only when asked for."""
     if not is_store(Path(path)) and is_recording(Path(path)):
         tasks: dict[str, list[Episode]] = {}
         for recorded in read_recording(Path(path)):

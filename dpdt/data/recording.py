@@ -1,6 +1,6 @@
-"""What `dpdt host --record` writes: a folder with a log for each episode. docs/flywheel.md gives the layout.
+"""Reads what `dpdt host --record` writes: a folder with a log for each episode. docs/flywheel.md gives the layout.
 
-A log only grows, so whatever a kill or a full disk cuts off, all before that can be read.
+A log is append-only, so if a kill or a full disk cuts it off, everything before the cut can still be read.
 """
 
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ OUTCOMES = {"success": True, "failure": False}
 
 
 def logs_in(folder: Path) -> list[Path]:
-    """Oldest first, since each name begins with its time."""
+    """Returns the folder's logs, oldest first, since each name begins with its time."""
     return sorted(folder.glob(f"[!.]*{LOG}"))
 
 
@@ -31,7 +31,7 @@ def is_recording(path: Path) -> bool:
 
 
 def _records(log: Path, offset: int = 0) -> Iterator[tuple[int, Any]]:
-    """Each with its place in the file. A last one that is cut short is left out."""
+    """Yields each record with its byte offset in the file. A last record that is cut short is left out."""
     with log.open("rb") as file:
         file.seek(offset)
         unpacker, place = msgpack.Unpacker(file), offset
@@ -47,14 +47,14 @@ def _records(log: Path, offset: int = 0) -> Iterator[tuple[int, Any]]:
 
 
 def _is_begun(log: Path) -> bool:
-    """Whether its first bytes, after the one that counts a header's keys, are those of a header."""
+    """Returns whether the log starts like a header, apart from the first byte, which counts the header's keys."""
     with log.open("rb") as file:
         first = file.read(len(opening := msgpack.packb({"format": FORMAT})))
     return opening[1:].startswith(first.rstrip(b"\0")[1:])
 
 
 def header_of(log: Path) -> dict[str, Any] | None:
-    """None for a log that holds nothing whole yet."""
+    """Returns the log's header, or None if the header is not completely written yet."""
     _, header = next(_records(log), (0, None))
     if header is None and _is_begun(log):
         return None
@@ -66,7 +66,7 @@ def header_of(log: Path) -> dict[str, Any] | None:
 
 
 def told_outcome(log: Path) -> bool | None:
-    """The one in the file beside it, which may be written later, and by hand."""
+    """Returns the outcome in the file beside the log, which may be written later and by hand."""
     path = log.with_suffix(OUTCOME)
     word = path.read_text(encoding="utf-8-sig", errors="replace").strip().lower() if path.exists() else ""
     if word and word not in OUTCOMES:
@@ -75,7 +75,7 @@ def told_outcome(log: Path) -> bool | None:
 
 
 def is_over(log: Path) -> bool:
-    """Whether its client has gone on, or gone away, with or without telling its end."""
+    """Returns whether the client has moved on or disconnected, whether or not it reported the episode's end."""
     return any(record.keys() & {"end", "closed"} for _, record in _records(log))
 
 
@@ -86,7 +86,7 @@ class Recorded:
 
     @property
     def unaided_success(self) -> bool | None:
-        """To need a person is to fail."""
+        """Returns the episode's outcome, counting an episode in which a person intervened as a failure."""
         return False if self.episode.extras["intervention"].any() else self.episode.success
 
 
@@ -99,7 +99,7 @@ def _frames(log: Path, places: list[int], camera: str) -> Frames:
 
 
 def read_log(log: Path) -> Recorded | None:
-    """None if it has no whole step."""
+    """Returns the log's episode and header, or None if the log has no complete step."""
     if (header := header_of(log)) is None:
         return None
     steps: list[dict[str, Any]] = []
@@ -115,7 +115,7 @@ def read_log(log: Path) -> Recorded | None:
     if not steps:
         return None
     marks = [step["success"] for step in steps if step["success"] is not None]
-    # One whose end the client did not tell, but was only closed, had not failed yet.
+    # An episode that was only closed, with no end reported by the client, had not failed yet.
     marked = True if any(marks) else False if marks and has_ended else None
     success = marked if (told := told_outcome(log)) is None else told
 

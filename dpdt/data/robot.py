@@ -1,7 +1,7 @@
-"""The one description of the robot: the kind of each action and state dimension.
+"""Describes the robot, in one place: the kind of each action and state dimension.
 
-The user's word comes first, then the format's metadata and the names, and only then the data. A kind decides how the
-network sees a value, how it is resampled and what the guard limits. It never changes a recorded action.
+The user's settings come first, then the format's metadata and the names, and only then the data. A kind decides how
+the network sees a value, how it is resampled and what the guard limits. It never changes a recorded action.
 """
 
 import re
@@ -59,7 +59,7 @@ class Action:
 
 @dataclass(frozen=True)
 class Kinds:
-    """What is stated of the dimensions, each entry as `PATTERN:KIND`. The last entry that fits a dimension holds."""
+    """Holds the stated kinds of dimensions, each as `PATTERN:KIND`. The last entry that matches a dimension wins."""
 
     states: Sequence[str] = ()
     actions: Sequence[str] = ()
@@ -71,11 +71,11 @@ NOTHING_STATED = Kinds()
 @dataclass(frozen=True)
 class Robot:
     actions: Sequence[Action] = ()
-    # Of the state.
+    # The angles and quaternions in the state.
     rotations: Rotations = field(default_factory=Rotations)
 
     def without(self, hidden_dims: Sequence[int]) -> "Robot":
-        """As a policy knows it that may not read these dimensions of the state."""
+        """Returns the description for a policy that may not read these dimensions of the state."""
         seen = Rotations(
             [each for each in self.rotations.circles if each[0] not in hidden_dims],
             [each for each in self.rotations.arcs if each[0] not in hidden_dims],
@@ -99,7 +99,7 @@ class Robot:
 
 
 def pose_matrix(actions: Sequence[Action], state_dim: int) -> np.ndarray:
-    """(state, action): `states @ matrix` is the pose of each action that commands one in the state's own units."""
+    """Returns a (state, action) matrix: `states @ matrix` is the pose of each position action in the state's units."""
     matrix = np.zeros((state_dim, len(actions)), np.float32)
     for index, action in enumerate(actions):
         if action.dim is not None and (action.gain, action.offset) == (1, 0):
@@ -108,7 +108,10 @@ def pose_matrix(actions: Sequence[Action], state_dim: int) -> np.ndarray:
 
 
 def _stated(names: Sequence[str], entries: Sequence[str], kinds: Sequence[str], key: str) -> dict[int, str]:
-    """A pattern fits a dimension's name or the name's last words. One with no letter fits its number from 0."""
+    """Returns the kind of each dimension that its name or an entry states.
+
+    An entry's pattern matches a name or the name's last words. A pattern with no letter matches the index, from 0.
+    """
     stated = {}
     for dim, name in enumerate(names):
         words = re.split(r"[^a-z]+", name.lower())
@@ -138,7 +141,7 @@ def _rotations(tasks: Sequence[Trajectories], states: np.ndarray, stated: dict[i
 
 
 def _unwound(steps: Steps, turns: dict[int, float], rotations: Rotations) -> Steps:
-    """With no jump at a wrap, so that a commanded angle and its pose compare like any other numbers."""
+    """Unwraps the angles, so that a commanded angle and its pose can be compared like any other numbers."""
     states, actions = steps.states.copy(), steps.actions.copy()
     for dim, turn in rotations.turns.items():
         states[:, dim] = np.concatenate([np.unwrap(each, period=turn) for each in steps.episodes(states[:, dim])])
@@ -150,14 +153,14 @@ def _unwound(steps: Steps, turns: dict[int, float], rotations: Rotations) -> Ste
 
 
 def _is_delta(steps: Steps, index: int) -> bool:
-    """Whether some position in the state changes by about this action in each step. A force changes a speed so."""
+    """Returns whether a position changes by about this action at each step. If a velocity does, it is a force."""
     actions = steps.actions[steps.rows, index, None]
     dims = np.flatnonzero(np.square(steps.changes - actions).sum(0) < np.square(actions).sum() / 4)
     return bool(len(dims)) and not are_velocities(steps, dims).all()
 
 
 def _action(steps: Steps, index: int, values: np.ndarray, stated: str | None, found: Action) -> Action:
-    """`found` holds the usual kind, any pose and any turn that the data shows, and `values` are this action's."""
+    """Describes the action with these `values`. `found` holds the default kind, and any pose or turn in the data."""
     levels = np.unique(values)
     # A value that only differs between episodes, such as each task's speed, may take others on a new task.
     has_levels = len(levels) <= MOST_LEVELS and (values[steps.rows + 1] != values[steps.rows]).any()
@@ -192,7 +195,7 @@ def describe(
         for first, usual in find_quaternions(steps.actions)
         if all(stated.get(first + n) == "quaternion" for n in range(4))
     }
-    # One that keeps its sign is four positions like any others.
+    # A quaternion that keeps its sign is treated as four ordinary positions.
     stated = {d: k for d, k in stated.items() if k != "quaternion" or any(0 <= d - first < 4 for first in quaternions)}
     turns = find_rotations(tasks, list(stated), "actions", quaternions=False).turns
     turns |= {dim: full_turn(steps.actions[:, dim]) for dim, kind in stated.items() if kind == "angle"}

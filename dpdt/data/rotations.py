@@ -1,4 +1,4 @@
-"""Angles that wrap around and quaternions that change sign: a state jumps there, though the robot does not."""
+"""Handles angles that wrap around and quaternions that change sign, where a state jumps though the robot does not."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ if TYPE_CHECKING:
 
 Rows = TypeVar("Rows", np.ndarray, "Tensor")
 TURNS = (2 * math.pi, 360.0)
-# In shares of a dimension's range: a change past the first is a wrap, and an angle has few between the two.
+# As shares of a dimension's range: a change above WRAP is a wrap, and an angle has few changes between the two.
 WRAP, LEAP = 0.7, 0.3
 BINS, MEASURED_ROWS = 16, 2000
-# So many rows of a quaternion may miss length 1 by so much.
+# This share of a quaternion's rows may differ from length 1 by more than this tolerance.
 FAULTY, UNIT_TOLERANCE = 0.25, 0.02
 
 
 def wrapped(differences: Rows, turns: Any) -> Rows:
-    """Each difference of two angles the short way round. Where a turn is 0, it is a plain difference."""
+    """Returns each difference of two angles the short way round. Where a turn is 0, the difference is unchanged."""
     return differences - turns * (differences / (turns + (turns == 0))).round()
 
 
@@ -34,7 +34,7 @@ def circular_mean(angles: np.ndarray, turn: float) -> float:
 
 
 def full_turn(angles: np.ndarray) -> float:
-    """In radians, unless some value is too large for them."""
+    """Returns a full turn in the angles' unit: 2 pi, or 360 if some value is too large for radians."""
     return TURNS[bool(np.abs(angles).max() > 1.02 * math.tau)]
 
 
@@ -49,7 +49,7 @@ class Rotations:
 
     @property
     def turns(self) -> dict[int, float]:
-        """A full turn of each angle, by its dimension."""
+        """Returns the size of a full turn for each angle, keyed by its dimension."""
         return {int(each[0]): each[1] for each in (*self.circles, *self.arcs)}
 
     @property
@@ -57,7 +57,7 @@ class Rotations:
         return [arc[0] for arc in self.arcs] + [first + n for first, _ in self.quaternions for n in range(4)]
 
     def unwrapped(self, states: Rows) -> Rows:
-        """Each arc around its middle, and each quaternion with the sign that is nearer the usual one."""
+        """Wraps each arc around its middle, and gives each quaternion the sign that is nearer its usual value."""
         if not self.rewritten_dims:
             return states
         # Looking at data does not import torch.
@@ -74,7 +74,7 @@ class Rotations:
 
 
 def _turn(values: np.ndarray, changes: np.ndarray) -> tuple[float, bool] | None:
-    """A full turn in this dimension's units, and whether it goes right round; None if it is no angle that wraps."""
+    """Returns a full turn in this dimension's units and whether it goes right round, or None if it never wraps."""
     span = float(np.ptp(values))
     wraps = np.abs(changes) > WRAP * span
     if wraps.all() or not wraps.any() or 10 * (~wraps & (np.abs(changes) > LEAP * span)).sum() > wraps.sum():
@@ -90,7 +90,7 @@ def _turn(values: np.ndarray, changes: np.ndarray) -> tuple[float, bool] | None:
 
 
 def find_quaternions(states: np.ndarray) -> list[tuple[int, list[float]]]:
-    """Those that are recorded with both signs."""
+    """Returns the first dimension and usual value of each quaternion that is recorded with both signs."""
     squares = np.square(states[:: -(-len(states) // MEASURED_ROWS)], dtype=np.float64)
     misses = {
         first: np.quantile(np.abs(np.sqrt(squares[:, first : first + 4].sum(1)) - 1), 1 - FAULTY)
@@ -98,7 +98,7 @@ def find_quaternions(states: np.ndarray) -> list[tuple[int, list[float]]]:
     }
     taken: list[int] = []
     found = []
-    # The nearest to length 1 first: its neighbours come near too.
+    # The four dimensions nearest to length 1 come first, since overlapping groups come near it too.
     for first in sorted((first for first in misses if misses[first] < UNIT_TOLERANCE), key=lambda first: misses[first]):
         values = states[:, first : first + 4].astype(np.float64)
         # A one-hot code also has length 1.

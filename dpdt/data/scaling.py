@@ -1,4 +1,4 @@
-"""The normaliser, action bounds and target returns. All are fitted on training tasks alone."""
+"""Holds the normalisation, the action bounds and the target returns. All are fitted on training tasks alone."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,25 +19,25 @@ NO_ROTATIONS = Rotations()
 
 @dataclass(frozen=True)
 class Declared:
-    """What is known before the scaling is fitted. The training data supplies the rest."""
+    """Holds what is known before the scaling is fitted. The training data supplies the rest."""
 
     action_low: Sequence[float] | None = None
     action_high: Sequence[float] | None = None
     return_scale: float | None = None
     target_return: float | None = None
     ignored_dims: Sequence[int] = ()
-    # With none, a policy's own data describes it.
+    # If None, the robot is described from the policy's own data.
     robot: Robot | None = None
 
 
 def standardiser(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and gain of each dimension, over the rows of all the parts."""
+    """Returns each dimension's mean and gain (1 / standard deviation) over the rows of all the parts."""
     mean, spread = spreads(parts)
     return mean, 1 / np.where(spread > 0, spread, 1)
 
 
 class Scaling(nn.Module):
-    """The state token reads every sensed column side by side, and the mean and gain cover them all."""
+    """Normalises states, actions and returns. The state joins all sensed columns, and the mean and gain cover all."""
 
     observation_mean: Tensor
     observation_gain: Tensor
@@ -102,7 +102,7 @@ class Scaling(nn.Module):
 
     @property
     def target_return(self) -> Tensor:
-        """What a policy aims at on a task that it has not trained on."""
+        """Returns the target return for a task that the policy has not trained on."""
         return self.task_targets.mean()
 
     @property
@@ -119,12 +119,12 @@ class Scaling(nn.Module):
 
     @torch.no_grad()
     def admit_returns(self, low: float, high: float) -> None:
-        """Let the return token tell these values apart, though training never showed them."""
+        """Widens the range of returns, so the return token tells these values apart though training never saw them."""
         self.return_range[0].clamp_(max=low)
         self.return_range[1].clamp_(min=high)
 
     def clipped(self, actions: np.ndarray) -> int:
-        """How many of these values lie past the bounds."""
+        """Counts the action values that lie outside the bounds."""
         low, high = self.action_low.cpu().numpy(), self.action_high.cpu().numpy()
         return int(np.count_nonzero((actions < low) | (actions > high)))
 
@@ -133,7 +133,7 @@ class Scaling(nn.Module):
         return torch.clamp(values, self.return_range[0], self.return_range[1])[..., None] / self.return_scale
 
     def actions(self, values: Tensor) -> Tensor:
-        """To [-1, 1], clipped to the bounds."""
+        """Scales actions to [-1, 1], clipping them to the bounds."""
         span = self.action_high - self.action_low
         centred = 2 * values - self.action_low - self.action_high
         return (centred / torch.where(span > 0, span, 1)).clamp(-1, 1)
@@ -143,7 +143,7 @@ class Scaling(nn.Module):
         return torch.clamp(actions, self.action_low, self.action_high)
 
     def inputs(self, windows: Windows) -> dict[str, Tensor]:
-        """Each field scaled; one that the windows lack is blank."""
+        """Returns the scaled returns-to-go, states and actions. A field that the windows lack is all zeros."""
         states = self.states(windows)
         shape = states.shape[:-1]
         return {

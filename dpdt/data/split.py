@@ -1,4 +1,4 @@
-"""Which of a store's episodes train, which are evidence for adaptation, and which are held out."""
+"""Splits a store's episodes into training data, evidence for adaptation, and held-out episodes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -19,7 +19,7 @@ from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
 from dpdt.seeding import generator_for
 
-# So many training tasks stand for all when the pace is found.
+# This many training tasks are sampled to choose the pace.
 SAMPLED_TASKS = 4
 
 
@@ -33,7 +33,7 @@ class Split:
         review: Review = (),
         kinds: Kinds = NOTHING_STATED,
     ) -> None:
-        """`image_features` gives a task its cameras' columns. With no `held_out`, only new tasks hold episodes out."""
+        """`image_features` returns a task's camera columns. If `held_out` is None, only unseen tasks hold any out."""
         self.store, self._given_pace, self._image_features = store, choice.pace, image_features
         self.suite = build_suite(choice, store.tasks)
         self.simulated = self.suite.make_env is not None
@@ -75,7 +75,7 @@ class Split:
 
     @property
     def rate(self) -> float | None:
-        """Steps a second."""
+        """Returns the control rate in steps per second, if it is known."""
         stated = RECORDED[self.suite.name].rate if self.suite.name in RECORDED else None
         return self.store.provenance.get("rate", stated)
 
@@ -92,7 +92,7 @@ class Split:
         return self.robot_like(())
 
     def robot_like(self, known: Sequence[Action]) -> Robot:
-        """From the training tasks. Over them stand the `known` kinds, then the store's, and then this run's."""
+        """Describes the robot from the training tasks, overridden by `known`, the store's kinds, then this run's."""
         store, stored = self.store, self.store.provenance.get("options", {})
         earlier = [f"{dim}:{action.kind}" for dim, action in enumerate(known)]
         kinds = Kinds(
@@ -119,12 +119,12 @@ class Split:
         return "unseen" if task in self.suite.unseen else "seen"
 
     def recorded(self, task: str, columns: Mapping[str, np.ndarray] | None = None) -> Trajectories:
-        """The episodes that are not left out, with any further columns."""
+        """Returns the task's episodes that screening keeps, with any further `columns`."""
         data = self.store.load(self.stored_as[task])
         return self.screened.kept(self.stored_as[task], replace(data, columns={**data.columns, **(columns or {})}))
 
     def episodes(self, task: str) -> Trajectories:
-        """With their cameras' features, at the pace that they are played at."""
+        """Returns the task's episodes with their camera features, at the pace that they are played at."""
         data = self.recorded(task, self._image_features(self.stored_as[task]))
         return data if self.pace == 1 else Trajectories.of(paced(episode, self.pace) for episode in data)
 
@@ -132,12 +132,12 @@ class Split:
         return bool(self._share) and task in self.stored_as and (task in self.suite.unseen or not self._trains_on_all)
 
     def usable(self, task: str) -> Trajectories:
-        """The task's episodes that are not held out."""
+        """Returns the task's episodes that are not held out."""
         data = self.episodes(task)
         return Trajectories.of(divided(data, self._share)[0]) if self.holds_out(task) else data
 
     def evidence(self, task: str, count: int, seed: int | None = None) -> list[Episode]:
-        """With a seed, a draw. Episodes that were collected at one quality are one as they stand."""
+        """Returns `count` usable episodes, shuffled by any `seed`. Data collected at one quality needs no shuffle."""
         episodes = list(self.usable(task)) if task in self.stored_as else []
         provenance = self.store.provenance
         if seed is None or (provenance.get("source") == "collected" and provenance.get("quality") != "mixed"):
@@ -145,7 +145,7 @@ class Split:
         return [episodes[index] for index in generator_for("evidence", seed, task).permutation(len(episodes))[:count]]
 
     def measured(self, task: str) -> list[Episode]:
-        """The episodes that action error is measured on. Unless the task holds them out, the policy trains on them."""
+        """Returns the episodes that action error is measured on. They are trained on unless the task holds them out."""
         if not self._share or task not in self.stored_as:
             return []
         others, measured = divided(self.episodes(task), self._share)

@@ -1,4 +1,4 @@
-"""How much each dimension varies, and which only jitter."""
+"""Measures how much each dimension varies, and finds the dimensions that only jitter."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,12 @@ import numpy as np
 
 # A dimension that varies less than this, relative to its size, is constant but for rounding.
 CONSTANT_BELOW = 1e-6
-# Of the other dimensions' usual spread.
+# Noise below this share of the moving dimensions' median standard deviation is jitter.
 JITTER_BELOW = 0.01
 
 
 def spreads(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and deviation over the rows of all the parts. A constant dimension's is 0, and never tiny."""
+    """Returns the mean and standard deviation over all the parts' rows. A constant dimension's is exactly 0."""
     steps = sum(map(len, parts))
     mean = sum(part.sum(0, dtype=np.float64) for part in parts) / steps
     spread = np.sqrt(sum(np.square(part - mean).sum(0) for part in parts) / steps)
@@ -19,7 +19,7 @@ def spreads(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def jittering(parts: Sequence[np.ndarray]) -> dict[int, float]:
-    """The dimensions that are faint noise about one value, each with the usual spread of those that move."""
+    """Maps each dimension that is only faint noise to the median standard deviation of the dimensions that move."""
     spread = spreads(parts)[1]
     changes = sum(np.square(np.diff(part, axis=0), dtype=np.float64).sum(0) for part in parts) / sum(map(len, parts))
     # Motion changes little in a step. Noise changes by more than its spread.

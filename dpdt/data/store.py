@@ -1,4 +1,4 @@
-"""Writing a store: a Zarr v3 group with a sub-group a task. docs/formats.md gives the layout."""
+"""Writes a store: a Zarr v3 group with one sub-group per task. docs/formats.md gives the layout."""
 
 import copy
 import hashlib
@@ -39,14 +39,14 @@ BUFFER_BYTES = 32 * 2**20
 
 
 def group_key(task: str) -> str:
-    """A folder name for any task name, distinct even where the file system ignores letter case."""
+    """Returns a folder name for any task name, distinct even where the file system ignores letter case."""
     slug = re.sub(r"[^a-z0-9_-]+", "-", task.lower()).strip("-_")[:60]
     digest = hashlib.sha256(task.encode(errors="backslashreplace")).hexdigest()
     return task if slug == task else f"{slug or 'task'}.{digest[:12]}"
 
 
 def is_store(path: Path) -> bool:
-    """Other programs write Zarr groups too. A manifest that was cut short still opens with the format's name."""
+    """Returns whether the path is a dpdt store, not just any Zarr group. A truncated manifest still names dpdt."""
     if not (path / "zarr.json").is_file():
         return False
     try:
@@ -59,7 +59,7 @@ def is_store(path: Path) -> bool:
 
 @dataclass(frozen=True)
 class Layout:
-    """The shape of one row of each column, which all episodes of a store share. Any may lack the `MARKS`."""
+    """Holds the row shape of each column, which all episodes of a store share. An episode may lack the `MARKS`."""
 
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
     cameras: tuple[str, ...] = ()
@@ -79,7 +79,7 @@ class Layout:
 
 
 class _TaskWriter:
-    """Its group is made only once there is something to write, so that a refusal never waits for the disk."""
+    """Writes one task. Its group is made only at the first write, so that a refusal never waits for the disk."""
 
     def __init__(self, root: zarr.Group, task: str) -> None:
         self.root, self.task = root, task
@@ -116,13 +116,13 @@ class _TaskWriter:
         self.steps += len(flat.actions)
 
     def _fill(self, marks: Iterable[str]) -> None:
-        """With zeros, for the episodes so far that lack them."""
+        """Pads these mark columns with zeros for the episodes so far that lack them."""
         for mark in marks:
             if missing := self.steps - (self.arrays[mark].shape[0] if mark in self.arrays else 0):
                 self._append(mark, np.zeros(missing, np.float32))
 
     def finish(self, marks: Iterable[str]) -> dict[str, Any]:
-        """The task's entry in the manifest."""
+        """Writes the task's remaining arrays, and returns its entry in the manifest."""
         self.flush()
         self._fill(marks)
         ends, finals, numbers, success = (np.concatenate(self.by_episode[name]) for name in BY_EPISODE)
@@ -207,7 +207,7 @@ class StoreWriter:
             self._buffered_bytes = 0
 
     def sort_tasks(self, key: Callable[[str], Any]) -> None:
-        """Tasks are otherwise listed in the order of their first episodes."""
+        """Sorts the tasks, which are otherwise listed in the order of their first episodes."""
         self._tasks = {task: self._tasks[task] for task in sorted(self._tasks, key=key)}
 
     def finish(self) -> None:
@@ -230,7 +230,7 @@ class StoreWriter:
 
 
 def _as_json(provenance: dict[str, Any]) -> Any:
-    """As it will be read back, or the digest would not match: JSON turns number keys into text."""
+    """Returns the provenance as it will be read back, so that the digest matches: JSON turns number keys into text."""
     try:
         return json.loads(json.dumps(provenance, allow_nan=False))
     except (TypeError, ValueError) as error:
@@ -251,7 +251,7 @@ def _only_a_store(destination: Path) -> None:
 
 
 def _keep_other_files(old: Path, new: Path) -> None:
-    """What a user put inside a store goes on into the one that replaces it."""
+    """Carries any files that a user put inside the old store over to the store that replaces it."""
     try:
         tasks = read_json(old / "zarr.json")["attributes"]["tasks"]
         folders = {"."} | {f"{t['group']}/{name}".rstrip("/") for t in tasks for name in ("", FRAMES, *t["sha256"])}
@@ -273,7 +273,7 @@ def _keep_other_files(old: Path, new: Path) -> None:
 def create_store(
     destination: Path, *, overwrite: bool = False, archives: ArchiveWriter | None = None
 ) -> Iterator[StoreWriter]:
-    """A writer whose store appears at `destination` only if the block succeeds."""
+    """Yields a writer whose store appears at `destination` only if the block succeeds."""
     with atomic(destination, overwrite=overwrite, check=_only_a_store) as draft:
         writer = StoreWriter(draft, archives)
         yield writer
@@ -291,7 +291,7 @@ def write_store(
     provenance: Mapping[str, Any] | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write each task's episodes to a store that `data.source` can name. Generators are streamed."""
+    """Writes each task's episodes to a store that `data.source` can name. Generators are streamed."""
     check_limit("the number of tasks", len(tasks), TASKS)
     with create_store(Path(destination), overwrite=overwrite) as writer:
         writer.observation_names, writer.action_names = observation_names, action_names

@@ -1,4 +1,4 @@
-"""What a store holds, and what in it deserves a second look."""
+"""Summarises what a store holds, and warns of anything that deserves a second look."""
 
 import hashlib
 from typing import Any
@@ -12,7 +12,7 @@ MOST_NAMES = 12
 
 
 def summarise(store: Store, screened: Screened | None = None) -> dict[str, Any]:
-    """Reads, and so verifies, every array. Returns are None where the store has no rewards."""
+    """Summarises the store, which reads and so verifies every array. Without rewards, episode returns are None."""
     by_task: list[dict[str, Any]] = []
     returns, observation_ends, action_ends = [], [], []
     fingerprints = set()
@@ -88,7 +88,7 @@ def summarise(store: Store, screened: Screened | None = None) -> dict[str, Any]:
 
 
 def _outcomes(successes: int, failures: int) -> dict[str, Any]:
-    """The rate is among the episodes whose outcome is known, and None if there are none."""
+    """Returns the counts, and the success rate among episodes with a known outcome (None if there are none)."""
     rate = successes / (successes + failures) if successes + failures else None
     return {"successes": successes, "failures": failures, "success_rate": rate}
 

@@ -1,4 +1,4 @@
-"""Slow recordings are played faster."""
+"""Speeds up recordings that are too slow for a simulator's time limit."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,12 +7,12 @@ import numpy as np
 
 from dpdt.data.episodes import Episode, Trajectories
 
-# Of a simulator's time limit: the usual lengths of recordings that are played at FAST.
+# Recordings whose median length is in this range, in multiples of the time limit, are played FAST times as fast.
 TOO_SLOW, FAST = (1.1, 2.5), 2
 
 
 def paced(episode: Episode, pace: int) -> Episode:
-    """Played faster: each run of `pace` steps becomes its first state, its last action, and all its reward."""
+    """Speeds up an episode: each run of `pace` steps becomes its first state, its last action and its total reward."""
     firsts = np.arange(0, len(episode), pace)
     lasts = np.minimum(firsts + pace, len(episode)) - 1
     return replace(
@@ -26,6 +26,6 @@ def paced(episode: Episode, pace: int) -> Episode:
 
 
 def outlast(tasks: Sequence[Trajectories], time_limit: int) -> bool:
-    """Whether recordings end when their task is done, and that is too late for the simulator."""
+    """Returns whether the recordings end when their task is done, and that is too late for the simulator."""
     lengths = np.concatenate([task.episode_ends - task.episode_starts for task in tasks])
     return TOO_SLOW[0] < np.median(lengths) / time_limit < TOO_SLOW[1] and 2 * len(set(lengths)) > min(len(lengths), 10)

@@ -1,4 +1,4 @@
-"""Windows of consecutive steps, served from memory."""
+"""Serves windows of consecutive steps from memory."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ FOCUS_SHARE = 0.75
 
 
 class Windows:
-    """Named columns of shape (tasks, windows, steps, ...), in the user's units.
+    """Holds named columns of shape (tasks, windows, steps, ...), in the user's units.
 
     Padding comes last, where causal attention hides it. `mask` is true at real steps; `weights` say how much
     each step counts in a loss, and are 0 at padding.
@@ -56,12 +56,12 @@ class Windows:
 
     @property
     def labels(self) -> Tensor:
-        """The actions to clone."""
+        """Returns the target actions for behaviour cloning."""
         return self["clean_actions" if "clean_actions" in self else "actions"]
 
     @property
     def chunks(self) -> Tensor:
-        """At each step, its label and those of the steps after it: (..., chunk, action)."""
+        """Returns the action chunk at each step: its label and the following labels, as (..., chunk, action)."""
         return self["chunks"] if "chunks" in self else self.labels[..., None, :]
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Windows:
@@ -78,7 +78,7 @@ class Windows:
 
 
 def window_rows(starts: np.ndarray, ends: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of each window, stopping before its `end`, and which of them are real."""
+    """Returns the rows of each window, clamped before its end, and a mask of the rows that are not padding."""
     rows = starts[:, None] + np.arange(length)
     return np.minimum(rows, ends[:, None] - 1), rows < ends[:, None]
 
@@ -93,7 +93,7 @@ def returns_to_go(data: Trajectories) -> np.ndarray | None:
 
 
 class TaskWindows:
-    """One task's steps, ready to be cut into windows."""
+    """Holds one task's steps, ready to be cut into windows."""
 
     def __init__(self, data: Trajectories, focus_steps: int | None = None) -> None:
         self.data = data
@@ -117,7 +117,7 @@ class TaskWindows:
         return np.concatenate(list(map(memories, *episodes)))
 
     def steps(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Every column at these rows, with what follows each step. Where `has_next` is false, the state repeats."""
+        """Returns every column at these rows, and each next state. Where `has_next` is false, the state repeats."""
         episodes = np.searchsorted(self.ends, rows, side="right")
         is_last = rows + 1 == self.ends[episodes]
         finals = self.data.final_observations[episodes]
@@ -131,7 +131,7 @@ class TaskWindows:
         }
 
     def rows_after(self, rows: np.ndarray, offsets: Sequence[int] | np.ndarray) -> np.ndarray:
-        """(..., offsets). Past an episode's end, its last row is held."""
+        """Returns the rows at these offsets, as (..., offsets). Past an episode's end, its last row is repeated."""
         lasts = self.ends[np.searchsorted(self.ends, rows, side="right")] - 1
         return np.minimum(rows[..., None] + offsets, lasts[..., None])
 

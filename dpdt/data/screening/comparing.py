@@ -1,4 +1,4 @@
-"""Sets each episode, and each session, against the rest."""
+"""Finds outliers by comparing each episode, and each recording session, with the rest."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +10,9 @@ from dpdt.data.rotations import find_quaternions
 from dpdt.data.screening.measures import Kind, Measure, Numbers, of_cameras
 
 LEAST_EPISODES, ENOUGH_ALONE, LEAST_STEPS, LEAST_SESSION = 4, 8, 8, 3
-# In spreads of the middle half of the episodes. Few episodes show their spread badly, and need a wider gap.
+# The outlier gap, in interquartile ranges. Few episodes estimate that range badly, so FEW widens the gap for them.
 GAP, FEW = 2.0, 6
-# So many gaps from the crowd need no gap: mild faults may bridge the way to gross ones.
+# A value this many gaps above the upper quartile is always an outlier: mild faults may bridge the way to gross ones.
 FAR = 2.5
 # With this share of broken episodes, the rest are compared again without them.
 BENDING = 0.15
@@ -26,18 +26,18 @@ class Finding:
     problem: str
     # A dimension or a camera.
     subject: str
-    # From 1 up.
+    # How far out the episode lies, in outlier gaps, from 1 up.
     severity: float
     is_broken: bool
 
     @property
     def camera(self) -> str:
-        """Empty for a finding in the numbers."""
+        """Returns the camera that the finding is about, or "" if it is about the states and actions."""
         return self.subject if self.subject.startswith("the camera") else ""
 
 
 def _apart(values: np.ndarray, floor: float) -> np.ndarray:
-    """How many gaps each value lies above the crowd of the others; 0 where no gap parts it from them."""
+    """Returns how many gaps each value lies above the upper quartile, or 0 if no gap separates it from the rest."""
     count, ordered = len(values), np.sort(values, axis=0)
     low, high = -(-(count - 1) // 4), 3 * (count - 1) // 4
     gap = GAP * (1 + FEW / count) * np.maximum(ordered[high] - ordered[low], floor)
@@ -47,7 +47,10 @@ def _apart(values: np.ndarray, floor: float) -> np.ndarray:
 
 
 def _sessions(values: np.ndarray, floor: float) -> np.ndarray:
-    """The same for a run of episodes, which may be half of them. It is signed, and marks the smaller or later side."""
+    """Scores a session: a run of episodes, perhaps half of them, that a gap separates from the rest.
+
+    The score is in gaps, as in `_apart`. It is signed, and marks the smaller side, or the later of two equal sides.
+    """
     count, ordered, scores = len(values), np.sort(values, axis=0), np.zeros_like(values)
     least = max(LEAST_SESSION, count // 4)
     if count < 2 * least:
@@ -65,7 +68,7 @@ def _sessions(values: np.ndarray, floor: float) -> np.ndarray:
 
 
 def _in_runs(marks: np.ndarray) -> np.ndarray:
-    """The marks of each column in which they come in runs, as sessions do. Other starts are scattered."""
+    """Keeps a column's marks only if they come in runs, as sessions do. Unusual starting states are scattered."""
     runs = (np.diff(marks.astype(int), axis=0, prepend=0) > 0).sum(0)
     return marks & (marks.sum(0) >= LEAST_SESSION * runs)
 
@@ -75,7 +78,7 @@ def _findings(measure: Measure, places: Sequence[int], tasks: np.ndarray) -> Ite
     if not kind.is_linear:
         values = np.log(values + 1e-3 * np.median(values, 0) + 1e-30)
     if len(set(tasks)) > 1:
-        # Tasks differ by right. Only one with too few episodes to show its own way is set against the others.
+        # Tasks rightly differ, so each is centred on its own median, unless it has too few episodes to show one.
         values = values - np.median(values, 0)
         for task in np.flatnonzero(np.bincount(tasks) > 2):
             values[tasks == task] -= np.median(values[tasks == task], 0)
@@ -91,13 +94,13 @@ def _findings(measure: Measure, places: Sequence[int], tasks: np.ndarray) -> Ite
 
 
 def sample_of(episodes: Sequence[Episode]) -> Trajectories:
-    """Enough of them to show what each dimension is."""
+    """Returns a sample of the episodes that is large enough to show what kind each dimension is."""
     some = episodes[:: -(-len(episodes) // SAMPLED_EPISODES)]
     return Trajectories.of(Episode(each.observations[:SAMPLED_STEPS], each.actions[:SAMPLED_STEPS]) for each in some)
 
 
 def compare(episodes: Sequence[Episode], names: Sequence[str], tasks: Sequence[int]) -> list[Finding]:
-    """`names` are those of the state's dimensions and then the action's. `tasks` numbers each episode's."""
+    """Returns the episodes' outlier findings. `names` lists state then action dimensions; `tasks` has task indices."""
     places = [place for place, episode in enumerate(episodes) if len(episode) >= LEAST_STEPS]
     if len(places) < LEAST_EPISODES:
         return []
@@ -116,7 +119,7 @@ def compare(episodes: Sequence[Episode], names: Sequence[str], tasks: Sequence[i
 
     found = found_by(numbers, places)
     broken = {each.episode for each in found if each.is_broken}
-    # Many broken episodes bend the measure of the others.
+    # Many broken episodes distort the measures of the others.
     if BENDING * len(places) <= len(broken) <= len(places) - LEAST_EPISODES:
         rest = [place for place in places if place not in broken]
         found = [each for each in found if each.episode in broken] + found_by(numbers, rest)
@@ -124,6 +127,6 @@ def compare(episodes: Sequence[Episode], names: Sequence[str], tasks: Sequence[i
 
 
 def groups_of(episodes: Mapping[str, int]) -> list[list[str]]:
-    """Tasks whose episodes are compared together: each alone, but for those that have too few."""
+    """Groups the tasks for comparison. Each task stands alone, but those with too few episodes share one group."""
     few = [task for task, count in episodes.items() if count < ENOUGH_ALONE]
     return [[task] for task, count in episodes.items() if count >= ENOUGH_ALONE] + [few] * bool(few)

@@ -1,4 +1,4 @@
-"""A few numbers for each episode and dimension, in which a fault of any cause is likely to show."""
+"""Computes a few statistics for each episode and dimension, in which a fault of any cause is likely to show."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -9,27 +9,27 @@ import numpy as np
 from dpdt.data.episodes import Episode
 from dpdt.data.rotations import TURNS
 
-# Of each episode, and of episodes, for the model of how actions move states.
+# The most steps per episode, episodes and dimensions that the model of how actions move states is fitted on.
 MOST_STEPS, MOST_FITTED, MOST_DIMS = 96, 96, 128
 FOLDS, ROUNDS, TRUSTED, RIDGE = 4, 3, 0.7, 1e-5
-# In a dimension's usual ranges. Farther values would steer the model.
+# The outlier limit, in multiples of a dimension's usual range. Values beyond it would dominate the model.
 WILD = 5
 # A factor in the size of most dimensions that only other units explain.
 UNITS = 8
-# A model that leaves more than this share of the usual change knows nothing of that dimension.
+# A dimension is unpredictable if the model's error is more than this share of its usual change.
 PREDICTABLE = 0.7
 IMAGES, THUMBNAIL = 12, 8
-# Of each, its first dimension and its usual values.
+# Each quaternion's first dimension and usual values.
 Quaternions = Sequence[tuple[int, Sequence[float]]]
 
 
 @dataclass(frozen=True)
 class Kind:
-    # What a far lower value shows, and a far higher. Either may be no fault.
+    # The problem that a far lower value shows, and a far higher one. None where that is no fault.
     low: str | None
     high: str | None
     advice: str
-    # A difference below this is too small to matter. Unless `is_linear`, it is of logarithms.
+    # A difference below this is too small to matter. It is a difference of logarithms, unless `is_linear`.
     floor: float
     is_linear: bool = False
     # Whether a rare skill could show the same.
@@ -62,7 +62,7 @@ SCENE = Kind(None, "another scene", "check whether the camera was moved", 0.35)
 
 @dataclass(frozen=True)
 class Measure:
-    """`values` has a row for each episode, and a column for each of `names`."""
+    """Holds one statistic. `values` has a row for each episode, and a column for each of `names`."""
 
     kind: Kind
     names: Sequence[str] | np.ndarray
@@ -72,7 +72,7 @@ class Measure:
 
 
 def _continuous(values: np.ndarray, quaternions: Quaternions) -> np.ndarray:
-    """With angles that do not jump by a turn, and quaternions that keep the sign that they begin with."""
+    """Unwraps angles and undoes quaternions' sign flips, in place, so that neither jumps."""
     for first, usual in quaternions:
         own = values[:, first : first + 4]
         own *= np.where((own * np.vstack([usual, own[:-1]])).sum(1, keepdims=True) < 0, -1, 1).cumprod(0)
@@ -90,7 +90,7 @@ def _ridged(squares: np.ndarray) -> np.ndarray:
 
 
 def _alike(moments: np.ndarray, are_tame: Sequence[bool]) -> np.ndarray:
-    """Which episodes have the most alike steps, by Mahalanobis distance. Faulty ones would blur a model."""
+    """Selects the episodes with the most typical steps, by Mahalanobis distance. Faulty ones would blur a model."""
     trusted = np.array(are_tame) | (2 * sum(are_tame) < len(are_tame))
     for _ in range(ROUNDS):
         distances = (moments * np.linalg.inv(_ridged(moments[trusted].mean(0)))).sum((1, 2))
@@ -99,12 +99,15 @@ def _alike(moments: np.ndarray, are_tame: Sequence[bool]) -> np.ndarray:
 
 
 def _both(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """A lively episode has more of a thing, and a quiet one a larger share of it. A faulty one has both."""
+    """Returns the smaller of an amount and its share, each relative to its median over episodes.
+
+    A lively episode has a large amount and a quiet episode a large share, but only a faulty episode has both.
+    """
     return np.minimum(*(each / (np.median(each, 0) + 1e-30) for each in (first, second)))
 
 
 class Numbers:
-    """Of states and actions, side by side."""
+    """Computes the measures of the episodes' states and actions, with their dimensions side by side."""
 
     def __init__(self, episodes: Sequence[Episode], names: Sequence[str], quaternions: Quaternions) -> None:
         self.names, self.states = np.array(list(names)), episodes[0].observations.shape[1]
@@ -128,11 +131,11 @@ class Numbers:
         # A joint that usually rests only trembles, and is free to move in some episodes.
         trembles = (usual < 20 * np.median(rough, 0)) | (usual < 0.01 * size)
         self.moves = varies & (usual > np.where(trembles, 0.05, 0.002) * typical)
-        # Of a usual episode, with the way in which episodes differ.
+        # The range of a typical episode, plus the spread between the episodes' means.
         self.range = np.where(self.moves, usual, typical) + np.median(np.abs(self.mean - np.median(self.mean, 0)), 0)
 
     def _misses(self, dims: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """By how much linear models that were fitted on other episodes miss each dimension; and by how much it varies.
+        """Returns each dimension's error under linear models fitted on other episodes, and how much it varies.
 
         A forward model predicts the change of state from the action, and an inverse model the action from that change.
         """
@@ -145,7 +148,7 @@ class Numbers:
         moments = np.array([each.T @ each / len(each) for each in rows[::stride]])
         trusted = _alike(moments, [np.abs(each[:, is_state.sum() :]).max() < WILD for each in rows[::stride]])
         folds, misses = np.arange(count) // stride % FOLDS, np.full((count, len(dims)), np.inf)
-        # A model of all the others has its say too: it knows the rarer ways of moving.
+        # A model fitted on untrusted episodes too also counts, since it knows the rarer ways of moving.
         for fold, fitted, side in itertools.product(range(FOLDS), (trusted, np.ones_like(trusted)), (True, False)):
             others, targets = fitted & (folds[::stride] != fold), np.flatnonzero(is_state == side)
             inputs = np.delete(np.arange(moments.shape[1]), targets)
@@ -164,7 +167,7 @@ class Numbers:
             return
         misses, changes = self._misses(dims)
         usual = np.median(changes, 0) + 1e-12
-        # An exact model would make much of rounding.
+        # Without a floor, an exact model would magnify rounding errors.
         misses += 0.01 * usual
         shares = misses / (changes + 0.01 * usual)
         known = np.median(shares, 0) < PREDICTABLE
@@ -175,7 +178,7 @@ class Numbers:
             yield Measure(OVERALL, ["the state"], np.exp(np.log(both[:, known]).mean(1, keepdims=True)), True)
 
     def measures(self) -> Iterator[Measure]:
-        """The plainest explanation first."""
+        """Yields the measures, starting with those that give the simplest explanation of a fault."""
         if not (dims := self.moves).any():
             return
         names, is_state = self.names[dims], np.flatnonzero(dims) < self.states
@@ -208,13 +211,13 @@ class Numbers:
         is_shared = np.median(self.span, 0) > 0.8 * whole
         switches = np.flatnonzero(dims & is_shared & (np.arange(len(dims)) >= self.states))
         ends = np.array([self.first, self.last])[..., switches] / whole[switches]
-        # Of two halves, the earlier is the usual one.
+        # If the episodes split into two equal halves, the earlier half counts as the usual one.
         away = np.abs(ends - np.median(ends[:, :-1], 1, keepdims=True)).min(0)
         yield Measure(INVERTED, self.names[switches], away, True)
 
 
 def _seen(episode: Episode, camera: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Thumbnails of (rows, height, width, 3), from 0 to 1; and how much the whole image changes after each row."""
+    """Returns thumbnails (rows, height, width, 3) from 0 to 1, and how much the full image changes after each row."""
     from PIL import Image
 
     frames = list(episode.images[camera].picked(rows))
@@ -255,7 +258,7 @@ def of_cameras(episodes: Sequence[Episode]) -> Iterator[Measure]:
         # The median is that of the background. Where the robot happens to be says nothing of the camera.
         return np.median(np.abs(views - usual).mean(4), (2, 3)) + 0.003
 
-    # Another scene is no fault, but the usual one turned over or from another camera is.
+    # A different scene is no fault, but the usual scene flipped or seen by another camera is.
     others = [scenes[:, :, ::-1], scenes[:, :, :, ::-1], scenes[:, :, ::-1, ::-1]]
     others += [np.roll(scenes, shift, axis=1) for shift in range(1, len(cameras))]
     mended = np.min([distance(each) for each in others], axis=0) / distance(scenes)

@@ -1,4 +1,4 @@
-"""What episodes are called, and the text file in which a user leaves some out or labels them."""
+"""Names episodes, and reads the review file, in which a user drops, keeps or labels episodes."""
 
 import re
 import unicodedata
@@ -32,7 +32,7 @@ class Name(NamedTuple):
     number: int
 
     def __str__(self) -> str:
-        """As the review file takes it."""
+        """Returns the name as it is written in the review file."""
         where = UNWRITABLE.sub(lambda odd: quote(odd[0], errors="surrogatepass"), self.where)
         return f"{where}:{self.number}"
 
@@ -43,7 +43,7 @@ def _files(store: "Store", task: str) -> list[str]:
 
 
 def names_in(store: "Store") -> dict[str, list[Name]]:
-    """By task. A name stays as it is when its file grows, and when other files come and go.
+    """Returns each task's episode names. A name is stable when its file grows, and when other files come and go.
 
     An episode keeps the number that its file gives it. One with none, or with one that is taken, gets the next that is
     free. Only the parts of an episode that was split share a name.
@@ -123,7 +123,7 @@ class _Index:
         return unicodedata.normalize("NFC", where).replace("\\", "/").removeprefix("./").rstrip("/").casefold()
 
     def _has_hash(self, where: str) -> bool:
-        """Whether this is a known name, part of which looks like a comment."""
+        """Returns whether this is a known name, part of which looks like a comment."""
         return bool(COMMENT.search(where)) and self._key(where) in self.named
 
     def find(self, line: str) -> Iterator[Name]:
@@ -157,7 +157,7 @@ class _Index:
 def decisions(
     review: Review, names: Mapping[str, Sequence[Name]], aliases: Mapping[str, str] | None = None
 ) -> tuple[dict[Name, bool], dict[Name, bool]]:
-    """Which episodes are kept, and which succeeded. A later line overrules an earlier.
+    """Returns which episodes the review keeps, and which it marks as successes. A later line overrules an earlier.
 
     `aliases` gives some files a second name.
     """

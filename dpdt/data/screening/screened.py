@@ -1,4 +1,4 @@
-"""A store's episodes as training takes them: with the user's labels, and without those that are left out."""
+"""Gives a store's episodes as training takes them: with the user's labels, and without those that are left out."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -34,14 +34,14 @@ def _listed(names: Sequence[str]) -> str:
 
 @dataclass
 class Entry:
-    """What is known of one episode."""
+    """Holds what screening knows about one episode."""
 
     task: str
     name: Name
     steps: int
     success: bool | None
     total_reward: float | None
-    # The user's word, which stands above any finding.
+    # The review file's decision, which overrules any finding.
     is_kept: bool | None
     findings: list[Finding] = field(default_factory=list)
     is_broken: bool = False
@@ -56,7 +56,7 @@ class Entry:
 
     @property
     def chief(self) -> list[Finding]:
-        """For each camera, and for the numbers, the findings of the first kind that is the gravest."""
+        """Returns the findings of the first, most serious problem of each camera and of the states and actions."""
         chosen: dict[str, list[Finding]] = {}
         for each in sorted(self.findings, key=lambda each: not each.is_broken):
             same = chosen.setdefault(each.camera, [])
@@ -79,7 +79,7 @@ def _subjects(findings: Sequence[Finding]) -> str:
 
 
 def _judge(entries: Sequence[Entry], episodes: Sequence[Episode]) -> None:
-    """Of one task. What most of its best episodes share is their skill, and no fault.
+    """Decides which of one task's episodes are broken. What most of its best episodes share is skill, not a fault.
 
     The outcomes are the files' own, so that a label in the review file changes no other episode.
     """
@@ -93,7 +93,7 @@ def _judge(entries: Sequence[Entry], episodes: Sequence[Episode]) -> None:
     if sum(each.is_broken for each in best) > max(1, len(best) / 2):
         for each in best:
             each.is_broken = any(found.is_broken and not found.kind.may_be_skill for found in each.findings)
-    # With all the episodes dropped that a session was unlike, it was those that had the fault.
+    # If the review drops all the episodes that a session differed from, the fault lay in the dropped episodes.
     rest = [each for each in entries if each.is_kept is not False]
     if len(rest) >= min(len(entries), LEAST_SESSION) and all(each.is_left_out for each in rest):
         for each in rest:
@@ -101,7 +101,7 @@ def _judge(entries: Sequence[Entry], episodes: Sequence[Episode]) -> None:
 
 
 def without_broken(episodes: Sequence[Episode], dimensions: Sequence[str]) -> tuple[list[Episode], list[str]]:
-    """One task's episodes that are in no store, as training would take them; and a notice for each that is not."""
+    """Screens one task's unstored episodes as training would. Returns those kept, and notices about the rest."""
     totals = [None if each.rewards is None else float(each.rewards.sum()) for each in episodes]
     entries = [Entry("", Name("", n), len(e), e.success, totals[n], None) for n, e in enumerate(episodes)]
     for finding in compare(episodes, dimensions, [0] * len(episodes)):
@@ -112,9 +112,9 @@ def without_broken(episodes: Sequence[Episode], dimensions: Sequence[str]) -> tu
 
 
 class Screened:
-    """`apart` are the tasks that must have no say about the others.
+    """Screens a store's episodes. The tasks in `apart` must not influence the verdicts on the others.
 
-    With `latest`, only those are examined: the last episodes of some tasks, which are in memory, but for their images.
+    With `latest`, only the given last episodes of some tasks are examined. All but their images are in memory.
     """
 
     def __init__(
@@ -160,7 +160,7 @@ class Screened:
                 entry = Entry(task, name, len(episode), succeeded.get(name, episode.success), earned, kept.get(name))
                 self._entries[task].append(entry)
                 compared.append((entry, episode, number))
-        # With those that the review file drops, or a line about one episode could change the fate of others.
+        # Dropped episodes are compared too, or a review line about one episode could change the fate of others.
         if self._compares:
             entries, episodes, tasks = zip(*compared, strict=True)
             for finding in compare(episodes, self.dimensions, tasks):
@@ -185,7 +185,7 @@ class Screened:
         return False in map(kept.get, names.get(task, ())) and all(each.is_left_out for each in self.entries(task))
 
     def kept(self, task: str, data: Trajectories) -> Trajectories:
-        """`data` is all of the task, as the store holds it or with further columns."""
+        """Returns the kept episodes with their labels. `data` is the whole stored task, with any further columns."""
         if not (self._compares or self._review):
             return data
         entries = self.entries(task)
@@ -219,7 +219,7 @@ class Screened:
                     yield words.format(_listed([names[dim] for dim in dims]))
 
     def warnings(self) -> list[str]:
-        """One for each kind of problem. An episode that the review file has decided on gets none."""
+        """Returns one warning for each kind of problem. An episode that the review file decides on gets none."""
         found: dict[tuple[bool, str, str], tuple[list[Name], list[Finding]]] = {}
         for entry in self.all_entries() if self._compares else ():
             for each in entry.chief if entry.is_kept is None else ():
