@@ -1,4 +1,4 @@
-"""The Decomposed Prompt Decision Transformer. Only the names in `__all__` are public."""
+"""dpdt implements the Decomposed Prompt Decision Transformer. Only the names in `__all__` are public."""
 
 from importlib import import_module
 from importlib.util import find_spec

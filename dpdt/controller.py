@@ -1,4 +1,4 @@
-"""A policy's contract with its robot, and the controller of its ONNX file. Both need only NumPy and onnxruntime.
+"""Defines a policy's contract with its robot, and its ONNX file's controller. Both need only NumPy and onnxruntime.
 
 `dpdt export` writes this file beside the ONNX file. dpdt's Python API and its server check the same contract.
 """
@@ -20,7 +20,7 @@ from dpdt.errors import DpdtError
 
 # Rates and aspect ratios that differ by less than this share count as equal.
 TOLERANCE = 0.1
-# A state is far from the training data above a distance of 1. Above this, it is not merely at the edge.
+# A distance above 1 is out of distribution. Above this one, a state is clearly so, and not merely at the edge.
 CLEARLY_FAR = 2
 
 
@@ -30,23 +30,23 @@ def _alike(first: float, second: float) -> bool:
 
 @dataclass(frozen=True)
 class Contract:
-    """What training knew of the robot."""
+    """Describes the robot as the training data showed it: its state, actions, control rate and sensors."""
 
     observation_names: list[str]
     action_names: list[str]
-    # In steps a second.
+    # The control rate, in Hz.
     rate: float | None
-    # By camera, its height and width.
+    # Each camera's image height and width, in pixels.
     cameras: dict[str, Sequence[int]]
     # The further sensed columns, such as forces.
     columns: list[str]
-    # Training states, as the dimensions `order_dims` alone, with the gains that turn differences into distances.
+    # For `check_order`: training states, in the dimensions `order_dims` only, and gains that scale them to distances.
     order_dims: list[int]
     order_states: Any
     order_gains: Any
 
     def in_order(self, named: Mapping[str, Any]) -> np.ndarray:
-        """The state, from each dimension's value by name. A value may also be a list, with one for each environment."""
+        """Returns the state vector from a dict of its dimensions. A value may be a list, one per environment."""
         if missing := [name for name in self.observation_names if name not in named]:
             raise DpdtError(f"the state lacks {missing[0]!r}; name every dimension, or put them under the key 'state'")
         try:
@@ -55,11 +55,11 @@ class Contract:
             raise DpdtError("each dimension of the state must be a number, or one for each environment") from error
 
     def check_order(self, state: np.ndarray) -> None:
-        """Refuse a first state that is far from the training data, if the same values in another order are not."""
+        """Refuses a first state that is far from the training data, if reordering its values would bring it near."""
         if len(self.order_dims) < 2 or not np.isfinite(values := state[self.order_dims].astype(float)).all():
             return
         known = np.asarray(self.order_states)
-        # Values come nearest to a training state when they are ranked as its values are.
+        # The order nearest to a training state is the one that ranks the values as that state's are ranked.
         reordered = np.sort(values)[known.argsort(1).argsort(1)]
         given, best = (np.linalg.norm((each - known) * self.order_gains, axis=1).min() for each in (values, reordered))
         if given > CLEARLY_FAR and best <= 1:
@@ -69,7 +69,7 @@ class Contract:
             )
 
     def check_image(self, camera: str, height: int, width: int) -> None:
-        """Another aspect ratio means another view. A square passes, since clients pad or squeeze images into one."""
+        """Refuses another aspect ratio, which means another view. Squares pass, as clients pad or squeeze to them."""
         trained = self.cameras[camera]
         if height != width and not _alike(height * trained[1], width * trained[0]):
             raise DpdtError(
@@ -78,7 +78,7 @@ class Contract:
             )
 
     def difference(self, other: "Contract") -> str | None:
-        """Why a robot that is set up for this policy could not run the other one, if it could not."""
+        """Returns why a robot that is set up for this policy could not run the other one, or None if it could."""
 
         def terms(of: Contract) -> dict[str, list[str]]:
             sensors = sorted([*of.cameras, *of.columns])
@@ -96,17 +96,17 @@ class Contract:
 
 
 class Pace:
-    """Watches the rate at which steps come."""
+    """Checks that steps arrive at the control rate of the training data."""
 
     def __init__(self) -> None:
         self._times, self._has_told = deque[float](maxlen=16), False
 
     def notices(self, rate: float | None, now: float) -> list[str]:
-        """Call this at each step. It returns one notice, once, if the steps do not come at `rate`."""
+        """Returns a notice, only once, if the steps do not arrive at `rate`. Call this at each step."""
         self._times.append(now)
         if self._has_told or not rate or len(self._times) != self._times.maxlen:
             return []
-        # The median passes over a stall, and the wait between two episodes.
+        # The median ignores a stall, and the wait between two episodes.
         found = 1 / max(float(np.median(np.diff(self._times))), 1e-9)
         self._has_told = not _alike(found, rate)
         notice = f"steps come at {found:.0f} Hz, but the policy was trained at {rate:.3g} Hz; run a robot at that rate"
@@ -119,11 +119,11 @@ class Controller:
     def __init__(
         self, path: str | PathLike[str], seed: int | None = None, providers: Sequence[str] = ("CPUExecutionProvider",)
     ) -> None:
-        """A policy that samples its actions draws new noise in every run, unless it is given a `seed`."""
+        """Loads the ONNX file. A policy that samples its actions draws new noise in every run, unless seeded."""
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        # It would also print each refusal that it raises.
+        # Otherwise onnxruntime would also print each refusal that it raises.
         options.log_severity_level = 4
         self.session = onnxruntime.InferenceSession(path, options, providers=list(providers))
         self.about = {key: json.loads(text) for key, text in self.session.get_modelmeta().custom_metadata_map.items()}
@@ -135,11 +135,11 @@ class Controller:
         # The last steps; what is left of the running action chunks; and the outputs that the next call takes back.
         self._steps, self._chunks, self._memory = list[dict](), list[list](), dict[str, np.ndarray]()
         self._count = 0
-        # Of the last state, from the training data. Above 1 is far.
+        # The last state's distance from the training data. Values above 1 are out of distribution.
         self.distance = 0.0
 
     def act(self, state: Any, reward: float | None = None, **others: Any) -> np.ndarray:
-        """The action for a state, given as a vector or by name. `others` are the file's further inputs at this step.
+        """Returns the action for a state, given as a vector or by name. `others` are this step's further inputs.
 
         A step that is refused raises `DpdtError`, and is forgotten. The caller must then stop the robot.
         """
@@ -157,7 +157,7 @@ class Controller:
             self._chunks = [*(self._chunks if about["blend"] else []), new]
         action = np.mean([chunk.pop(0) for chunk in self._chunks], axis=0)
         if about["max_change"] and steps:
-            # Each chunk keeps the limit, but a blend of them could pass it.
+            # Each chunk respects the limit on change, but a blend of chunks could exceed it.
             most = np.array([np.inf if limit is None else limit for limit in about["max_change"]], np.float32)
             action = action.clip(steps[-1]["actions"] - most, steps[-1]["actions"] + most)
         step["actions"] = action.copy()

@@ -1,4 +1,4 @@
-"""The error that users are meant to read, and how entry points show it."""
+"""Defines the error that users are meant to read, and how entry points show it."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -7,11 +7,11 @@ from difflib import get_close_matches
 
 
 class DpdtError(Exception):
-    """Bad input or an impossible request. The message names the cause and the remedy."""
+    """Reports bad input or an impossible request. The message names the cause and the remedy."""
 
 
 def nearest_choice(word: object, choices: Iterable[str]) -> str:
-    """A hint to append to a message about an unknown name."""
+    """Returns a hint for a message about an unknown name: the closest choice, or else a list of the choices."""
     known = list(choices)
     close = get_close_matches(str(word).lower(), known, n=1, cutoff=0.5)
     if close:
@@ -21,7 +21,7 @@ def nearest_choice(word: object, choices: Iterable[str]) -> str:
 
 @contextmanager
 def exit_on_error() -> Iterator[None]:
-    """Turn what a user can mend (bad input, a full disk) into a message and a non-zero exit."""
+    """Turns an error that a user can mend (bad input, a full disk) into a message and a non-zero exit."""
     try:
         yield
     except (DpdtError, OSError) as error:

@@ -1,4 +1,4 @@
-"""Outputs that appear whole or not at all."""
+"""Writes files and folders atomically, so that each appears whole or not at all."""
 
 import ctypes
 import errno
@@ -34,7 +34,7 @@ def _clear(scratch: Path) -> None:
 
 
 def clear_leftovers(folder: Path) -> None:
-    """A scratch folder is locked while in use, so an unlocked one is what a killed run left."""
+    """Removes the scratch folders that killed runs left. A folder that is in use is locked, and so is kept."""
     for left in {str(path).removesuffix(".lock") for path in folder.glob(f"{SCRATCH}*")}:
         with suppress(Timeout, OSError), FileLock(f"{left}.lock", timeout=0):
             _clear(Path(left))
@@ -42,7 +42,7 @@ def clear_leftovers(folder: Path) -> None:
 
 @contextmanager
 def scratch_in(folder: Path) -> Iterator[Path]:
-    """An empty folder on the same disk, which only its owner can read and which the next run removes after a kill."""
+    """Yields an empty folder inside `folder` that only its owner can read. After a kill, the next run removes it."""
     folder.mkdir(parents=True, exist_ok=True)
     clear_leftovers(folder)
     scratch = folder / f"{SCRATCH}{uuid.uuid4().hex}"
@@ -55,7 +55,7 @@ def scratch_in(folder: Path) -> Iterator[Path]:
 
 
 def temporary_folder() -> AbstractContextManager[Path]:
-    """For a copy of the user's data, which must not stay behind for good after a kill."""
+    """Returns a temporary folder that the next run removes after a kill, so that no copy of the user's data stays."""
     return scratch_in(Path(tempfile.gettempdir()))
 
 
@@ -80,14 +80,17 @@ def _sync_tree(root: Path) -> None:
 
 
 def _followed(path: Path) -> Path:
-    """A link stays a link, unless it leads to a read-only file: that is a cache's, such as DVC's or git-annex's."""
+    """Returns a link's target, so the link is kept, unless it is a read-only file, as in DVC's or git-annex's cache."""
     if not path.is_symlink() or (path.is_file() and not path.stat().st_mode & stat.S_IWUSR):
         return path
     return Path(os.path.realpath(path))
 
 
 def _exchanged(first: Path, second: Path) -> bool:
-    """In one step, so that a reader always finds a whole folder. Only Linux can, and not on every file system."""
+    """Swaps two paths atomically, so a reader always finds a whole folder, and returns whether it could.
+
+    Only Linux can do this, and not on every file system.
+    """
     exchange = getattr(ctypes.CDLL(None), "renameat2", None)
     return exchange is not None and exchange(AT_CWD, bytes(first), AT_CWD, bytes(second), RENAME_EXCHANGE) == 0
 
@@ -106,14 +109,14 @@ def atomic(
     check: Callable[[Path], None] = lambda _: None,
     own: Collection[str] = (),
 ) -> Iterator[Path]:
-    """Yield a path to create as a file or folder; it becomes `destination` if the block succeeds.
+    """Yields a path to create as a file or folder, which becomes `destination` if the block succeeds.
 
-    `check` refuses what must not be replaced. It is asked before the work and again after it.
-    `own` names the entries that we write in a folder. Any others are the user's, and go on into the new one.
-    What is replaced hands on its mode, and a symbolic link goes on leading to it.
+    `check` raises an error if the destination must not be replaced. It is called before the work and again after it.
+    `own` names the entries that we write in a folder. Any others are the user's, and are carried into the new folder.
+    The result keeps the permissions of what it replaces, and a symbolic link goes on pointing to it.
     """
     target = _followed(destination)
-    # A draft inside a draft is synced with that one.
+    # A draft inside another draft is synced with the outer one.
     is_final = not any(part.startswith(SCRATCH) for part in target.parts)
 
     def look() -> None:

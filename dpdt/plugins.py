@@ -12,7 +12,7 @@ from dpdt.errors import DpdtError
 
 # A name becomes part of paths and stage commands.
 NAME = r"[a-z][a-z0-9_]*"
-# (kind, name) to the file that registered it.
+# The file that registered each (kind, name).
 ORIGINS: dict[tuple[str, str], Path] = {}
 
 
@@ -31,7 +31,7 @@ def plugin_files(folder: Path) -> list[Path]:
 
 
 def load_plugins(files: Iterable[Path]) -> None:
-    """Import each file as a module, so that one can import another."""
+    """Imports each file as a module, so that one plugin can import another."""
     for file in files:
         path = file.resolve()
         if str(path.parent) not in sys.path:

@@ -1,4 +1,4 @@
-"""Progress with time left: a bar on a terminal, plain lines elsewhere."""
+"""Shows progress and the time left, as a bar on a terminal and as plain lines elsewhere."""
 
 import os
 import sys
@@ -14,14 +14,14 @@ SECONDS_BETWEEN_LINES = 10
 
 
 def say(message: str) -> None:
-    # Of several processes that train together, the first speaks for all.
+    # In distributed training, only the first process prints.
     if "WORLD_SIZE" not in os.environ or os.environ.get("RANK", "0") == "0":
         print(message, file=sys.stderr, flush=True)
 
 
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yield a function to call with the amount done so far."""
+    """Yields a function to call with the amount done so far."""
     if sys.stderr.isatty():
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
         with Progress(*columns, TimeRemainingColumn(elapsed_when_finished=True), console=Console(stderr=True)) as bar:

@@ -1,4 +1,4 @@
-"""Where long work keeps its progress, so that an interruption loses little."""
+"""Saves the progress of long work, so that an interruption loses little."""
 
 import time
 from collections.abc import Callable
@@ -11,7 +11,7 @@ SECONDS_BETWEEN_SAVES = 20
 
 
 class Saves:
-    """One file of private state. With no path, nothing is kept."""
+    """Saves and loads the state for resuming, in one private file. With no path, nothing is saved."""
 
     def __init__(self, path: Path | None, interval: float = SECONDS_BETWEEN_SAVES) -> None:
         self.path = path

@@ -1,4 +1,4 @@
-"""The one batched environment loop, for collection, adaptation and evaluation."""
+"""Holds the one batched environment loop, which collection, adaptation and evaluation share."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Envs(Protocol):
     def step(self, actions: Sequence[np.ndarray | None]) -> list: ...
 
 
-# From a batch of observations to actions. It is told no reward, since a robot has none. NaN is a guard's refusal.
+# Maps a batch of observations to actions. It gets no reward, since a robot has none. NaN means that the guard refused.
 Act = Callable[[np.ndarray], np.ndarray]
 
 
@@ -29,7 +29,7 @@ class Rollout:
     episode: Episode
     total_reward: float
     success: bool | None
-    # Whether the guard refused a step. The robot is limp from then on, so that stopping early cannot spare it a cost.
+    # Whether the guard refused a step. The robot then gets zero actions to the end, so stopping cannot spare it a cost.
     stopped: bool = False
 
 
@@ -40,7 +40,7 @@ def roll_out(
     on_step: Callable[[int], None] | None = None,
     on_rewards: Callable[[np.ndarray], None] | None = None,
 ) -> list[Rollout]:
-    """One episode for each (task, seed).
+    """Plays one episode for each (task, seed).
 
     Finished episodes keep their row in the batch: a change of shape would change the rounding of the
     others, and one task's result would then depend on another's.

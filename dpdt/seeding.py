@@ -1,4 +1,4 @@
-"""Random streams named by their purpose, so that no result depends on what ran before it."""
+"""Derives each random stream from a name for its purpose, so that no result depends on what ran before it."""
 
 import hashlib
 

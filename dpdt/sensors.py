@@ -1,4 +1,4 @@
-"""What a policy senses besides the state, and so needs of a simulator."""
+"""Describes what a policy senses besides the state, which a simulator must therefore provide."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -18,7 +18,7 @@ def cameras_of(policy: Policy) -> list[str]:
 
 
 class _Cameras:
-    """A policy's image transforms, for simulators, which may run in other processes and on the CPU."""
+    """Copies a policy's image transforms to the CPU, for simulators, which may run in other processes."""
 
     def __init__(self, policy: Policy) -> None:
         self.transforms, self.columns = deepcopy(image_transforms(policy)), policy.spec.cameras
@@ -27,7 +27,7 @@ class _Cameras:
 
     @torch.no_grad()
     def __call__(self, state: np.ndarray, images: Mapping[str, Any], memory: Any, elapsed: int) -> tuple[dict, Any]:
-        """Each camera's column, and the next memory. That of a refused camera is NaN, which the actor refuses."""
+        """Returns each camera's features, and the next memory. A refused camera gives NaN, which the actor refuses."""
         named = {IMAGE + camera: checked_image(f"the camera {camera}", image) for camera, image in images.items()}
         named["observations"], unused = np.asarray(state, np.float32), torch.empty(0)
         observation = {name: torch.tensor(np.array([values])) for name, values in named.items()}

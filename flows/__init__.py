@@ -1,1 +1,1 @@
-"""What starts work, through two doors: the command line and Prefect."""
+"""Holds the two ways to start work: the command line and Prefect."""

@@ -1,1 +1,1 @@
-"""What users call: `train`, `load` and `Agent`."""
+"""Holds the public Python API: `train`, `load` and `Agent`."""

@@ -1,4 +1,4 @@
-"""The policy as users take it away. It needs neither DVC nor Prefect."""
+"""Defines `Agent`, through which users run and adapt a trained policy. It needs neither DVC nor Prefect."""
 
 from __future__ import annotations
 
@@ -63,12 +63,12 @@ JUMP = "the pose jumped, and actions still go on from the last one; if a new epi
 def load(
     path: str | PathLike[str], *, device: str = "auto", precision: str = "auto", backbone: str | None = None
 ) -> Agent:
-    """Open a checkpoint. `backbone` names GPT-2's folder, if it is not where it was in training."""
+    """Loads a checkpoint as an agent. `backbone` names GPT-2's folder, if that has moved since training."""
     return Agent(load_checkpoint(Path(path), backbone).run_on(choose_hardware(device, precision)))
 
 
 def needs_task(policy: Policy) -> bool:
-    """Whether it has a prompt for each of many tasks, and none is chosen."""
+    """Returns whether the policy has a prompt for each of several tasks, and no task has been chosen yet."""
     is_adapted = policy.adapted is not None or policy.origin.adaptation is not None
     return policy.conditioner.per_task and len(policy.tasks) > 1 and not is_adapted
 
@@ -82,16 +82,16 @@ def _announced(adapted: Policy) -> Agent:
 
 
 class Agent:
-    """A trained policy, with the history of the episodes that it is acting in. `dpdt.load` makes one.
+    """Runs a trained policy, and keeps the history of the running episodes. `dpdt.load` makes an agent.
 
-    That history is why each thread needs an agent of its own.
+    Each thread needs an agent of its own, because of that history.
     """
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self._actor: Actor | None = None
         self._seed: int | None = None
-        # The states that it last acted in; and for each row, the steps since it was reset apart from the others.
+        # The latest states; and for each row of the batch, the steps since that row alone was reset.
         self._states, self._since_reset = np.zeros(0), np.zeros(0)
         self._is_single = True
         self._pace, self._said = Pace(), set[str]()
@@ -104,7 +104,10 @@ class Agent:
 
     @property
     def distance(self) -> np.ndarray | None:
-        """Of the last states from the training data; above 1 is far. None with no guard, and after `reset()`."""
+        """Returns the last states' distance from the training data. Values above 1 are out of distribution.
+
+        The distance is None if the policy has no guard, and after `reset()`.
+        """
         if self._actor is None or self._actor.distance is None:
             return None
         distance = self._actor.distance.cpu().numpy()
@@ -112,12 +115,12 @@ class Agent:
 
     @property
     def tasks(self) -> tuple[str, ...]:
-        """The tasks that it was trained on."""
+        """Returns the names of the training tasks."""
         return self.policy.tasks
 
     @property
     def observation_names(self) -> tuple[str, ...]:
-        """The state's dimensions, in the order that `act` takes them."""
+        """Returns the names of the state's dimensions, in the order that `act` takes them."""
         return self.policy.origin.observation_names
 
     @property
@@ -125,7 +128,7 @@ class Agent:
         return self.policy.origin.action_names
 
     def for_task(self, task: str) -> Agent:
-        """An agent with a training task's own prompt and target return."""
+        """Returns an agent that uses a training task's own prompt and target return."""
         index = self.tasks.index(name := find_task(task, self.tasks))
         policy = self.policy.fork(self.policy.conditioning([index]))
         policy.aim_at(float(policy.scaling.task_targets[index]))
@@ -133,7 +136,7 @@ class Agent:
         return Agent(policy)
 
     def for_instruction(self, text: str, *, guess: bool = False, settings: dict[str, Any] | None = None) -> Agent:
-        """An agent for the training task that a sentence asks for. A sentence that asks for anything else is refused.
+        """Returns an agent for the training task that a sentence asks for, and refuses any other sentence.
 
         With `guess`, any sentence gets a blend of the most similar tasks, by the `settings` of `adapt.describe`.
         """
@@ -149,7 +152,7 @@ class Agent:
     def reset(
         self, envs: Sequence[int] | Sequence[bool] | np.ndarray | None = None, *, seed: int | None = None
     ) -> None:
-        """Begin new episodes: in every environment, or in some rows of a batch, listed or marked true.
+        """Begins new episodes in every environment, or in the rows that `envs` gives as indices or as a mask.
 
         A policy that samples its actions draws new noise in every run, unless a `seed` fixes it from here on.
         """
@@ -166,7 +169,7 @@ class Agent:
             self._since_reset[rows] = 0
 
     def _afresh(self, steps: int) -> Agent:
-        """A new agent that goes on `steps` later with no history, but still knows a frozen camera."""
+        """Returns an agent that continues `steps` later with no history, but can still detect a frozen camera."""
         agent = Agent(self.policy)
         if self._actor:
             agent._contract, agent._actor = self._contract, agent._new_actor(1)
@@ -174,7 +177,7 @@ class Agent:
         return agent
 
     def _jumps(self, states: np.ndarray, steps: int = 1, usual: np.ndarray | float = 0) -> np.ndarray:
-        """Which rows are farther from the last states than training moved in `steps`, and than `usual`."""
+        """Returns which rows' states moved farther than the training data does in `steps`, and than `usual`."""
         if (guard := self.policy.helper(Guard)) is None or self._states.shape != states.shape:
             return np.zeros(len(states), bool)
         return (np.abs(states - self._states) > np.maximum(steps * guard.max_jump.cpu().numpy(), usual)).any(1)
@@ -184,12 +187,12 @@ class Agent:
         return bool((guard := self.policy.helper(Guard)) and guard.pose_matrix.any())
 
     def _planned(self, action: np.ndarray, rows: int) -> np.ndarray:
-        """The action that `act` has just given, and those that its plan has after it."""
+        """Returns the action that `act` has just given, followed by the next actions of its action chunk."""
         assert self._actor is not None
         return np.vstack([action, self._actor.planned(rows - 1)[:, 0]]) if rows > 1 else action[None]
 
     def act(self, observation: Seen, reward: ArrayLike | None = None) -> np.ndarray:
-        """The action, in your units, for one state or for a row of states an environment.
+        """Returns the action, in your units, for one state or for a batch with one row for each environment.
 
         `reward` is what the previous action earned, if the policy reads returns. A step that is refused raises an
         error, and leaves the history as it was.
@@ -252,7 +255,7 @@ class Agent:
         seed: int = 0,
         settings: dict[str, Any] | None = None,
     ) -> Agent:
-        """A new agent for a new task, from one kind of evidence. This one is unchanged.
+        """Returns a new agent, adapted to a new task from one kind of evidence. This agent is unchanged.
 
         By default `episodes` are used to `follow`, or with `settings` to `finetune`; `states` (one array an episode)
         to `imitate`; and `env` to `explore`. `settings` takes the keys of `adapt.<how>` in params.yaml; the others are
@@ -282,7 +285,7 @@ class Agent:
         seen = [] if states is None else [checked_states(policy, each) for each in states]
         count = len(labelled) or len(seen)
         implied = adaptation.playing_settings() if env is not None else {"episodes": count} if count else {}
-        # What is given here decides where the evidence comes from.
+        # The arguments, and not the saved settings, decide whether the evidence comes from an environment.
         scored = {k: v for k, v in policy.origin.adapt_settings.get(name, {}).items() if k not in adaptation.plays_when}
         chosen = validated(adaptation.settings, scored | implied | (settings or {}), f"{name}.")
         if adaptation.plays(chosen):
@@ -307,9 +310,9 @@ class Agent:
     def improve(
         self, episodes: Iterable[Episode] | Episode, *, seed: int = 0, settings: dict[str, Any] | None = None
     ) -> Agent:
-        """A new agent, from this one's own rollouts, their `success` and any `intervention`. This one is unchanged.
+        """Returns a new agent, trained on this agent's rollouts with their `success` and any `intervention`.
 
-        `settings` takes the keys of `improve` in params.yaml.
+        This agent is unchanged. `settings` takes the keys of `improve` in params.yaml.
         """
         if needs_task(self.policy):
             raise DpdtError(f"improve the agent that played the episodes, such as for_task({self.tasks[0]!r})")

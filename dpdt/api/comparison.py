@@ -1,4 +1,4 @@
-"""Two policies on the same episodes, and whether one is clearly the better."""
+"""Compares two policies on the same episodes, and says whether one is clearly better."""
 
 import warnings
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from dpdt.evaluation.statistics import Figures, figure_text, interval, is_worse
 from dpdt.methods import required_adaptation
 from dpdt.policy.policy import Policy
 
-# An adaptation is played for the first number of episodes, and for the second if it then looks worse.
+# Episodes in which to evaluate an adapted policy: the first count, and then the second if it looks worse.
 EPISODES_TO_MEASURE = (5, 30)
 
 
@@ -47,13 +47,13 @@ def _lines(measure: str, first: Sequence[float], second: Sequence[float]) -> lis
 
 
 def compare_in(policies: Sequence[Policy], env: gymnasium.Env, episodes: int, seed: int) -> list[str]:
-    """By success where the environment reports any, and else by return."""
+    """Compares two policies in an environment, by success if it reports any, and otherwise by return."""
     first, second = _played(policies, env, episodes, seed)
     return _lines(measure := next(iter(first)), first[measure], second[measure])
 
 
 def compare_on(policies: Sequence[Policy], episodes: Sequence[Episode]) -> list[str]:
-    """By action error, on the episodes that are not known failures."""
+    """Compares two policies by action error, on the episodes that are not known failures."""
     if len({policy.spec.chunk for policy in policies}) > 1:
         raise DpdtError("the two predict chunks of unlike lengths, so their action errors do not compare")
     kept = [episode for episode in episodes if episode.success is not False] or episodes
@@ -63,7 +63,7 @@ def compare_on(policies: Sequence[Policy], episodes: Sequence[Episode]) -> list[
 def _evidence(
     policy: Policy, how: str | None, settings: dict[str, Any], episodes: Sequence[Episode], env: gymnasium.Env | None
 ) -> dict[str, Any]:
-    """Of the episodes and the environment, the one that the adaptation learns from. The rest only measures it."""
+    """Returns the episodes or the environment, whichever the adaptation learns from. The other only scores it."""
     if (name := spelled_plainly(how)) is None:
         return {"episodes": episodes} if episodes else {"env": env}
     adaptation = required_adaptation(policy.origin.method, name)
@@ -82,7 +82,7 @@ def adapt_and_compare(
     seed: int,
     settings: dict[str, Any],
 ) -> tuple[Agent, list[str]]:
-    """The adapted agent, and lines on what it saw and how it does. One that is clearly worse is refused."""
+    """Returns the adapted agent, and lines on its evidence and scores. Raises an error if it is clearly worse."""
     used, held_out = checked_episodes(before.policy, episodes), list[Episode]()
     if env is None:
         used, held_out = divided(used, before.policy.origin.held_out)

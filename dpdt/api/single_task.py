@@ -1,4 +1,4 @@
-"""The work of the commands that take a checkpoint: one agent, on one task."""
+"""Runs one agent on one task, for the commands that take a checkpoint."""
 
 import logging
 import shlex
@@ -26,11 +26,11 @@ from dpdt.sensors import cameras_of
 
 
 def shipped(agent: Agent, *, shared: bool = False) -> Agent:
-    """With the prompt that the report scored. The shared one, for tasks that it never saw, must be asked for."""
+    """Returns the agent with the prompt that the report scored, or with `shared`, the prompt for unseen tasks."""
     policy, tasks = agent.policy, agent.tasks
     if needs_task(policy):
         if shared:
-            # A fork holds the present prompt as its own.
+            # Forking fixes the current prompt as the policy's own.
             return Agent(policy.fork())
         raise DpdtError(
             f"this policy has a prompt for each of {len(tasks)} tasks; choose one with --prompt, such as "
@@ -41,7 +41,7 @@ def shipped(agent: Agent, *, shared: bool = False) -> Agent:
 
 
 def as_shipped_for(agent: Agent, task: str) -> tuple[Agent, str]:
-    """As `export --prompt TASK` would ship it; and if there was a choice of prompts, which one it has."""
+    """Returns the agent that `export --prompt TASK` would ship, and a note on its prompt if there was a choice."""
     if not needs_task(agent.policy):
         return shipped(agent), ""
     try:
@@ -51,7 +51,7 @@ def as_shipped_for(agent: Agent, task: str) -> tuple[Agent, str]:
 
 
 def open_env(policy: Policy, env: str, arguments: dict, render_mode: str | None = None) -> gymnasium.Env:
-    """`env` is a Gymnasium id, or else a task of the suite that the policy was trained on."""
+    """Opens `env`, which is a Gymnasium id or else a task of the suite that the policy was trained on."""
     if render_mode := render_mode or ("rgb_array" if cameras_of(policy) else None):
         prepare_rendering(needs_opengl=False)
     if arguments or ":" in env or env in gymnasium.registry:
@@ -88,7 +88,7 @@ def simulated_scores(policy: Policy, env: gymnasium.Env, episodes: int, seed: in
 
 
 def recorded_scores(policy: Policy, episodes: Sequence[Episode]) -> dict[str, Any]:
-    """Known failures are left out, unless there is nothing else."""
+    """Returns the action error on recorded episodes. Known failures are left out, unless all episodes failed."""
     checked = checked_episodes(policy, [episode for episode in episodes if episode.success is not False] or episodes)
     left_out = {"failures_left_out": count} if (count := len(episodes) - len(checked)) else {}
     repeated = fmean(action_error(held_chunks(policy.spec.chunk, None, episode), episode) for episode in checked)

@@ -1,4 +1,4 @@
-"""From data to a trained agent and its report, with no project. The stages call the same steps."""
+"""Trains an agent and makes its report with no DVC project, through the same steps as the pipeline's stages."""
 
 import shutil
 import sys
@@ -46,10 +46,10 @@ from dpdt.training.checkpoint import save_checkpoint
 
 Source = str | PathLike[str]
 Data = Source | Iterable[Source] | Iterable[Episode] | Mapping[str, Iterable[Episode]]
-# Of episodes that are given with no task.
+# The task name for episodes that are given without one.
 TASK = "task"
 FEATURES, IN_MEMORY = "features", "episodes in memory"
-# Their values are arguments of `train`.
+# Settings that `train` refuses, and the argument to give in the place of each.
 ARGUMENTS = {"data.source": "the data", "seeds": "the seed", "data.rollouts": "agent.improve the episodes"}
 
 
@@ -76,7 +76,7 @@ def checked(settings: Mapping[str, Any], seed: int) -> Params:
 
 
 def _store(data: Data, params: Params, path: Path) -> str:
-    """Writes it, and returns what the report calls the data."""
+    """Writes the data to a store at `path`, and returns the data's name for the report."""
     listed: list[Any] = list(data) if isinstance(data, Iterable) and not isinstance(data, str | Mapping) else [data]
     if listed and all(isinstance(each, str | PathLike) for each in listed):
         sources = [Path(each).expanduser() for each in listed]
@@ -96,7 +96,7 @@ def _store(data: Data, params: Params, path: Path) -> str:
 
 @contextmanager
 def _as_its_own_process() -> Iterator[None]:
-    """A step seeds torch and may take its threads, as each stage does. The caller's are put back."""
+    """Restores the caller's torch random state and thread count, which a step changes as a pipeline stage does."""
     threads = torch.get_num_threads()
     try:
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
@@ -125,7 +125,7 @@ def open_split(params: Params, store: Store, folder: Path) -> Split:
 
 
 def train_policy(params: Params, split: Split, folder: Path) -> Trained:
-    """Ready to act. `folder` keeps its progress."""
+    """Trains a policy and packages it, so that it is ready to act. Progress is saved in `folder`."""
     (method,), (seed,), features, step = params.methods, params.seeds, folder / FEATURES, partial(_step, params, folder)
     teaching, training = planning.training_plans(params, method)
     with processes.joined():
@@ -148,7 +148,7 @@ def train_policy(params: Params, split: Split, folder: Path) -> Trained:
 
 
 def _run(params: Params, store: Store, folder: Path) -> RunResults:
-    """Leaves the checkpoint in `folder`."""
+    """Trains, adapts and evaluates a policy, and leaves its checkpoint in `folder`."""
     (method,), (seed,), step = params.methods, params.seeds, partial(_step, params, folder)
     with processes.joined():
         split, checkpoint = open_split(params, store, folder), folder / "checkpoint"
@@ -157,7 +157,7 @@ def _run(params: Params, store: Store, folder: Path) -> RunResults:
     assert trained.policy is not None
     save_checkpoint(trained.policy, checkpoint)
 
-    # Without new tasks, only a policy that has no prompts of its own has an adaptation worth measuring.
+    # With no unseen tasks, only a policy that has no per-task prompts has an adaptation worth measuring.
     wanted = params.adaptations if split.suite.unseen else () if trained.policy.conditioner.per_task else ("none",)
     with step("adaptation") as job:
         adapting = planning.adapt_plan(params.model_copy(update={"adaptations": wanted}), method)
@@ -171,7 +171,7 @@ def _run(params: Params, store: Store, folder: Path) -> RunResults:
 
 
 def _progress_folder(resume: Path, params: Params, store: Path) -> Path:
-    """Other data, settings or code never resume this progress, which is then deleted."""
+    """Returns the folder in which this run resumes, and deletes the progress of other data, settings or code."""
     files = [
         store / "zarr.json",
         *ORIGINS.values(),
@@ -187,16 +187,16 @@ def _progress_folder(resume: Path, params: Params, store: Path) -> Path:
 
 
 def train(data: Data, *, settings: Mapping[str, Any] | None = None, seed: int = 0, preset: str | None = None) -> Agent:
-    """A policy from a path that `dpdt convert` reads, a list of episodes, or a dict of such lists by task.
+    """Trains a policy on a path that `dpdt convert` reads, a list of episodes, or a dict of such lists by task.
 
-    `settings` takes the keys of params.yaml, dotted or nested, over those of a `preset`.
-    It prints the verdict; `agent.report` is the page.
+    `settings` takes the keys of params.yaml, dotted or nested, and overrides those of a `preset`. The verdict is
+    printed, and `agent.report` holds the report as an HTML page.
     """
     return train_resumably(data, checked({**(preset_values(preset) if preset else {}), **(settings or {})}, seed), None)
 
 
 def train_resumably(data: Data, params: Params, resume: Path | None) -> Agent:
-    """Progress is kept in the folder `resume`, which the caller removes once the result is safe."""
+    """Trains an agent, saving progress in the folder `resume`. The caller removes it once the result is safe."""
     if params.train.processes > 1:
         raise DpdtError("train.processes is for the pipeline; here, start the command with torchrun")
     with temporary_folder() as scratch, _as_its_own_process():

@@ -1,4 +1,4 @@
-"""What users hand to an agent, checked against its policy and put into one form."""
+"""Checks what users pass to an agent against its policy, and converts it to one standard form."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -28,7 +28,7 @@ def contract_of(policy: Policy) -> Contract:
     mean, gain = policy.scaling.observation_mean.cpu().numpy(), policy.scaling.observation_gain.cpu().numpy()
     dims, states, gains = np.zeros(0, int), np.zeros(0), np.zeros(0)
     if guard:
-        # Commanded positions keep their ranges in any task. Other values, such as a goal, do so only in training's.
+        # Commanded positions keep their ranges in any task. Other values, such as a goal, do so only in training tasks.
         is_known = guard.pose_matrix.any(1).cpu().numpy()
         is_own_task = origin.adaptation.task is not None if origin.adaptation else len(policy.tasks) == 1
         is_known |= is_own_task and not is_known.any()
@@ -47,7 +47,7 @@ def contract_of(policy: Policy) -> Contract:
 
 
 def known_keys(policy: Policy) -> list[str]:
-    """Of an observation."""
+    """Returns the keys that the policy reads from an observation dict."""
     spec = policy.spec
     return ["state", *(spec.cameras.get(name, name) for name in spec.sensors), *(["images"] if spec.cameras else [])]
 
@@ -57,7 +57,7 @@ def unknown_key_notice(key: object, known: list[str]) -> str:
 
 
 def _rows(name: str, values: Any, size: int, *, is_single: bool) -> np.ndarray:
-    """Whether they are finite is for the transforms to say."""
+    """Returns the values as float32 rows of `size` columns. The input transforms check that they are finite."""
     try:
         with np.errstate(over="ignore"):
             # A copy, since the caller may reuse its array, and torch takes no reversed view.
@@ -73,13 +73,13 @@ def _rows(name: str, values: Any, size: int, *, is_single: bool) -> np.ndarray:
 
 
 def by_name(seen: Any) -> Mapping[str, Any] | None:
-    """The dict that holds the state's dimensions by name, if the observation gives them so."""
+    """Returns the dict of the state's dimensions by name, or None if the observation gives no such dict."""
     state = seen.get("state", seen) if isinstance(seen, Mapping) else None
     return state if isinstance(state, Mapping) else None
 
 
 def _named(policy: Policy, contract: Contract, seen: Any, *, may_be_single: bool) -> tuple[dict[str, Any], bool]:
-    """Rows of each sensed column, with a camera's images in the place of its own; and whether it was one step."""
+    """Returns the rows of each sensed column (images, for a camera), and whether the input was a single step."""
     if isinstance(seen, tuple) and len(seen) == 2 and isinstance(seen[1], dict):
         raise DpdtError("this is a pair of a state and an info, as `env.reset()` gives; pass the state alone")
     given: Mapping[str, Any] = seen if isinstance(seen, Mapping) else {"state": seen}
@@ -104,7 +104,7 @@ def _named(policy: Policy, contract: Contract, seen: Any, *, may_be_single: bool
 
 
 def checked_observation(policy: Policy, contract: Contract, seen: Any) -> tuple[dict[str, np.ndarray], bool]:
-    """As the input transforms take it, with a row an environment; and whether it was a single one."""
+    """Returns the observation as batched rows for the input transforms, and whether it was a single observation."""
     named, is_single = _named(policy, contract, seen, may_be_single=True)
     for camera in cameras_of(policy):
         images = [checked_image(f"the camera {camera}", image) for image in named[IMAGE + camera]]
@@ -124,7 +124,7 @@ def _encoded(policy: Policy, images: Mapping[str, Any]) -> dict[str, np.ndarray]
 
 
 def checked_states(policy: Policy, seen: Any) -> np.ndarray:
-    """An episode's whole states."""
+    """Returns an episode's full state vectors, which include the other sensed columns and the image features."""
     named, _ = _named(policy, contract_of(policy), seen, may_be_single=False)
     images = {camera: named.pop(IMAGE + camera) for camera in cameras_of(policy)}
     columns = {name: finite_rows(name, values) for name, values in named.items()}
@@ -132,7 +132,7 @@ def checked_states(policy: Policy, seen: Any) -> np.ndarray:
 
 
 def checked_episodes(policy: Policy, episodes: Any) -> list[Episode]:
-    """With the columns that the policy makes of their images."""
+    """Checks episodes against the policy, and returns them with its image features added as columns."""
     checked, spec = [], policy.spec
     for episode in episodes if isinstance(episodes, Iterable) else [episodes]:
         if not isinstance(episode, Episode):
@@ -157,7 +157,7 @@ def rows_to_reset(envs: Any, rows: int) -> np.ndarray:
 
 @contextmanager
 def opened_env(policy: Policy, env: Any) -> Iterator[gymnasium.Env | None]:
-    """One that is made here, from its id, is also closed here."""
+    """Yields the environment. If `env` is an id, the environment is made here and closed afterwards."""
     if isinstance(env, str):
         with make_declared_env(env, {}, "", "rgb_array" if cameras_of(policy) else None) as made:
             yield made

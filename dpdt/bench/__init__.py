@@ -1,1 +1,1 @@
-"""`dpdt bench`: our speed beside that of the usual implementation."""
+"""Implements `dpdt bench`, which compares our speed with that of the usual implementation."""

@@ -1,4 +1,4 @@
-"""The usual implementation: Hugging Face's GPT-2, with the prompt repeated in front of every window."""
+"""Defines the usual implementation: Hugging Face's GPT-2, with the prompt repeated in front of every window."""
 
 import copy
 
@@ -13,7 +13,7 @@ from dpdt.training.batches import Batch
 
 
 class UsualPolicy(nn.Module):
-    """Starts with the weights of `policy`, so that both compute the same function."""
+    """The baseline starts with the weights of `policy`, so that both compute the same function."""
 
     def __init__(self, policy: Policy, backbone: str) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""How long a robot waits for a chunk."""
+"""Measures how long a robot waits for an action chunk."""
 
 import time
 from typing import Any
@@ -15,14 +15,14 @@ from dpdt.policy.policy import Policy
 from dpdt.policy.spec import ModelSpec
 
 JOINTS, CHUNKS = 6, 200
-# What the general recipe chooses for a person's arm.
+# The model settings that the general recipe chooses for human demonstrations on a robot arm.
 FOR_PEOPLE: dict[str, Any] = {
     "head": "denoising", "io_hidden": 160, "chunk": 16, "execute": 8, "relative_actions": True, "state_change": True,
 }  # fmt: skip
 
 
 def chunk_milliseconds() -> dict[str, float]:
-    """`Agent.act` on one core, at the steps where it makes a chunk. Weights do not affect speed."""
+    """Times `Agent.act` on one core when it predicts a chunk. The weights are random, which costs the same time."""
     model = Params(suite="custom").model.model_dump(include={"blocks", "heads", "width"})
     spec = ModelSpec(JOINTS, JOINTS, prefix_len=GENERAL["prompt_len"], returns=False, **model, **FOR_PEOPLE)
     policy = Policy(spec, ["task"], Fixed(prefix=[1, spec.prefix_len, spec.width]))

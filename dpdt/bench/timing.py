@@ -1,4 +1,4 @@
-"""Times both sides in turn, on the same weights, batch and threads."""
+"""Times our implementation and the usual one in turn, on the same weights, batch and threads."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -40,7 +40,7 @@ class Shape:
 
 
 def make_setup(backbone: str, shape: Shape) -> Setup:
-    """Speed does not depend on the values, so the episodes are noise."""
+    """Returns a training setup whose episodes are random noise, since speed does not depend on the values."""
     random = np.random.default_rng(0)
     episodes = [
         Episode(random.normal(size=(1000, STATE_DIM)), random.uniform(-1, 1, (1000, ACTION_DIM)), random.random(1000))
@@ -62,7 +62,7 @@ def make_setup(backbone: str, shape: Shape) -> Setup:
 
 
 def interleaved_medians(work: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
-    """Seconds for each piece of work. The first round is warm-up."""
+    """Returns the median seconds of each piece of work, run in turn. The first round is an uncounted warm-up."""
     seconds: dict[str, list[float]] = {name: [] for name in work}
     for _ in range(rounds + 1):
         for name, run in work.items():
@@ -76,7 +76,10 @@ def interleaved_medians(work: Mapping[str, Callable[[], Any]], rounds: int) -> d
 
 @torch.no_grad()
 def check_agreement(policy: Policy, usual: UsualPolicy, setup: Setup) -> float:
-    """The mean difference of actions. Twelve blocks amplify rounding in a few of them, on either side."""
+    """Checks that both implementations give the same actions, and returns their mean absolute difference.
+
+    The mean is used because, in either implementation, twelve blocks amplify the rounding error of a few actions.
+    """
     batch = setup.batches()(np.random.default_rng(0)).to(policy.device)
     windows = batch.windows.map(lambda values: values[:, :2])
     difference = float((policy(windows, policy.conditioner(batch.tasks)) - usual(windows, batch.tasks)).abs().mean())
@@ -108,7 +111,7 @@ def time_training(ours: Mapping[str, Policy], usual: UsualPolicy, setup: Setup, 
 
 @torch.no_grad()
 def time_acting(ours: Mapping[str, Policy], usual: UsualPolicy, shape: Shape) -> dict[str, float]:
-    """Seconds an action, with full windows. The cached actor is timed over a whole cycle, restart included."""
+    """Returns the seconds per action, with full windows. The cached actor's time includes refilling its cache."""
     states, device = np.random.default_rng(0).normal(size=(shape.envs, STATE_DIM)), ours["fp32"].device
     history = Windows(
         *(torch.zeros(1, 1, shape.context, *size, device=device) for size in ([STATE_DIM], [ACTION_DIM], []))
@@ -135,7 +138,7 @@ def time_acting(ours: Mapping[str, Policy], usual: UsualPolicy, shape: Shape) ->
 
 @torch.no_grad()
 def matmul_peak(hardware: Hardware) -> float:
-    """FLOP/s of a large product through the kernel that the frozen layers use."""
+    """Returns the FLOP/s of a large matrix product, through the kernel that the frozen layers use."""
     size = 2048 if hardware.device == "cpu" else 8192
     layer = PackedLinear(size, size).to(hardware.device).requires_grad_(False)
     layer.weight.normal_()
@@ -146,7 +149,7 @@ def matmul_peak(hardware: Hardware) -> float:
 
 
 def training_flops(shape: Shape) -> float:
-    """Of our frozen layers' products, forward and back. The last block does little but keys and values."""
+    """Returns our frozen layers' FLOPs, forward and backward. The last block computes little but keys and values."""
     windows = shape.tasks * shape.windows
     tokens = shape.tasks * shape.prompt_len + windows * (3 * shape.context - 1)
     return 4 * WIDTH**2 * (tokens * (12 * (shape.blocks - 1) + 2) + windows * shape.context * 10)

@@ -1,1 +1,1 @@
-"""The settings: their schema with the only defaults, the presets, and the YAML file."""
+"""Holds the settings: their schema, which alone defines the defaults, the presets, and YAML reading and editing."""

@@ -1,4 +1,4 @@
-"""The base of every validated group of params."""
+"""Defines the base class and the field types of every validated group of params."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ S = TypeVar("S", bound=BaseModel)
 
 
 class Settings(BaseModel):
-    """Frozen, and strict about unknown keys."""
+    """A group of settings is immutable, and refuses unknown keys."""
 
     # Defaults are validated too, or 0 and 0.0 would give two digests for one setting.
     model_config = ConfigDict(
@@ -22,7 +22,7 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _empty_group(cls, values: Any) -> Any:
-        """A group whose lines have all been deleted reads as null."""
+        """Treats null as an empty group, since YAML reads a group whose lines have all been deleted as null."""
         return {} if values is None else values
 
 
@@ -33,7 +33,7 @@ def _not_a_switch(value: Any) -> Any:
 
 
 def spelled_plainly(value: Any) -> Any:
-    """`Cheetah-vel` means `cheetah_vel`."""
+    """Normalises the spelling of a name, so that `Cheetah-vel` becomes `cheetah_vel`."""
     return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
 
 
@@ -54,7 +54,7 @@ def _known_keys(schema: Any, location: Sequence[str | int]) -> list[str]:
 
 
 def validated(schema: type[S], values: Any, prefix: str = "") -> S:
-    """Or one error that names each wrong key, with the nearest valid choice."""
+    """Returns the validated settings, or raises one error that names each wrong key and the nearest valid choice."""
     try:
         return schema.model_validate(values)
     except ValidationError as error:
@@ -62,7 +62,7 @@ def validated(schema: type[S], values: Any, prefix: str = "") -> S:
         # A misspelt key is also reported as a missing one; the misspelling is the cause.
         for problem in sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")[:5]:
             location, given = problem["loc"], problem["input"]
-            # A union adds the name of each type that it tried.
+            # Pydantic adds the name of each type of a union to the location. Those names are not keys.
             key = prefix + ".".join(
                 str(part) for part in location if not re.match(r"(function-|literal\[|bool$)", str(part))
             )

@@ -1,4 +1,4 @@
-"""What `auto` means. The `paper` recipe takes the schema's defaults; `general` takes these, and asks the data."""
+"""Resolves `auto`. The `paper` recipe uses the schema's defaults; `general` uses these, and others from the data."""
 
 import copy
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 from dpdt.config.base import spelled_plainly
 
 AUTO = "auto"
-# `make run` and its like keep the paper's method.
+# These suites default to the `paper` recipe, so that `make run` and similar targets keep the paper's method.
 PAPERS_SUITES = ("cheetah_dir", "cheetah_vel", "ant_dir")
-# Steps that stand for a whole training, until the data says how many it takes.
+# A placeholder for the total of training steps, until the real number is chosen from the data.
 NOMINAL_STEPS = 3000
 GENERAL: dict[str, Any] = {
     "prompt_len": 4,
@@ -21,7 +21,7 @@ GENERAL: dict[str, Any] = {
     "adapt.finetune.windows": 64,
     "adapt.finetune.lr_io": 0.001,
 }
-# dpdt/experiment/learners.py gives these.
+# The keys whose values dpdt/experiment/learners.py chooses from the data.
 FROM_DATA = (
     "model.blocks", "model.width", "model.context", "model.io_hidden", "model.head", "model.chunk", "model.execute",
     "model.blend", "model.relative_actions", "model.state_change", "model.memory", "model.temperature",
@@ -33,7 +33,7 @@ _CHUNKS = {
     "model.state_change": True, "model.memory": True, "batch.state_noise": 0.05, "batch.input_noise": 0.0,
 }  # fmt: skip
 _ONE_STEP = _CHUNKS | {"model.chunk": 1, "model.state_change": False, "model.memory": False}
-# The description of the robot makes one of the first two the default. Another replaces it only by playing better.
+# The robot's description makes one of the first two the default. Another replaces it only by scoring better.
 LEARNERS: dict[str, dict[str, Any]] = {
     "chunks": _CHUNKS,
     "feedback": _ONE_STEP | {"model.head": "mean_absolute", "batch.state_noise": 0.0},
@@ -45,7 +45,10 @@ OPEN = (*GENERAL, *FROM_DATA)
 
 
 def _group(document: dict[str, Any], dotted: str) -> tuple[dict[str, Any], str]:
-    """The group that holds a key, made if need be. Where the file has no group there, the schema will say so."""
+    """Returns the group that holds a dotted key, creating it if need be, and the key's last part.
+
+    If the file has another kind of value in the group's place, the schema reports the error later.
+    """
     *names, key = dotted.split(".")
     for name in names:
         if document.get(name) is None:
@@ -56,7 +59,7 @@ def _group(document: dict[str, Any], dotted: str) -> tuple[dict[str, Any], str]:
 
 
 def with_recipe(given: dict[str, Any], default_suite: str) -> tuple[dict[str, Any], list[str]]:
-    """The document with no `auto` in its open keys, and which of them were `auto` or missing."""
+    """Returns the document with `auto` resolved in the `OPEN` keys, and the keys that were `auto` or missing."""
     document, left_open = copy.deepcopy(given), []
     if spelled_plainly(document.get("recipe", AUTO)) == AUTO:
         is_papers = spelled_plainly(document.get("suite", default_suite)) in PAPERS_SUITES
@@ -68,7 +71,7 @@ def with_recipe(given: dict[str, Any], default_suite: str) -> tuple[dict[str, An
         if spelled_plainly(group.get(key, AUTO)) == AUTO:
             group.pop(key, None)
             left_open.append(dotted)
-            # Pretrained weights have their own heads.
+            # Pretrained weights fix the number of attention heads.
             if is_general and dotted in GENERAL and not (key == "heads" and group["pretrained"]):
                 group[key] = GENERAL[dotted]
     return document, left_open

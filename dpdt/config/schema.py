@@ -1,4 +1,4 @@
-"""The settings of params.yaml, with their only defaults. Methods and adaptations bring classes of their own."""
+"""Defines the settings of params.yaml and their only defaults. Methods and adaptations have classes of their own."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -10,12 +10,12 @@ from dpdt.config.yaml_file import set_values
 from dpdt.limits import SIZE, WIDTH
 
 META_WORLD = ("ml10", "ml45", "mt10", "mt50")
-# That the benchmark fixes for each task.
+# The number of goals that the benchmark fixes for each task.
 META_WORLD_GOALS = 50
 
 
 class ReadOptions(Settings):
-    """How a user's files are read: the flags of `dpdt convert`, and `data.read`."""
+    """These options say how a user's files are read. They are the flags of `dpdt convert`, and `data.read`."""
 
     format: Annotated[str, AnyCase] = "auto"
     horizon: Count | None = None
@@ -39,7 +39,7 @@ class ReadOptions(Settings):
 
 
 class SuiteChoice(Settings):
-    """All that decides which tasks exist and how they are simulated."""
+    """These settings decide which tasks exist and how they are simulated."""
 
     name: str
     max_steps: Count | None = None
@@ -47,9 +47,9 @@ class SuiteChoice(Settings):
     tuning_tasks: tuple[str, ...] = ()
     env_id: str | None = None
     env_args: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    # Recordings are played this many times as fast. None leaves it to the data.
+    # The factor by which recordings are sped up. With None, it is chosen from the data.
     pace: Count | None = 1
-    # By task, what to do in words.
+    # Each task's language instruction, by task name.
     sentences: dict[str, str] = Field(default_factory=dict)
 
 
@@ -213,7 +213,7 @@ def _built_in_suites() -> dict[str, SuiteParams]:
 
 
 class Params(Settings):
-    """A test holds params.yaml to these defaults, so deleting one of its lines changes nothing.
+    """Holds all of params.yaml. A test keeps that file equal to these defaults, so deleting a line changes nothing.
 
     A key that is left to the recipe holds the recipe's value, or a stand-in where the data decides.
     """
@@ -265,7 +265,7 @@ class Params(Settings):
         document, left_open = with_recipe(values, cls.model_fields["suite"].default)
         params = handler(document)
         if "model.head" in left_open and params.is_meta_world:
-            # Squared error leaves the small actions of its scripts coarse.
+            # Squared error fits the small actions of Meta-World's scripted experts too coarsely.
             document["model"]["head"] = "mean_absolute"
             params = handler(document)
         params._left_open = tuple(left_open)
@@ -276,23 +276,23 @@ class Params(Settings):
 
     @property
     def from_data(self) -> tuple[str, ...] | None:
-        """The keys that the data is to decide; None where the recipe asks it nothing."""
+        """Returns the keys whose values are chosen from the data, or None if the recipe never consults the data."""
         return tuple(filter(self.asks_data, FROM_DATA)) if self.recipe == "general" else None
 
     def as_written(self, **options: Any) -> dict[str, Any]:
-        """With `auto` wherever it was left to the recipe."""
+        """Returns the params as a document, with `auto` for each key that was left to the recipe."""
         document = self.model_dump(mode="json", **options)
         set_values(document, dict.fromkeys(self._left_open, AUTO), create=True)
         return document
 
     @property
     def sections(self) -> dict[str, dict[str, Any]]:
-        """The top-level groups that a recipe may name as its `section`."""
+        """Returns the top-level groups that a recipe may name as its `section`."""
         return {"teachers": self.teachers, "student": self.student}
 
     @property
     def every_suite(self) -> dict[str, SuiteParams]:
-        """A built-in suite keeps the keys that are not given."""
+        """Returns every suite's params by name. A built-in suite keeps its defaults for the keys not given."""
         known = _built_in_suites()
         given = {name: {key: getattr(own, key) for key in own.model_fields_set} for name, own in self.suites.items()}
         return known | {name: known.get(name, SuiteParams()).model_copy(update=keys) for name, keys in given.items()}
@@ -303,7 +303,7 @@ class Params(Settings):
 
     @property
     def cameras(self) -> tuple[str, ...] | None:
-        """None for all that the data has. A built-in suite is a benchmark from its state, unless cameras are listed."""
+        """Returns the cameras to use, or None for all in the data. A built-in suite uses none unless listed."""
         if self.vision.cameras != "auto":
             return self.vision.cameras
         return () if self.suite != "custom" and self.suite in _built_in_suites() else None

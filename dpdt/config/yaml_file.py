@@ -1,4 +1,4 @@
-"""Reading and editing YAML as DVC does (YAML 1.2, where `1e-4` is a number), within limits."""
+"""Reads and edits YAML as DVC does (YAML 1.2, where `1e-4` is a number), within size limits."""
 
 import io
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from dpdt.limits import YAML_BYTES, YAML_DEPTH, YAML_NODES, check_limit
 
 
 def _check_expansion(path: Path, content: bytes) -> None:
-    """Count nodes as they would be with aliases expanded, before anything is built."""
+    """Refuses YAML that is too deep or has too many nodes once aliases are expanded, before anything is built."""
     total, anchored = 0, {}
     open_nodes: list[tuple[str | None, int]] = []
     for event in YAML(typ="safe", pure=True).parse(content):
@@ -49,7 +49,7 @@ def read_yaml(path: Path, *, keep_comments: bool = False) -> dict[str, Any]:
 
 
 def set_values(document: dict[str, Any], values: Mapping[str, Any], *, create: bool = False) -> None:
-    """Set dotted keys. Unless they may be created they must exist already, as with `dvc exp run -S`."""
+    """Sets dotted keys. Without `create` they must exist already, as with `dvc exp run -S`."""
     for key, value in values.items():
         group: Any = document
         for part in key.split("."):
@@ -79,7 +79,7 @@ def yaml_text(document: dict[str, Any]) -> str:
 
 
 def edit_yaml(path: Path, values: Mapping[str, Any], *, create: bool = False) -> None:
-    """Rewrite dotted keys in place, keeping comments."""
+    """Rewrites dotted keys in the file, keeping its comments."""
     document = read_yaml(path, keep_comments=True)
     set_values(document, values, create=create)
     write_text(path, yaml_text(document))

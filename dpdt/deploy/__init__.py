@@ -1,1 +1,1 @@
-"""A policy on its way to a robot: ONNX, the server, and the gate before going live."""
+"""Takes a policy to a robot: ONNX export, the policy server, and the gate that a policy passes to go live."""

@@ -1,4 +1,4 @@
-"""What a delivery says of itself, and where the live one is. docs/nightly.md gives the layout."""
+"""Defines the card that describes a delivery, and names the link to the live one. docs/nightly.md gives the layout."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,18 +22,18 @@ Inside = Annotated[str, AfterValidator(_inside)]
 class Card(BaseModel):
     experiment: str = ""
     commit: str = ""
-    # A digest of the stages' keys and the data, whatever training began from.
+    # A digest of the stages' cache keys and the data. It does not depend on the checkpoint that training began from.
     inputs: str = ""
     started_from: str | None = None
-    # Of training. One says so if the start did not fit, and was passed over.
+    # Notices from training. One of them says so if the starting checkpoint did not fit, and was not used.
     notices: list[str] = Field(default_factory=list)
-    # How many of the robot's own episodes it learned from.
+    # The number of the robot's own episodes that the policy learned from.
     rollouts: int = 0
     data: dict[str, Any] = Field(default_factory=dict)
     method: str
     # The adaptation that tasks with no prompt of their own are served with.
     adaptation: str = "none"
-    # The trained checkpoint that is served, and by task the adapted ones.
+    # The paths of the trained checkpoint that is served, and of each task's adapted checkpoint.
     checkpoint: Inside
     adapted: dict[str, Inside] = Field(default_factory=dict)
     figures: dict[str, Any] = Field(default_factory=dict)

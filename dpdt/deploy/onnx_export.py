@@ -1,4 +1,4 @@
-"""A policy as one ONNX file: its transforms, and its network with the prompt inside."""
+"""Exports a policy as one ONNX file, which holds its transforms, its network and its prompt."""
 
 import json
 import logging
@@ -32,17 +32,17 @@ STANDALONE_ERROR = '\nclass DpdtError(Exception):\n    """A refused step. The me
 
 
 def controller_beside(destination: Path) -> Path:
-    """The controller's file, under a name that Python can import."""
+    """Returns the path of the controller beside the ONNX file, with a name that Python can import."""
     return destination.with_name(re.sub(r"\W|^(?=\d)", "_", destination.stem) + "_controller.py")
 
 
 def _window(policy: Policy) -> int:
-    """The guard and the memory read the step before, even where the network does not."""
+    """Returns the window's length. The guard and the memory need the previous step, even if the network does not."""
     return max(policy.spec.context, 2 if policy.helper(Guard) or policy.spec.memory else 1)
 
 
 class _OneStep(nn.Module):
-    """From a window of fixed size, filled from its start, to the action at step `length - 1`."""
+    """Maps a window of fixed size, filled from its start, to the action at step `length - 1`."""
 
     def __init__(self, policy: Policy, inputs: list[str]) -> None:
         super().__init__()
@@ -52,11 +52,11 @@ class _OneStep(nn.Module):
         self.act = policy.head.exportable()
 
     def planned(self, given: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """The outputs, and whether each cause of refusal holds."""
+        """Returns the outputs, and for each cause of refusal, whether it applies."""
         policy, spec, length = self.policy, self.policy.spec, given["length"]
         last, before = length - 1, (length - 2).clamp(min=0)
         observation = {name: given[name] for name in given if name in spec.sensed or name.startswith(IMAGE)}
-        # Each step of the window is a row here. Only the last one's checks count: the others had their turn.
+        # Each step of the window is a row here. Only the last step's checks count: earlier calls checked the others.
         steps, blank = len(given["actions"]), given["observations"].new_zeros
         parts = [
             given[name][before].reshape(1, -1) if name in given else blank(1, *spec.sensed[name])
@@ -71,7 +71,7 @@ class _OneStep(nn.Module):
         columns = spec.apart(window.state) | {"actions": given["actions"], "returns": given["returns_to_go"]}
         columns, carried = {name: values[rows] for name, values in columns.items()}, {}
         if spec.memory:
-            # It has a row for each of the network's steps, and ends with the latest.
+            # The memory has a row for each step of the network's context, and ends with the latest.
             latest = next_memory(given[MEMORY][-1:], seen - given["observations"][before], given["actions"][before])
             carried[f"next_{MEMORY}"] = kept = torch.cat([given[MEMORY][1:], torch.where(length == 1, 0, latest)])
             columns[MEMORY] = kept[(rows + spec.context - length).clamp(max=spec.context - 1)]
@@ -105,7 +105,7 @@ class _OneStep(nn.Module):
 
 
 def _name_the_checks(graph: Any, causes: list[str]) -> None:
-    """The runtime's error quotes the name of the node that failed."""
+    """Names each check's node after its cause of refusal, since onnxruntime's error quotes the failed node's name."""
     node = graph.outputs[0].producer().inputs[1].producer().inputs[2].producer()
     for cause in reversed(causes):
         assert node.op_type == "Gather"
@@ -113,7 +113,7 @@ def _name_the_checks(graph: Any, causes: list[str]) -> None:
 
 
 def _example(policy: Policy) -> dict[str, Tensor]:
-    """A window near the training data's mean."""
+    """Returns example inputs for tracing: a window near the training data's mean."""
     spec, scaling, steps, generator = policy.spec, policy.scaling, _window(policy), torch.Generator().manual_seed(0)
     noise = 0.1 * torch.randn(steps, spec.state_dim, generator=generator)
     gain = torch.where(scaling.observation_gain > 0, scaling.observation_gain, 1)
@@ -145,7 +145,7 @@ def _metadata(policy: Policy) -> dict[str, object]:
     spec, guard = policy.spec, policy.helper(Guard)
     low, high = guard.state_range[:, : spec.observation_dim].tolist() if guard else (None, None)
     limits = [float(limit) if limit.isfinite() else None for limit in guard.max_change] if guard else []
-    # A controller clips by these, which would be wrong across a wrap. The graph limits angles itself.
+    # A controller clips by these limits, which is wrong where an angle wraps round. The graph limits angles itself.
     for dim in (dim for dim, action in enumerate(spec.actions) if guard and action.turn):
         limits[dim] = None
     return {
@@ -165,7 +165,7 @@ def _metadata(policy: Policy) -> dict[str, object]:
 
 @torch.no_grad()
 def export_onnx(policy: Policy, destination: Path, *, overwrite: bool = False) -> np.ndarray:
-    """Write the file and its controller, check it against torch, and return the seconds of each of many calls."""
+    """Writes the ONNX file and its controller, checks it against torch, and returns many calls' times in seconds."""
     try:
         import onnxruntime
         from onnxscript import ir

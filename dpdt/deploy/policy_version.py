@@ -1,4 +1,4 @@
-"""One version of the hosted policy, and its form for each task that clients ask for."""
+"""Loads one version of the served policy, and gives the policy for each task that clients ask for."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,12 +24,15 @@ PROMPTS_KEPT, TASKS_LISTED = 256, 10
 class Version:
     checkpoint: Path
     digest: str
-    # By task, its adapted checkpoint.
+    # Each task's adapted checkpoint.
     adapted: dict[str, Path]
 
     @staticmethod
     def at(path: Path) -> "Version":
-        """Of a checkpoint, a delivery, or a folder of deliveries. Links are followed once, so it cannot be torn."""
+        """Returns the version at a checkpoint, a delivery, or a folder of deliveries.
+
+        Links are resolved only once, so a promotion in the meantime cannot mix the files of two versions.
+        """
         folder, adapted = (path / LIVE if (path / LIVE).is_symlink() else path).resolve(), {}
         if (folder / "checkpoints").is_dir():
             card = read_card(folder)
@@ -40,7 +43,10 @@ class Version:
 
 
 class LoadedVersion:
-    """All of it is loaded at once, or none. `prompt` serves the requests that give none; so may the shared prompt."""
+    """Loads all of a version's checkpoints at once, or fails as a whole.
+
+    Requests with no prompt are served with `prompt`, or with the shared prompt if `shared` is set.
+    """
 
     def __init__(
         self,
@@ -73,14 +79,14 @@ class LoadedVersion:
         return policy
 
     def _sharing_weights(self, policy: Policy) -> Policy:
-        """Most adaptations leave the backbone as it was, and fifty copies of it would not fit in memory."""
+        """Shares the base policy's backbone if unchanged, as it mostly is. Fifty copies would not fit in memory."""
         ours, theirs = policy.backbone.state_dict(), self.agent.policy.backbone.state_dict()
         if all(name in theirs and value.equal(theirs[name]) for name, value in ours.items()):
             policy.backbone = self.agent.policy.backbone
         return policy
 
     def _policy_for(self, prompt: str | None) -> Policy:
-        """A prompt names a task, or else is a sentence."""
+        """Returns the policy for a prompt, which is a task's name or else a language instruction."""
         if prompt is None:
             if self._default is None and not self._shared and needs_task(self.agent.policy):
                 tasks = ", ".join(self.tasks[:TASKS_LISTED]) + ", ..." * (len(self.tasks) > TASKS_LISTED)
@@ -97,7 +103,7 @@ class LoadedVersion:
         return (self.agent.for_instruction(prompt) if others else self.agent.for_task(task)).policy
 
     def task_of(self, policy: Policy, prompt: str | None) -> str:
-        """What to call the episodes of one of `policy_for`'s policies."""
+        """Returns the task name under which to record the episodes of a policy that `policy_for` returned."""
         record = policy.origin.adaptation
         named = [task for task, adapted in self._adapted.items() if adapted is policy]
         lone = self.agent.tasks if len(self.agent.tasks) == 1 else []

@@ -1,4 +1,4 @@
-"""Whether a candidate policy may go live: paired tests against earlier policies, and yardsticks for what is new."""
+"""Decides if a candidate may go live, by paired tests against earlier policies, and against baselines on new tasks."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,22 +11,22 @@ from dpdt.evaluation.statistics import grouped
 from dpdt.report.tables import Table
 from dpdt.report.verdicts import OWN_PROMPT, candidates
 
-# The first that tells two policies apart decides. With a cost a step, an early crash has the better return.
+# The first measure that tells two policies apart decides. Success leads: if each step costs, a crash raises the return.
 RANKED_MEASURES = ("success", "return", "action_error")
-# Shares of the other side's mean size, or of all episodes for success.
+# The losses that are tolerated, as shares of the rival's mean absolute figure (for success, of all episodes).
 # A smaller loss never counts.
 OVERALL_TOLERANCE, TASK_TOLERANCE = 0.005, 0.1
-# The chance of a false alarm against a yardstick.
+# The significance level (chance of a false alarm) of a test against a baseline.
 LEVEL = 0.05
-# All tests against earlier policies share this chance (a Bonferroni correction). It is lower, since a policy that
+# All tests against earlier policies share this level (a Bonferroni correction). It is lower, since a policy that
 # scored high by luck stays live for longer, and so holds back more than its share.
 RIVALS_LEVEL = 0.035
-# Wherever that is divided, the first test keeps this much: the live policy, all tasks together, the first measure.
+# When a level is divided, the first test (the live policy, all tasks together, the first measure) keeps this share.
 MAIN_SHARE = 0.8
 ALL = "(all)"
 HEADER = ("task", "episodes", "measure", "candidate", "set against", "its figure", "is worse")
 
-# What a delivery serves, by task and episode.
+# The result rows of the policies that a delivery serves, by task and episode.
 Scores = dict[tuple[str, object], Row]
 
 
@@ -58,12 +58,12 @@ class Comparison:
 
 
 def best_rows(rows: Sequence[Row]) -> list[Row]:
-    """Those of the method and adaptation that the report's verdict is of."""
+    """Returns the rows of the method and adaptation that the report's verdict is about."""
     return (candidates(rows, "unseen") or candidates(rows, "seen"))[0]
 
 
 def served_scores(rows: Sequence[Row], method: str, adaptation: str, seed: int) -> Scores:
-    """A training task is served with its own prompt, and any other with the adaptation."""
+    """Returns the scores as served: a training task with its own prompt, and any other with the adaptation."""
     own = [row for row in rows if (row["method"], row["seed"]) == (method, seed)]
     prompted = {row["task"] for row in own if row["adaptation"] == OWN_PROMPT}
     errors = {(row["adaptation"], row["task"], row["episode"]): row["action_error"] for row in own}
@@ -71,7 +71,7 @@ def served_scores(rows: Sequence[Row], method: str, adaptation: str, seed: int) 
     for row in own:
         task, episode = row["task"], row["episode"]
         if row["adaptation"] == (OWN_PROMPT if task in prompted else adaptation):
-            # Recorded episodes are numbered anew when some are dropped. The error of repeating actions names them.
+            # Recorded episodes are renumbered when some are dropped, so their `repeat_last` error identifies them.
             name = errors.get(("repeat_last", task, episode), episode)
             scores[task, name] = row | {"hold_pose": errors.get(("hold_pose", task, episode))}
     return scores
@@ -86,7 +86,7 @@ def _losses(pairs: Sequence[tuple[float, float]], measure: str) -> list[float]:
 
 
 def _exceeds(values: Sequence[float], allowed: float, level: float) -> bool:
-    """A one-sided t-test. A single value has no spread, and is taken as it is."""
+    """Returns whether the mean exceeds `allowed`, and zero by a one-sided t-test. A single value is not tested."""
     count = len(values)
     margin = stdtrit(count - 1, 1 - level) * stdev(values) / count**0.5 if count > 1 else 0
     return bool(fmean(values) > max(allowed, margin))
@@ -118,12 +118,12 @@ def _against_policy(candidate: Scores, other: Scores, rival: str, level: float) 
             if measure == "success":
                 if _exceeds([-loss for loss in losses], 0, LEVEL):
                     break
-                # Returns compare only between episodes that ended alike.
+                # Returns are comparable only between episodes with the same outcome.
                 rows = [(ours, theirs) for ours, theirs in rows if ours.get(measure) == theirs.get(measure)]
 
 
 def _bar(row: Row, measure: str) -> float | None:
-    """Half the way from a random policy to the data, or the random policy where the data is no better."""
+    """Returns the score to beat: halfway from a random policy's to the data's, and at least the random policy's."""
     random, data = row.get(f"random_{measure}"), row.get(f"data_{measure}")
     return random if random is None or data is None else max(random, (random + data) / 2)
 
@@ -152,19 +152,23 @@ def _decision(comparisons: Sequence[Comparison], passed: str) -> Decision:
 
 
 def judge_first(candidate: Scores) -> Decision:
-    """As a whole, and not by its data's return, since a weak policy may be worth more than none."""
+    """Judges a first policy against baselines, on all tasks together.
+
+    The data's return is not required of it, since a weak policy may be worth more than none.
+    """
     rows = [row | {"data_return": None} for row in candidate.values()]
     return _decision(list(_against_yardsticks(None, rows, LEVEL)), "there was no live policy")
 
 
 def judge(candidate: Scores, earlier: Sequence[Scores]) -> Decision:
-    """`earlier` are the policies that have been live, ending with the one that is."""
+    """Judges a candidate against `earlier`, the policies that have been live, which ends with the current one."""
     live, levels = earlier[-1], _divided(RIVALS_LEVEL, len(earlier))
     if lost := sorted({task for task, _ in live} - {task for task, _ in candidate}):
         return Decision(False, f"it has no figure for {', '.join(lost[:5])}, which the live policy has")
     if not (comparisons := list(_against_policy(candidate, live, "the live policy", levels[0]))):
         return Decision(False, "it was measured on none of the live policy's episodes, or by another measure")
-    # So small losses cannot add up. Each is a rival of its own, since the best of many noisy scores is too high.
+    # Earlier policies are tested too, so that small losses cannot add up.
+    # Each is tested separately, since the best of many noisy scores is biased upwards.
     for other, level in zip(earlier[:-1], levels[1:], strict=True):
         comparisons += (each for each in _against_policy(candidate, other, "an earlier policy", level) if each.is_worse)
     paired = {task for task, episode in candidate if (task, episode) in live}

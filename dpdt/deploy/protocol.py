@@ -1,4 +1,4 @@
-"""Messages as openpi packs them: msgpack, with arrays as their bytes, type and shape."""
+"""Packs and unpacks messages as openpi does: msgpack, with each array as its bytes, type and shape."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 from dpdt.errors import DpdtError
 from dpdt.limits import DIMENSIONS
 
-# In lists and dicts, which are slow to read. An array's bytes do not count.
+# Limits on a request's values in lists and dicts, which are slow to read. An array's bytes do not count.
 MOST_VALUES, MOST_KEYS = 200_000, 1000
 
 

@@ -1,4 +1,4 @@
-"""Keeps a server's episodes. One thread does all the writing, so a slow or full disk does not hold up the actions."""
+"""Records a server's episodes. One thread does all the writing, so a slow or full disk does not delay the actions."""
 
 import asyncio
 import re
@@ -22,7 +22,8 @@ from dpdt.errors import DpdtError
 from dpdt.files import write_text
 
 NAME = re.compile(r"\d{8}-\d{6}-\d{6}-[0-9a-f]{6}")
-# Of steps that wait for the disk. Past this an episode's recording ends, so that memory cannot fill.
+# The most bytes that may wait for the disk, and a step's bytes besides its images.
+# Past the limit an episode's recording ends, so that memory cannot fill.
 MOST_WAITING_BYTES, STEP_BYTES = 2**28, 2000
 
 
@@ -31,7 +32,7 @@ def as_bytes(values: Any) -> bytes:
 
 
 class Recorder:
-    """Its thread starts with the first episode, so a server may fork until then."""
+    """Writes episodes to a folder. Its thread starts with the first episode, so a server may fork until then."""
 
     def __init__(self, folder: Path, contract: Contract) -> None:
         if is_store(folder):
@@ -43,11 +44,11 @@ class Recorder:
         write_text(probe := folder / f".{secrets.token_hex(4)}", "")
         probe.unlink()
         self.folder, self.contract, self.writer = folder, contract, ThreadPoolExecutor(1)
-        # Each has one thread that changes it.
+        # Only one thread changes each counter, so they need no lock.
         self.queued_bytes = self.done_bytes = 0
 
     async def label(self, name: Any, *, success: bool) -> None:
-        """Returns once the outcome is on the disk, and raises an error if it cannot be stored."""
+        """Stores an episode's outcome. Returns once it is on the disk, and raises an error if it cannot be stored."""
 
         def write() -> None:
             if not (isinstance(name, str) and NAME.fullmatch(name) and (self.folder / f"{name}{LOG}").exists()):
@@ -64,11 +65,11 @@ class Recorder:
 
 
 class Log:
-    """One episode's file."""
+    """Writes one episode's file."""
 
     def __init__(self, recorder: Recorder, **about: Any) -> None:
         self.name = f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(3)}"
-        # Why its later records are lost, if they are. Steps past a gap would make a false episode, so none follows.
+        # Why records were lost, if any were. Nothing is written after a loss, since a gap would make a false episode.
         self.loss: str | None = None
         self._recorder, self._is_dropped = recorder, False
         self._file: BinaryIO | None = None

@@ -1,4 +1,4 @@
-"""A client's request under our names, with its small fields checked."""
+"""Translates a client's request to our key names, and checks its small fields."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ OWN_KEYS = ("prompt", "reset", "reward", "success", "episode", "intervention", "
 LONGEST_PROMPT = 1000
 # What openpi's and LeRobot's clients put before a name.
 PREFIXES = ("observation/", "observation.", "images.")
-# LeRobot keeps it apart, and our reader joins it to the state.
+# LeRobot keeps this key apart from the state, and our reader joins the two.
 ENVIRONMENT = "environment_state"
 
 
@@ -27,13 +27,13 @@ def _plain(key: str) -> str:
 
 @dataclass(frozen=True)
 class Dialect:
-    """How the clients speak. They play `played` of the `rows` actions in a reply, and then ask again."""
+    """Describes the clients' conventions. They execute `played` of a reply's `rows` actions, and then ask again."""
 
-    # By our key, the client's keys whose values are joined into it.
+    # For each of our keys, the client's keys whose values are concatenated into it.
     names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     rows: int = 1
     played: int = 1
-    # Whether they send each image turned by 180 degrees from how it was recorded.
+    # Whether the clients send each image turned by 180 degrees from how it was recorded.
     turned: bool = False
 
     def translated(self, request: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,7 +52,7 @@ class Dialect:
         return {key: value for key, value in flat.items() if key not in used} | joined
 
     def checked_step(self, request: dict[str, Any], cameras: Iterable[str]) -> dict[str, Any]:
-        """A translated step, with its images upright. Sizes are checked before anything is copied."""
+        """Checks a translated step, and returns it with upright images. Sizes are checked before any copying."""
         if missing := next((ours for ours in self.names if ours not in (*request, *OWN_KEYS)), None):
             raise DpdtError(f"--key takes {missing} from {', '.join(self.names[missing])}, which the request lacks")
         state = request.get("state")

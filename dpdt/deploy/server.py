@@ -1,4 +1,4 @@
-"""The server's connections and processes, and the watch for a new policy."""
+"""Runs the policy server's connections and processes, and watches for a new policy."""
 
 import asyncio
 import gc
@@ -48,10 +48,10 @@ def check_address(address: str, key: str | None) -> None:
 @dataclass(frozen=True)
 class Flywheel:
     recording: Path
-    # Of the episodes, for a candidate: this checkpoint, or else the one that a folder of deliveries has on trial.
+    # The share of episodes that a candidate gets. The candidate is this checkpoint, or else the delivery on trial.
     share: float
     candidate: Path | None
-    # Acts on the verdict on a delivery.
+    # Promotes or withdraws a delivery, once its trial has a verdict.
     settle: Callable[[Path, Standing], None]
 
 
@@ -103,7 +103,7 @@ class Host:
             session.close(told=connection.close_code == CloseCode.NORMAL_CLOSURE)
 
     def _successor(self, version: Version) -> LoadedVersion:
-        """The clients are set up for the live policy, so no other may expect anything else of them."""
+        """Loads a new version, and refuses it unless it has the live policy's contract, which the clients rely on."""
         if difference := self.live.contract.difference((loaded := self.load(version)).contract):
             raise DpdtError(f"{version.checkpoint} does not fit the robot that is being served: {difference}")
         return loaded
@@ -121,7 +121,7 @@ class Host:
         return self._trial
 
     def _look(self) -> str:
-        """Takes up any new policy or candidate, and ends a trial that is decided. Returns how things stand."""
+        """Loads any new policy or candidate, and ends a trial that is decided. Returns a status line."""
         flywheel, link = self.flywheel, self.path / CANDIDATE
         if not (flywheel and flywheel.candidate) and (version := Version.at(self.path)) != self.live.version:
             self.live, self.candidate = self._successor(version), None
@@ -150,7 +150,7 @@ class Host:
                 news, wait = await asyncio.to_thread(self._look), SECONDS_BETWEEN_CHECKS
             except Exception as error:  # whatever is wrong with a delivery, the robots keep the policy that they have
                 news = f"The policy stays as it is: {error}"
-                # Trying a large one again and again must not take the clients' cores.
+                # Retrying a large delivery that fails to load must not take the cores that serve the clients.
                 wait = SECONDS_BETWEEN_CHECKS + 10 * (time.monotonic() - began)
             if news != said and os.getpid() == parent:
                 # The log may lie on a full disk.
@@ -168,8 +168,8 @@ class Host:
                 await watch
 
     def run(self, address: str, port: int, most_bytes: int) -> None:
-        """On Linux, with a process for each core, since Python steps one policy at a time. They share one socket."""
-        # A full collection would walk all of torch's objects, and stall every client for a tenth of a second.
+        """Serves on one socket. On Linux each core gets a process, since Python steps one policy at a time."""
+        # A full garbage collection would walk all of torch's objects, and stall every client for a tenth of a second.
         gc.freeze()
         family, parent = socket.AF_INET6 if ":" in address else socket.AF_INET, os.getpid()
         # Windows cannot fork, and neither macOS's libraries nor CUDA survive it.

@@ -1,4 +1,4 @@
-"""One client of the server: its episodes, their history and their task."""
+"""Serves one client of the policy server, and tracks its episodes, their history and their task."""
 
 import asyncio
 import secrets
@@ -22,11 +22,11 @@ from dpdt.deploy.requests import OWN_KEYS, Dialect, action_in, flag, prompt_in
 from dpdt.errors import DpdtError
 
 MOST_NOTICES = 100
-# A pause is a silence of this long, and of this many requests at the data's rate.
+# A pause is a silence longer than both this many seconds and this many requests at the data's rate.
 PAUSE_SECONDS, PAUSE_STEPS = 1.0, 5
-# Times the change of the step before.
+# A change of state is sudden if it is over this many times the previous step's change.
 SUDDEN = 4
-# How long a step that settles an outcome waits for the disk, so that its own reply can tell of a loss.
+# Seconds that a step with an outcome waits for the disk, so that its own reply can report a failed write.
 DISK_SECONDS = 0.25
 NO_ACTION = "a step with `intervention` came with no `action` or later `previous_action`, so it cannot be learned from"
 OTHER_EPISODE = "`success` came with a state and another episode's name, and is not stored; send that outcome alone"
@@ -35,7 +35,7 @@ OTHER_EPISODE = "`success` came with a state and another episode's name, and is 
 @dataclass(frozen=True)
 class Candidate:
     version: LoadedVersion
-    # Of the episodes.
+    # The share of episodes that the candidate gets.
     share: float
 
 
@@ -44,9 +44,9 @@ class _Episode:
     version: LoadedVersion
     agent: Agent
     log: Log | None
-    # What its steps' `success` has said so far.
+    # The outcome that the steps' `success` fields have given so far.
     success: bool | None = None
-    # Of its last step: how far the state moved, whether a person drove, and whether their action is still untold.
+    # For the last step: how far the state moved, whether a person drove, and whether their action is yet to be sent.
     change: np.ndarray | float = 0
     was_driven: bool = False
     owes_action: bool = False
@@ -54,7 +54,7 @@ class _Episode:
 
 
 class Session:
-    """A client that signals its episodes, by `reset` or an outcome, is believed.
+    """Splits a client's steps into episodes. A client that signals them, by `reset` or an outcome, is believed.
 
     openpi's `reset()` sends nothing, so for any other client a pause or a jump of the state begins an episode.
     """
@@ -92,7 +92,7 @@ class Session:
         return reply | ({"warnings": notices} if notices else {})
 
     def close(self, *, told: bool) -> None:
-        """End the running episode. Only an end that the client `told` turns steps with no success into a failure."""
+        """Ends the running episode. With no success it is a failure only if the client `told` of the end."""
         if self._episode and self._episode.log:
             self._episode.log.add({"end" if told else "closed": True})
         self._episode = None
@@ -113,7 +113,7 @@ class Session:
             episode.owes_action = False
 
     async def _label(self, request: dict[str, Any], *, success: bool) -> dict[str, Any]:
-        """An outcome with no state is of the named episode, or else of the running one, which it ends."""
+        """Stores an outcome sent with no state, for the named episode, or else for the running one, which ends."""
         episode = self._episode
         running = episode.log.name if episode and episode.log else None
         name = request.get("episode", running)
@@ -134,7 +134,10 @@ class Session:
         return {"episode": name}
 
     async def _end_if_told(self, request: dict[str, Any]) -> str | None:
-        """Returns the prompt. An episode ends even if the step is then refused, so a later outcome is not its own."""
+        """Ends the episode on a `reset` or a new prompt, and returns the prompt.
+
+        The episode ends even if the step is then refused, so that a later outcome is not attributed to it.
+        """
         self._signals |= request.get("reset") is not None
         episode, prompt = self._episode, self._prompt
         try:
@@ -148,7 +151,7 @@ class Session:
         return prompt
 
     async def _begin(self, prompt: str | None, live: LoadedVersion, candidate: Candidate | None) -> _Episode:
-        """With a `candidate`, the episode's policy is drawn, and it counts in the trial."""
+        """Begins an episode. With a `candidate`, its policy is drawn at random, and it counts in the trial."""
         version = candidate.version if candidate and secrets.SystemRandom().random() < candidate.share else live
         # A task's policy may have to be made, which must not hold up the other clients.
         policy, log = await asyncio.to_thread(version.policy_for, prompt), None
@@ -185,11 +188,11 @@ class Session:
         is_alone = bool(before.size) and not (is_driven or episode.was_driven)
         pause = max(PAUSE_SECONDS, PAUSE_STEPS / (contract.rate or np.inf)) * played
         paused = is_alone and not self._signals and now - self._answered > pause
-        # In a new task, things move that never did in training. Only a pose is held to its old speed.
+        # In a new task, things move that never did in training. Only a pose is held to its speed in training.
         usual = 0 if agent._commands_poses else np.inf if self._signals else SUDDEN * episode.change
         jumped = is_alone and bool(agent._jumps(states, played, usual)[0])
         if jumped and not paused and agent._commands_poses:
-            # To go on from a glitch would limit the change from a pose where the robot is not.
+            # Continuing from a sensor glitch would limit the action's change around a pose where the robot is not.
             act(probe := agent._afresh(played))
             if float(probe.distance or 0) > 2 * max(1, float(agent.distance or 0)):
                 raise DpdtError("the state jumped to far from the training data; if an episode began, send `reset`")
@@ -200,7 +203,7 @@ class Session:
             episode = await self._begin(prompt, *offered)
             agent = episode.agent = agent._afresh(1) if episode.agent.policy is agent.policy else episode.agent
         elif jumped or episode.was_driven or self._dialect.rows > 1:
-            # Its last plan and action say nothing of where the robot is now.
+            # The agent's last action chunk and action say nothing about where the robot is now.
             agent = agent._afresh(played)
 
         began, actions = time.perf_counter(), act(agent)
@@ -230,7 +233,7 @@ class Session:
 
 @lru_cache(MOST_NOTICES)
 def _unknown_key_notice(key: str, *known: str) -> str:
-    """A client sends the same keys at every step, and the search for a similar one is slow."""
+    """Caches the notice, since a client sends the same keys at every step, and finding a similar key is slow."""
     return unknown_key_notice(key, list(known))
 
 

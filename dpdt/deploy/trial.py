@@ -1,4 +1,4 @@
-"""A candidate against the live policy, by the robot's own outcomes. The test may be looked at after every episode."""
+"""Tests a candidate against the live policy on the robot's outcomes. The test is valid after every episode."""
 
 import os
 import time
@@ -11,13 +11,13 @@ import numpy as np
 
 from dpdt.data.recording import LOG, OUTCOME, header_of, is_over, read_log, told_outcome
 
-# The chance, however long it runs, that a candidate which is no better is called better; and likewise worse.
+# The chance, however long the trial, that a candidate which is no better is called better; and likewise for worse.
 LEVEL = 0.05
-# Shares of the wealth that are staked. Large ones find a large gap soon, and small ones a small gap at all.
+# The shares of the wealth that are bet. Large bets find a large gap soon, and only small ones find a small gap.
 BETS = np.array([0.1, 0.2, 0.35, 0.55, 0.8])
-# With an outcome.
+# A trial ends as "no better" after this many episodes with an outcome.
 MOST_EPISODES = 600
-# A folder's time stamp may be this coarse, and a file is made before it is filled.
+# Seconds for which a changed folder is read again: time stamps may be this coarse, and a new file is at first empty.
 SETTLING_SECONDS = 3
 BETTER, WORSE, NO_BETTER = "better", "worse", "no better"
 
@@ -26,13 +26,13 @@ class Outcome(NamedTuple):
     is_candidate: bool
     # None for an episode that is over and has no outcome, as after a refused step. It counts as a failure.
     success: bool | None
-    # The chance that the candidate had of being drawn.
+    # The probability with which the candidate was drawn for this episode.
     share: float
 
 
 @dataclass(frozen=True)
 class Standing:
-    # None while it is open.
+    # None while the trial is undecided.
     verdict: str | None
     outcomes: Sequence[Outcome]
 
@@ -43,8 +43,10 @@ class Standing:
 
 
 def standing(outcomes: Iterable[Outcome]) -> Standing:
-    """Bets that success goes with drawing the candidate. If it does not, the wealth is a martingale, whatever else
-    changes over time; and by Ville's inequality that reaches 1 / LEVEL with a chance of at most LEVEL.
+    """Runs two one-sided sequential tests (e-values): for a higher success rate of the candidate, and for a lower.
+
+    Each test bets on its hypothesis. If the policies are equally good, its wealth is a martingale, whatever else
+    changes over time. By Ville's inequality, the wealth then reaches 1 / LEVEL with a probability of at most LEVEL.
     """
     wealth, seen, successes, labelled = np.ones((2, len(BETS))), list[Outcome](), 0, 0
     for outcome in outcomes:
@@ -63,11 +65,11 @@ def standing(outcomes: Iterable[Outcome]) -> Standing:
 
 
 class Trial:
-    """The recorded episodes for which one of two policies, named by their digests, was drawn."""
+    """Reads the recorded episodes that were assigned at random to one of two policies, named by their digests."""
 
     def __init__(self, recording: Path, live: str, candidate: str) -> None:
         self.recording, self.policies = recording, [live, candidate]
-        # By log, what it was like when it was last read, and its outcome.
+        # For each log, its size and its outcome file's time stamp when it was last read, and its outcome.
         self._read: dict[str, tuple[object, Outcome | None]] = {}
         # The logs of other trials, or of none.
         self._others = set[str]()
@@ -87,7 +89,7 @@ class Trial:
         return self._read.get(name, (None, None))[1]
 
     def standing(self) -> Standing:
-        """Every new episode and outcome makes a file, so a folder that has not changed is not read again."""
+        """Returns the trial's standing. Each episode and outcome adds a file, so an unchanged folder is not read."""
         if (changed := self.recording.stat().st_mtime) != self._changed:
             is_settled = time.time() - changed > SETTLING_SECONDS
             names = {name for name in os.listdir(self.recording) if name.endswith(LOG) and name[0] != "."}  # noqa: PTH208

@@ -1,1 +1,1 @@
-"""Suites of tasks and their Gymnasium environments."""
+"""Defines the suites of tasks and their Gymnasium environments."""

@@ -1,4 +1,4 @@
-"""Reach a goal that the state does not show, round a post that stands in the way. Either side of it is as good."""
+"""Defines tasks in which a point must pass a post, on either side, to reach a goal that the state does not show."""
 
 from typing import Any, ClassVar
 
@@ -10,7 +10,7 @@ from dpdt.envs.suite import Suite
 TASKS, UNSEEN, HORIZON = 15, (2, 6, 11), 60
 START, POST = np.array([0.0, -0.8]), np.array([0.0, -0.3])
 POST_RADIUS, GOAL_RADIUS, START_SPREAD = 0.2, 0.08, 0.03
-# Each step it covers this share of the way to the commanded place, at no more than this speed.
+# In each step the point covers this share of the way to the commanded position, and at most this distance.
 LAG, SPEED = 0.5, 0.08
 PIXELS = 128
 
@@ -20,7 +20,7 @@ def goal_of(task: str) -> np.ndarray:
 
 
 class Detour(gymnasium.Env):
-    """The state is a place and an action commands one. A step earns its progress, and touching the post ends it."""
+    """States and actions are 2D positions. The reward is progress to the goal. Hitting the post ends the episode."""
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 10}  # type: ignore[misc]
 

@@ -1,6 +1,6 @@
-"""The MACAW and Prompt-DT locomotion tasks and a family of changed dynamics, on Gymnasium's stock MuJoCo models.
+"""Defines the MACAW and Prompt-DT locomotion tasks, and tasks with changed dynamics, on Gymnasium's MuJoCo models.
 
-The rules are written over the last axis, so that the expert's batched simulator shares them.
+Rewards and terminations are computed over the last axis, so that the expert's batched simulator shares them.
 """
 
 from copy import copy
@@ -33,7 +33,7 @@ ANT_ANGLES = np.array([
 
 @cache
 def load_model(xml: str) -> "mujoco.MjModel":
-    """Only the floor collides with a limb. Listing those pairs spares MuJoCo the search, and changes no bit."""
+    """Loads a model with its floor-limb contacts, the only ones, listed. MuJoCo is faster, with identical results."""
     import mujoco
 
     spec = mujoco.MjSpec.from_file(str(files("gymnasium") / "envs/mujoco/assets" / xml))
@@ -50,7 +50,7 @@ def load_model(xml: str) -> "mujoco.MjModel":
 class Locomotion(gymnasium.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
     xml: ClassVar[str]
-    # One row a task: what the reward or the dynamics depend on, and what the expert is told.
+    # One row for each task: the parameters of its reward or dynamics, which the expert also observes.
     goals: ClassVar[np.ndarray]
     unseen: ClassVar[tuple[int, ...]] = ()
     # How many leading coordinates of qpos are the position on the ground.
@@ -154,12 +154,12 @@ class CheetahVel(Cheetah):
 
 
 class CheetahMass(Cheetah):
-    """It runs forward as fast as it can. A goal holds the logarithms of the scale of mass and of the friction."""
+    """The cheetah runs forward as fast as it can. A goal holds the logarithms of the mass scale and the friction."""
 
     goals = np.log([
         *((mass, friction) for mass in (0.5, 0.75, 1.1, 1.65, 2.5) for friction in (0.15, 0.3, 0.6, 1.2)),
-        (0.6, 0.85), (1.35, 0.2), (2.0, 0.42),  # between those
-        (0.38, 0.42), (3.2, 0.85), (1.1, 0.1),  # beyond them
+        (0.6, 0.85), (1.35, 0.2), (2.0, 0.42),  # unseen, between the training tasks
+        (0.38, 0.42), (3.2, 0.85), (1.1, 0.1),  # unseen, beyond the training tasks
     ])  # fmt: skip
     unseen = tuple(range(20, 26))
 

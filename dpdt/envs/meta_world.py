@@ -1,4 +1,4 @@
-"""Meta-World's own splits, with a goal that the reset seed decides."""
+"""Builds suites from Meta-World's own splits, in which the reset seed decides the goal."""
 
 import copy
 import weakref
@@ -14,24 +14,24 @@ from dpdt.envs.suite import Suite
 
 HORIZON = 500
 GOAL_DIMS = (36, 37, 38)
-# It hangs upside down.
+# The camera's name, and its image's side in pixels. The camera hangs upside down.
 CAMERA, IMAGE_SIDE = "corner2", 96
-# Where LeRobot puts it too. The view is narrower than its 60 degrees, or a puck would be two pixels wide.
+# The position is LeRobot's. The field of view is narrower than its 60 degrees, or a puck would be two pixels wide.
 CAMERA_PLACE, CAMERA_DEGREES = (0.75, 0.075, 0.7), 45
-# All of a state but the hand's place and opening, now and a step ago.
+# All the state's dimensions but the hand's position and opening, at this step and the previous one.
 BESIDES_HAND = (*range(4, 18), *range(22, 39))
 # A group of shapes that MuJoCo does not draw.
 HIDDEN_GROUP = 5
 
 
 def _close(renderer: Any) -> None:
-    # It frees what belongs to the current OpenGL context, which drawing makes its own.
+    # Closing frees what belongs to the current OpenGL context, and rendering makes this renderer's context current.
     renderer.render()
     renderer.close()
 
 
 class _Camera:
-    """With no shadows, and no arm above the hand: its fine meshes take most of the time, and hide the table."""
+    """Renders with no shadows and no arm above the hand, whose fine meshes take most time and hide the table."""
 
     def __init__(self, model: Any) -> None:
         import mujoco
@@ -50,12 +50,12 @@ class _Camera:
         return np.ascontiguousarray(self.renderer.render()[::-1, ::-1])
 
 
-# By task. One takes 100 MB and half a second to make, so a task's environments share it.
+# Cameras by task. Each takes 100 MB and half a second to make, so a task's environments share one.
 _CAMERAS: weakref.WeakValueDictionary[str, _Camera] = weakref.WeakValueDictionary()
 
 
 class SeededGoal(gymnasium.Wrapper):
-    """Meta-World ignores `reset(seed=...)`, and its benchmarks draw from 50 fixed goals a task."""
+    """Draws the goal from the reset seed, which Meta-World ignores: its benchmarks have 50 fixed goals a task."""
 
     def __init__(self, task: str, render_mode: str | None = None, *, show_goal: bool) -> None:
         from metaworld.env_dict import ALL_V3_ENVIRONMENTS

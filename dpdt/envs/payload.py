@@ -14,9 +14,9 @@ HORIZON, FRAME_SKIP = 60, 3
 TRAINING = [(mass, reach) for mass in (0.2, 0.6, 1.0, 1.4, 1.8) for reach in (0.0, 0.05, 0.1, 0.15)]
 BETWEEN, BEYOND = [(0.4, 0.03), (0.8, 0.12), (1.6, 0.08)], [(0.02, 0.0), (2.5, 0.05), (2.1, 0.22)]
 PAYLOADS = [*TRAINING, *BETWEEN, *BEYOND]
-# Of the angles at which an episode starts, and of its goal.
+# The bounds of the joint angles, in radians, from which an episode's start and goal are drawn.
 LOW, HIGH = (-0.8, -0.9, 0.3), (0.8, 0.2, 1.5)
-# In metres of the hand from its goal, and in radians a second of any joint.
+# Success needs the hand within this many metres of its goal, and every joint below this many radians a second.
 NEAR, SLOW = 0.02, 0.3
 ARM = """
 <mujoco>
@@ -49,7 +49,7 @@ ARM = """
 
 
 class PayloadArm(gymnasium.Env):
-    """The state holds three joints' angles, their speeds and their goals. An action is a share of each top torque."""
+    """The state holds three joints' angles, speeds and goals. An action is a share of each joint's maximum torque."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 33}  # noqa: RUF012
 

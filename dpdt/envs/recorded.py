@@ -1,4 +1,4 @@
-"""Suites of one task whose data is people's, and comes from the user's files."""
+"""Defines the single-task suites whose data is human demonstrations, read from the user's files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Recorded:
     module: str
     env_id: str
     horizon: int
-    # Steps a second.
+    # The control rate, in Hz.
     rate: float
     libraries: tuple[str, ...]
     scored_by_best_step: bool = False
@@ -30,10 +30,10 @@ RECORDED = {
 
 
 class BestStep(gymnasium.Wrapper):
-    """PushT. It pays only for a new best, so that an episode's return is its highest reward."""
+    """Rewards only a gain on the best reward so far, so that a PushT episode's return is its highest reward."""
 
     def camera_image(self) -> Any:
-        """As in the recordings: small, and with no mark of the action."""
+        """Returns an image like those of the recordings: small, and with no marker for the action."""
         return self.unwrapped._render()  # type: ignore[attr-defined]
 
     def reset(self, **options: Any) -> tuple:  # type: ignore[override, unused-ignore]
@@ -53,7 +53,7 @@ def _make_env(recorded: Recorded, _task: str, render_mode: str | None = None) ->
 
 
 def recorded_suite(name: str, data_tasks: Sequence[str]) -> Suite:
-    """Its task is called whatever the data calls it."""
+    """Returns the suite, whose task has the name that the data gives it."""
     recorded = RECORDED[name]
     if find_spec(recorded.module) is None:
         raise DpdtError(f"the suite {name} needs its extra: pip install '.[{name}]' in the dpdt checkout")

@@ -1,4 +1,4 @@
-"""The built-in suites, and suites that a user declares."""
+"""Builds the built-in suites, and the suites that a user declares."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -22,7 +22,7 @@ SUITES: dict[str, Callable[[str], Suite]] = {
     "arm_payload": payload_suite,
     "detour": detour_suite,
 }
-# For a user's environment that declares no step limit of its own.
+# The step limit for a user's environment that declares none.
 DEFAULT_HORIZON = 1000
 PLUGIN_HINT = "if a plugin registers that environment, load it first (--plugins FOLDER)"
 
@@ -55,12 +55,12 @@ def _declared_suite(choice: SuiteChoice, data_tasks: Sequence[str]) -> Suite:
 
 
 def build_suite(choice: SuiteChoice, data_tasks: Sequence[str] = ()) -> Suite:
-    """A declared suite with no `env_args` takes its tasks from the data."""
+    """Returns the chosen suite. A declared suite with no `env_args` takes its tasks from the data."""
     suite = SUITES[choice.name](choice.name) if choice.name in SUITES else _declared_suite(choice, data_tasks)
     if choice.unseen is not None:
         suite = replace(suite, unseen=tuple(find_task(task, suite.tasks) for task in choice.unseen))
     if choice.tuning_tasks:
-        # Stand-ins take the place of the unseen tasks, which then take no part at all.
+        # The tuning tasks replace the unseen tasks, which are then left out altogether.
         stand_ins = tuple(find_task(task, suite.tasks) for task in choice.tuning_tasks)
         if leaked := [task for task in stand_ins if task in suite.unseen]:
             raise DpdtError(f"tuning_tasks must be training tasks, but {leaked[0]} is unseen")

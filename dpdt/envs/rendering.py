@@ -1,4 +1,4 @@
-"""Drawing with no screen."""
+"""Sets up headless rendering."""
 
 import importlib
 import os
@@ -19,7 +19,7 @@ def prepare_rendering(*, needs_opengl: bool = True) -> None:
         return
     if find_library("OSMesa"):
         os.environ["MUJOCO_GL"] = "osmesa"
-        # MuJoCo picks how to draw as this is imported.
+        # MuJoCo chooses its rendering backend when this module is imported.
         if context := sys.modules.get("mujoco.gl_context"):
             importlib.reload(context)
     elif needs_opengl:
@@ -27,7 +27,7 @@ def prepare_rendering(*, needs_opengl: bool = True) -> None:
 
 
 def image_of(env: gymnasium.Env) -> np.ndarray | None:
-    """What its camera sees, where that differs from what it draws for people."""
+    """Returns the image of the environment's policy camera if it has one, and otherwise its RGB rendering, if any."""
     if env.has_wrapper_attr("camera_image"):
         return env.get_wrapper_attr("camera_image")()
     return np.asarray(env.render()) if env.render_mode == "rgb_array" else None

@@ -1,4 +1,4 @@
-"""Where a simulator gives the further columns that a policy senses: in its `info`, or by drawing."""
+"""Gets the further columns that a policy senses from a simulator, out of its `info` or by rendering."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,15 +15,15 @@ from dpdt.errors import DpdtError
 class Senses:
     columns: Sequence[str] = ()
     cameras: Sequence[str] = ()
-    # From a state, each camera's image, a memory and the steps since the last call, to their columns and a new memory.
+    # Maps (state, images by camera, camera memory, steps since the last call) to (feature columns, new memory).
     encode: Callable[[np.ndarray, Mapping[str, Any], Any, int], tuple[dict, Any]] | None = None
-    # The policy reads only the last `context` steps, and only every `execute` steps. Drawing the others is wasted.
+    # The policy reads only the last `context` steps, and only every `execute` steps, so no others are rendered.
     context: int = 1
     execute: int = 1
 
 
 def image_from(env: gymnasium.Env, info: dict, camera: str, *, is_only: bool) -> Any:
-    """A drawing can stand for only one camera."""
+    """Returns a camera's image from `info`. If there is only one camera, the rendering can stand in for it."""
     image = info[camera] if camera in info else image_of(env) if is_only else None
     if image is None:
         raise DpdtError(
@@ -65,5 +65,5 @@ class _Sensing(gymnasium.Wrapper):
 
 
 def sensing(env: gymnasium.Env, senses: Senses) -> gymnasium.Env:
-    """Its observations then have those columns to their right."""
+    """Wraps an environment so that the sensed columns are appended to each observation."""
     return _Sensing(env, senses) if senses.columns else env

@@ -1,4 +1,4 @@
-"""What each task asks for, in a plain sentence."""
+"""Gives each task's language instruction, as a plain sentence."""
 
 import math
 import re
@@ -95,13 +95,13 @@ def _names_task(name: str, task: str) -> bool:
 
 
 def sentence_of(choice: SuiteChoice, task: str) -> str:
-    """The user's, or else the suite's. Failing both, the task's name is taken to be one, as LeRobot's are."""
+    """Returns a task's instruction: the user's, or else the suite's, or else the task's name, as in LeRobot."""
     given = next((text for name, text in choice.sentences.items() if _names_task(name, task)), None)
     return choice.sentences.get(task) or given or _built_in(choice.name, task) or re.sub(r"_|(?<=\w)-", " ", task)
 
 
 def check_sentences(choice: SuiteChoice, tasks: Sequence[str]) -> None:
-    """With `tuning_tasks`, the unseen tasks are not there to be found."""
+    """Refuses an instruction for an unknown task, except with `tuning_tasks`, which removes the unseen tasks."""
     for name in () if choice.tuning_tasks else choice.sentences:
         try:
             find_task(name, tasks)

@@ -1,4 +1,4 @@
-"""A batch of environments, stepped on every core. Results do not depend on how many cores there are."""
+"""Steps a batch of environments on every core. Results do not depend on how many cores there are."""
 
 import multiprocessing
 import os
@@ -37,7 +37,7 @@ def _sensing_env(make_env: Callable[..., gymnasium.Env], senses: Senses, task: s
 
 
 def lacks_cameras(suite: Suite, cameras: Mapping[str, Sequence[int]]) -> str | None:
-    """Why its simulator cannot give images of these heights and widths, if it cannot."""
+    """Returns why the suite's simulator cannot give images of these heights and widths, or None if it can."""
     assert suite.make_env is not None
     try:
         with _sensing_env(suite.make_env, Senses(cameras=list(cameras)), suite.tasks[0]) as env:
@@ -52,7 +52,7 @@ def lacks_cameras(suite: Suite, cameras: Mapping[str, Sequence[int]]) -> str | N
 
 
 class _Share:
-    """The environments that one process steps."""
+    """Holds the environments that one process steps."""
 
     def __init__(self, make_env: Callable[[str], gymnasium.Env]) -> None:
         self.make_env = make_env
@@ -103,7 +103,7 @@ class Simulators:
         self._shares = 1
 
     def reset(self, starts: Sequence[tuple[str, int]]) -> list[np.ndarray]:
-        """Begin one episode for each (task, seed)."""
+        """Begins one episode for each (task, seed)."""
         self._shares = max(1, min(self._cores, len(starts) // ENVS_A_WORKER))
         context = multiprocessing.get_context("spawn")
         while len(self._pipes) < self._shares - 1:
@@ -114,7 +114,7 @@ class Simulators:
         return self._scatter("reset", starts)
 
     def step(self, actions: Sequence[np.ndarray | None]) -> list[Outcome | None]:
-        """An environment whose action is None stands still."""
+        """Steps each environment, except those whose action is None."""
         return self._scatter("step", actions)
 
     def _scatter(self, request: str, items: Sequence[Any]) -> list[Any]:
@@ -138,7 +138,7 @@ class Simulators:
 
 
 class UntilSuccess(Simulators):
-    """Where success counts at any step, an episode may end `more` steps after its first."""
+    """Ends each episode `more` steps after its first success, for tasks in which success at any step counts."""
 
     def __init__(self, suite: Suite, cores: int | None = None, senses: Senses | None = None, more: int = 0) -> None:
         super().__init__(suite, cores, senses)
@@ -156,7 +156,7 @@ class UntilSuccess(Simulators):
 
 
 class OneEnv:
-    """A user's own environment, as a batch that holds one episode."""
+    """Presents a user's own environment as a batch that holds one episode."""
 
     def __init__(self, env: gymnasium.Env, horizon: int) -> None:
         self.env, self.horizon = env, horizon

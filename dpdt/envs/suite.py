@@ -1,4 +1,4 @@
-"""A family of tasks: their names, which are unseen, and how to simulate one."""
+"""Defines a suite, which is a family of tasks: their names, which of them are unseen, and how to simulate each."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -17,7 +17,7 @@ class Suite:
     name: str
     tasks: tuple[str, ...]
     unseen: tuple[str, ...]
-    # From a task, and optionally a render mode, to its environment.
+    # Makes the environment for a task and an optional render mode. None if the suite has no simulator.
     make_env: Callable[..., gymnasium.Env] | None
     horizon: int | None
     # Observation dimensions that only the expert may see.
@@ -27,14 +27,14 @@ class Suite:
 
     @cached_property
     def spaces(self) -> tuple[Any, Any]:
-        """The observation and action boxes of a suite that has a simulator."""
+        """Returns the observation and action spaces. The suite must have a simulator."""
         assert self.make_env is not None
         with closing(self.make_env(self.tasks[0])) as env:
             return env.observation_space, env.action_space
 
 
 def find_task(name: str, tasks: Iterable[str]) -> str:
-    """The task that a user or a file means: `7` or `task_7` for `cheetah_vel-7`, `reach-v2` for `reach-v3`."""
+    """Returns the task that a name means: `7` or `task_7` gives `cheetah_vel-7`, and `reach-v2` gives `reach-v3`."""
     known = list(tasks)
     if name in known:
         return name

@@ -1,10 +1,10 @@
-"""The entry points that DVC runs: a plan in, files out."""
+"""Holds the entry points that DVC runs. Each reads its plan and writes files."""
 
 import atexit
 import gc
 import os
 
-# Python's last collection would walk all of torch's objects, which adds up to a second to each stage.
+# The garbage collection at exit would walk all of torch's objects, which adds as much as a second to each stage.
 atexit.register(gc.freeze)
 # And the usual threshold would walk them again and again while they are imported.
 gc.set_threshold(50_000)

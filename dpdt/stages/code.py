@@ -1,4 +1,4 @@
-"""The code that a stage can run, found by following imports: ours, and that of plugins."""
+"""Finds the code that a stage can run, ours and that of plugins, by following imports."""
 
 import ast
 import sys
@@ -14,12 +14,12 @@ import dpdt
 from dpdt.files import file_digest
 from dpdt.stages.layout import CODE_ROOT, PACKAGES
 
-# These only list what exists. A stage depends on the entries that it uses, which its plan names.
+# These modules only list what exists, so they are not followed. A stage depends on the entries that its plan names.
 REGISTRIES = ("dpdt", "dpdt.adaptation", "dpdt.methods", "dpdt.policy.heads")
 
 
 def imported_names(file: Path, package: str = "", *, late: bool = True) -> Iterator[str]:
-    """Dotted names, which may end in an attribute. Without `late`, not those imported inside functions."""
+    """Yields the dotted names that a file imports, some ending in an attribute. `late` adds imports in functions."""
     waiting: list[ast.AST] = [ast.parse(file.read_bytes())]
     while waiting:
         node = waiting.pop()
@@ -35,7 +35,7 @@ def imported_names(file: Path, package: str = "", *, late: bool = True) -> Itera
 
 
 def _files_of(name: str) -> list[Path]:
-    """Importing a module also runs its packages' `__init__`."""
+    """Returns our files that importing a name runs: the module, and the `__init__` of each package above it."""
     parts = (
         dpdt._HOMES.get(name.removeprefix("dpdt."), name).split(".") if name.startswith("dpdt.") else name.split(".")
     )
@@ -48,7 +48,7 @@ def _files_of(name: str) -> list[Path]:
 
 @cache
 def _imported_by(file: Path) -> list[Path]:
-    # Stages and steps import late what they may not run, and a plan names the part that they will.
+    # Stages and steps import inside functions what they may not run. A plan names the modules that they will run.
     late = file.parent.name not in ("stages", "experiment")
     imported = [path for name in imported_names(file, late=late) for path in _files_of(name)]
     # A template lies beside the module that fills it in, under the same name.
@@ -67,7 +67,7 @@ def code_digests(modules: Iterable[str]) -> dict[str, str]:
 
 
 def home_of(entry: object, registry: str) -> str | None:
-    """The dotted name under which a module of the registry's package defines a built-in entry."""
+    """Returns the dotted name under which a module of the registry's package defines a built-in entry."""
     homes = [
         f"{name}.{key}"
         for name, module in sorted(sys.modules.items())
@@ -94,7 +94,7 @@ class Imports:
 
 
 def _files(name: str) -> Iterator[tuple[Path, str]]:
-    """Of a module and its packages, each with the package that it lies in. None of them is run."""
+    """Yields the files of a module and its parent packages, each with its own package's name, without running them."""
     parts = name.split(".")
     spec = find_spec(parts[0]) if parts[0].isidentifier() and parts[0] != "__main__" else None
     if spec and spec.origin and spec.has_location:

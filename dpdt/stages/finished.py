@@ -1,4 +1,4 @@
-"""Reading a finished run from outside its folder."""
+"""Reads a finished run from outside its folder."""
 
 from functools import cache
 from pathlib import Path
@@ -26,14 +26,17 @@ def data_digest(folder: Path) -> str:
 
 
 def setup_digest(folder: Path, method: str) -> str:
-    """Of all that a method's rows depend on but the seed and the kind of machine. Only like rows may be pooled."""
+    """Returns a digest of all that a method's rows depend on, except the seed and the hardware.
+
+    Only rows with the same digest may be pooled.
+    """
     keys = [key_of(folder, f"{stage}-{method}").model_dump(exclude={"hardware"}) for stage in METHOD_STAGES]
     # With a letter in front, a spreadsheet cannot take it for a number.
     return "s" + json_digest([keys, data_digest(folder)])[:10]
 
 
 def rows_in(folder: Path) -> list[Row]:
-    """Its rows as text, with their yardsticks and what tells how each was trained."""
+    """Returns a run's result rows as text, with their baselines and the details of how each policy was trained."""
     preset, tasks = report_plan(folder).preset, read_json(folder / REFERENCE)["tasks"]
 
     @cache

@@ -17,11 +17,11 @@ GITIGNORE = Path(".gitignore")
 
 
 def _all_but_pointers(name: str) -> tuple[str, ...]:
-    """DVC does not read a .dvc file that git ignores."""
+    """Returns patterns that ignore a folder except for its .dvc files, which DVC does not read if git ignores them."""
     return f"{name}/**", f"!{name}/**/", f"!{name}/**/*.dvc"
 
 
-# `plan` depends on this folder wherever the data is.
+# `plan` depends on the default source folder, even if the data is elsewhere.
 IN_DEFAULT_SOURCE = (*_all_but_pointers(f"/{DEFAULT_SOURCE}"), f"!/{DEFAULT_SOURCE}/README.md")
 
 
@@ -34,7 +34,7 @@ def _patterns(root: Path, source: Path) -> tuple[str, ...]:
 
 
 def ignore_source(folder: Path, root: Path, source: Path) -> None:
-    """In `folder`, which is the project at `root` or a copy of it."""
+    """Adds the source to the .gitignore in `folder`, which is the project at `root` or a copy of it."""
     file = folder / GITIGNORE
     content = file.read_bytes() if file.exists() else b""
     lines = [os.fsencode(pattern) for pattern in (*IN_DEFAULT_SOURCE, *_patterns(root, source))]
@@ -44,7 +44,7 @@ def ignore_source(folder: Path, root: Path, source: Path) -> None:
 
 
 def _check_copy(root: Path, source: Path) -> None:
-    """A queued or --temp experiment has only what git and DVC track, and must not take a part for the whole."""
+    """Refuses a copy that lacks part of the data. A queued or --temp experiment has only what git and DVC track."""
     if source.is_absolute() or (source.exists() and (root / source).exists() and source.samefile(root / source)):
         return
     for file in (root / source, *(root / source).rglob("[!.]*")):

@@ -1,4 +1,4 @@
-"""A stage's data, from where the earlier stages left it."""
+"""Opens a stage's data where the earlier stages left it."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""A plan file: a stage's settings, and all else that its result depends on. DVC hashes it as the cache key."""
+"""Defines a plan file: a stage's settings, and all else that its result depends on. DVC hashes it as the cache key."""
 
 from importlib.metadata import version
 from typing import Any
@@ -21,7 +21,7 @@ class Key(Settings):
     entries: dict[str, str] = Field(default_factory=dict)
     backbone: str | None = None
     versions: dict[str, str] = Field(default_factory=dict)
-    # What `auto` came to, for a stage that runs the model.
+    # The device and precision that `auto` resolved to, for a stage that runs the model.
     hardware: Device | None = None
 
     def on_this_machine(self, asked: Device) -> "Key":

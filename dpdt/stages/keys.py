@@ -1,4 +1,4 @@
-"""Each stage's cache key: its plan, with the code, weights and machine that the plan will meet."""
+"""Builds each stage's cache key from its plan, and from the code, weights and machine that it will run with."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -52,7 +52,7 @@ class Planned:
     # The entry point, and whichever of its late imports it will run.
     modules: tuple[str, ...]
     entries: Entries = field(default_factory=dict)
-    # Those whose version can change the result.
+    # The libraries whose version can change the result.
     libraries: tuple[str, ...] = ()
     opens_suite: bool = False
     runs_model: bool = False
@@ -169,7 +169,7 @@ REGISTRY_OF = {"method": "dpdt.methods", "adaptation": "dpdt.adaptation", "head"
 
 
 def _env_modules(env_id: str) -> list[str]:
-    """The module that an id names, and the one that defines its environment, where that is known by now."""
+    """Returns the module that an environment id names, and the one that defines the environment, if registered."""
     module, _, name = env_id.rpartition(":")
     entry_point = gymnasium.registry[name].entry_point if name in gymnasium.registry else ""
     home = entry_point.partition(":")[0] if isinstance(entry_point, str) else entry_point.__module__
@@ -185,7 +185,7 @@ class Keys:
         self._side_effects = {file.resolve() for file in plugin_files(self.folder)} - set(ORIGINS.values())
 
     def _named(self, file: Path) -> str:
-        """As the project sees it, so that every copy of the project gives the same key."""
+        """Returns a file's path relative to the project, so that every copy of the project gives the same cache key."""
         for folder in (self.folder, Path()):
             if file.is_relative_to(folder.resolve()):
                 return (folder / file.relative_to(folder.resolve())).as_posix()

@@ -1,4 +1,4 @@
-"""Where a project's files are, relative to its root. dvc.yaml names the same paths."""
+"""Names the paths of a project's files, relative to its root. dvc.yaml names the same paths."""
 
 from pathlib import Path
 
@@ -11,15 +11,15 @@ DEFAULT_SOURCE = Path("data/source")
 DEFAULT_ROLLOUTS = Path("data/rollouts")
 ARTIFACTS = Path("artifacts")
 PLANS = ARTIFACTS / "plan"
-# `device` and `precision` as params give them. No stage's key holds these, only what they came to.
+# `device` and `precision` as params give them. Cache keys hold only the values that these resolve to.
 ASKED_DEVICE = PLANS / "asked.json"
-# Where curves go. No result depends on it, so no key holds it.
+# The loggers that get the training curves. No result depends on them, so no cache key holds them.
 ASKED_CURVES = PLANS / "curves.txt"
-# Outside DVC's cache, so that a copy of the project can tell whether its plans were made in it or restored.
+# A marker outside DVC's cache, by which a copy of the project tells whether its plans were made in it or restored.
 PLANNED_HERE = ARTIFACTS / ".planned"
 # Links to files that results depend on and that DVC would not otherwise look at.
 WATCHED = Path("watched")
-# By name, the paths of `data.more`. Each one's digest lies beside it.
+# The paths of `data.more`, by name. Each source's digest lies beside this file.
 SOURCE_PATHS = ARTIFACTS / "sources" / "paths.json"
 EXPERT = ARTIFACTS / "expert"
 EXPERT_WEIGHTS = EXPERT / "ppo.safetensors"
@@ -29,14 +29,14 @@ TRAIN_STORE = DATA / "train.zarr"
 EVIDENCE_STORE = DATA / "finetune.zarr"
 FEATURES = ARTIFACTS / "features"
 REFERENCE = ARTIFACTS / "reference.json"
-# All that training reads of the store, as digests. Other tasks' files do not change it.
+# Digests of all that training reads from the store. The files of other tasks do not change them.
 TRAINING_DATA = ARTIFACTS / "training_data.json"
 RESULTS = Path("results")
 CURVES = RESULTS / "live"
-# Within the output of a training stage.
+# Names within the output of a training stage.
 CHECKPOINT = "checkpoint"
 RECORD = "training.json"
-# Within that of an adaptation stage.
+# A name within the output of an adaptation stage.
 ADAPTED_INDEX = "adapted.json"
 # Under the real project's root, even in an experiment's temporary copy.
 RESUME = Path(".dpdt/resume")
@@ -48,7 +48,7 @@ def cell_output(stage: str, method: str, seed: int) -> Path:
 
 
 def fitted_by(method: str, seed: int) -> Path:
-    """What `train` writes. `package` makes the checkpoint of it."""
+    """Returns the folder that the `train` stage writes, from which `package` makes the final checkpoint."""
     return cell_output("train", method, seed) / "fitted"
 
 

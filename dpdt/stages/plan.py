@@ -19,7 +19,7 @@ from dpdt.stages.layout import ASKED_CURVES, ASKED_DEVICE, PARAMS, PLANNED_HERE,
 
 
 def watch(params: Params, keys: Iterable[Key]) -> None:
-    """dvc.yaml cannot list what plugins import, nor a backbone that may be a folder or a name, but it lists these."""
+    """Links files that dvc.yaml cannot list, such as plugins' imports and a backbone, into a folder that it lists."""
     files = {Path(name) for key in keys for name in key.user_code if not Path(name).is_relative_to(params.plugins)}
     if params.model.pretrained and (folder := Path(params.model.backbone).expanduser()).is_dir():
         files |= {folder / "config.json", folder / "model.safetensors"}
@@ -41,7 +41,7 @@ def check_upgraded() -> None:
 def stage_keys(params: Params) -> dict[str, Key]:
     keys = Keys(params)
     planned = {each.name: keys.of(each) for each in plans(params)}
-    # The report names what each method's rows came from.
+    # The report names what each method's rows came from, so its key depends on those of all the stages.
     upstream = json_digest([key.model_dump(mode="json", exclude={"hardware"}) for key in planned.values()])
     return planned | {"report": planned["report"].model_copy(update={"entries": {"stages": upstream}})}
 

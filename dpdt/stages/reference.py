@@ -1,4 +1,4 @@
-"""Writes what results are set beside, and the digests of what training reads."""
+"""Writes the baselines that results are compared with, and the digests of what training reads."""
 
 from dpdt.envs.sentences import check_sentences
 from dpdt.experiment.inputs import about_encoder

@@ -1,4 +1,4 @@
-"""Brings plans that were made on another machine, or came from the cache, to this one's device and libraries."""
+"""Updates plans that came from another machine, or from the cache, to this machine's device and library versions."""
 
 from dpdt.errors import exit_on_error
 from dpdt.files import read_json, write_json

@@ -21,14 +21,14 @@ from dpdt.stages.runtime import stage
 
 
 def _commit() -> str:
-    """A flow's copy has no git of its own, so the project's is asked."""
+    """Returns the project's commit. A flow's copy has no git repository, so the real project's is asked."""
     command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
     done = subprocess.run(command, cwd=os.environ.get("DVC_ROOT"), capture_output=True, text=True)
     return done.stdout.strip() or "none"
 
 
 def trace(plan: ReportPlan) -> dict[str, str]:
-    """What the figures can be traced to."""
+    """Returns the provenance of the results: the date, commit, libraries, hardware, backbone and data."""
     key, here = key_of(Path(), f"evaluate-{plan.methods[0]}"), Path()
     record = TrainingRecord(**read_json(cell_output("evaluate", plan.methods[0], plan.seeds[0]))["training"])
     versions = {"dpdt": dpdt.__version__, **key.versions}

@@ -1,4 +1,4 @@
-"""What every stage shares: its plan, a folder to resume from, and a check that nothing moved under it."""
+"""Gives every stage its plan, a folder to resume from, and a check that its inputs did not change as it ran."""
 
 import os
 import shutil
@@ -55,7 +55,7 @@ def _check_code(key: Key) -> None:
 
 
 def _check_machine(key: Key) -> None:
-    """DVC reruns `plan` when a file changes, and cannot know of a new GPU or library."""
+    """Refuses a plan for other hardware or libraries. DVC reruns `plan` if a file changes, but cannot see these."""
     here = key.on_this_machine(Device(**read_json(ASKED_DEVICE)))
     planned, found = (each.versions | dict(each.hardware or {}) for each in (key, here))
     for name in planned:
@@ -64,7 +64,7 @@ def _check_machine(key: Key) -> None:
 
 
 def real_project() -> Path:
-    """Its root, even from an experiment's temporary copy."""
+    """Returns the project's root, even from an experiment's temporary copy."""
     return Path(os.environ.get("DVC_ROOT", "."))
 
 
@@ -85,7 +85,7 @@ def _resume_folder(key: str) -> Iterator[Path]:
 
 @contextmanager
 def stage(name: str, schema: type[P], inputs: Sequence[Path] = (), variant: Any = None) -> Iterator[Stage[P]]:
-    """`variant` is whatever else the result depends on, such as the seed."""
+    """Yields a stage's plan and resume folder. `variant` is whatever else the result depends on, such as the seed."""
     with exit_on_error():
         watched = [PLANS / f"{name}.json", *inputs]
         before = [_fingerprint(path) for path in watched]
@@ -113,5 +113,5 @@ def stage(name: str, schema: type[P], inputs: Sequence[Path] = (), variant: Any 
 
 
 def cell_arguments() -> tuple[str, int]:
-    """The method and seed, which end the command line."""
+    """Returns the method and the seed, which are the last two arguments of the command line."""
     return sys.argv[-2], int(sys.argv[-1])

@@ -1,4 +1,4 @@
-"""The work of the training stages: their files, and their losses for `dvc exp show`, TensorBoard and MLflow."""
+"""Does the work of the training stages: writes their files, and logs losses to DVCLive, TensorBoard and MLflow."""
 
 import os
 import shutil
@@ -92,7 +92,7 @@ def curves(name: str) -> Iterator[Draw]:
 
 
 def train_into(output: Path, run: Stage[TrainingPlan], name: str, seed: int, taught: Path | None) -> TrainingRecord:
-    """`taught` is the output of the teachers' stage, unless this is that stage."""
+    """Trains a policy into `output`. `taught` is the output of the teachers' stage, or None in that stage itself."""
     teachers = None
     if taught:
         record = TrainingRecord(**read_json(taught / RECORD))

@@ -1,4 +1,4 @@
-"""The `dpdt` command: it parses, calls and prints. Heavy imports stay inside functions, so that --help is quick."""
+"""Defines the `dpdt` command, which parses, calls and prints. Heavy imports stay in functions, so --help is quick."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""Commands that make and examine stores."""
+"""Defines the commands that make and examine stores."""
 
 import io
 import sys
@@ -22,26 +22,26 @@ app = typer.Typer()
 MOST_RANGES = 40
 
 
-# By field of ReadOptions: its type, what stands for its value, and its help.
+# For each field of ReadOptions, its flag's type, metavar and help.
 READING: dict[str, tuple[Any, str | None, str]] = {
     "format": (str, "NAME", "The format, if it is not recognised."),
     "horizon": (int, "N", "End an episode after N steps at the latest."),
     "state_keys": (list[str], "A,B", "Fields, or prefixes of fields, joined into the state."),
-    "action_keys": (list[str], "A,B", "The same for the action."),
-    "reward_key": (str, "FIELD", "The reward; or none."),
+    "action_keys": (list[str], "A,B", "Fields, or prefixes of fields, joined into the action."),
+    "reward_key": (str, "FIELD", "The field that holds the reward, or none."),
     "cost_key": (str, "FIELD", "A cost, which is stored as a negative reward."),
     "episode_key": (str, "FIELD", "Names each row's episode."),
     "task_key": (str, "FIELD", "Names each row's task."),
-    "terminated_key": (str, "FIELD", "Set where the task ended."),
-    "truncated_key": (str, "FIELD", "Set where time ran out."),
-    "success_key": (str, "FIELD", "Set where the task succeeded; or none."),
+    "terminated_key": (str, "FIELD", "The flag that is set where the task ended."),
+    "truncated_key": (str, "FIELD", "The flag that is set where time ran out."),
+    "success_key": (str, "FIELD", "The flag that is set where the task succeeded, or none."),
     "state_kinds": (list[str], "NAME:KIND", "Dimensions of the state that are an angle, or a plain number."),
     "action_kinds": (list[str], "NAME:KIND", "Each is position, angle, quaternion, delta, velocity, force or switch."),
     "task": (str, "NAME", "Put every episode in this one task."),
     "skip_bad": (bool, None, "Pass over bad files, and list them."),
     "sticky_terminals": (bool, None, "The terminal flag stays set once at the goal."),
     "trim_idle": (bool, None, "Drop the still steps that open an episode."),
-    "rate": (float, "N", "Resample to N steps a second; or, with no clock, state them."),
+    "rate": (float, "N", "Resample to N steps a second. With no time stamps, N is taken as the data's rate."),
     "image_size": (int, "N", "Shrink images to N pixels a side."),
 }
 Cameras = Annotated[str | None, typer.Option(metavar="A,B", help="Keep only these cameras, or none.")]
@@ -150,7 +150,7 @@ def convert(
 def _screened(
     source: Path, options: "ReadOptions", cameras: str | None, review: Path | None
 ) -> Iterator[tuple["Screened", list[str]]]:
-    """With the lines that say what was read."""
+    """Yields the screened data, and the lines that say what was read."""
     from data_prep.convert import opened
     from dpdt.data.reading import Store
     from dpdt.data.screening.review import read_review
@@ -197,7 +197,7 @@ def inspect(
 def view(
     options: "ReadOptions",
     source: Readable,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="On this machine alone; 0 takes a free one.")] = 0,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="A local port; 0 picks a free one.")] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page.")] = True,
     review: Review = None,
     cameras: Cameras = None,
@@ -212,7 +212,7 @@ def view(
 
 
 def _print_any_name() -> None:
-    """A task's name must not stop the command on a terminal that cannot show it."""
+    """Escapes characters that the terminal cannot show, so that a task's name cannot stop the command."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 

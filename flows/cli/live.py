@@ -1,4 +1,4 @@
-"""Commands that change which policy is live."""
+"""Defines the commands that change which policy is live."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -30,7 +30,7 @@ def _deliveries(folder: Path, backbone: str | None, plugins: Path | None) -> "De
 def promote(
     folder: Folder,
     delivery: Annotated[str | None, typer.Argument(help="Its folder or experiment; the newest if not given.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Even if it is worse, or cannot be compared.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Promote it even if worse, or not comparable.")] = False,
     backbone: Backbone = None,
     plugins: data.Plugins = None,
 ) -> None:

@@ -1,4 +1,4 @@
-"""Commands that run many experiments."""
+"""Defines the commands that run many experiments."""
 
 import os
 import tempfile
@@ -73,7 +73,7 @@ def sweep(
 
 @app.command()
 def serve(
-    port: Annotated[int, typer.Option(min=1, max=65535, help="Of the server and its UI, on 127.0.0.1.")] = 4200,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port of the server and UI, on 127.0.0.1.")] = 4200,
     cron: Annotated[str | None, typer.Option(help="Run the pipeline on this schedule, as in '0 5 * * *'.")] = None,
     deliver_to: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="Where scheduled runs deliver a new checkpoint and report.")
@@ -100,7 +100,7 @@ def serve(
     home = Path(os.environ.get("PREFECT_HOME", root / STATE / "prefect")).expanduser()
     given = os.environ.get("PREFECT_API_URL")
     try:
-        # A second one would take the runs of the first for dead.
+        # A second `dpdt serve` would mark the runs of the first as crashed.
         lock = project_lock(root, given or str(home.resolve())).acquire(timeout=0)
     except Timeout as error:
         raise DpdtError("dpdt serve is already running in this project; stop it first") from error

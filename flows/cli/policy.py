@@ -1,4 +1,4 @@
-"""Commands that work on a checkpoint."""
+"""Defines the commands that work on a checkpoint."""
 
 import sys
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Checkpoint = Annotated[Path, typer.Argument(help="Such as artifacts/train/dpdt-0/checkpoint.")]
+Checkpoint = Annotated[Path, typer.Argument(help="A checkpoint, such as artifacts/train/dpdt-0/checkpoint.")]
 Backbone = Annotated[str | None, typer.Option(metavar="FOLDER", help="Where GPT-2 is, if it has moved.")]
 Plugins = Annotated[
     Path | None, typer.Option(metavar="FOLDER", help="Load the plugins in this folder; in a project, its own.")
@@ -27,7 +27,7 @@ Prompt = Annotated[str | None, typer.Option(metavar="TASK", help="Use this train
 Instruction = Annotated[str | None, typer.Option(metavar="SENTENCE", help="Take the prompt from these words.")]
 Shared = Annotated[bool, typer.Option("--shared-prompt", help="Use the prompt for tasks that it never saw.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing file.")]
-Seed = Annotated[int, typer.Option(help="Of every random choice.")]
+Seed = Annotated[int, typer.Option(help="The seed of every random choice.")]
 EnvArgs = Annotated[
     list[str] | None, typer.Option("--env-arg", metavar="KEY=VALUE", help="An argument of gymnasium.make.")
 ]
@@ -44,7 +44,7 @@ def assignments(texts: list[str] | None) -> dict[str, Any]:
 
 
 def load_own_plugins(folder: Path | None) -> None:
-    """Inside a project, its own are the default."""
+    """Loads the plugins in `folder`. Inside a project, the default is the project's own plugins."""
     from dpdt.config.yaml_file import read_yaml
 
     if folder is None and Path("dvc.yaml").is_file() and Path("params.yaml").is_file():
@@ -61,7 +61,7 @@ def open_agent(checkpoint: Path, backbone: str | None, plugins: Path | None) -> 
 
 
 def _chosen(agent: "Agent", prompt: str | None, instruction: str | None, *, shared: bool) -> "Agent | None":
-    """None where no flag chooses a prompt."""
+    """Returns the agent with the prompt that the flags choose, or None if no flag chooses one."""
     if bool(prompt) + (instruction is not None) + shared > 1:
         raise DpdtError("give only one of --prompt, --instruction and --shared-prompt")
     if instruction is not None:
@@ -96,7 +96,7 @@ def recordings(
 
 
 def _refuse_existing(destination: Path, *, overwrite: bool) -> None:
-    """Before the work, and not only when writing its result."""
+    """Refuses an existing destination before the work begins, and not only when the result is written."""
     if destination.is_dir() or (destination.exists() and not overwrite):
         raise DpdtError(f"{destination} already exists; choose another path")
 
@@ -142,7 +142,7 @@ def evaluate(
     source: Annotated[Path | None, typer.Option("--data", help="Episodes to measure action error on.")] = None,
     env: Annotated[str | None, typer.Option(help=ENV_HELP)] = None,
     env_args: EnvArgs = None,
-    episodes: Annotated[int, typer.Option(min=1, help="To play in --env.")] = 10,
+    episodes: Annotated[int, typer.Option(min=1, help="How many episodes to play in --env.")] = 10,
     prompt: Prompt = None,
     instruction: Instruction = None,
     shared: Shared = False,
@@ -212,7 +212,7 @@ def record(
     backbone: Backbone = None,
     plugins: Plugins = None,
 ) -> None:
-    """Film one episode, with no screen."""
+    """Record a video of one episode. It needs no screen."""
     from dpdt.api import single_task
     from dpdt.evaluation.video import write_video
 

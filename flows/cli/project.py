@@ -1,4 +1,4 @@
-"""Commands that set a project up."""
+"""Defines the commands that set a project up."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""Commands that report results and speed."""
+"""Defines the commands that report results and speed."""
 
 import json
 from pathlib import Path

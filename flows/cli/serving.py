@@ -1,4 +1,4 @@
-"""Commands that serve a policy, and compare two."""
+"""Defines the commands that serve a policy and compare two policies."""
 
 import os
 import sys
@@ -30,26 +30,26 @@ def _names(texts: list[str] | None) -> dict[str, list[str]]:
 @app.command()
 def host(
     checkpoint: Annotated[Path, typer.Argument(help="A checkpoint, or a folder of deliveries.")],
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to serve on; 0 picks a free one.")] = 8000,
     address: Annotated[
-        str, typer.Option("--host", help="Beyond loopback, it needs a key in DPDT_HOST_KEY.")
+        str, typer.Option("--host", help="The address to serve on. Beyond loopback, it needs a key in DPDT_HOST_KEY.")
     ] = "127.0.0.1",
-    prompt: Annotated[str | None, typer.Option(metavar="TASK", help="For requests that give no prompt.")] = None,
+    prompt: Annotated[str | None, typer.Option(metavar="TASK", help="The prompt of requests that give none.")] = None,
     shared: Shared = False,
     record: Annotated[Path | None, typer.Option(metavar="STORE", help="Keep every episode in this folder.")] = None,
     candidate: Annotated[
         Path | None, typer.Option(metavar="CHECKPOINT", help="With --record, try this one beside a checkpoint.")
     ] = None,
-    share: Annotated[float, typer.Option(min=0.01, max=0.5, help="Of episodes that a candidate gets.")] = 0.3,
+    share: Annotated[float, typer.Option(min=0.01, max=0.5, help="The candidate's share of episodes.")] = 0.3,
     keys: Annotated[
         list[str] | None, typer.Option("--key", metavar="OURS=THEIRS", help="A client's name, or several to join.")
     ] = None,
     turned: Annotated[bool, typer.Option("--turned", help="The clients turn each image by 180 degrees.")] = False,
     rows: Annotated[int, typer.Option(min=1, max=1000, help="Actions in a reply.")] = 1,
     played: Annotated[
-        int | None, typer.Option(min=1, help="Of those, how many a client plays; all if not given.")
+        int | None, typer.Option(min=1, help="How many of a reply's actions a client plays; all if not given.")
     ] = None,
-    max_megabytes: Annotated[int, typer.Option(min=1, help="Of a request.")] = 16,
+    max_megabytes: Annotated[int, typer.Option(min=1, help="The size limit of a request.")] = 16,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
     backbone: Backbone = None,
     plugins: Plugins = None,
@@ -90,10 +90,10 @@ def compare(
     second: policy.Checkpoint,
     env: Annotated[str | None, typer.Option(help=ENV_HELP)] = None,
     env_args: EnvArgs = None,
-    episodes: Annotated[int, typer.Option(min=2, help="For each to play in --env.")] = 100,
+    episodes: Annotated[int, typer.Option(min=2, help="How many episodes each plays in --env.")] = 100,
     source: Annotated[Path | None, typer.Option("--data", help="One task's episodes, for action error.")] = None,
     recording: Annotated[
-        Path | None, typer.Option(metavar="STORE", help="Of a host that tried the second beside the first.")
+        Path | None, typer.Option(metavar="STORE", help="Episodes of a host that tried the second beside the first.")
     ] = None,
     prompt: Prompt = None,
     seed: Seed = 0,

@@ -1,4 +1,4 @@
-"""The command that trains with no project."""
+"""Defines the command that trains with no project."""
 
 import shutil
 import sys
@@ -28,7 +28,7 @@ def _weights(text: str, count: int) -> list[float]:
 
 @contextmanager
 def _claimed(checkpoint: Path) -> Iterator[None]:
-    """A second run would delete the first one's progress, and fail only once it had trained."""
+    """Locks the checkpoint's path. A second run would delete the first's progress, and fail only after training."""
     from filelock import FileLock, Timeout
 
     lock = FileLock(path := checkpoint.with_name(f".{checkpoint.name}.lock"))

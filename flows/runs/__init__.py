@@ -1,1 +1,1 @@
-"""What both doors share: projects, their copies, and DVC. Nothing here imports Prefect."""
+"""Holds what the command line and Prefect share: projects, their copies, and DVC. Nothing here imports Prefect."""

@@ -1,4 +1,4 @@
-"""A run's own copy of the project, which shares the project's DVC cache."""
+"""Gives a run its own copy of the project, which shares the project's DVC cache."""
 
 import os
 import shutil
@@ -33,7 +33,7 @@ class Copy:
     def result_tree(self) -> str:
         tracked = git(self.root, "ls-tree", "-r", "-z", "--name-only", self.tree).split("\0")
         pointers = [self.folder / name for name in tracked if name.endswith(".dvc")]
-        # One that lies behind a link is the user's file, not the copy's.
+        # A .dvc file behind a symbolic link is the user's file, not the copy's.
         own = [str(path.relative_to(self.folder)) for path in pointers if path.resolve() == path]
         return updated_tree(self.root, self.tree, self.folder, [str(PARAMS), str(GITIGNORE), "dvc.lock", *own])
 
@@ -45,7 +45,10 @@ def _remove(lock: Path) -> None:
 
 @contextmanager
 def _scratch(root: Path) -> Iterator[Path]:
-    """Also clears what killed runs left. Only this host's: some cluster file systems keep locks per host."""
+    """Yields a scratch folder, after clearing those that this host's killed runs left.
+
+    Other hosts' folders are left alone, since some cluster file systems keep locks per host.
+    """
     copies, host = root / STATE / "copies", socket.gethostname()
     lock = copies / f"{host}-{uuid.uuid4().hex}.lock"
     for left in copies.glob(f"{host}-{'?' * 32}/"):
@@ -60,7 +63,7 @@ def _scratch(root: Path) -> Iterator[Path]:
 
 @contextmanager
 def copy_of_tree(root: Path, tree: str, dvc_config: dict[str, Any], depth: int = 0) -> Iterator[Copy]:
-    """`depth` spare folders above the copy give paths that start with `..` somewhere to point."""
+    """Yields a copy of a git tree, `depth` spare folders deep, so that paths with `..` have somewhere to point."""
     with _scratch(root) as scratch:
         folder = scratch.joinpath(*["_"] * depth, "project")
         folder.mkdir(parents=True)
@@ -73,7 +76,7 @@ def copy_of_tree(root: Path, tree: str, dvc_config: dict[str, Any], depth: int =
 
 
 def _link(copy: Copy, path: Path) -> None:
-    """Make a relative path name the same files in the copy as in the project."""
+    """Adds a link, so that a relative path names the same files in the copy as in the project."""
     link, target = copy.folder, copy.root
     for part in path.parts:
         link, target = Path(os.path.normpath(link / part)), target / part
@@ -91,7 +94,7 @@ def _link(copy: Copy, path: Path) -> None:
 
 @contextmanager
 def copy_of_project(snapshot: Snapshot, overrides: Overrides) -> Iterator[Copy]:
-    """Params keep their paths as written, so the copy and the workspace share every cached stage."""
+    """Yields a copy of the project. Params keep their paths as written, so it shares the workspace's cached stages."""
     root = snapshot.root
     paths = {key: Path(os.path.normpath(p)) for key, p in named_paths(overridden(snapshot.params, overrides)).items()}
     relative = {key: path for key, path in paths.items() if not path.is_absolute() and (root / path).exists()}
@@ -100,10 +103,10 @@ def copy_of_project(snapshot: Snapshot, overrides: Overrides) -> Iterator[Copy]:
         if overrides:
             edit_params(copy.folder / PARAMS, overrides)
         for key, path in relative.items():
-            # Those that git can see are part of the snapshot, like any code.
+            # Plugins and the review file are part of the snapshot, like any code, if git can see them.
             if key not in ("plugins", "data.review") or not (copy.folder / path).exists():
                 _link(copy, path)
-        # As `plan` would leave it, or that stage would never be found in the cache.
+        # Leave .gitignore as `plan` would, or that stage would never be found in the cache.
         for source in (*source_paths(overridden(snapshot.params, overrides)), str(paths["data.rollouts"])):
             ignore_source(copy.folder, root, Path(source))
         yield copy

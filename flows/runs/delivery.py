@@ -1,4 +1,4 @@
-"""Hands a run's policy over: a dated folder with its card, the decision on it, and the pushed experiment."""
+"""Delivers a run's policy: writes a dated folder with its card, decides on promotion, and pushes the experiment."""
 
 import os
 import shutil
@@ -27,7 +27,7 @@ from flows.runs.template import with_defaults
 
 
 def _copy_adapted(source: Path, draft: Path, card: Card, prompted: set[str]) -> dict[str, str]:
-    """The best adaptation's checkpoints, for the tasks that have no prompt of their own."""
+    """Copies the best adaptation's checkpoints for the tasks with no prompt of their own, and returns their paths."""
     from dpdt.training.manifest import read_manifest
 
     copied = {}
@@ -65,11 +65,14 @@ def _write_delivery(run: Path, draft: Path, checkpoints: dict[str, Path], about:
 
 
 def deliver(run: Path, deliveries: Deliveries, experiment: str, **about: Any) -> tuple[Path, Decision] | None:
-    """The new folder and the decision on it, unless the last delivery holds the same checkpoints and rows."""
+    """Delivers a run, and returns its folder and the decision on it.
+
+    Returns None if the last delivery holds the same checkpoints and rows, and has been decided on.
+    """
     plan = report_plan(run)
     checkpoints = {f"{m}-{seed}": run / checkpoint_of(m, seed) for m in plan.methods for seed in plan.seeds}
     digest = delivery_digest([checkpoints[name] for name in sorted(checkpoints)], run / RESULTS / ROWS)
-    # Checkpoints may hold their classes.
+    # A checkpoint may name classes that plugins define.
     load_plugins(plugin_files(Path(with_defaults(read_yaml(run / PARAMS))["plugins"])))
     with deliveries.lock:
         deliveries.catch_up()

@@ -1,4 +1,4 @@
-"""All that touches DVC's Python internals: its config, and the child process in which it reproduces a copy.
+"""Holds all use of DVC's Python internals: its config, and the child process in which it reproduces a copy.
 
 The child pauses before each stage until its parent says to go on. One process serves all stages, since starting DVC
 costs more than skipping a stage does.
@@ -33,7 +33,7 @@ MARK = "\0dpdt "
 
 
 def project_dvc_config(root: Path) -> dict[str, Any]:
-    """With its relative paths resolved, which would lead astray from a copy."""
+    """Returns the project's DVC config with absolute paths, since relative ones would be wrong in a copy."""
     config = Config(str(root / ".dvc"), validate=False)
     cache = config.get("cache", {})
     return {
@@ -54,19 +54,19 @@ def tell(**message: Any) -> None:
 
 
 def follow_parent(orders: "queue.SimpleQueue[str]") -> None:
-    """The pipe closes however the parent ends, by SIGKILL too, and no stage may outlive it."""
+    """Queues the parent's orders, and kills all stages when the pipe closes, as it does even after SIGKILL."""
     for line in sys.stdin:
         orders.put(line)
     os.killpg(0, signal.SIGKILL)
 
 
 def work_key(stage: Stage) -> str:
-    """The same in any copy where DVC's run cache would treat the stage as the same."""
+    """Returns a digest that is equal in all copies where DVC's run cache would treat the stage as the same."""
     return json_digest([stage.cmd, [(dep.def_path, dep.exists and dep.get_hash().value) for dep in stage.deps]])
 
 
 def plan_for_this_machine(repo: Repo, *, shares: bool) -> None:
-    """Plans from the cache may be another host's, with another GPU or other libraries."""
+    """Updates the plans for this machine, since cached plans may be from a host with another GPU or libraries."""
     if ASKED_DEVICE.exists():
         if subprocess.run([sys.executable, "-m", "dpdt.stages.replan"], stdin=subprocess.DEVNULL).returncode:
             raise DvcException("the plan does not fit this machine")

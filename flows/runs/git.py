@@ -1,4 +1,4 @@
-"""Calling git."""
+"""Runs git commands."""
 
 import os
 import subprocess
@@ -21,7 +21,7 @@ def git(folder: Path, *arguments: str | Path, stdin: bytes = b"", env: Mapping[s
 
 
 def identity(folder: Path) -> dict[str, str]:
-    """The environment that lets git commit on a machine where nobody has told it their name."""
+    """Returns the environment variables that let git commit on a machine with no configured user name."""
     try:
         git(folder, "var", "GIT_AUTHOR_IDENT")
     except DpdtError:

@@ -1,4 +1,4 @@
-"""A run that does only what is new: it grows a store beside the deliveries, and begins from the live policy."""
+"""Prepares an incremental run, which adds new data to a store beside the deliveries and starts from the live policy."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -52,7 +52,7 @@ def increment(snapshot: Snapshot, overrides: Overrides, deliveries: Deliveries) 
     plain = default_params()["data"]["read"]
     changes = {f"data.read.{key}": value for key, value in plain.items() if params["data"]["read"][key] != value}
     changes |= {"data.source": str(store)} | ({"data.more": {}} if data.more else {})
-    # Not of the live policy, or each promotion would call for another run.
+    # The digest leaves out the live policy, or each promotion would call for another run.
     keys = keys_of_params(overridden(params, changes | {"train.start": overrides.get("train.start")}))
     rollouts = [(path.name, path.stat().st_size, told_outcome(path)) for path in logs_in(Path(data.rollouts))]
     inputs = json_digest([keys, file_digest(store / "zarr.json"), rollouts, snapshot.pipeline, repr(params)])

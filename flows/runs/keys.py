@@ -1,4 +1,4 @@
-"""One digest of the stages' own cache keys, which tells without a run whether DVC would have anything to do."""
+"""Makes one digest of the stages' cache keys, which tells without a run whether DVC would have anything to do."""
 
 from collections.abc import Mapping
 from importlib.metadata import version
@@ -11,9 +11,9 @@ from dpdt.stages.layout import ASKED_DEVICE, PLANS
 
 
 def _digest(keys: Mapping[str, Key]) -> str:
-    """Another host may have done the work, so its device and its builds of the libraries are left out.
+    """Returns a digest of the keys without the device and library builds, since another host may have done the work.
 
-    The report's settings are all of params, with the device among them. Callers add those.
+    The report's settings are left out too, since they hold all params, the device included. Callers add the params.
     """
     plain = {
         name: key.model_dump(mode="json", exclude={"hardware", *(("settings", "entries") if name == "report" else ())})
@@ -29,7 +29,7 @@ def keys_of_run(folder: Path) -> str:
 
 
 def keys_of_params(params: dict[str, Any]) -> str:
-    """What a run of these params would now leave for `keys_of_run`."""
+    """Returns the digest that `keys_of_run` would give if these params were run now."""
     from dpdt.experiment.params import checked_params
     from dpdt.stages.plan import stage_keys
 

@@ -1,4 +1,4 @@
-"""Changes to params.yaml for one run."""
+"""Checks and applies changes to params.yaml for one run."""
 
 import copy
 import json
@@ -31,7 +31,7 @@ def value_at(params: Mapping[str, Any], key: str) -> Any:
 
 
 def checked(overrides: Mapping[Any, Any], params: Mapping[str, Any], prefix: str = "") -> Overrides:
-    """By dotted key, each of which params.yaml has. The `plan` stage judges the values."""
+    """Returns the overrides by dotted key, and refuses keys that params.yaml lacks. `plan` checks the values."""
     dotted: Overrides = {}
     for name, value in overrides.items():
         key = f"{prefix}{name}".strip()

@@ -1,4 +1,4 @@
-"""Which delivery is live. The link `live` moves in one step, and `catch_up` finishes what a killed run began."""
+"""Tracks which delivery is live. The link `live` moves atomically, and `catch_up` finishes what a killed run began."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,7 +25,7 @@ COLUMNS = {
     DECISIONS: ("time", "folder", "decision", "reason"),
 }
 HELD_BACK, ON_TRIAL, WITHDRAWN = NOT_LIVE = "held back", "on trial", "withdrawn"
-# A reason that begins with one of these sets a new standard.
+# After a decision whose reason begins with one of these, candidates are no longer compared with older policies.
 BY_HAND, ON_THE_ROBOT = "by hand", "on the robot"
 # The link that is about to become `live`.
 NEXT = f".{LIVE}"
@@ -54,7 +54,7 @@ def _scores(folder: Path) -> Scores:
 
 
 def _simulator(folder: Path) -> tuple[list, dict]:
-    """What all tasks share, and each task's own arguments."""
+    """Returns a delivery's simulator settings: those that all tasks share, and each task's own arguments."""
     params = with_defaults(read_yaml(folder / PARAMS))
     suite = params["suites"].get(params["suite"]) or {}
     return [params["suite"], params["max_steps"], suite.get("env_id")], suite.get("env_args") or {}
@@ -66,7 +66,7 @@ def _same_simulator(first: Path, second: Path) -> bool:
 
 
 class Deliveries:
-    """Hold `lock` while changing them. `backbone` is where the pretrained weights are, if not as in training."""
+    """Manages a folder of deliveries. Hold `lock` to change it. `backbone` locates pretrained weights that moved."""
 
     def __init__(self, root: Path, backbone: str | None = None) -> None:
         self.root, self.backbone = root, backbone
@@ -91,11 +91,11 @@ class Deliveries:
         write_rows(self.root / name, [*self.table(name), {"time": now, **row}], COLUMNS[name])
 
     def folders(self) -> list[Path]:
-        """Oldest first, since each name begins with its time."""
+        """Returns the deliveries' folders, oldest first, since each name begins with its time."""
         return sorted(self.root.glob("[0-9][0-9][0-9][0-9]-??-??-??????-*/"))
 
     def named(self, name: str | None) -> Path:
-        """By its folder or its experiment; with no name, the newest."""
+        """Returns the delivery with this folder name or experiment name, or the newest if no name is given."""
         if not (folders := self.folders()):
             raise DpdtError(f"{self.root} holds no deliveries")
         found = [each for each in folders if name is None or f"-{each.name}".endswith(f"-{Path(name).name}")]
@@ -111,7 +111,7 @@ class Deliveries:
         return self.root / (self.root / LIVE).readlink() if (self.root / LIVE).is_symlink() else None
 
     def damage(self, folder: Path) -> str | None:
-        """Why it cannot be served and compared, if any of it fails to load."""
+        """Returns why a delivery cannot be served and compared, or None if all of it loads."""
         from dpdt.api.agent import load
 
         try:
@@ -125,7 +125,10 @@ class Deliveries:
         return None
 
     def catch_up(self) -> None:
-        """A promotion links `NEXT`, adds its decision, renames the link, and adds to the history, in that order."""
+        """Finishes a promotion that has begun, or drops it if its decision was never recorded.
+
+        A promotion links `NEXT`, adds its decision, renames the link, and adds to the history, in that order.
+        """
         if (pending := self.root / NEXT).is_symlink():
             last = self.table(DECISIONS)[-1:]
             if any(row["folder"] == pending.readlink().name and row["decision"] not in NOT_LIVE for row in last):
@@ -143,14 +146,14 @@ class Deliveries:
 
     def _make_live(self, folder: Path, decision: str, reason: str) -> None:
         self.catch_up()
-        # Its trial was against the policy that is live now.
+        # Any candidate's trial was against the policy that is being replaced, so it ends.
         (self.root / CANDIDATE).unlink(missing_ok=True)
         (self.root / NEXT).symlink_to(folder.name)
         self._add(DECISIONS, folder=folder.name, decision=decision, reason=reason)
         self.catch_up()
 
     def _earlier(self) -> Iterator[Path]:
-        """Newest first, those that were live since the last choice by hand or trial, which sets a new standard."""
+        """Yields the deliveries that were live, newest first, back to the last one chosen by hand or by a trial."""
         if live := self.live:
             yield live
             for row in reversed(self.table(DECISIONS)):
@@ -160,7 +163,7 @@ class Deliveries:
                         return
 
     def _difference(self, folder: Path) -> str | None:
-        """How its contract differs from the live policy's, if that one loads."""
+        """Returns how a delivery's contract differs from the live one's. None means that it fits or a load failed."""
         from dpdt.api.agent import load
         from dpdt.api.validation import contract_of
 
@@ -177,7 +180,7 @@ class Deliveries:
             return Decision(False, f"it does not fit the live policy's robot: {difference}")
         earlier: list[Scores] = []
         for rival in dict.fromkeys(self._earlier()):
-            # One that was deleted, or whose figures are lost, sets no standard.
+            # A rival that was deleted, or whose figures are lost, is left out of the comparison.
             with suppress(DpdtError, OSError):
                 if _same_simulator(rival, folder):
                     earlier.insert(0, _scores(rival))
@@ -186,18 +189,18 @@ class Deliveries:
         return judge(_scores(folder), earlier) if earlier else judge_first(_scores(folder))
 
     def _needs_trial(self, folder: Path, decision: Decision) -> bool:
-        """One that learned from the robot is judged by it, unless it brings a task that the live one lacks."""
+        """Returns whether to try a delivery on the robot: it learned from rollouts, and has the live one's tasks."""
         if not self.live or self.damage(folder) or not read_card(folder).rollouts or self.damage(self.live):
             return False
         ours, theirs = _scores(folder), _scores(self.live)
         if {task for task, _ in ours} != {task for task, _ in theirs} or self._difference(folder):
             return False
-        # To do better than the demonstrations is to depart from them, so action error need only be sane.
+        # Beating the demonstrations means departing from them, so the action error need only beat the baseline's.
         is_simulated = any(row["return"] is not None for row in ours.values())
         return decision.passes or (not is_simulated and judge_first(ours).passes)
 
     def settle(self, folder: Path, standing: Standing) -> None:
-        """Ends the trial of `folder`, unless another host has."""
+        """Ends the trial of `folder` by promoting or withdrawing it, unless another host has already done so."""
         self.catch_up()
         if not (link := self.root / CANDIDATE).is_symlink() or link.readlink().name != folder.name:
             return
@@ -234,7 +237,7 @@ class Deliveries:
         self._by_hand(folder, "promoted", "with no test")
 
     def roll_back(self) -> Path:
-        """To the last live one that is older than the present, so that each call goes further back."""
+        """Restores the last live delivery that is older than the current one, so each call goes further back."""
         self.catch_up()
         live = self.live
         names = [row["folder"] for row in self.table(HISTORY) if live and row["folder"] < live.name]

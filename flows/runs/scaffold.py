@@ -26,7 +26,10 @@ LOCK = "dvc.lock"
 
 
 def _first_lock() -> str:
-    """`dvc exp run` warns of each output that dvc.lock does not name, but passes over one that its cache lacks."""
+    """Returns a dvc.lock that names every output with a placeholder hash.
+
+    `dvc exp run` warns of each output that dvc.lock does not name, but skips one that its cache lacks.
+    """
     method, seed, stages = default_params()["methods"][0], default_params()["seeds"][0], {}
     for name, stage in read_yaml(template_path(PIPELINE))["stages"].items():
         if "foreach" in stage:
@@ -44,12 +47,12 @@ def _link_installation(folder: Path) -> None:
     set_local_remote(folder, INSTALLED, str(CODE_ROOT))
     # DVC hashes the bytecode of a folder outside the project, so a first import would look like an upgrade.
     for package in PACKAGES:
-        # With SOURCE_DATE_EPOCH, the default mode would write the files anew each time, under other projects' feet.
+        # With SOURCE_DATE_EPOCH, the default mode would rewrite the files each time, while other projects use them.
         compileall.compile_dir(CODE_ROOT / package, quiet=2, invalidation_mode=PycInvalidationMode.TIMESTAMP)
 
 
 def init_project(folder: Path) -> bool:
-    """Whether the project is new. One that exists, such as a clone, is only linked to this installation."""
+    """Makes a project, and returns whether it is new. An existing one, such as a clone, is only linked to this code."""
     if runs_installed_code(folder):
         _link_installation(folder)
         return False

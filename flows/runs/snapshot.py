@@ -1,4 +1,4 @@
-"""The project's files at one moment, as a git tree, and the experiments that come of them.
+"""Captures the project's files at one moment as a git tree, and saves the experiments that come from them.
 
 Git's plumbing is used with an index of its own, so the user's index, branches and files are never touched.
 """
@@ -39,7 +39,7 @@ def project_lock(root: Path, subject: Any) -> FileLock:
 
 @contextmanager
 def _own_index(root: Path, tree: str, files: Path) -> Iterator[dict[str, str]]:
-    """The environment in which git, run in `files`, compares them with `tree`."""
+    """Yields the environment variables with which git, run in `files`, compares them with `tree`."""
     with tempfile.TemporaryDirectory() as scratch:
         env = {"GIT_DIR": str(root / ".git"), "GIT_WORK_TREE": str(files), "GIT_INDEX_FILE": f"{scratch}/index"}
         git(files, "read-tree", tree, env=env)
@@ -52,7 +52,7 @@ def write_files(root: Path, tree: str, folder: Path) -> None:
 
 
 def updated_tree(root: Path, tree: str, folder: Path, names: Iterable[str]) -> str:
-    """`tree`, with the named files as they are in `folder`."""
+    """Returns a git tree that is `tree` with the named files as they are in `folder`."""
     with _own_index(root, tree, folder) as env:
         listing = b"".join(os.fsencode(name) + b"\0" for name in names)
         git(folder, "update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=listing, env=env)
@@ -74,7 +74,7 @@ class Snapshot:
 
     @classmethod
     def take(cls) -> "Snapshot":
-        """Tracked files as they are now, and new code. Data is linked later, and never enters git."""
+        """Captures the tracked files as they are now, and new code. Data is linked later, and never enters git."""
         root = project_root()
         params = with_defaults(read_yaml(PARAMS))
         plugins = (root / named_paths(params)["plugins"]).resolve()
@@ -88,11 +88,11 @@ class Snapshot:
 
     @property
     def pipeline(self) -> str:
-        """Names dvc.yaml by its content, and a checkout's own code, which need not be this process's."""
+        """Returns the git hashes of dvc.yaml and of a checkout's own code, which need not be this process's code."""
         return git(self.root, "ls-tree", self.tree, "--", "dvc.yaml", *PACKAGES)
 
     def save_experiment(self, label: str, tree: str) -> str:
-        """Its name follows from its content, so a run that changes nothing adds no experiment."""
+        """Saves a tree as a DVC experiment, named by its content, so a run that changes nothing adds none."""
         word = re.sub(r"[^a-z0-9_]+", "-", label.lower()).strip("-")[:40] or "sweep"
         name = f"{word}-{json_digest([self.head, tree])[:8]}"
         # `dvc exp save` would record stages that never ran as up to date, so its ref is written here.

@@ -19,14 +19,14 @@ from flows.runs.dvc_internals import MARK
 from flows.runs.snapshot import project_lock
 
 Log = Callable[[str], None]
-# Is given a stage's name, and a function that reproduces the stage and says whether it had to run.
+# Takes a stage's name, and a function that reproduces the stage and returns whether it had to run.
 Watcher = Callable[[str, Callable[[Log], bool]], object]
-# Surrounds all the stages, and is given a function with which another thread can kill them.
+# Makes a context around all the stages. It takes a function with which another thread can kill them.
 Supervisor = Callable[[Callable[[], None]], AbstractContextManager]
 
 
 def environment() -> dict[str, str]:
-    """In which a stage's `python` is this one, whether or not its environment was activated."""
+    """Returns environment variables that make a stage's `python` this one, even with no activated environment."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
     return {**os.environ, "PATH": path, "PYTHONUNBUFFERED": "1", "DVC_NO_ANALYTICS": "1", "DO_NOT_TRACK": "1"}
 
@@ -55,7 +55,7 @@ class _Dvc:
         print(json.dumps(order), file=self.process.stdin, flush=True)
 
     def receive(self, what: str, log: Log = lambda line: None) -> dict[str, Any]:
-        """The next message, after logging all that is printed before it."""
+        """Returns the child's next message, after logging all that is printed before it."""
         assert self.process.stdout
         tail: deque[str] = deque(maxlen=5)
         message = {"error": "DVC was stopped"}
@@ -88,7 +88,7 @@ class _Dvc:
         return ran
 
     def kill(self) -> None:
-        """Stages survive SIGKILL, and DVC's locks lie in the copy, which is thrown away."""
+        """Kills DVC and its stage. This is safe: stages tolerate SIGKILL, and DVC's locks are in the throwaway copy."""
         # macOS refuses to signal a group whose processes have all exited.
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
@@ -104,7 +104,10 @@ def run_stages(
     lock: Callable[[str], AbstractContextManager] | None = None,
     supervisor: Supervisor = nullcontext,
 ) -> None:
-    """With `shares`, outputs go to the DVC remote. The stages up to `after` are not run, but pulled from it."""
+    """Runs the stages up to `target`. With `shares`, their outputs are pushed to the DVC remote.
+
+    The stages up to `after` are not run, but pulled from the remote.
+    """
     lock = lock or partial(project_lock, copy.root)
     dvc = _Dvc(copy)
     try:

@@ -1,4 +1,4 @@
-"""The files that a project starts with."""
+"""Provides the files that a new project starts with."""
 
 import copy
 from collections.abc import Mapping
@@ -28,12 +28,12 @@ IGNORED = {
 
 
 def runs_installed_code(folder: Path) -> bool:
-    """As a project of `dpdt init` does. A checkout runs its own."""
+    """Returns whether a project runs the installed package, as those of `dpdt init` do. A checkout runs its own."""
     return (folder / PIPELINE).is_file() and f"remote://{INSTALLED}/".encode() in (folder / PIPELINE).read_bytes()
 
 
 def template_path(name: str | Path) -> Path:
-    """A wheel carries the checkout's own files."""
+    """Returns the path of a template file: the checkout's own file, or the copy of it that a wheel carries."""
     packaged = Path(__file__).parents[1] / "template"
     return (packaged if packaged.is_dir() else CODE_ROOT) / name
 
@@ -50,12 +50,12 @@ def template_text(name: str) -> str:
 
 @cache
 def default_params() -> dict[str, Any]:
-    """Every key, with its default. The schema says the same, but takes seconds to import."""
+    """Returns every key with its default, from the template. The schema agrees, but takes seconds to import."""
     return read_yaml(template_path(PARAMS))
 
 
 def missing_keys(params: dict[str, Any], defaults: dict[str, Any] | None = None, prefix: str = "") -> dict[str, Any]:
-    """By dotted key, the default of each key or whole group that `params` lacks."""
+    """Returns the default of each key or whole group that `params` lacks, by dotted key."""
     missing = {}
     for key, default in (default_params() if defaults is None else defaults).items():
         if key not in params or (params[key] is None and isinstance(default, dict)):
@@ -72,7 +72,7 @@ def with_defaults(params: dict[str, Any]) -> dict[str, Any]:
 
 
 def edit_params(path: Path, values: Mapping[str, Any]) -> None:
-    """Set dotted keys, also those that the file leaves to their defaults."""
+    """Sets dotted keys in params.yaml, including those that the file leaves to their defaults."""
     missing = missing_keys(read_yaml(path))
     needed = {key: value for key, value in missing.items() if any(f"{k}.".startswith(f"{key}.") for k in values)}
     if needed:

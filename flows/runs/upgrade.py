@@ -25,15 +25,15 @@ from flows.runs.template import (
     template_text,
 )
 
-# What stages once listed, and now list more narrowly.
+# Paths that older dvc.yaml files list, where the stages now list narrower ones.
 RETIRED_PATHS = ("artifacts/data/train.zarr", "artifacts/train/${item.method}-${item.seed}")
-# The data now decides what these did.
+# Keys to remove from params.yaml, by group. What they set is now chosen from the data.
 RETIRED_KEYS = {
     "model": ["fourier_features"],
     "train": ["patience", "most_passes"],
     "suites": ["angle_dims", "object_pose"],
 }
-# Earlier defaults, and what today's gives. A file cannot tell whether its user chose them, so they are only named.
+# Each earlier default, and what the current one gains. The user may have chosen it, so it is reported and not changed.
 EARLIER_DEFAULTS = {
     "guard.enabled": (False, "limits each action's change, and refuses states far from the data"),
     "train.use_rewards": (False, "clones the successes, and not the failures too"),
@@ -96,7 +96,7 @@ def _upgrade_params(document: dict[str, Any], template: dict[str, Any]) -> None:
             ours, theirs = ours[group], theirs[group]
         remark = theirs.ca.items.get(key, [None] * 3)[2]
         comment = re.match(r"# *(.*)", remark.value) if remark and not ours.fa.flow_style() else None
-        # Before the last key: what follows that one, such as a blank line, belongs to the end of the group.
+        # Insert before the last key, since what follows that key, such as a blank line, belongs to the group's end.
         ours.pop(key, None)
         ours.insert(min(list(theirs).index(key), max(len(ours) - 1, 0)), key, theirs[key], comment and comment[1])
 
@@ -106,7 +106,7 @@ def _text(path: Path) -> str:
 
 
 def upgrade_project(root: Path, *, dry_run: bool = False) -> list[str]:
-    """The changes, as the lines of a diff. Nothing is written unless all of them can be made."""
+    """Upgrades the files, and returns the lines of a diff. Nothing is written unless all changes can be made."""
     texts = {name: template_text(name) for name in (*COPIED, *IGNORED) if not (root / name).exists()}
     pipeline = _text(template_path(PIPELINE))
     if runs_installed_code(root):

@@ -1,1 +1,1 @@
-"""Prefect: the flows, their deployments and the server."""
+"""Holds the Prefect flows, their deployments and the Prefect server."""

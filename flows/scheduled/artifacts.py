@@ -1,4 +1,4 @@
-"""What a run shows in the Prefect UI."""
+"""Publishes a run's tables and plots as artifacts in the Prefect UI."""
 
 import base64
 import os
@@ -14,12 +14,12 @@ from dpdt.report.tables import Table, markdown_text
 from dpdt.stages.layout import RESULTS, TRAIN_STORE
 from flows.scheduled.server import PLOTS_URL, PLOTS_VARIABLE
 
-# As many as fit beside the UI's side panel in a window 1280 pixels wide. A wider table is printed over it.
+# The most table columns that fit beside the UI's side panel in a window 1280 pixels wide. More would overlap it.
 COLUMNS = 5
 
 
 def _narrowed(table: re.Match[str]) -> str:
-    """The leading columns of names are joined into one, and the figures are dealt out over several tables."""
+    """Splits a wide table into several narrow ones, each starting with the leading name columns joined into one."""
     header, _, *rows = (line[2:-2].split(" | ") for line in table[0].splitlines())
     if len(header) <= COLUMNS:
         return table[0]
@@ -42,7 +42,7 @@ def _publish_text(markdown: str, key: str) -> None:
 
 
 def _publish_plot(key: str, path: Path) -> None:
-    """The run's copy is soon gone. Our own server keeps the plot; for any other it goes inside the artifact."""
+    """Publishes a plot so that it outlasts the run's copy: as a file on our own server, or else inside the artifact."""
     if folder := os.environ.get(PLOTS_VARIABLE):
         write_bytes(Path(folder) / (name := f"{file_digest(path)}.png"), path.read_bytes())
         create_image_artifact(f"{PLOTS_URL}/{name}", key=key)

@@ -107,7 +107,7 @@ def _execute(
 
 
 def dask_executor(sweep: Sweep, gpus: str | None, scheduler: str | None) -> Executor:
-    """Local workers use the project's own cache. A scheduler's are taken to share no folder with it."""
+    """Returns a Dask executor. Local workers use the project's cache; a scheduler's are taken to share no folder."""
     if gpus and scheduler:
         raise DpdtError("give either gpus or scheduler")
     logging.getLogger("distributed").setLevel(logging.WARNING)

@@ -34,13 +34,13 @@ from flows.scheduled.tasks import named_for
 
 T = TypeVar("T")
 FLOWS: tuple[Flow, ...] = (prepare_data, pipeline, sweep)
-# The key of a form that names its project. The UI's Duplicate copies the form, but not the entry point.
+# The key in a form's schema that names its project. The UI's Duplicate copies the form, but not the entry point.
 OWNER = "$comment"
 CRON_SLUG = "serve-cron"
 
 
 class _PreservingRunner(Runner):
-    """Prefect's own resets a deployment's parameters, schedules, tags, limits and job variables at each start."""
+    """Keeps a deployment's parameters, schedules, tags, limits and job variables, which Prefect resets on start."""
 
     async def aadd_deployment(self, deployment: RunnerDeployment) -> UUID:
         async with get_client() as client:
@@ -54,20 +54,20 @@ class _PreservingRunner(Runner):
 
 
 def form(flow: Flow) -> ParameterSchema:
-    """The flow's fields, as the UI needs them."""
+    """Returns the schema of the flow's parameters, adjusted for the form in the UI."""
     schema = parameter_schema(flow)
     for field in schema.properties.values():
         if "anyOf" in field:
             # The UI would submit a default of None for an untouched field, and so hide the deployment's saved value.
             del field["default"]
-            # Under `anyOf` it draws no input for a dict. The server takes None for any field that has no default.
+            # Under `anyOf` the UI draws no input for a dict. The server takes None for any field that has no default.
             if field["anyOf"][0]["type"] == "object":
                 field |= field.pop("anyOf")[0]
     return schema
 
 
 def _all(read: Callable[..., list[T]], **filters: Any) -> list[T]:
-    """The server gives at most 200 rows a reply."""
+    """Returns the rows of all pages, since the server gives at most 200 rows in a reply."""
     rows: list[T] = []
     while page := read(offset=len(rows), **filters):
         rows += page
@@ -81,7 +81,7 @@ def _runs_of(deployments: Iterable[UUID], *types: str) -> FlowRunFilter:
 
 
 def _end_dead_runs(client: SyncPrefectClient, deployments: Iterable[UUID]) -> None:
-    """Runs end with the process that serves them, and one that was killed could not record it."""
+    """Marks unfinished runs as crashed. They ended with the last `dpdt serve`, which could not record it if killed."""
     runs = _runs_of(deployments, "PENDING", "RUNNING", "CANCELLING")
     message = "dpdt serve ended during this run"
     tasks = TaskRunFilter.model_validate({"state": {"type": {"any_": ["PENDING", "RUNNING"]}}})
@@ -93,7 +93,7 @@ def _end_dead_runs(client: SyncPrefectClient, deployments: Iterable[UUID]) -> No
 
 
 def _set_cron(client: SyncPrefectClient, deployment_id: UUID, cron: str, flags: dict[str, Any]) -> None:
-    """The command line decides the time and its flags' fields. The switch, the time zone and the rest are the UI's."""
+    """Sets the --cron schedule's time and `flags` fields. Its switch, time zone and the rest stay as in the UI."""
     deployment = client.read_deployment(deployment_id)
     earlier = next((each for each in deployment.schedules if each.slug == CRON_SLUG), None)
     try:
@@ -112,7 +112,7 @@ def _set_cron(client: SyncPrefectClient, deployment_id: UUID, cron: str, flags: 
 
 
 def _fault_in(run: FlowRun, params: dict[str, Any]) -> str:
-    """The server checks no field of a schedule, so a mistyped key would show only once its run had failed."""
+    """Returns why a scheduled run will fail, or "". The server checks no fields, so a typo would show only then."""
     others = run.parameters.get("overrides")
     try:
         form_overrides(params, None, {"suite": run.parameters.get("suite")}, others if isinstance(others, dict) else {})
@@ -122,7 +122,7 @@ def _fault_in(run: FlowRun, params: dict[str, Any]) -> str:
 
 
 class _Deployments:
-    """The project's three deployments, and any duplicates of them."""
+    """Serves the project's three deployments, and any duplicates of them."""
 
     def __init__(self, root: Path, client: SyncPrefectClient) -> None:
         self.client, self.runner = client, _PreservingRunner(pause_on_shutdown=False)
@@ -151,9 +151,9 @@ class _Deployments:
                     self.serve(flow, each.name)
 
     def tend_waiting_runs(self) -> None:
-        """Resumes each run whose pause is nearly over, and names each upcoming run that is bound to fail."""
+        """Resumes each run whose pause is nearly over, and renames each upcoming run that is bound to fail."""
         runs = _all(self.client.read_flow_runs, flow_run_filter=_runs_of(self.served, "PAUSED", "SCHEDULED"))
-        # Another's server fails a run as soon as its pause is over.
+        # A server that we did not start fails a run as soon as its pause is over.
         soon = datetime.now(UTC) + timedelta(seconds=2 * self.runner.query_seconds)
         for run in runs:
             if run.state and (end := run.state.state_details.pause_timeout) and run.state.is_paused() and end < soon:
@@ -174,10 +174,10 @@ class _Deployments:
 
 
 def serve_flows(root: Path, cron: str | None, flags: dict[str, Any], greeting: str, *, is_shared: bool) -> None:
-    """`flags` go to the runs of `cron` alone, so that a trial from the UI is never delivered."""
+    """Serves the flows. `flags` go only to the runs of `cron`, so a test run from the UI is never delivered."""
     with get_client(sync_client=True) as client:
         ours = _Deployments(root, client)
-        # On the project's own server, another owner is this project before it was moved.
+        # On the project's own server, a different owner can only be this project before it was moved.
         if (owner := ours.last_owner()) != ours.owner and is_shared:
             raise DpdtError(
                 f"the deployments named {ours.name} belong to the project at {owner}; "

@@ -1,4 +1,4 @@
-"""The three flows. Prefect makes each one's form from its signature and its docstring.
+"""Defines the three flows. Prefect makes each one's form from its signature and its docstring.
 
 Every run starts a process that imports this, so the readers and the plots are imported only where they are used.
 """
@@ -29,14 +29,14 @@ from flows.scheduled.tasks import SKIPPED, as_task, failing_plainly, failure, lo
 
 Preset = Literal["auto", "smoke", "quick", "gpt2", "paper"]
 Quality = Literal["expert", "medium", "random", "mixed"]
-# The network, or a `dvc` command that holds the workspace's lock, may pass.
+# Retried, since a network fault, or a `dvc` command that holds the workspace's lock, may be temporary.
 push = uncached_task(name="push", retries=2, retry_delay_seconds=[5, 30])(push_experiment)
 
 
 def form_overrides(
     params: dict[str, Any], preset: str | None, fields: Overrides, others: Overrides | None
 ) -> Overrides:
-    """A field that the form leaves empty keeps the value in params.yaml."""
+    """Returns the overrides that a form asks for. A field left empty keeps the value in params.yaml."""
     filled = {key: value for key, value in fields.items() if value not in (None, "", [])}
     given = checked(filled | (others or {}), params)
     if "suite" in given and spelled_plainly(given["suite"]) not in map(spelled_plainly, params["suites"]):
@@ -45,7 +45,7 @@ def form_overrides(
 
 
 def _blame_form(text: str, overrides: Overrides) -> str:
-    """The `plan` stage finds the form's values in the copy's params.yaml, where the user never wrote them."""
+    """Rewords an error to name the form. `plan` blames the copy's params.yaml, which the user never wrote."""
     _, names_file, cause = text.partition(f"{PARAMS}: ")
     if names_file and not overrides.keys().isdisjoint(re.findall(r"\w+(?:\.[a-z_]\w*)*", cause)):
         return f"in this run's form, {cause}"
@@ -55,7 +55,7 @@ def _blame_form(text: str, overrides: Overrides) -> str:
 
 
 def _run(copy: Copy, overrides: Overrides, target: str = "dvc.yaml") -> bool:
-    """Whether any stage had to run."""
+    """Runs the stages as Prefect tasks, and returns whether any of them had to run."""
     ran = []
 
     def reworded(reproduce: Callable[[Log], bool], log: Log) -> bool:
@@ -89,7 +89,7 @@ def prepare_data(
         preset: The sizes to run at.
         suite: A name under suites in params.yaml.
         source: Your files, or a store (data.source).
-        quality: Of collected data (data.quality).
+        quality: The quality of collected data (data.quality).
         overrides: Any other keys, as in {"data.episodes": 50}.
     """
     snapshot = Snapshot.take()
@@ -129,7 +129,7 @@ def pipeline(
         seeds: One training run for each.
         adaptations: Such as none, align and finetune.
         source: Your files, or a store (data.source).
-        quality: Of collected data (data.quality).
+        quality: The quality of collected data (data.quality).
         overrides: Any other keys, as in {"student.rank": 2}.
         deliver_to: A folder that receives each new checkpoint and report.
         push_to: A git remote for dvc exp push.

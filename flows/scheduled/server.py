@@ -1,4 +1,4 @@
-"""A Prefect server for as long as a command needs one. Run as a module, this is that server's process.
+"""Runs a Prefect server for as long as a command needs one. Run as a module, this is that server's process.
 
 Prefect reads its settings when first imported, so it is imported late here.
 """
@@ -32,7 +32,7 @@ NO_REPORTING = {
 
 
 def bypass_proxy(api: str) -> None:
-    """For this process and its children. Over plain HTTP a proxy would read the password, wherever the server is."""
+    """Bypasses proxies for the server, here and in child processes. Over plain HTTP a proxy would read the password."""
     proxies, url = getproxies(), urlsplit(api)
     # On macOS, any one of these variables hides the system's proxies, which downloads still need.
     os.environ.update({f"{scheme}_proxy": proxy for scheme, proxy in proxies.items()})
@@ -42,7 +42,7 @@ def bypass_proxy(api: str) -> None:
 
 
 def _use(api: str) -> str:
-    """Returns the address of the server's UI. Prefect's own links would lead to the old one."""
+    """Points Prefect at `api`, and returns the address of its UI. Prefect's own links would lead to the old UI."""
     bypass_proxy(api)
     os.environ["PREFECT_API_URL"] = api
     return os.environ.setdefault("PREFECT_UI_URL", f"{api.rstrip('/').removesuffix('/api')}/v2/")
@@ -81,7 +81,7 @@ def _check_given_server() -> None:
 
 
 def _set_password(home: Path, *, is_open: bool) -> str:
-    """Returns what to tell the user. One that is made here is kept, so that browsers stay logged in."""
+    """Sets the password, and returns a line for the user. A generated one is kept, so that browsers stay logged in."""
     given, kept = os.environ.get(SERVER_PASSWORD), home / "password"
     if is_open:
         if given:
@@ -98,7 +98,7 @@ def _set_password(home: Path, *, is_open: bool) -> str:
 
 
 def _send_what_is_queued() -> None:
-    """Or Prefect would try at exit, for a minute, with the server gone."""
+    """Sends queued logs and events now. Otherwise Prefect would try for a minute at exit, with the server gone."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
@@ -108,7 +108,7 @@ def _send_what_is_queued() -> None:
 
 @contextmanager
 def prefect_server(home: Path, port: int = 0, *, is_open: bool = False) -> Iterator[list[str]]:
-    """Yields lines that say how to reach it. Enter this before importing Prefect."""
+    """Starts or finds a server, and yields lines that say how to reach it. Enter this before importing Prefect."""
     os.environ.update(NO_REPORTING)
     if given := os.environ.get("PREFECT_API_URL"):
         ui = _use(given)
@@ -160,7 +160,7 @@ def prefect_server(home: Path, port: int = 0, *, is_open: bool = False) -> Itera
 
 
 def _exit_with_parent() -> None:
-    """The pipe closes however the parent ends, by SIGKILL too. Exiting at once frees the port for its next start."""
+    """Exits when the parent's pipe closes, even after SIGKILL. Exiting at once frees the port for the next start."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(1)
 
@@ -174,9 +174,9 @@ def main() -> None:
     from starlette.staticfiles import StaticFiles
 
     app = create_app(final=True)
-    # With no password, which an <img> cannot send. A plot's name is its digest, and only its artifact has that.
+    # Plots need no password, since an <img> cannot send one. A plot's name is its digest, which only its artifact has.
     app.routes.insert(0, Mount(PLOTS_URL, StaticFiles(directory=os.environ[PLOTS_VARIABLE])))
-    # A web page could reach loopback under a name of its own.
+    # A web page could otherwise reach loopback under a host name of its own (DNS rebinding).
     guarded = TrustedHostMiddleware(app, allowed_hosts=[HOST, "localhost"], www_redirect=False)
     uvicorn.run(guarded, host=HOST, port=int(sys.argv[1]), log_level="warning")
 

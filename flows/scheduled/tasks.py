@@ -1,4 +1,4 @@
-"""What the flows and their tasks share: stages as tasks, clean fields, and failures as states."""
+"""Holds what the flows share: running stages as tasks, cleaning form fields, and turning errors into states."""
 
 import functools
 import inspect
@@ -29,7 +29,7 @@ uncached_task = functools.partial(task, cache_policy=NO_CACHE, persist_result=Fa
 
 
 def failing_plainly(function: Callable[P, Any]) -> Callable[P, Any]:
-    """What a user can mend becomes the message of a Failed state, with no traceback."""
+    """Wraps a function so that an error that a user can mend becomes a Failed state's message, with no traceback."""
 
     @functools.wraps(function)
     def wrapped(*arguments: P.args, **keywords: P.kwargs) -> Any:
@@ -42,7 +42,7 @@ def failing_plainly(function: Callable[P, Any]) -> Callable[P, Any]:
 
 
 def stripped(name: str, value: Any) -> Any:
-    """The form's inputs are text areas, in which Enter adds a line."""
+    """Strips the white space around a form's value, since its inputs are text areas, in which Enter adds a line."""
     if isinstance(value, list):
         return [item for item in (stripped(name, each) for each in value) if item != ""]
     if not isinstance(value, str):
@@ -53,7 +53,7 @@ def stripped(name: str, value: Any) -> Any:
 
 
 def _exit_with_parent() -> None:
-    """Or a run would outlive a killed `dpdt serve`, and promote a policy with nobody able to see or cancel it."""
+    """Ends the run if `dpdt serve` is killed, or it could promote a policy with nobody able to see or cancel it."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
@@ -107,12 +107,12 @@ def _abort(*_: object) -> None:
 
 
 def named_for(name: str, cause: str) -> str:
-    """A run's page shows its name first, and its message only below the graph. No cause gives the plain name."""
+    """Returns a run's name with the cause, if any, appended. Its page shows a message only below the graph."""
     return name.partition(" · ")[0] + (f" · {' '.join(cause.split()):.200}" if cause else "")
 
 
 def served(function: Callable[P, Any]) -> Callable[P, Any]:
-    """The body of a flow that `dpdt serve` runs from a form."""
+    """Wraps the body of a flow that `dpdt serve` runs from a form."""
 
     def rename(cause: str) -> None:
         with get_client(sync_client=True) as client:
@@ -160,7 +160,7 @@ def _log_stage(line: str) -> None:
 
 
 def as_task(stage: str, reproduce: Callable[[Log], bool]) -> bool:
-    """Whether it had to run. Never retried: a stage that failed would fail again."""
+    """Runs a stage as a task, and returns whether it had to run. It is never retried, as it would fail again."""
     endings: list[BaseException] = []
 
     @uncached_task(name="stage", task_run_name=lambda: stage)

@@ -1,4 +1,4 @@
-"""Named sizes, each a file in this folder. A preset leaves the keys that no preset sets alone."""
+"""Reads the presets, which are named sizes, one file each in this folder. Keys that no preset sets are left alone."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -14,14 +14,14 @@ _read = cache(read_yaml)
 
 
 def preset_values(name: str) -> dict[str, Any]:
-    """By dotted key. Every preset has the same keys, so none leaves anything of the one before."""
+    """Returns a preset's values by dotted key. All presets set the same keys, so each fully replaces the last."""
     if name.lower() not in FILES:
         raise DpdtError(f"there is no preset {name!r}; {nearest_choice(name, FILES)}")
     return _read(FILES[DEFAULT]) | _read(FILES[name.lower()])
 
 
 def nearest_preset(flat_params: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The preset that params are closest to, and how they differ. A stored label could go stale."""
+    """Returns the preset closest to the params, and the values that differ. A stored name could go stale."""
     changes = {
         name: {
             key: flat_params[key] for key, value in preset_values(name).items() if flat_params.get(key, value) != value

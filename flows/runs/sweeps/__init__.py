@@ -1,1 +1,1 @@
-"""Grids of experiments, and their gathered results."""
+"""Runs grids of experiments, and gathers their results."""

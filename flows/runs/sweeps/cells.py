@@ -1,4 +1,4 @@
-"""A sweep's cells: running one, and the record that it leaves."""
+"""Plans and runs a sweep's cells, each of which is one experiment, and records their results."""
 
 import json
 from collections.abc import Sequence
@@ -31,12 +31,12 @@ class Cell:
     number: int
     overrides: Overrides
     params: dict[str, Any]
-    # Holds the last result. Its name follows from what the stages' keys leave out: params, dvc.yaml and the source.
+    # The file of the last result. Its name is a digest of what the cache keys leave out: params, dvc.yaml, the source.
     record: Path
 
     @property
     def is_done(self) -> bool:
-        """If it is not, DVC decides which of its stages run."""
+        """Returns whether the cell's recorded result is up to date. If not, DVC decides which of its stages run."""
         with suppress(DpdtError):
             return self.record.exists() and read_json(self.record)["keys"] == keys_of_params(self.params)
         return False
@@ -47,7 +47,7 @@ class Cell:
 
 
 def _listing(path: Path) -> Any:
-    """Sizes and times stand in for content: data may be large, and a false alarm only asks DVC."""
+    """Returns a digest of file sizes and times, since data may be large and a false alarm only makes DVC check."""
     files = (file for file in (path, *path.rglob("*")) if file.is_file() and "__pycache__" not in file.parts)
     return json_digest(sorted((str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files))
 
@@ -70,7 +70,7 @@ class Sweep:
 
 
 def _measurable(params: dict[str, Any], overrides: Overrides) -> Overrides:
-    """With no simulator, cells are compared by action error, which must not be that of their training episodes."""
+    """Adds held-out episodes if there is no simulator, so cells are not compared by action error on training data."""
     from dpdt.experiment.params import checked_params
     from dpdt.experiment.planning import has_simulator
 

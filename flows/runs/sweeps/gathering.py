@@ -23,7 +23,7 @@ Executor = Callable[[Sequence[Cell]], Iterable[Outcome]]
 
 @cache
 def _settings(overrides: str) -> str:
-    """Methods and seeds have columns of their own, so running more of them adds to a cell's rows."""
+    """Returns the overrides without methods and seeds. Those have columns, so more of them add to a cell's rows."""
     return json.dumps({k: v for k, v in json.loads(overrides).items() if k not in ("methods", "seeds")}, sort_keys=True)
 
 
@@ -67,7 +67,7 @@ class Gathered:
             raise foreign from error
 
     def add(self, cells: Iterable[Cell]) -> None:
-        """Rows take the place of earlier ones with the same settings, method and seed. All others stay."""
+        """Adds the cells' rows to the file. They replace only rows with the same settings, method and seed."""
         with project_lock(self.sweep.snapshot.root, str(self.path.resolve())):
             runs = self.held()
             for cell in cells:
@@ -94,7 +94,7 @@ def one_by_one(run: Callable[[Cell], object], cells: Sequence[Cell]) -> Iterator
 
 
 def complete(gathered: Gathered, cells: Sequence[Cell], execute: Executor, log: Log, show: Log) -> None:
-    """Run the cells that are not done, and `show` the report. Failures are raised once the others have ended."""
+    """Runs the cells that are not done, and shows the report. Failures are raised once the other cells have ended."""
     done = {cell.number: cell for cell in cells if cell.is_done}
     waiting = [cell for cell in cells if cell.number not in done]
     log(f"{len(done)} of {len(cells)} cells are already done")

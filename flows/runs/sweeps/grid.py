@@ -36,7 +36,7 @@ def sweep_file(name: str) -> Path:
 
 
 def assignment(text: str, template: str = "{}") -> tuple[str, Any]:
-    """KEY=VALUE, with the value read as YAML."""
+    """Parses KEY=VALUE, and reads the value as YAML."""
     key, equals, value = text.partition("=")
     if not equals:
         raise DpdtError(f"{text!r} should be KEY=VALUE")
@@ -65,7 +65,7 @@ def _holds(value: Any, wanted: list[Any]) -> bool:
 
 
 def read_cells(path: Path, params: Mapping[str, Any], extra: Overrides, only: Sequence[str]) -> list[Overrides]:
-    """`only` chooses among the file's cells, and `extra` then overrides what they set."""
+    """Returns each cell's overrides. `only` chooses among the file's cells, and `extra` then overrides their values."""
     document = read_yaml(path)
     try:
         cells = _product(validated(SweepFile, document), params)

@@ -17,7 +17,7 @@ from flows.runs.snapshot import project_lock
 from flows.runs.stages import Supervisor, Watcher, run_stages
 from flows.runs.sweeps.cells import Cell, Sweep
 
-# The last stage that runs at home, where data.source is.
+# The last stage that runs on the project's own host, where data.source is.
 LAST_AT_HOME = "data"
 
 
@@ -28,7 +28,7 @@ class Parcel:
 
     @classmethod
     def of(cls, root: Path, tree: str, known: str | None = None) -> "Parcel":
-        """Without the files of `known`, a tree that the receiver has."""
+        """Packs a git tree, leaving out the files of `known`, a tree that the receiver already has."""
         revisions = f"{tree}\n" + (f"^{known}\n" if known else "")
         return cls(tree, git_bytes(root, "pack-objects", "--revs", "--stdout", stdin=revisions.encode()))
 
@@ -37,7 +37,7 @@ class Parcel:
 
 
 def shared_remote(root: Path) -> dict[str, Any]:
-    """DVC config that names the default remote. Credentials are not sent; each host has its own."""
+    """Returns a DVC config that names the default remote. Credentials are not sent; each host has its own."""
     config = project_dvc_config(root)
     name = config["core"].get("remote")
     if name not in config["remote"]:
@@ -70,7 +70,7 @@ def run_away(
 
 
 def receive(sweep: Sweep, cell: Cell, parcel: Parcel, watcher: Watcher) -> None:
-    """The outputs are pulled too, so that `dvc exp apply` finds them."""
+    """Records a cell that ran on another host, and pulls its outputs so that `dvc exp apply` finds them."""
     root = sweep.snapshot.root
     parcel.unpack(root)
     with copy_of_tree(root, parcel.tree, project_dvc_config(root)) as copy:
