@@ -1,4 +1,4 @@
-"""Ways to fit a trained policy to a new task. A new one is a file, and a line here."""
+"""Adaptations fit a trained policy to a new task. To add one, write a file and add a line here."""
 
 from dpdt.adaptation.align import ALIGN
 from dpdt.adaptation.base import Adaptation
@@ -16,7 +16,7 @@ from dpdt.adaptation.scratch import SCRATCH
 from dpdt.plugins import register
 
 ADAPTATIONS = {"none": NONE, "align": ALIGN, "match": MATCH, "explore": EXPLORE, "finetune": FINETUNE}
-# Those that a method lists, or has no form of.
+# A method supports these adaptations only if it lists them.
 BUILT_IN = tuple(ADAPTATIONS)
 ADAPTATIONS |= {
     "online": ONLINE,
@@ -26,7 +26,7 @@ ADAPTATIONS |= {
     "chain": CHAIN,
     "scratch": SCRATCH,
 }
-# What a method may put in the place of one of those. Recipes name them, so that training depends on none.
+# Variants that a method may use for a built-in adaptation. Recipes give their names, so training imports none.
 FORMS = {
     "borrow": BORROW,
     "demonstrate": DEMONSTRATE,
@@ -36,5 +36,5 @@ FORMS = {
 
 
 def register_adaptation(name: str, adaptation: Adaptation) -> None:
-    """From a plugin. Once listed in `adaptations`, it runs on every method, with `adapt.<name>` as settings."""
+    """Registers a plugin's adaptation. If in `adaptations`, it runs on every method, with `adapt.<name>` settings."""
     register("adaptation", ADAPTATIONS, name, adaptation, reserved=("own_prompt", "repeat_last", "nearest_task"))

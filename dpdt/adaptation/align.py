@@ -1,4 +1,4 @@
-"""The paper's test-time adaptation: move the shared prompt until new states look like training states."""
+"""The paper's test-time adaptation tunes the shared prompt until new states' features match those of training."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""An adaptation: a trained policy and permitted evidence in, an independent policy out."""
+"""An adaptation takes a trained policy and the evidence that it may see, and returns an independent policy."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ class AdaptationSettings(Settings):
 
 @dataclass(frozen=True)
 class Occasion:
-    """All that an adaptation is told besides its evidence. It does not say which task this is."""
+    """Holds all that an adaptation is told besides its evidence. It does not say which task this is."""
 
     settings: Any
     seed: int
@@ -36,7 +36,7 @@ class Adaptation:
     only_chooses: bool = False
     # The settings, if it has them, under which its states come from the policy's own episodes.
     plays_when: Mapping[str, Any] = field(default_factory=lambda: {"states": "rollouts"})
-    # It serves only the methods that have this other adaptation.
+    # If set, the adaptation serves only the methods that have the adaptation named here.
     wherever: str | None = None
 
     @property
@@ -44,10 +44,10 @@ class Adaptation:
         return self.evidence not in (None, Sentence)
 
     def plays(self, settings: AdaptationSettings) -> bool:
-        """Whether it needs a simulator."""
+        """Returns whether the adaptation needs a simulator under these settings."""
         chosen = self.playing_settings()
         return self.evidence is Trials or (bool(chosen) and all(dict(settings)[key] == chosen[key] for key in chosen))
 
     def playing_settings(self) -> dict[str, Any]:
-        """Those that make it play, for when an environment is all the evidence there is."""
+        """Returns the settings that make the adaptation play, for when an environment is the only evidence."""
         return dict(self.plays_when) if self.plays_when.keys() <= self.settings.model_fields.keys() else {}

@@ -1,7 +1,7 @@
-"""From rewards alone, a skill that no one prompt has: change prompts within an episode, and clone the best route.
+"""`chain` finds a new skill from rewards alone: it switches prompts within an episode, and clones the best route.
 
-Every episode has the same start. One replays the best route up to its highest reward, and tries other prompts from
-there, each until the reward stops rising. The last episodes test a policy that has learned that route.
+Every episode has the same start. A search episode replays the best route up to its highest reward, then tries other
+prompts, each until the reward stops rising. The last episodes test a policy that has cloned that route.
 """
 
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ from dpdt.seeding import generator_for
 FRESH, TESTING = 0.3, 0.3
 # Shares of an episode: how long a first prompt and a later one may gain nothing, and the longest replay.
 FIRST_PATIENCE, PATIENCE, LONGEST_REPLAY = 0.16, 0.05, 0.7
-# Shares of the range of rewards: a gain, and how far a clone may fall short of its route.
+# Shares of the range of rewards: the least rise that counts as a gain, and how far a clone may fall short.
 GAIN, SHORTFALL = 0.001, 0.01
 
 
@@ -73,7 +73,7 @@ class Chain:
 
     @property
     def is_done(self) -> bool:
-        """Between episodes: whether a clone has done as well as its route."""
+        """Says, between episodes, whether a clone has done as well as its route."""
         return any(self._reaches(each.route, max(self._best_route().rewards)) for each in self._tests())
 
     def _clone(self) -> Policy:
@@ -99,7 +99,7 @@ class Chain:
         self._played.append(_Episode(actor, replay))
 
     def _another(self, prompt: Conditioning) -> Conditioning:
-        """A training task's, or this one moved by the difference of two, which leads beyond any blend."""
+        """Draws a training task's prompt, or moves `prompt` by the difference of two, which leads beyond any blend."""
         first, second = (self._prompts[index] for index in self._random.integers(len(self._prompts), size=2))
         if self._random.random() < 0.5:
             return first
@@ -135,7 +135,7 @@ class Chain:
             episode.top, episode.top_step = reward, len(episode.route.rewards)
 
     def result(self) -> Policy:
-        """The clone that did best in its test."""
+        """Returns the clone that did best in its test."""
         tests = self._tests()
         return max(tests, key=lambda each: each.route.merit()).actor.policy if tests else self._clone()
 

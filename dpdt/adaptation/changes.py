@@ -1,4 +1,4 @@
-"""An adapted policy, kept as only the tensors in which it differs from the trained one."""
+"""Stores an adapted policy as only the tensors in which it differs from the trained policy."""
 
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ def changes(trained: Policy, adapted: Policy) -> dict[str, Tensor]:
 
 
 def with_changes(trained: Policy, changed: dict[str, Tensor], aim: float | None) -> tuple[Policy, Conditioning, Tensor]:
-    """The policy to act with, its conditioning and its target. It is `trained` itself where only those changed."""
+    """Returns the policy, conditioning and target return to act with. It reuses `trained` if no layer changed."""
     changed = {name: value.to(trained.device) for name, value in changed.items()}
     own = {name.removeprefix(ADAPTED): changed.pop(name) for name in list(changed) if name.startswith(ADAPTED)}
     policy = trained
@@ -33,7 +33,7 @@ def with_changes(trained: Policy, changed: dict[str, Tensor], aim: float | None)
 
 @torch.no_grad()
 def nearest_tasks(adapted: Policy, count: int = 3) -> list[str]:
-    """The training tasks whose conditioning lies closest to the adapted one. Keyframes have no such distance."""
+    """Returns the training tasks whose conditioning is nearest the adapted one. Keyframes have no such distance."""
     if not adapted.conditioner.per_task or isinstance(adapted.backbone, Follower):
         return []
     own, theirs = adapted.conditioning().tensors(), adapted.conditioning(range(len(adapted.tasks))).tensors()

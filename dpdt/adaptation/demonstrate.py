@@ -1,4 +1,4 @@
-"""Adaptations for the methods whose conditioning is read from a demonstration."""
+"""These adaptations serve the methods that compute their conditioning from a demonstration."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,7 +14,7 @@ from dpdt.training.prompt_selection import best_fitting, telling_piece
 
 
 def borrow(policy: Policy, _: None, occasion: Occasion) -> Policy:
-    """Zero-shot: the demonstration of a training task drawn at random."""
+    """Adapts zero-shot, by taking the demonstration of a training task drawn at random."""
     task = generator_for("borrow", occasion.seed).choice(occasion.candidates or [0])
     return policy.fork(policy.conditioning([int(task)]))
 

@@ -1,4 +1,4 @@
-"""A sentence as its words and its numbers. Sentence encoders cannot tell 0.6 from 2.4, so numbers are read apart."""
+"""`describe` blends prompts by a sentence. Sentence encoders cannot tell 0.6 from 2.4, so numbers are parsed apart."""
 
 import re
 import unicodedata
@@ -49,12 +49,12 @@ class Wording:
 
     @property
     def terms(self) -> list[str]:
-        """The words that carry its meaning, without plurals and with one word for all its synonyms."""
+        """Returns the words that carry the meaning, without plurals and with one word for all its synonyms."""
         words = re.findall(r"\w+|#", FILLERS.sub("", re.sub(r"\b(pick\b.*?) up\b", r"\1", self.words)))
         return [SYNONYMS.get(stem := re.sub(r"(?<=\w\w)s$", "", word), stem) for word in words]
 
     def is_part_of(self, other: "Wording") -> bool:
-        """Whether it says nothing that the other does not. The order of all terms but the leading verb counts."""
+        """Returns whether `other` has all of these terms, in the same order apart from the leading verb."""
         ours, theirs = self.terms, iter(other.terms)
         return bool(ours) and ours[0] in other.terms and all(term in theirs for term in ours[1:])
 
@@ -66,12 +66,12 @@ def _number(text: str) -> float:
 
 
 def offsets(known: np.ndarray, wanted: np.ndarray, are_degrees: np.ndarray) -> np.ndarray:
-    """From the wanted numbers to each row of known ones, in their spreads. Angles take the shorter way round."""
+    """Returns each row of `known` minus `wanted`, in standard deviations. Angles take the shorter way round."""
     differences = np.where(are_degrees, (known - wanted + 180) % 360 - 180, known - wanted)
     return differences / known.std(0)
 
 
-# How much a task's distance counts against it, beside hitting the numbers exactly.
+# The penalty on a task's distance from the wanted numbers, relative to that on missing those numbers.
 LOCALITY = 0.1
 LEAST_WEIGHT, NEAREST = 0.01, 8
 
@@ -85,7 +85,7 @@ class DescribeSettings(AdaptationSettings):
 
 
 def _between(alike: Sequence[Wording], asked: Wording) -> tuple[np.ndarray, str]:
-    """Weights for sentences that differ only in their numbers, and what the user should know of them."""
+    """Returns weights that interpolate between sentences which differ only in their numbers, and any notice."""
     known = np.array([each.numbers for each in alike])
     varies, even = np.ptp(known, axis=0) > 0, np.full(len(alike), 1 / len(alike))
     if not varies.any():
@@ -106,7 +106,7 @@ def _between(alike: Sequence[Wording], asked: Wording) -> tuple[np.ndarray, str]
 
 
 def tasks_meant(text: str, policy: Policy, tasks: Sequence[str]) -> list[str]:
-    """The task that a sentence asks for, or the tasks of one wording between whose numbers it lies."""
+    """Returns the task that a sentence asks for, or the tasks of one wording between whose numbers it lies."""
     asked, choice = Wording.of(text), SuiteChoice(**policy.origin.suite)
     sentences = {task: sentence_of(choice, task) for task in tasks}
     known = {task: Wording.of(sentence) for task, sentence in sentences.items()}
@@ -130,7 +130,7 @@ def tasks_meant(text: str, policy: Policy, tasks: Sequence[str]) -> list[str]:
 
 
 def _shares(text: str, wordings: Sequence[str], examples: Sequence[str], settings: DescribeSettings) -> np.ndarray:
-    """Of each wording. The encoder is needed only where there is a choice that the words do not settle."""
+    """Returns each wording's weight. The encoder runs only if there are several and none matches exactly."""
     same = np.array([words == Wording.of(text).words for words in wordings])
     if same.any() or len(wordings) == 1:
         return (same | (len(wordings) == 1)).astype(float)

@@ -1,4 +1,4 @@
-"""What an adaptation may see of a new task. Each type holds nothing more."""
+"""These types hold what an adaptation may see of a new task, and nothing more."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from dpdt.rollout import Act
 
 @dataclass(frozen=True, eq=False)
 class States:
-    """Episodes laid end to end, with no actions or rewards. Further sensed columns stand to the right of a row."""
+    """Holds episodes' states end to end, with no actions or rewards. Further sensed columns extend each row."""
 
     observations: np.ndarray
     episode_ends: np.ndarray
@@ -27,7 +27,7 @@ class States:
 
 @dataclass(frozen=True, eq=False)
 class Demonstrations:
-    """Episodes with their actions."""
+    """Holds episodes with their actions."""
 
     episodes: Sequence[Episode]
 
@@ -36,29 +36,29 @@ class Demonstrations:
 
     @staticmethod
     def of(episodes: Sequence[Episode]) -> "Demonstrations":
-        """Without the columns that no adaptation may see."""
+        """Wraps episodes, and drops the columns that no adaptation may see."""
         shown = [{name: v for name, v in episode.extras.items() if in_demonstrations(name)} for episode in episodes]
         return Demonstrations([replace(episode, extras=own) for episode, own in zip(episodes, shown, strict=True)])
 
     def states(self, spec: ModelSpec | None = None) -> States:
-        """With `spec`, all that such a policy senses."""
+        """Returns the observations alone, or with `spec` every column that such a policy senses."""
         return States.of([spec.side_by_side(e.columns) if spec else e.observations for e in self.episodes])
 
 
 @dataclass(frozen=True)
 class Sentence:
-    """What to do, in words."""
+    """Holds an instruction in words."""
 
     text: str
 
 
-# It is told the reward that follows each action.
+# A callback that receives the reward after each action.
 Earn = Callable[[float], None]
 
 
 @dataclass
 class Trials:
-    """The rewards of the policy's own episodes in the new task, up to a budget."""
+    """Lets an adaptation play a budget of episodes in the new task, and see their rewards."""
 
     _play: Callable[[Conditioning, range], Sequence[float]]
     budget: int
@@ -74,12 +74,12 @@ class Trials:
         return range(self.used - count, self.used)
 
     def returns(self, conditioning: Conditioning) -> np.ndarray:
-        """Play one episode with each row of `conditioning`."""
+        """Plays one episode with each row of `conditioning`, and gives their returns."""
         count = max(map(len, conditioning.tensors().values()), default=1)
         return np.array(self._play(conditioning, self._spend(count)))
 
     def steer(self, act: Act, earn: Earn) -> None:
-        """Play one episode step by step, from the same start at every call."""
+        """Plays one episode step by step, from the same start at every call."""
         assert self._steer is not None
         self._spend(1)
         self._steer(act, earn)

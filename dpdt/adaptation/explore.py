@@ -1,7 +1,7 @@
-"""With no data from the task: search the learned prompts by the return of the policy's own episodes.
+"""`explore` needs no data from the task: it searches the learned prompts by the return of the policy's own episodes.
 
-Tasks that behave alike earn alike, so a Gaussian process over the training tasks' feature statistics lets
-a few episodes speak for many prompts.
+Tasks that behave alike earn similar returns, so a Gaussian process over the training tasks' feature statistics
+generalises from a few episodes to many prompts.
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from dpdt.policy.policy import Policy
 from dpdt.policy.task_code import TaskCode
 from dpdt.training.features import signatures
 
-# As shares of the variance of the returns seen, and deviations of the posterior.
+# The noise, as a share of the returns' variance, and the UCB bonus, in standard deviations of the posterior.
 RETURN_NOISE = 0.01
 OPTIMISM = 1.0
 # Episodes of one round share a batch. The first round spreads out; later ones close in.
@@ -32,7 +32,7 @@ class ExploreSettings(AdaptationSettings):
 
 
 def likeness(points: np.ndarray) -> np.ndarray:
-    """A Matern 3/2 kernel, with the typical distance between tasks as its length."""
+    """Returns a Matern 3/2 kernel matrix, with the median distance between tasks as its length scale."""
     distances = scipy.spatial.distance.pdist(points)
     scaled = np.sqrt(3) * scipy.spatial.distance.squareform(distances) / (np.median(distances) or 1.0)
     return (1 + scaled) * np.exp(-scaled)
@@ -43,7 +43,7 @@ def _influence(kernel: np.ndarray, tried: list[int]) -> np.ndarray:
 
 
 def expected_returns(kernel: np.ndarray, tried: list[int], returns: np.ndarray) -> np.ndarray:
-    """In deviations from the mean of the returns seen."""
+    """Returns each task's posterior mean return, standardised by the returns seen so far."""
     if not tried:
         return np.zeros(len(kernel))
     return _influence(kernel, tried) @ ((returns - returns.mean()) / (returns.std() or 1.0))
@@ -57,7 +57,7 @@ def doubt(kernel: np.ndarray, tried: list[int]) -> np.ndarray:
 
 
 class Search:
-    """Names the training tasks whose prompts to try. Whoever plays them appends to `returns`, in that order."""
+    """Proposes the training tasks whose prompts to try. The caller plays them, and appends to `returns` in order."""
 
     def __init__(self, policy: Policy, candidates: Sequence[int]) -> None:
         self._candidates = list(candidates)
@@ -75,7 +75,7 @@ class Search:
         return expected_returns(self._kernel, self._tried, np.array(self.returns))
 
     def next_round(self, budget: int) -> list[int]:
-        """Empty once `budget` episodes have been named."""
+        """Returns the tasks to try next, or an empty list once `budget` episodes have been proposed."""
         expected, tried, hints = self._expected(), self._tried, self._hints
         for _ in range(min(budget - len(tried), LATER_ROUNDS if tried else FIRST_ROUND)):
             promise = hints if hints.any() and not tried else expected + OPTIMISM * doubt(self._kernel, tried)
@@ -87,7 +87,7 @@ class Search:
 
 
 def _tried(policy: Policy, trials: Trials, seed: int) -> float:
-    """The return of one episode, from the same start at every call."""
+    """Plays one episode, from the same start at every call, and gives its return."""
     actor = Actor(policy, policy.conditioning(), policy.target_return[None], 1, seed=seed, stops=True)
     rewards: list[float] = []
     trials.steer(actor.act, rewards.append)
@@ -95,7 +95,7 @@ def _tried(policy: Policy, trials: Trials, seed: int) -> float:
 
 
 def _by_code(policy: Policy, network: TaskCode, trials: Trials, occasion: Occasion) -> Policy:
-    """Its own steps show a change of dynamics, and only the return shows a change of goal. The higher return wins."""
+    """Tries online inference, which sees new dynamics, and a search by return, which sees new goals. Keeps the best."""
     online, fixed = solving_online(policy, network), policy.with_backbone(network)
     found = _tried(online, trials, occasion.seed)
     search, budget = Search(fixed, occasion.candidates), trials.budget - trials.used

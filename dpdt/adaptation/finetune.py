@@ -1,4 +1,4 @@
-"""From a few labelled episodes: recognise the task by its rewards, and clone the actions that are worth it."""
+"""`finetune` takes a few labelled episodes, recognises the task by its rewards, and clones the good actions."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -47,7 +47,7 @@ def task_windows(policy: Policy, demonstrations: Demonstrations, occasion: Occas
 
 
 def aimed(adapted: Policy, demonstrations: Demonstrations, occasion: Occasion) -> Policy:
-    """At the best return that it is shown, with a return token that tells the episodes apart."""
+    """Sets the target to the best demonstrated return, and widens the return token's range to cover the episodes."""
     to_go, target = returns_to_go(data := demonstrations.flat()), occasion.settings.target_return
     if to_go is not None and adapted.spec.returns:
         adapted.scaling.admit_returns(float(to_go.min()), float(to_go.max()))
@@ -86,7 +86,7 @@ def _starts(policy: Policy, demonstrations: Demonstrations, occasion: Occasion, 
 
 
 def _with_adapters(start: Conditioning, policy: Policy, occasion: Occasion) -> Conditioning:
-    """Of low rank, one in each block. They begin by changing nothing."""
+    """Adds a low-rank adapter to each block, initialised so that it changes nothing."""
     spec, generator = policy.spec, torch.Generator().manual_seed(occasion.seed)
     adapters = torch.randn(1, spec.blocks, 2, occasion.settings.adapter_rank, spec.width, generator=generator)
     adapters[:, :, 1] = 0

@@ -1,4 +1,4 @@
-"""From demonstrations, by the best way that the checkpoint has: a solved code, the follower, or else `finetune`."""
+"""`follow` adapts to demonstrations in the checkpoint's best way: a solved code, the follower, or else `finetune`."""
 
 import torch
 
@@ -18,14 +18,14 @@ from dpdt.training.loop import train
 from dpdt.training.solving import action_miss, solved
 from dpdt.training.step_table import StepTable
 
-# A code explains actions that it misses by this many times its usual miss, or by this share of their deviations.
+# A code is accepted if its action error is within this many times its usual error, or this many standard deviations.
 USUAL_MISSES, SMALL_MISS = 3, 0.1
-# Of tuning the follower. It learns from all the demonstrations, and the first few are its prompt.
+# Settings for tuning the follower. It learns from all the demonstrations, and the first MOST_SHOWN are its prompt.
 STEPS_A_DEMONSTRATION, MOST_STEPS, RATE, PROMPTS, MOST_SHOWN = 60, 1200, 3e-4, 6, 10
 
 
 def coded(policy: Policy, network: TaskCode, data: TaskWindows) -> tuple[Policy, float]:
-    """The policy with the code that best explains the actions, and how far it misses them."""
+    """Returns the policy with the code that best explains the actions, and its mean action error."""
     adapted = policy.with_backbone(network)
     table = StepTable(adapted, [data])
     prompt = solved(network, "actions", table, rows := table.rows_of(0))

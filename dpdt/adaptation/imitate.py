@@ -1,4 +1,4 @@
-"""From states alone: solve the task's code from them, or label them by inverse dynamics and follow those labels."""
+"""`imitate` adapts to states alone: it solves the task code, or labels them by inverse dynamics and follows those."""
 
 from dataclasses import replace
 
@@ -30,7 +30,7 @@ class ImitateSettings(FinetuneSettings):
 
 
 def code_from_states(policy: Policy, network: TaskCode, episodes: list[Episode]) -> Policy:
-    """The episodes' actions are not read."""
+    """Returns the policy with the code that best explains the episodes' states. Their actions are not read."""
     adapted = policy.with_backbone(network)
     table = StepTable(adapted, [TaskWindows(Trajectories.of(episodes))])
     return adapted.fork(Conditioning(solved(network, "states", table, table.rows_of(0))))
@@ -46,7 +46,7 @@ def imitate(policy: Policy, states: States, occasion: Occasion) -> Policy:
         if code.reads_states:
             return noted(adapted, way="a solved code")
         return noted(solving_online(policy, code, adapted.conditioning()), way="online", notice=HIDDEN_TASK)
-    # Labels have no rewards or outcomes to choose by.
+    # Labelled episodes have no rewards or outcomes to rank them by.
     plain = replace(occasion, settings=occasion.settings.model_copy(update={"use_rewards": False}))
     return follow(policy, Demonstrations(episodes), plain)
 

@@ -1,4 +1,4 @@
-"""From states alone: the blend of training tasks whose feature statistics best rebuild the new task's."""
+"""`match` adapts to states alone: it blends the training tasks whose feature statistics best fit the new task's."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
 from dpdt.training.features import shared_statistics, signatures, training_statistics
 
-# The noise that every direction is taken to have, as a share of all that was measured.
+# The noise variance assumed in every direction, as a share of the total measured variance.
 NOISE_FLOOR = 1e-4
 
 
@@ -22,7 +22,7 @@ class MatchSettings(AdaptationSettings):
 
 
 def without_noise(offsets: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Shrinks each direction of `noise` by its spread, so that what varies within a task, like posture, counts less."""
+    """Shrinks offsets along each row of `noise`, so that variation within a task, such as posture, counts less."""
     variances = np.square(noise).sum(axis=1)
     floor = NOISE_FLOOR * variances.sum() or 1.0
     shrinkage = np.sqrt(1 + variances / floor)
@@ -31,7 +31,7 @@ def without_noise(offsets: np.ndarray, noise: np.ndarray) -> np.ndarray:
 
 
 def convex_weights(offsets: np.ndarray) -> np.ndarray:
-    """Weights >= 0 that sum to 1 and bring the weighted sum of the rows nearest to zero."""
+    """Returns weights >= 0 that sum to 1 and bring the weighted sum of the rows nearest to zero."""
     size = np.linalg.norm(offsets) or 1.0
     # Any solution with a soft sum constraint is a multiple of the exact one.
     system = np.vstack([offsets.T / size, np.ones(len(offsets))])

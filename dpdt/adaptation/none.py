@@ -1,4 +1,4 @@
-"""No adaptation: the shared prompt."""
+"""`none` does not adapt: the policy acts with the shared prompt."""
 
 from dpdt.adaptation.base import Adaptation, Occasion
 from dpdt.policy.policy import Policy

@@ -1,4 +1,4 @@
-"""With no evidence beforehand: a policy that solves its task's code from its own last steps, as it acts."""
+"""`online` needs no evidence beforehand: the policy solves its task code from its own last steps as it acts."""
 
 from dpdt.adaptation.base import Adaptation, Occasion
 from dpdt.adaptation.task_inference import noted
@@ -11,13 +11,13 @@ NO_FAMILY = "the task code did poorly in training's trials, so a demonstration w
 
 
 def adequate_code(policy: Policy) -> TaskCode | None:
-    """The policy's task code, if its tasks are a family that the code describes."""
+    """Returns the policy's task code if training's trials found that it describes the tasks, and otherwise None."""
     network = policy.helper(TaskCode)
     return network if network and network.is_adequate else None
 
 
 def solving_online(policy: Policy, network: TaskCode, prior: Conditioning | None = None) -> Policy:
-    """The first action of an episode is that of the `prior`, by default the training tasks' mean code."""
+    """Returns a policy that solves its code at each step. It starts from `prior`, by default the tasks' mean code."""
     coded = policy.with_backbone(network, WINDOW)
     return coded.fork(prior or coded.conditioner.shared())
 

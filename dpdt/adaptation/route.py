@@ -1,4 +1,4 @@
-"""An episode that several prompts drove in turn, and a policy that learns to do the same with one."""
+"""A route is an episode that several prompts drove in turn. A policy learns to repeat it with a single prompt."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from dpdt.training.phase import Phase
 WINDOWS, LESSONS_A_STEP, RATE = 128, 16, 0.001
 # Steps past the highest reward that still belong to a route.
 OVERRUN = 10
-# In a route's own steps: how far beside it lessons lie, and how much nearer each later step counts, which cuts loops.
+# In route steps: how far aside examples lie, and how much nearer each later step counts, which cuts out loops.
 ASIDE, LATENESS = 1.5, 0.1
 
 
@@ -32,13 +32,13 @@ class Route:
         return int(np.argmax(self.rewards))
 
     def merit(self) -> tuple[float, int]:
-        """The highest reward, and then how soon it came."""
+        """Returns a sort key: the highest reward, and then how soon it came."""
         return max(self.rewards), -self.peak
 
 
 @torch.no_grad()
 def _lessons(teacher: Policy, route: Route, visited: Sequence[Sequence[np.ndarray]], count: int, seed: int) -> Windows:
-    """Windows beside the route, each with the actions of the prompt that drove the nearest step of it."""
+    """Returns noisy windows near the route, labelled by the prompt that drove the route's nearest step."""
     spec, random, own = teacher.spec, generator_for("route", seed), np.array(route.states[: route.peak + OVERRUN])
     states, ends = np.concatenate([own, *visited]), np.cumsum([len(each) for each in (own, *visited)])
     starts = random.integers(len(states), size=count)
@@ -63,7 +63,7 @@ def _lessons(teacher: Policy, route: Route, visited: Sequence[Sequence[np.ndarra
 def learn_route(
     teacher: Policy, start: Policy, route: Route, visited: Sequence[Sequence[np.ndarray]], steps: int, seed: int
 ) -> Policy:
-    """`visited` are the states of earlier clones' episodes, from which it learns the way back."""
+    """Returns a clone of the route. As in DAgger, it learns to recover from states that earlier clones `visited`."""
     student, lessons = start.fork(), _lessons(teacher, route, visited, LESSONS_A_STEP * steps, seed + len(visited))
 
     def batches(random: np.random.Generator) -> Batch:

@@ -21,7 +21,7 @@ from dpdt.seeding import seed_for
 
 @dataclass(frozen=True)
 class Practice:
-    """A simulator to try the task in. Its episodes never share a seed with evaluation's."""
+    """Plays practice episodes in a simulator. They never share a seed with evaluation's episodes."""
 
     envs: Envs
     task: str

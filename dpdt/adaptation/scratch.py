@@ -1,4 +1,4 @@
-"""The yardstick for transfer. It adapts nothing: dpdt/experiment/scratch.py trains it on the evidence alone."""
+"""`scratch` is the transfer baseline. It adapts nothing: dpdt/experiment/scratch.py trains on the evidence alone."""
 
 from dpdt.adaptation.base import Adaptation, AdaptationSettings, Occasion
 from dpdt.adaptation.evidence import Demonstrations
@@ -13,7 +13,7 @@ class ScratchSettings(AdaptationSettings):
 
 
 def _refuse(*_: Policy | Demonstrations | Occasion) -> Policy:
-    raise DpdtError("scratch is a run's yardstick, and has no use for a policy; give the episodes to dpdt.train")
+    raise DpdtError("scratch is a run's baseline, and does not adapt a policy; give the episodes to dpdt.train")
 
 
 SCRATCH = Adaptation(_refuse, Demonstrations, ScratchSettings, wherever="match")

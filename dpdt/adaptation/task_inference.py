@@ -1,4 +1,4 @@
-"""What a new task's outcomes and rewards say: which task it is, and whether their actions are worth cloning."""
+"""Infers from a new task's outcomes and rewards which task it is, and whether its actions are worth cloning."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,7 +20,7 @@ CLEARLY_BETTER = 0.01
 
 
 def noted(fork: Policy, **found: Any) -> Policy:
-    """Adds to the record that this adaptation has begun, which has no name until it ends."""
+    """Adds fields to the record of the adaptation in progress, and returns `fork`. The record is named at the end."""
     record = fork.origin.adaptation
     fork.origin = replace(
         fork.origin, adaptation=replace(record if record and not record.name else Adapted(""), **found)
@@ -38,7 +38,7 @@ class Inference:
     best: Demonstrations
     blend: Blend = field(default_factory=dict)
     notice: str = ""
-    # The result, where cloning would do harm.
+    # The finished policy, set only where cloning would do harm.
     policy: Policy | None = None
 
     def noted(self, fork: Policy) -> Policy:
@@ -52,7 +52,7 @@ def _mean(values: torch.Tensor, blend: Blend) -> float:
 def _why_not_clone(
     policy: Policy, model: LearnedReward, best: Trajectories, blend: Blend, tolerance: float
 ) -> str | None:
-    # Step for step, since the episodes may be of another length than training's.
+    # Returns are compared per step, since the episodes may be of another length than training's.
     steps, assumed = len(best.actions) / len(best), float(model.units.scaling.episode_steps)
     expected = _mean(model.task_returns, blend) * steps / assumed
     if best.columns["rewards"].sum() / len(best) < expected - tolerance * return_scale(best) / 2:

@@ -1,1 +1,1 @@
-"""Rollouts, offline measures, result rows and their statistics."""
+"""This package holds rollouts, offline measures, result rows and their statistics."""

@@ -1,4 +1,4 @@
-"""With no simulator, how well a policy predicts the recorded actions of one task, and what the report plots."""
+"""With no simulator, this checks how well a policy predicts a task's recorded actions, and gathers lines to plot."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -14,8 +14,8 @@ MOST_EPISODES, MOST_JOINTS, MOST_POINTS, CHUNKS_DRAWN = 8, 12, 400, 25
 
 
 def energy_score(samples: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
-    """(samples, ..., values) against (..., values). It is least for the true distribution, so it is fair to a head that
-    samples; for one that does not, it is the root mean square error.
+    """Returns the energy score of (samples, ..., values) against (..., values). The true distribution minimises it, so
+    it is fair to a sampling head. For a deterministic head, it is the root mean square error.
     """
     count = len(samples)
     misses = (samples - truth).square().mean(-1).sqrt().mean(0)
@@ -31,7 +31,7 @@ def _energy(case: Case, episode: Episode) -> float:
 
 
 def line(values: np.ndarray, first: int = 0) -> list[list[float]]:
-    """Rows of a step and then each joint's value."""
+    """Returns points to plot. Each holds a step and then each joint's value."""
     rows = np.column_stack([first + np.arange(len(values)), values[:, :MOST_JOINTS]])
     return [[float(f"{value:.5g}") for value in row] for row in rows[:: -(-len(rows) // MOST_POINTS)]]
 
@@ -45,7 +45,7 @@ def _chunk_lines(case: Case, episode: Episode) -> list[list[list[float]]]:
 
 
 def check_task(case: Case, trained_on: Sequence[Episode], measured: Sequence[Episode]) -> dict[str, Any]:
-    """`trained_on` are given only where the `measured` episodes are held out."""
+    """Returns a task's open-loop errors and plots. Give `trained_on` only if the `measured` episodes are held out."""
     # Nobody wants a failure imitated.
     used, measured = ([e for e in each if e.success is not False] or each for each in (trained_on, measured))
     errors = [action_error(predicted_chunks(case, episode), episode) for episode in used[:MOST_EPISODES]]

@@ -1,4 +1,4 @@
-"""How far along its task an episode gets, measured against the recorded episodes."""
+"""Measures how far along its task an episode gets, by comparison with the recorded episodes."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -31,17 +31,17 @@ class Progress(NamedTuple):
 
 
 def coordinates(policy: Policy, states: Tensor) -> Tensor:
-    """Whole states in the policy's scale, where an angle that goes right round is its cosine and its sine."""
+    """Returns normalised whole states, with each angle that goes right round as its cosine and its sine."""
     scaled, angles = policy.scaling.observations(states.to(policy.device)), list(policy.spec.angle_dims)
     sines, scaled[..., angles] = scaled[..., angles].sin(), scaled[..., angles].cos()
     return torch.cat([scaled, sines], -1)
 
 
 class Course:
-    """Each recorded state has a progress: the share of its episode's path that lies before it.
+    """Gives each recorded state a progress: the share of its episode's path that lies before it.
 
-    An episode advances to the nearest recorded state of about its own progress, so it cannot skip a stage. It takes
-    two recordings or more.
+    An episode advances to the nearest recorded state of about its own progress, so it cannot skip a stage. A course
+    needs at least two recordings.
     """
 
     def __init__(self, policy: Policy, episodes: Sequence[Episode]) -> None:
@@ -63,7 +63,7 @@ class Course:
         self._far_at_end = ROOM * at_end.quantile(0.9).maximum(distances.median() / 4)
 
     def _follow(self, paths: Sequence[Tensor], barred: Tensor) -> tuple[Tensor, Tensor]:
-        """The progress and the distance from the data, each (paths, steps). A path holds its last state."""
+        """Returns the progress and the distance from the data, each (paths, steps). A path holds its last state."""
         steps, progress, found = torch.arange(max(map(len, paths))), torch.zeros(len(paths)), []
         for states in torch.stack([path[steps.clamp(max=len(path) - 1)] for path in paths], 1):
             is_away = barred | ((self._progress - progress[:, None]).abs() > STRIDE)
@@ -74,7 +74,7 @@ class Course:
         return progress, distances
 
     def progress(self, played: Sequence[np.ndarray]) -> list[Progress]:
-        """Of episodes that are given as their whole states."""
+        """Returns the progress of each episode, which is given as its whole states."""
         paths = [coordinates(self.policy, torch.from_numpy(states)).cpu() for states in played]
         progress, distances = self._follow(paths, torch.tensor(False))
         is_near = (distances <= self._far).cummin(1)[0]
@@ -83,7 +83,7 @@ class Course:
         return list(map(Progress, shares.amax(1).tolist(), (~is_near[:, -1]).tolist(), finished.tolist()))
 
     def stage(self, reached: float) -> tuple[int, list[str]]:
-        """The usual step of the recordings at this progress, and the names of what changes most in them from there."""
+        """Returns the recordings' median step at this progress, and names the dimensions that change most next."""
         bounds, names = torch.tensor([reached, reached + STRIDE]) * self._end, self.policy.origin.observation_names
         rows = [torch.searchsorted(shares, bounds).clamp(max=len(shares) - 1) for shares in self._shares]
         changes = torch.stack([path[last] - path[first] for path, (first, last) in zip(self._paths, rows, strict=True)])
@@ -92,7 +92,7 @@ class Course:
         return int(torch.stack(rows)[:, 0].median()), [names[dim] for dim in most if 2 * sizes[dim] >= sizes.max()]
 
     def stops(self, failures: Sequence[Progress]) -> dict:
-        """Where the middle one of some failures ends, for the verdict."""
+        """Describes where the median failure ends, for the verdict."""
         reached = float(np.median([each.reached for each in failures]))
         step, changing = self.stage(min(reached, END))
         strays = 2 * sum(each.strayed for each in failures) > len(failures)

@@ -1,4 +1,4 @@
-"""Closed loop with no simulator: a policy plays in dynamics that are fitted to the log."""
+"""Evaluates in closed loop with no simulator: a policy plays in dynamics that are fitted to the log."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -26,20 +26,20 @@ STEPS, ROWS, HIDDEN, RATE, MOST_ROWS = 2000, 256, 160, 0.004, 100_000
 # The most noise on the state, in its deviations, and on its last change, in usual changes. The actions get none, so
 # the dynamics explain motion by them where they can, and do not drive the robot by themselves.
 STATE_BLUR, CHANGE_BLUR = 0.1, 0.4
-# Of a usual change, what counts as rest.
+# A change below this share of the usual change counts as rest.
 REST = 1e-3
-# Every so-manieth episode is kept from the fit, to test it.
+# One episode in this many is held out from the fit, to test it.
 HELD_BACK_EVERY = 4
 STARTS, MOST_TASKS = 24, 8
 # A policy gets this many times as long as the slower recordings took.
 EXTRA_TIME = 1.7
-# Shares of episodes that finish. Dynamics are trusted if the recorded actions work in them and random ones are dead.
+# Shares of episodes that finish. Dynamics are trusted if recorded actions reach WORKS and random ones stay within DEAD.
 WORKS, DEAD = 0.5, 0.1
 
 
 @dataclass(frozen=True)
 class Trust:
-    """What two policies of known worth do in the learned dynamics, from the starts of episodes that those never saw."""
+    """Records how recorded and random actions do in the learned dynamics, from the starts of held-out episodes."""
 
     episodes: int = 0
     # The shares that finish: with each episode's own recorded actions, and with actions drawn at random from the log.
@@ -52,7 +52,7 @@ class Trust:
 
 
 class Dynamics(nn.Module):
-    """It predicts whether each dimension moves, and then by how much, so that an object at rest does not creep."""
+    """Predicts whether each dimension moves, and then by how much, so that an object at rest does not creep."""
 
     def __init__(self, inputs: int, state_dim: int) -> None:
         super().__init__()
@@ -67,7 +67,7 @@ class Dynamics(nn.Module):
 
 
 class LearnedSimulator:
-    """Environments for `roll_out`, whose starts are those of the recordings. Each task needs two episodes or more."""
+    """Serves `roll_out` as environments that start where recordings do. Each task needs at least two episodes."""
 
     def __init__(self, policy: Policy, tasks: Mapping[str, Sequence[Episode]], steps: int, seed: int) -> None:
         self.policy, self.seed, self.tasks = policy, seed, list(tasks)
@@ -91,7 +91,7 @@ class LearnedSimulator:
         return torch.from_numpy(states).to(self.policy.device)
 
     def _inputs(self, states: Tensor, actions: Tensor, tasks: Tensor) -> Tensor:
-        """All that the dynamics read but the last change. A position is read as its distance from the pose."""
+        """Returns the dynamics' inputs except the last change. A commanded position is an offset from the pose."""
         chunking, one_hot = self.policy.chunking, functional.one_hot(tasks, len(self.tasks))
         offsets = actions - chunking.pose(states[:, : self.policy.spec.observation_dim])
         offsets = wrapped(offsets, chunking.turns) if chunking.has_angles else offsets
@@ -152,7 +152,7 @@ class LearnedSimulator:
         return [(state, 0.0, False, False, None) for state in self._now.cpu().numpy()]
 
     def _progress(self, starts: Sequence[tuple[str, int]], act: Act) -> list[tuple[Rollout, Progress]]:
-        """`starts` are ordered by task."""
+        """Rolls out from `starts`, which must be ordered by task, and returns each rollout with its progress."""
         found: list[tuple[Rollout, Progress]] = []
         for task, group in itertools.groupby(zip(starts, roll_out(self, starts, act), strict=True), lambda e: e[0][0]):
             rollouts = [rollout for _, rollout in group]
@@ -175,7 +175,7 @@ class LearnedSimulator:
         return Trust(len(starts), *map(float, shares))
 
     def play(self, case: Case) -> list[tuple[Rollout, Progress]]:
-        """The policy acts as it is deployed. Few recordings each serve as a start several times."""
+        """Plays the policy as it would be deployed. If there are few recordings, their starts are reused."""
         count = -(-STARTS // len(self.tasks))
         seed = seed_for("learned simulator", self.seed, case.task)
         actor = Actor(case.policy, case.conditioning, case.target_return[None], count, seed=seed, stops=True)
@@ -183,7 +183,7 @@ class LearnedSimulator:
 
 
 def worth_following(episodes: Sequence[Episode]) -> list[Episode]:
-    """Those that are not known failures, if they show a way: a course takes two that move."""
+    """Returns the episodes of several steps that are not known failures, if there are the two that a course needs."""
     good = [episode for episode in episodes if episode.success is not False and len(episode) > 1]
     return good if len(good) > 1 else []
 
@@ -191,6 +191,6 @@ def worth_following(episodes: Sequence[Episode]) -> list[Episode]:
 def learn_simulator(
     policy: Policy, tasks: Mapping[str, Sequence[Episode]], steps: int, seed: int
 ) -> LearnedSimulator | None:
-    """Of the tasks whose recordings show a way; None if there are none."""
+    """Fits a simulator to the tasks that have enough good recordings. Returns None if no task has."""
     usable = {task: episodes for task, episodes in tasks.items() if worth_following(episodes)}
     return LearnedSimulator(policy, usable, steps, seed) if usable else None

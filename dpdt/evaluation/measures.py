@@ -1,4 +1,4 @@
-"""The two measures: return in a simulator, and action error on held-out episodes."""
+"""Takes the two measures of a policy: return in a simulator, and action error on held-out episodes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ TOKENS_A_PASS, SAMPLES = 4096, 8
 
 @dataclass(frozen=True)
 class Case:
-    """A policy as it is set up for one task."""
+    """Holds a policy as it is set up for one task."""
 
     task: str
     policy: Policy
@@ -33,7 +33,7 @@ def own_prompt(policy: Policy, task: str) -> Case:
 
 
 def play(cases: Sequence[Case], envs: Envs, episodes: int, seed: int, *, cached: bool = False) -> list[list[Rollout]]:
-    """Each case's episodes. Start states depend on the seed and the task alone, so all methods meet the same."""
+    """Plays each case's episodes. Starts depend only on the seed and the task, so all methods meet the same ones."""
     policy = cases[0].policy
     if any(case.policy is not policy for case in cases):
         return [play([case], envs, episodes, seed, cached=cached)[0] for case in cases]
@@ -51,9 +51,9 @@ def play(cases: Sequence[Case], envs: Envs, episodes: int, seed: int, *, cached:
 
 @torch.no_grad()
 def sampled_chunks(case: Case, episode: Episode) -> np.ndarray:
-    """At each recorded step, what the policy would plan after the recorded history: (samples, steps, chunk, action)."""
+    """Samples the policy's action chunks at each step of a recorded history, (samples, steps, chunk, action)."""
     policy, steps = case.policy, np.arange(len(episode))
-    # As it falls on a robot, which is told no reward.
+    # The return-to-go falls evenly, as on a robot, which is told no reward.
     to_go = (float(case.target_return) * (1 - steps / float(policy.scaling.episode_steps))).astype(np.float32)
     starts = np.maximum(steps + 1 - policy.spec.context, 0)
     rows, _ = window_rows(starts, steps + 1, policy.spec.context)
@@ -68,7 +68,7 @@ def sampled_chunks(case: Case, episode: Episode) -> np.ndarray:
 
 
 def predicted_chunks(case: Case, episode: Episode) -> np.ndarray:
-    """The mean of its samples, so that a head is not faulted for taking one of several good ways."""
+    """Returns the mean of the sampled chunks, so that a head is not penalised for choosing one of several modes."""
     return sampled_chunks(case, episode).mean(0, dtype=np.float64)
 
 
@@ -78,13 +78,13 @@ def true_chunks(episode: Episode, length: int) -> np.ndarray:
 
 
 def action_error(chunks: np.ndarray, episode: Episode) -> float:
-    """Root mean square, in the user's units. The first step is left out: it has no action to repeat."""
+    """Returns the RMS error in the user's units. The first step is left out, since it has no action to repeat."""
     misses = (chunks - true_chunks(episode, chunks.shape[1]))[min(1, len(episode) - 1) :]
     return float(np.sqrt(np.mean(np.square(misses, dtype=np.float64))))
 
 
 def held_chunks(length: int, pose_matrix: np.ndarray | None, episode: Episode) -> np.ndarray:
-    """The previous action throughout; with a `pose_matrix`, the present pose in the dimensions that command one."""
+    """Returns baseline chunks that repeat the previous action or, with a `pose_matrix`, hold any commanded pose."""
     held = np.vstack([np.zeros_like(episode.actions[:1]), episode.actions[:-1]])
     if pose_matrix is not None:
         held = np.where(pose_matrix.any(0), episode.observations @ pose_matrix, held)

@@ -1,4 +1,4 @@
-"""Returns with no simulator: the policy plays in the learned dynamics, for the learned reward."""
+"""Estimates returns with no simulator: the policy plays in the learned dynamics, for the learned reward."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,12 +18,12 @@ from dpdt.seeding import seed_for
 from dpdt.training.phase import Phase
 
 STARTS = 10
-# Past this many deviations a state is nothing that the data showed.
+# A state this many standard deviations out is unlike anything in the data.
 FARTHEST = 8.0
 
 
 class _ImaginedEnvs:
-    """One task. Row n begins at the start of episode n // MEMBERS, and keeps to member n % MEMBERS."""
+    """Simulates one task. Row n begins at the start of episode n // MEMBERS, and keeps to member n % MEMBERS."""
 
     def __init__(
         self, reward: LearnedReward, dynamics: LearnedDynamics, code: torch.Tensor, data: Trajectories
@@ -65,7 +65,7 @@ def _why_no_estimate(policy: Policy, tasks: Sequence[Trajectories]) -> str | Non
 def estimate_returns(
     cases: Sequence[Case], tasks: Sequence[Trajectories], steps: int, run: Callable[[Policy, Phase], object]
 ) -> list[dict[str, Any]] | str:
-    """For each training task, each member's mean return and the error to expect of it; or else why there is none.
+    """Returns each ensemble member's mean return and the expected error for each task, or else the reason for none.
 
     The dynamics are learned here, so they have had no part in the policy.
     """
@@ -88,7 +88,7 @@ def estimate_returns(
         if envs.has_strayed or any(rollout.stopped for rollout in played):
             return f"on {case.task} the policy leaves the states that the models know"
         returns = np.reshape([rollout.total_reward for rollout in played], (STARTS, MEMBERS))
-        # Beside the models' own error, these few starts stand for all.
+        # The margin adds the models' own error to the sampling error of these few starts.
         error = (
             float(dynamics.reward_error) * envs.horizon + 2 * returns.mean(1).std(ddof=1) / (STARTS * len(tasks)) ** 0.5
         )

@@ -1,4 +1,4 @@
-"""Meta-World's own protocols, scored by its own functions.
+"""Runs Meta-World's own protocols, and scores them with its own functions.
 
 Each task has one environment. With several, those functions would count whichever episodes end first: the successes.
 """
@@ -23,7 +23,7 @@ REST = np.zeros((1, 4))
 
 
 class _Player:
-    """Meta-World's agent, for one environment. It is limp once its guard has refused a state."""
+    """Wraps a policy as a Meta-World agent for one environment. It sends zeros once the guard has refused a state."""
 
     def __init__(self, policy: Policy, conditioning: Conditioning, target: Tensor, seed: int) -> None:
         self.actor = Actor(policy, conditioning, target[None], 1, seed=seed, stops=True)
@@ -36,7 +36,7 @@ class _Player:
 
 
 class _Learner(_Player):
-    """It spends the adaptation episodes on `chain`. A policy with no prompts to choose among plays as it is."""
+    """Spends the adaptation episodes on `chain`. A policy with no prompts to choose among plays unchanged."""
 
     def __init__(self, policy: Policy, seed: int, horizon: int) -> None:
         super().__init__(policy, policy.conditioning(), policy.target_return, seed)
@@ -68,7 +68,7 @@ class _Learner(_Player):
 
 
 def multi_task_success(policy: Policy, task: str, goals: int, horizon: int, seed: int) -> float:
-    """With the task's own prompt, over one episode at each of the benchmark's goals."""
+    """Returns the success rate with the task's own prompt, over one episode at each of the benchmark's goals."""
     from metaworld import make_mt_envs
     from metaworld.evaluation import evaluation
 
@@ -81,7 +81,7 @@ def multi_task_success(policy: Policy, task: str, goals: int, horizon: int, seed
 
 
 def meta_learning_success(policy: Policy, task: str, goals: int, horizon: int, seed: int) -> float:
-    """Each hidden goal is held through its adaptation and evaluation episodes, and then the policy starts afresh."""
+    """Returns the success rate over hidden goals. The policy adapts afresh to each goal, and is then scored on it."""
     from metaworld import make_ml_envs_test
     from metaworld.evaluation import metalearning_evaluation
 

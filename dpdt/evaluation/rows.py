@@ -1,4 +1,4 @@
-"""Result rows, one an evaluation episode, and the CSV files that hold them."""
+"""Reads and writes CSV files of results, with one row for each evaluation episode."""
 
 import csv
 import gzip
@@ -18,7 +18,7 @@ Row = dict[str, Any]
 MEASURES = ("return", "success", "action_error")
 # The same, as tables order them.
 SHOWN_MEASURES = ("success", "return", "action_error")
-# What a policy's figures are set beside: the columns that a row may have for it, and their headings.
+# The baselines that a policy's figures are compared with: their columns in a row, and their headings.
 YARDSTICKS = {
     "data_success": "data's success",
     "random_success": "random success",
@@ -34,13 +34,13 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def measure_of(rows: Sequence[Row]) -> str:
-    """Success counts only where it is all there is, as with Meta-World's own protocols alone."""
+    """Returns the rows' main measure. It is success only if there is no other, as with Meta-World's own protocols."""
     held = (name for name in ("return", "action_error", "success") if any(row.get(name) is not None for row in rows))
     return next(held, "return")
 
 
 def sign_of(measure: str) -> int:
-    """1 where more is better, and -1 where less is."""
+    """Returns 1 where more is better, and -1 where less is."""
     return -1 if measure == "action_error" else 1
 
 
@@ -66,7 +66,7 @@ def write_rows(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[
 
 
 def read_table(path: Path) -> list[dict[str, str]]:
-    """Any CSV that `write_rows` wrote, as text by lower-case column name."""
+    """Reads any CSV that `write_rows` wrote, as text by lower-case column name."""
     try:
         with (gzip.open if is_compressed(path) else open)(path, "rt", encoding="utf-8-sig", newline="") as file:
             lines = [line for line in csv.reader(file) if any(cell.strip() for cell in line)]
@@ -83,7 +83,7 @@ def read_table(path: Path) -> list[dict[str, str]]:
 
 
 def with_numbers(row: Row) -> Row:
-    """For rewriting a row that was read as text: a negative return would be escaped like a formula."""
+    """Parses a text row's measures, so that rewriting it does not escape a negative return like a formula."""
     parsed = dict(row)
     for measure in (*MEASURES, *YARDSTICKS):
         with suppress(KeyError, TypeError, ValueError):
@@ -102,7 +102,7 @@ def _number(path: Path, column: str, text: str) -> float:
 
 
 def read_rows(path: Path) -> list[Row]:
-    """Rows with their numbers parsed. Columns beyond the standard ones stay text."""
+    """Reads result rows and parses their numbers. Columns beyond the standard ones stay text."""
     rows: list[Row] = read_table(path)
     if not rows:
         raise DpdtError(f"{path} holds no result rows")

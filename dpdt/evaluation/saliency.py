@@ -1,4 +1,4 @@
-"""Where a policy looks: how much its plan changes when one patch of an image is blurred away."""
+"""Saliency maps show where a policy looks: how much its actions change when one patch of an image is blurred."""
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ STEPS, GRID = 3, 12
 
 
 def _hidden_in_turn(image: Tensor) -> Tensor:
-    """The image itself, and then with each patch of the grid blurred. A blank patch would be a new object."""
+    """Returns the image, then a copy for each grid patch with that patch blurred. A blank would look like an object."""
     side = image.shape[-1]
     blurred = functional.interpolate(functional.adaptive_avg_pool2d(image, 4), side, mode="bilinear")
     patches = torch.eye(GRID**2 + 1, device=image.device)[:, 1:].view(-1, 1, GRID, GRID)
@@ -24,7 +24,7 @@ def _hidden_in_turn(image: Tensor) -> Tensor:
 
 @torch.no_grad()
 def saliency(case: Case, episode: Episode) -> dict[str, list[tuple[np.ndarray, np.ndarray]]]:
-    """By camera, a few of the episode's images, each with a (GRID, GRID) of changes in the head's units."""
+    """Returns a few of each camera's images, each with a (GRID, GRID) map of action changes in the head's units."""
     policy, encoder = case.policy, case.policy.helper(ImageEncoder)
     assert encoder is not None
     found: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {camera: [] for camera in encoder.cameras}

@@ -1,7 +1,7 @@
-"""Means and 95% intervals.
+"""Computes means and 95% confidence intervals.
 
 To compare methods the seed is the unit, since the episodes of one training run are not independent. To judge one
-trained policy, the episode is.
+trained policy, the episode is the unit.
 """
 
 import math
@@ -24,12 +24,12 @@ Figures = dict[str, list[float]]
 
 
 def digits_for(measure: str, value: float) -> int:
-    """Some suites score from 0 to 1."""
+    """Returns the decimals to show. Returns between 0 and 1 get more, since some suites score in that range."""
     return 3 if measure == "return" and 0 < value <= 1 else DIGITS[measure]
 
 
 def figure_text(value: float, measure: str, like: float | None = None) -> str:
-    """With as many digits as suit `like`, if that is given."""
+    """Formats a figure, with as many digits as suit `like` if that is given."""
     if measure == "return":
         return f"{value:.{digits_for(measure, value if like is None else like)}f}"
     # Actions are in the user's units, of any size.
@@ -61,7 +61,7 @@ def grouped(rows: Iterable[Row], *columns: str) -> dict[tuple, list[Row]]:
 
 
 def seed_means(rows: Iterable[Row], measure: str) -> dict[int, float]:
-    """Within a seed, each task counts equally."""
+    """Returns each seed's mean, in which each task counts equally."""
     measured = [row for row in rows if row.get(measure) is not None]
     return {
         seed: fmean(fmean(row[measure] for row in task) for task in grouped(of_seed, "task").values())
@@ -82,7 +82,7 @@ def estimate(rows: Iterable[Row], measure: str = "return") -> Estimate | None:
 
 
 def paired_difference(rows: Sequence[Row], baseline: Sequence[Row], measure: str = "return") -> Estimate | None:
-    """Over the seeds and tasks that both have."""
+    """Returns the mean difference from the baseline, over the seeds and tasks that both have."""
     shared = grouped(rows, "seed", "task").keys() & grouped(baseline, "seed", "task").keys()
     ours, theirs = (
         seed_means([r for r in side if (r["seed"], r["task"]) in shared], measure) for side in (rows, baseline)
@@ -91,12 +91,12 @@ def paired_difference(rows: Sequence[Row], baseline: Sequence[Row], measure: str
 
 
 def normalised_score(value: float, reference: Mapping[str, float]) -> float:
-    """D4RL's: 0 for its random policy and 100 for its expert."""
+    """Returns D4RL's normalised score: 0 for its random policy and 100 for its expert."""
     return 100 * (value - reference["random"]) / (reference["expert"] - reference["random"])
 
 
 def yardstick(rows: Sequence[Row], column: str) -> str:
-    """One of `YARDSTICKS` as text, or nothing if a task lacks it. Each task counts equally."""
+    """Returns the mean over tasks of one of `YARDSTICKS` as text, or an empty string if a task lacks it."""
     values = [of_task[0].get(column) for of_task in grouped(rows, "task").values()]
     if not values or None in values or "" in values:
         return ""
@@ -106,7 +106,7 @@ def yardstick(rows: Sequence[Row], column: str) -> str:
 
 
 class Sample(TypedDict):
-    """What an interval needs of one task's episodes."""
+    """Summarises one task's episodes with what a confidence interval needs."""
 
     count: int
     mean: float
@@ -123,7 +123,7 @@ def sample_of(values: Iterable[float]) -> Sample | None:
 
 @dataclass(frozen=True)
 class Score:
-    """A mean in which each task counts equally, and its interval over episodes."""
+    """Holds a mean in which each task counts equally, and its interval over episodes."""
 
     mean: float
     low: float
@@ -139,7 +139,7 @@ class Score:
 
 
 def score_of(samples: Sequence[Sample], measure: str) -> Score:
-    """From a sample of each task: Wilson's interval for success, and else Student's, with the tasks as strata."""
+    """Combines a sample of each task: Wilson's interval for success, and otherwise Student's, stratified by task."""
     means, counts = [sample["mean"] for sample in samples], [sample["count"] for sample in samples]
     mean, tasks, episodes = fmean(means), len(samples), sum(counts)
     if measure == "success":
@@ -161,7 +161,7 @@ def score(rows: Iterable[Row], measure: str) -> Score | None:
     return score_of(samples, measure) if samples else None
 
 
-# What follows is as Agarwal et al. (NeurIPS 2021) define it: figures that one odd task or seed cannot carry.
+# The rest follows Agarwal et al. (NeurIPS 2021): figures that are robust to one odd task or seed.
 @dataclass(frozen=True)
 class Bootstrapped:
     value: float
@@ -174,7 +174,7 @@ class Bootstrapped:
 
 
 def _scores(sides: Sequence[Sequence[Row]], measure: str) -> list[np.ndarray]:
-    """For each side, the mean of each seed's episodes of a task: (seeds, tasks), over the tasks that all seeds have."""
+    """Returns each side's mean scores, (seeds, tasks), over the tasks that all seeds have."""
     runs = [grouped((row for row in side if row.get(measure) is not None), "seed").values() for side in sides]
     means = [
         [{task: fmean(row[measure] for row in rows) for task, rows in grouped(run, "task").items()} for run in side]
@@ -185,7 +185,7 @@ def _scores(sides: Sequence[Sequence[Row]], measure: str) -> list[np.ndarray]:
 
 
 def _bootstrapped(figure: Callable[..., np.ndarray], scores: Sequence[np.ndarray]) -> Bootstrapped | None:
-    """Seeds are drawn again for each task and side apart."""
+    """Returns a figure with its stratified bootstrap interval. Seeds are resampled for each task and side apart."""
     if not scores:
         return None
     value, random = float(figure(*scores)), np.random.default_rng(0)
@@ -203,7 +203,7 @@ def _middle_half(scores: np.ndarray) -> np.ndarray:
 
 
 def _share_of_wins(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """A tie counts as half."""
+    """Returns the share of pairs of runs that `ours` wins. A tie counts as half."""
     return (np.sign(ours[..., :, None, :] - theirs[..., None, :, :]).mean((-3, -2, -1)) + 1) / 2
 
 
@@ -212,13 +212,13 @@ def interquartile_mean(rows: Sequence[Row], measure: str = "return") -> Bootstra
 
 
 def chance_of_improvement(rows: Sequence[Row], baseline: Sequence[Row], measure: str = "return") -> Bootstrapped | None:
-    """That a run beats one of the baseline's, on a task drawn at random."""
+    """Returns the probability that a run beats one of the baseline's runs, on a task drawn at random."""
     scores = [sign_of(measure) * side for side in _scores([rows, baseline], measure)]
     return _bootstrapped(_share_of_wins, scores)
 
 
 def is_worse(before: Figures, after: Figures, *, clearly: bool) -> bool:
-    """Whether the second policy loses by any measure, on paired episodes. More success makes up for any return."""
+    """Returns whether `after` loses by any measure, on paired episodes. More success makes up for any return."""
     for measure, first in before.items():
         loss = interval([sign_of(measure) * (old - new) for old, new in zip(first, after[measure], strict=True)])
         assert loss is not None

@@ -1,4 +1,4 @@
-"""An episode as a video, with no screen."""
+"""Writes an episode as a video, with no need for a screen."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,1 +1,1 @@
-"""The steps of an experiment, as plain functions of data and settings. `dpdt.train` and the stages both call them."""
+"""An experiment's steps are plain functions of data and settings. `dpdt.train` and the stages both call them."""

@@ -1,4 +1,4 @@
-"""What adaptation and evaluation share: the trained policy, and simulators for it."""
+"""Opens what adaptation and evaluation share: the trained policy, and simulators for it."""
 
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -22,7 +22,7 @@ def open_policy(plan: ActingPlan, job: Job, path: Path) -> Policy:
 
 
 def open_simulators(split: Split, policy: Policy, job: Job, cores: int) -> AbstractContextManager[Simulators | None]:
-    """`cores` are this worker's. One that acts on a GPU is alone, and its simulators take them all."""
+    """Opens simulators on this worker's `cores`. A GPU worker runs alone, so its simulators take every core."""
     if cores > MOST_THREADS:
         torch.set_num_threads(cores)
     if not split.simulated:

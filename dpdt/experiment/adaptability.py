@@ -1,4 +1,4 @@
-"""Gives a policy of several tasks its ways to adapt, and measures them on tasks that are held out in turn."""
+"""Trains a multi-task policy's task code and follower, and cross-validates them on held-out training tasks."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -33,18 +33,18 @@ from dpdt.training.step_table import StepTable
 
 # Each fold holds out a quarter of the tasks, and no more than this many.
 FOLDS, MOST_HELD_OUT = 2, 3
-# With fewer tasks, a follower learns those by heart, and not how to follow.
+# With fewer tasks, a follower memorises them and does not learn to follow.
 LEAST_TASKS_TO_FOLLOW = 8
-# Of each task that is played. A brief training plays one for every so many of its steps.
+# The episodes played for each task. A brief training plays only one for every STEPS_AN_EPISODE of its steps.
 EPISODES, STEPS_AN_EPISODE = 4, 200
-# With no simulator, a way is as good as another while its action error is within this many times the other's.
+# With no simulator, a way to adapt is as good as another if its action error is at most this many times as large.
 ERROR_RATIO = 2
 OWN, DEMONSTRATION, STATES, STEPS = "its training episodes", "one demonstration", "states of one episode", "own steps"
 
 
 @dataclass
 class Adaptability:
-    """`steps` are those that the policy itself trained for, so that a brief training stays brief."""
+    """Trains and tests the ways to adapt. `steps` is the policy's own count, so that a brief training stays brief."""
 
     policy: Policy
     data: Sequence[TaskWindows]
@@ -71,7 +71,7 @@ class Adaptability:
         return Case(self.policy.tasks[task], adapted, adapted.conditioning(), adapted.target_return)
 
     def _error(self, task: int, case: Case) -> float:
-        """Of each next action, on the task's last episode. Its first was the evidence."""
+        """Returns the mean absolute action error on the task's last episode. The first episode was the evidence."""
         *_, episode = self.data[task].data
         misses = predicted_chunks(case, episode)[:, 0] - episode.extras.get("clean_actions", episode.actions)
         return float(np.abs(misses).mean())
@@ -132,7 +132,7 @@ class Adaptability:
         return code_from_states(self.policy, network, list(shown.data))
 
     def _add_code(self, table: StepTable, own: Figures) -> dict[int, TaskCode]:
-        """Returns, for each held-out task, a code that never saw it; or none, if a code fails even on tasks it saw."""
+        """Trains the task code. Returns for each held-out task a code that never saw it, or none if seen tasks fail."""
         steps = min(solving.MOST_STEPS, self.steps)
         network = self.policy.task_code = self._trained_code(table, [], steps)
         trained = self._coded(self._from_actions, {task: network for fold in self.folds for task in fold})
@@ -152,7 +152,10 @@ class Adaptability:
             self._forecast(STEPS, "online", self._coded(lambda each, _: solving_online(self.policy, each), held_out))
 
     def _add_follower(self, table: StepTable, own: Figures) -> Figures:
-        """Returns its held-out figures. It is costly, so it holds out all folds at once, then trains on every task."""
+        """Trains the follower and returns its held-out figures. To save time, all folds are held out at once.
+
+        Training then goes on with every task, and the policy keeps the follower only if that proves adequate.
+        """
         torch.manual_seed(seed_for("follower", self.run.seed))
         network: Follower = follower_training.new_follower(*self.sizes).to(self.policy.device).requires_grad_(False)
         held, steps = [task for fold in self.folds for task in fold], min(follower_training.MOST_STEPS, self.steps)

@@ -1,4 +1,4 @@
-"""Adapts the checkpoint to each new task, every one from the same start."""
+"""Adapts the checkpoint to each new task, starting from the same weights every time."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -40,7 +40,7 @@ def conditions(plan: AdaptPlan, method: str, split: Split) -> Iterator[Condition
     for name, values in plan.adaptations.items():
         adaptation = required_adaptation(method, name)
         settings = adaptation.settings(**values)
-        # There is nothing to adapt to. `none` stays for evaluation to show, where it has no own prompt to show.
+        # A lone task leaves nothing to adapt to. `none` stays, for methods that have no own prompt to evaluate.
         if plan.simplify_one_task and name != "none" and split.has_one_task:
             continue
         if name == "scratch" and (split.has_cameras or not split.suite.unseen):
@@ -113,7 +113,7 @@ def adapt_one(
 
 
 def adapt(plan: AdaptPlan, checkpoint: Path, split: Split, job: Job, base_path: str = "") -> list[AdaptedEntry]:
-    """Each entry's checkpoint lies in the job's folder, and names its base as `base_path`."""
+    """Runs each adaptation on each task. The checkpoints go in the job's folder, and name `base_path` as their base."""
     cores = job.cores()
     policy, base = open_policy(plan, job, checkpoint), Base(base_path, read_manifest(checkpoint).tensors_sha256)
     listed = list(conditions(plan, policy.origin.method, split))

@@ -1,4 +1,4 @@
-"""With no simulator, what the verdict rests on: each policy that could be shipped plays in learned dynamics."""
+"""With no simulator, the verdict rests on this check: each policy that could be shipped plays in learned dynamics."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
@@ -14,7 +14,7 @@ from dpdt.policy.policy import Policy
 def check_without_simulator(
     policy: Policy, shipped: Mapping[str, tuple[Callable[[str], Case], Sequence[str]]], split: Split, steps: int
 ) -> list[dict[str, Any]]:
-    """One check for each adaptation and task. `shipped` holds each adaptation's policy for a task, and its tasks."""
+    """Returns a check for each adaptation and task. `shipped` maps an adaptation to its case builder and its tasks."""
     checks = []
     # New tasks have dynamics of their own, so that the training tasks' figures do not depend on them.
     for group in (split.training_tasks, split.suite.unseen):

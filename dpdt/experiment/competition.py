@@ -22,12 +22,12 @@ from dpdt.training import processes
 T = TypeVar("T")
 # Shares of `train.minutes`: for all the learners together in the heats, and for each of the two finalists.
 HEATS, FINAL = 0.2, 0.4
-# Of each learner in the heats. A finalist plays twice as many. A budget under three minutes pays for fewer.
+# The episodes of each learner in the heats. A finalist plays twice as many. Under three minutes, all play fewer.
 EPISODES, EPISODES_A_MINUTE = 30, 10
 
 
 def _agreed(value: T) -> T:
-    """Another kind of processor may play a little differently, and all processes must choose alike."""
+    """Returns rank 0's value. Other processors may play a little differently, and all processes must choose alike."""
     return processes.from_first(value) if processes.count() > 1 else value
 
 
@@ -47,7 +47,7 @@ class Competition:
         return standing
 
     def _play(self, learner: Learner, steps: int, stage: str, episodes: int) -> Standing:
-        """Every learner meets the same starts, which are not those that will score the winner."""
+        """Trains and scores a learner. All learners meet the same starts, which differ from evaluation's."""
         policy = self.trained(learner, steps, False)
         tasks = policy.tasks[stage == "final" and len(policy.tasks) > episodes :: -(-len(policy.tasks) // episodes)]
         cases, seed = [own_prompt(policy, task) for task in tasks], seed_for("competition", stage, self.seed)
@@ -79,7 +79,7 @@ class Competition:
         return winner, winner.steps(FINAL)
 
     def _in_learned_dynamics(self, learners: Sequence[Learner]) -> tuple[Learner, int]:
-        """They cannot rank two policies that work, so they only replace a dead default."""
+        """Keeps the default learner unless it gets stuck, since learned dynamics cannot rank two working policies."""
         default = learners[0], learners[0].steps()
         policy = self.trained(*default, True)
         tasks = {task: list(self.split.usable(task)) for task in policy.tasks[:MOST_TASKS]}
@@ -97,7 +97,7 @@ class Competition:
         return default
 
     def winner(self, learners: Sequence[Learner]) -> tuple[Learner, int]:
-        """The learner to ship, and its steps."""
+        """Returns the learner to ship, and its number of training steps."""
         if len(learners) == 1:
             return learners[0], learners[0].steps()
         return self._in_simulator(learners) if self.split.simulated else self._in_learned_dynamics(learners)

@@ -1,4 +1,4 @@
-"""An image encoder that is tuned on the training episodes, and its features of every episode."""
+"""Tunes an image encoder on the training episodes, and computes its features for every episode."""
 
 import shutil
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ from dpdt.training.warm_start import UnfitStartError, open_start
 LONGEST_SIDE, SHORTEST_SIDE = 96, 16
 RANDOM_STEM = {"stem": [3, 64, 7, 2], "blocks": []}
 STEPS_A_ROOT = 20
-# On one core of a recent processor: a step, and a pixel with the stem alone and with each further stage.
+# Seconds on one core of a recent processor: for a step, for a pixel in the stem, and for a pixel in each stage.
 STEP_SECONDS, PIXEL_SECONDS, STAGE_SECONDS = 0.008, 1.8e-7, 1.1e-6
 
 
@@ -81,7 +81,7 @@ def _tuned_encoder(plan: FeaturesPlan, split: Split, cameras: Sequence[str], job
 
 
 def _kept_encoder(plan: FeaturesPlan, split: Split, cameras: Sequence[str]) -> ImageEncoder | None:
-    """That of the start. Training passes over a start that is unfit or has another encoder, and says so."""
+    """Returns the warm start's encoder, if it fits. Training skips a start that does not, and tells the user."""
     if plan.start:
         with suppress(UnfitStartError):
             encoder = open_start(plan.start.unchanged(), split).helper(KeypointEncoder)
@@ -116,7 +116,7 @@ def encode_images(plan: FeaturesPlan, stores: Sequence[Store], folder: Path, job
                     episodes[features_file(camera, archive)] = camera, frames
     kept = cache / json_digest(about)[:12]
     pieces = [partial(_encode, encoder, *each, kept / name) for name, each in episodes.items()]
-    # torch's threads are in use by now, and no fork survives those.
+    # torch's threads are running by now, and do not survive a fork.
     side_by_side(job, "features", pieces, nullcontext, 1)
     for name in episodes:
         shutil.copyfile(kept / name, folder / name)

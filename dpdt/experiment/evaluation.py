@@ -45,7 +45,7 @@ EPISODES_A_TASK, EPISODES_IN_ALL = 10, 100
 
 @dataclass(frozen=True)
 class Subjects:
-    """What there is to measure of one method and seed."""
+    """Holds the checkpoints and records to evaluate for one method and seed."""
 
     checkpoint: Path
     record: TrainingRecord
@@ -57,17 +57,17 @@ class Subjects:
 
 @dataclass(frozen=True)
 class Protocol:
-    """`labels` go on every row: the adaptation, and the `curve` that it is a point of, if any."""
+    """Describes one evaluation. `labels` go on every row: the adaptation, and any `curve` that it is a point of."""
 
     labels: dict[str, Any]
     tasks: Sequence[str]
-    # A policy, or else a yardstick's chunks for an episode.
+    # Either a policy for each task, or a baseline's action chunks for an episode.
     case: Callable[[str], Case] | None
     yardstick: Callable[[Episode], np.ndarray] | None = None
 
 
 def zero_shot(policy: Policy, task: str, seed: int) -> Case:
-    """As `none` sets it up, so that a curve along training ends at the checkpoint's own figure."""
+    """Sets the policy up as `none` does, so that a curve along training ends at the checkpoint's own figure."""
     conditioned = policy
     if isinstance(policy.conditioner, Demonstrated):
         from dpdt.adaptation.demonstrate import borrow
@@ -143,7 +143,7 @@ def _scores(rollout: Rollout) -> dict[str, Any]:
 
 
 def _stops(case: Case, split: Split, rollouts: Sequence[Rollout]) -> dict | None:
-    """At which stage of the task its failures end."""
+    """Returns the stage of the task at which the failed rollouts end, or None if that cannot be measured."""
     failures = [rollout.episode.observations for rollout in rollouts if rollout.success is False]
     if not (failures and case.task in split.stored_as and (recorded := worth_following(list(split.usable(case.task))))):
         return None
@@ -179,7 +179,7 @@ def measure(
 
 @torch.no_grad()
 def official(split: Split, policy: Policy, goals: int, seed: int, task: str, _: object) -> list[dict[str, Any]]:
-    """One row a task, with no return: Meta-World gives rates, and ends an episode at its first success."""
+    """Scores a task by Meta-World's protocol. Its row has no return, since episodes end at their first success."""
     from dpdt.evaluation.official import meta_learning_success, multi_task_success
 
     assert split.suite.horizon is not None
@@ -198,7 +198,7 @@ def _batches(
 
 
 def _checks(plan: EvaluatePlan, policy: Policy, split: Split, listed: Sequence[Protocol], _: object) -> list[dict]:
-    """Of the first protocol, which is the own prompts' where there are any, and of each adaptation to a new task."""
+    """Runs the closed-loop check on the first protocol (the own prompts, if any) and each adaptation to a new task."""
     scored = [protocol for protocol in listed if protocol.case and not protocol.labels.get("curve")]
     chosen = [p for p in scored if p is scored[0] or ("budget" in p.labels and split.suite.unseen)]
     shipped = {each.labels["adaptation"]: (each.case, each.tasks) for each in chosen if each.case}
@@ -220,7 +220,7 @@ def _estimates(plan: EvaluatePlan, record: TrainingRecord, policy: Policy, split
 
 
 def _saliency(policy: Policy, split: Split) -> dict[str, list]:
-    """By camera, images from along an episode, as base64 of a PNG, each with its map."""
+    """Returns, for each camera, some images of an episode as base64 PNGs, each with its saliency map."""
     if not policy.spec.cameras:
         return {}
     task = policy.tasks[0]
@@ -232,7 +232,7 @@ def _saliency(policy: Policy, split: Split) -> dict[str, list]:
 
 
 def evaluate(plan: EvaluatePlan, subjects: Subjects, split: Split, job: Job) -> dict[str, Any]:
-    """All that the report knows of one method and seed. Policies act as on a robot: guarded, and told no reward."""
+    """Returns all results of one method and seed. Policies act as on a robot: guarded, and told no reward."""
     cores = job.cores()
     policy = open_policy(plan, job, subjects.checkpoint)
     seed = policy.origin.seed

@@ -19,7 +19,7 @@ from dpdt.policy.policy import Policy
 
 
 def _rollouts(folder: Path, policy: Policy) -> tuple[dict[str, list[Episode]], Counter[str]]:
-    """The latest, by training task; and how many of them are passed over, by why."""
+    """Returns the latest rollouts by training task, and counts of the skipped rollouts by reason."""
     found: dict[str, list[Episode]] = {}
     passed, rows, origin, encoder = Counter[str](), 0, policy.origin, policy.helper(ImageEncoder)
     for recorded in filter(None, map(read_log, reversed(logs_in(folder)))):
@@ -44,7 +44,7 @@ def _rollouts(folder: Path, policy: Policy) -> tuple[dict[str, list[Episode]], C
 
 
 def improve_on_recording(plan: ImprovePlan, policy: Policy, split: Split) -> tuple[Policy, int, list[str]]:
-    """The policy, the number of rollouts that it learned from, and notices."""
+    """Returns the improved policy, the number of rollouts that it learned from, and notices."""
     rollouts, passed = _rollouts(Path(plan.rollouts), policy)
     notices = [f"{count:,} recorded rollouts {why}, and are passed over" for why, count in passed.items()]
     if not rollouts:

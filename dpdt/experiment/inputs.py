@@ -1,4 +1,4 @@
-"""From a plan and a store to the episodes that a step works with."""
+"""Turns a plan and a store into the episodes that a step works with."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +14,7 @@ from dpdt.errors import DpdtError
 from dpdt.experiment.plans import SplitPlan
 from dpdt.files import read_json
 
-# In the folder of features.
+# The encoder's files in the folder of features.
 ENCODER, ENCODER_TENSORS = "encoder.json", "encoder.safetensors"
 
 
@@ -23,7 +23,7 @@ def features_file(camera: str, archive: FrameArchive) -> str:
 
 
 def about_encoder(features: Path) -> dict[str, Any] | None:
-    """Its `config`, `columns` and `sha256`."""
+    """Returns the encoder's `config`, `columns` and `sha256`, or None if there is no encoder."""
     return read_json(features / ENCODER) if (features / ENCODER).is_file() else None
 
 

@@ -1,4 +1,4 @@
-"""The general recipe's learners, sized for the data and the budget. A key that params give holds in every one."""
+"""Sizes the general recipe's learners for the data and the budget. A key that params set holds in every learner."""
 
 import math
 from collections.abc import Sequence
@@ -15,9 +15,9 @@ from dpdt.policy.heads import HEADS
 from dpdt.policy.policy import Policy
 
 ROWS, MOST_TASKS = 256, 16
-# From so many steps of data, a width.
+# Pairs of the least number of recorded steps and the network's width for that much data.
 WIDTHS = ((20_000, 256), (0, 128))
-# The steps that the data can use grow with the root of its size. Many more overfit it.
+# The useful training steps are this many times the square root of the recorded steps. Many more would overfit.
 STEPS_A_ROOT = 60
 # What a step costs on one core of a recent processor.
 STEP_SECONDS, TASK_SECONDS, ROW_SECONDS = 0.0025, 0.0001, 0.000002
@@ -29,13 +29,13 @@ class Learner:
     name: str
     model: ModelSettings
     batch: BatchSettings
-    # Of teachers and student together: the steps that the data can use, and those that `train.minutes` pays for.
-    # With none of the latter, params give the steps.
+    # For teachers and student together: the steps that the data can use, and those that `train.minutes` pays for.
+    # If `affordable` is None, params give the steps.
     useful: int = NOMINAL_STEPS
     affordable: int | None = None
 
     def steps(self, share: float = 1) -> int:
-        """With this share of `train.minutes`."""
+        """Returns the number of training steps for this share of `train.minutes`."""
         return max(2, min(self.useful, int(share * (self.affordable or 3 * self.useful))) // 2 * 2)
 
 
@@ -60,7 +60,7 @@ def why_so_many(useful: int, affordable: int) -> str:
 
 
 def _sized(plan: TrainingPlan, name: str, values: dict[str, Any], data: Sequence[TaskWindows]) -> Learner:
-    """`values` are by dotted key. What they lack follows from them, and from the amount of data."""
+    """Builds a learner from `values`, by dotted key. Missing keys follow from the others and the amount of data."""
     recorded, take = sum(len(task.actions) for task in data), values.setdefault
     execute = take("model.execute", values["model.chunk"] // 2)
     values["model.execute"] = max(1, min(execute, values["model.chunk"]))
@@ -90,7 +90,7 @@ def _sized(plan: TrainingPlan, name: str, values: dict[str, Any], data: Sequence
 def learners(
     plan: TrainingPlan, data: Sequence[TaskWindows], robot: Robot, earlier: Policy | None = None
 ) -> list[Learner]:
-    """The default first. Teachers or a warm start, which are `earlier`, leave only the learner that they had."""
+    """Returns the learners to try, the default first. Teachers or a warm start (`earlier`) allow only their own."""
     if plan.from_data is None:
         return [Learner("", plan.model, plan.batch)]
     given = {f"{group}.{key}": value for group in ("model", "batch") for key, value in getattr(plan, group)}

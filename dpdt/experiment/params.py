@@ -38,7 +38,7 @@ def adaptation_settings(params: Params, name: str) -> AdaptationSettings:
         neighbours = adaptation_settings(params, "match").model_dump(include={"neighbours"})
         values = neighbours | {"use_rewards": params.train.use_rewards, "tolerance": params.rewards.tolerance} | values
     elif name in ("follow", "imitate", "scratch"):
-        # The first two may tune as `finetune` does, and all but `imitate` see what that sees.
+        # The first two may tune as `finetune` does, and all but `imitate` get as many episodes as `finetune`.
         keys: dict[str, Any] = {"imitate": {"exclude": {"episodes"}}, "scratch": {"include": {"episodes"}}}
         values = adaptation_settings(params, "finetune").model_dump(**keys.get(name, {})) | values
     return validated(ADAPTATIONS[name].settings, values, f"adapt.{name}.")
@@ -120,7 +120,7 @@ def _check_suite(params: Params) -> None:
 
 
 def checked_settings(document: dict[str, Any], *, loads_plugins: bool = True, reads_review: bool = True) -> Params:
-    """Relative paths, and the plugins that it loads, are taken from the working folder."""
+    """Validates params, and loads their plugins. Relative paths start from the working folder."""
     params = validated(Params, document)
     if loads_plugins:
         if not Path(params.plugins).is_dir():
@@ -142,7 +142,7 @@ def checked_settings(document: dict[str, Any], *, loads_plugins: bool = True, re
 
 
 def checked_params(document: dict[str, Any]) -> Params:
-    """Those of a project."""
+    """Validates a project's params, including its paths and optional packages."""
     params = checked_settings(document)
     if not Path(params.data.source).exists():
         raise DpdtError(f"data.source is {params.data.source!r}, which does not exist")

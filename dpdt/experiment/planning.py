@@ -1,4 +1,4 @@
-"""From params to each step's plan."""
+"""Turns params into each step's plan."""
 
 import math
 from collections.abc import Iterable
@@ -51,7 +51,7 @@ def _start(params: Params) -> Start | None:
 
 
 def _ignored_dims(params: Params) -> tuple[int, ...]:
-    """With a camera, Meta-World shows only the hand, as its published figures from pixels have it."""
+    """Returns the state dimensions to hide. With a camera, Meta-World keeps only the hand, as in its pixel results."""
     given = params.suite_params.ignored_dims
     return BESIDES_HAND if params.is_meta_world and params.cameras and not given else given
 
@@ -76,7 +76,10 @@ def features_plan(params: Params) -> FeaturesPlan | None:
 
 
 def _has_return_token(params: Params) -> bool:
-    """A robot has no rewards to count a return down by, and chosen episodes need no token to tell good from bad."""
+    """Returns whether to condition on return-to-go, which by default is needless.
+
+    A robot has no rewards to count a return down by, and selected episodes need no token to tell good from bad.
+    """
     aims = params.suite_params.target_return, dict(adaptation_settings(params, "finetune"))["target_return"]
     return not params.train.use_rewards or aims != (None, None)
 
@@ -88,13 +91,13 @@ def _rewards(params: Params) -> RewardSettings:
 
 
 def _simulator_steps(params: Params) -> int:
-    """They fall with the budget, and with a preset's smaller models."""
+    """Returns the learned simulator's training steps, which fall with the budget and with a smaller preset."""
     steps = math.ceil(learned_simulator.STEPS * min(1, 5 * params.train.minutes))
     return min(steps, params.rewards.dynamics_steps)
 
 
 def training_plans(params: Params, name: str) -> tuple[TrainingPlan | None, TrainingPlan]:
-    """That of the method's teachers, if it has any, and its own."""
+    """Returns the plan of the method's teachers, if it has any, and the method's own plan."""
     suite, train, method, start = params.suite_params, params.train, METHODS[name], _start(params)
     teachers = None if start else method.teachers_under(method_settings(params, name, method))
     steps_from_data = params.asks_data("train.teacher_steps") and params.asks_data("train.student_steps")
@@ -171,9 +174,9 @@ def improve_plan(params: Params) -> ImprovePlan:
 
 
 def _scratch_plan(params: Params) -> ScratchPlan:
-    """The general recipe's defaults, on the run's suite. The evidence is played at the run's pace already.
+    """Plans `scratch` with the general recipe's defaults on the run's suite. Its evidence is at the run's pace already.
 
-    Its learner is not chosen by playing, which would show it more of the new task than the adaptations see.
+    The learner is not chosen by playing, which would show `scratch` more of the new task than the adaptations see.
     """
     suite = params.suite_params.model_dump() | {"unseen": (), "pace": 1}
     defaults = Params.model_validate({

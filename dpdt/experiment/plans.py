@@ -1,4 +1,4 @@
-"""The settings that each step of an experiment may read, and the records that pass between steps."""
+"""Plans hold the settings that each step of an experiment may read, and records pass between the steps."""
 
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from dpdt.config.schema import (
 from dpdt.errors import DpdtError
 from dpdt.files import file_digest
 
-# It holds the digest of a checkpoint's tensors.
+# A checkpoint's manifest, which holds the digest of its tensors.
 MANIFEST = "checkpoint.json"
 # Where training leaves its snapshots, by step.
 SNAPSHOTS = "snapshots"
@@ -41,7 +41,7 @@ class Conversion(Settings):
     source: str
     more: dict[str, Source]
     read: ReadOptions
-    # None keeps all.
+    # None keeps every camera.
     cameras: tuple[str, ...] | None
 
 
@@ -63,19 +63,19 @@ class DataPlan(Settings):
 
 
 class SplitPlan(Settings):
-    """What every step that reads the data is told: which tasks and episodes are for what."""
+    """Tells every step that reads the data which tasks and episodes are for training, and which are held out."""
 
     suite: SuiteChoice
     # None holds episodes out of new tasks alone.
     held_out: float | None
     state_kinds: tuple[str, ...] = ()
     action_kinds: tuple[str, ...] = ()
-    # Each line's verb and episodes.
+    # The verb and the episodes of each line of the review file.
     review: tuple[tuple[str, str], ...] = ()
 
 
 class Start(Settings):
-    """The checkpoint that training begins from."""
+    """Names the checkpoint that training begins from."""
 
     path: str
     sha256: str
@@ -116,23 +116,23 @@ class TrainingPlan(SplitPlan):
     prompt_len: int
     return_token: bool
     steps: int
-    # In their place, if the data has one training task.
+    # Replaces `steps` if the data has one training task.
     steps_for_one_task: int
     # The keys of `model` and `batch` that the data decides; None where the recipe asks it nothing.
     from_data: tuple[str, ...] | None
-    # If so, each count of steps here is only a share of the recipe's nominal ones.
+    # If true, each count of steps here is only a share of the recipe's nominal steps.
     steps_from_data: bool
     minutes: float
     learner: str
     adaptable: bool
-    # Of the dynamics that stand in for a simulator.
+    # The training steps of the learned dynamics that stand in for a simulator.
     simulator_steps: int
     start: Start | None
     start_share: float
     processes: int
     # Counted from the teachers' first step.
     snapshot_steps: tuple[int, ...]
-    # None for plain cloning.
+    # None for plain behaviour cloning.
     rewards: RewardSettings | None
     # The values of the recipe's own settings class.
     own: dict[str, Any]
@@ -141,7 +141,7 @@ class TrainingPlan(SplitPlan):
 
 
 class Standing(Settings):
-    """How a learner did in one round of play."""
+    """Records how a learner did in one round of play."""
 
     learner: str
     stage: str = "learned dynamics"
@@ -153,7 +153,7 @@ class Standing(Settings):
 
     @property
     def merit(self) -> tuple[float, float]:
-        """Episodes end at their success, so returns compare only where there is none."""
+        """Returns a sort key. Episodes end at their success, so returns count only where nothing succeeds."""
         return (self.success, 0) if self.success else (0, self.mean_return or 0)
 
     @property
@@ -168,12 +168,12 @@ class Standing(Settings):
 
 
 class Forecast(Settings):
-    """How some training tasks went from one kind of evidence, when they were held out of that way's training."""
+    """Records how one way to adapt did from one kind of evidence, on training tasks that were held out from it."""
 
     evidence: str
     way: str
     tasks: int
-    # By measure, the mean. The first is the one to go by.
+    # The mean of each measure. The first measure decides.
     figures: dict[str, float]
 
     @property
@@ -186,7 +186,7 @@ class Forecast(Settings):
 
 
 class TrainingRecord(Settings):
-    """With no steps, there was nothing to train."""
+    """Records what training did. `steps` is 0 if there was nothing to train."""
 
     steps: int = 0
     # By phase and term, the loss at each step.
@@ -198,7 +198,7 @@ class TrainingRecord(Settings):
     notices: tuple[str, ...] = ()
     # What the data decided, and why.
     choices: tuple[str, ...] = ()
-    # Of teachers and student together, as the teachers' stage settled them.
+    # The steps of teachers and student together, as the teachers' stage settled them.
     budget: int = 0
     leaderboard: tuple[Standing, ...] = ()
     forecasts: tuple[Forecast, ...] = ()
@@ -206,13 +206,13 @@ class TrainingRecord(Settings):
     outcomes_unknown: bool = False
     # Whether learned models chose or made its episodes. They cannot then judge it.
     learned_from_models: bool = False
-    # How many recorded rollouts it has learned from since.
+    # How many recorded rollouts the policy has learned from since training.
     rollouts: int = 0
     params: dict[str, Any] | None = None
 
 
 class PackagePlan(SplitPlan):
-    """What a checkpoint carries that does not change its weights."""
+    """Holds the settings that a checkpoint carries but that do not change its weights."""
 
     backbone: str
     # None keeps what training chose.
@@ -247,7 +247,7 @@ class AdaptPlan(ActingPlan):
     simplify_one_task: bool
     # The settings of `describe`, where the others begin from it.
     start: dict[str, Any] | None
-    # Where `scratch` is listed.
+    # Set only if `scratch` is listed.
     scratch: ScratchPlan | None
 
 
@@ -261,15 +261,15 @@ class AdaptedEntry(Settings):
     nearest: list[str]
     clipped: int
     notice: str
-    # Its checkpoint, from the index.
+    # The folder of its checkpoint, relative to the index.
     folder: str
 
 
 class EvaluatePlan(ActingPlan):
-    # For each task; None leaves it to the number of tasks.
+    # The episodes for each task; None derives them from the number of tasks.
     episodes: int | None
     own_prompt: bool
-    # Of the dynamics in which returns are estimated; None for no estimates.
+    # The training steps of the dynamics in which returns are estimated; None for no estimates.
     dynamics_steps: int | None
     simulator_steps: int
     official_goals: int

@@ -1,4 +1,4 @@
-"""Checks the data against the suite, and measures what results are set beside: the data, and a random policy."""
+"""Checks the data against the suite, and measures the baselines for results: the data, and a random policy."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -22,7 +22,7 @@ RANDOM_EPISODES, LEAST_RANDOM_EPISODES_A_TASK = 50, 2
 def _random_samples(split: Split, envs: Simulators, tasks: Sequence[str], episodes: int) -> dict[str, Any]:
     starts = [(task, seed_for("random policy", task, n)) for task in tasks for n in range(episodes)]
     space, random = split.suite.spaces[1], generator_for("random policy", *tasks)
-    # Where an action is unbounded, chance has no natural range; it gets the unit one.
+    # An unbounded action has no natural range, so random actions are drawn from [-1, 1].
     low, high = np.where(space.bounded_below, space.low, -1), np.where(space.bounded_above, space.high, 1)
     rollouts = roll_out(envs, starts, lambda *_: random.uniform(low, high, (len(starts), len(low))).astype(space.dtype))
     samples = {}
@@ -53,7 +53,7 @@ def _random_policy(split: Split, once: Once) -> dict[str, Any]:
 
 
 def _data_samples(split: Split, task: str) -> dict[str, Any]:
-    """Returns are over as many steps as a policy is given."""
+    """Summarises a task's recorded episodes. Returns are summed over as many steps as a policy is given."""
     if task not in split.stored_as:
         return {}
     data, horizon = split.recorded(task), split.suite.horizon
@@ -70,7 +70,7 @@ def _figure(samples: dict[str, Any], measure: str, figure: str = "mean") -> floa
 
 
 def measure_reference(split: Split, once: Once = lambda _, compute: compute()) -> dict[str, Any]:
-    """What reference.json holds. `once(name, compute)` may keep each piece of work for a run that resumes."""
+    """Returns the contents of reference.json. `once(name, compute)` may cache each piece for a run that resumes."""
     split.check_dimensions()
     summary = summarise(split.store, split.screened)
     for warning in split.screened.warnings():

@@ -1,4 +1,4 @@
-"""The report of an experiment: what it shows of the params, and its page."""
+"""Chooses which params an experiment's report shows, and renders its page."""
 
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
@@ -29,7 +29,7 @@ class ReportPlan(Settings):
 
 
 def _defaults(suite: str) -> dict[str, Any]:
-    """By dotted key, those of every method and adaptation too."""
+    """Returns every default by dotted key, including those of all methods and adaptations."""
     # Code that only reads a finished run's plan has no use for torch.
     from dpdt.adaptation import ADAPTATIONS
     from dpdt.methods import METHODS
@@ -45,7 +45,7 @@ def _defaults(suite: str) -> dict[str, Any]:
 
 
 def report_plan(params: Params, source_name: str | None) -> ReportPlan:
-    """`source_name` is None for collected data. It is no path, since a flow may reach the same files by another."""
+    """Plans the report. `source_name` is None for collected data, and is not a path, which may vary between flows."""
     groups = {"rewards": params.train.use_rewards, "vision": params.cameras != ()}
     unused = {group for group, is_used in groups.items() if not is_used}
     resolved = params.as_written(exclude={"suites", "plugins"} | unused)
@@ -74,7 +74,7 @@ def report_plan(params: Params, source_name: str | None) -> ReportPlan:
 
 
 def render(plan: ReportPlan, results: "RunResults", trace: dict[str, str]) -> str:
-    """The self-contained HTML page. `trace` says, by name, where the figures come from."""
+    """Returns the self-contained HTML page. `trace` says, by name, where the figures come from."""
     # Planning imports this module, and has no use for matplotlib.
     from dpdt.report.page import render_report
 

@@ -1,4 +1,4 @@
-"""The yardstick for transfer: the default recipe on a new task's evidence, with no other task."""
+"""Trains the baseline for transfer: the default recipe on a new task's evidence, with no other task."""
 
 import io
 import tempfile
@@ -22,7 +22,10 @@ from dpdt.policy.policy import Policy
 
 
 def train_from_scratch(plan: ScratchPlan, task: str, episodes: Sequence[Episode], beside: Policy, job: Job) -> Policy:
-    """Of `beside` it takes the seed; and with no simulator the chunk's length, since errors are over chunks."""
+    """Trains on the episodes alone, with `beside`'s seed. With no simulator it takes its chunk length too.
+
+    Action errors are measured over chunks, so they compare only at equal lengths.
+    """
     evidence, training = Demonstrations.of(episodes), plan.training
     with tempfile.TemporaryDirectory() as scratch, redirect_stderr(io.StringIO()):
         write_store(path := Path(scratch) / "evidence.zarr", {task: evidence.episodes})

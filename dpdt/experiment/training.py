@@ -38,7 +38,7 @@ from dpdt.training.guarding import add_guard
 from dpdt.training.labelling import add_inverse_dynamics
 from dpdt.training.warm_start import UnfitStartError, is_same_encoder, open_start
 
-# It is given the step, and each curve's value there.
+# A callback that receives the step, and each curve's value there.
 Draw = Callable[[int, Mapping[str, float]], None]
 # A step of the inverse dynamics is cheap, but a brief training should stay brief.
 INVERSE_STEPS_A_STEP = 4
@@ -62,7 +62,7 @@ def _declared(plan: TrainingPlan, split: Split) -> Declared:
 
 
 def _hardware(plan: TrainingPlan, job: Job) -> Hardware:
-    """Threads divide only the transformer's work, so they are for one that has most of it."""
+    """Chooses the hardware. Threads divide only the transformer's work, so they are used only where it dominates."""
     device, model = own_device(job.hardware.device), plan.model
     is_large = model.heads and model.blocks * model.width**2 > model.io_hidden**2
     return Hardware(device, job.hardware.precision, divide_threads(device) if is_large else 1)
@@ -92,7 +92,7 @@ def _open_encoder(features: Path) -> KeypointEncoder | None:
 
 
 def _robot(split: Split, earlier: Policy | None) -> Robot:
-    """An earlier policy's description stands, since its weights go by it, unless a stated kind or a level is new."""
+    """Describes the robot. Weights depend on an earlier description, so it is kept unless a kind or level changed."""
     if earlier is None or not earlier.spec.actions:
         return split.robot
     spec, gains = earlier.spec, earlier.scaling.observation_gain.tolist()
@@ -108,7 +108,7 @@ def _faded(spec: ModelSpec) -> ModelSpec:
 
 @dataclass
 class _Trainings:
-    """One recipe, trained as each learner that is asked for. A `total` counts the steps of teachers and student."""
+    """Trains one recipe as each learner that is asked for. A `total` counts the steps of teachers and student."""
 
     plan: TrainingPlan
     recipe: Method
@@ -140,7 +140,7 @@ class _Trainings:
             save_checkpoint(copy, self._folder(learner, total, True) / SNAPSHOTS / str(step))
 
     def fitted(self, learner: Learner, total: int, *, may_ship: bool) -> Fitted:
-        """Only a training that may be shipped draws its curves and leaves snapshots."""
+        """Trains a learner, or reuses the result. Only a training that may ship draws curves and leaves snapshots."""
         key = learner, total, may_ship and bool(self.draw or self.plan.snapshot_steps)
         if key not in self._done:
             setup, hardware = self.setup(learner, total), _hardware(self.plan, self.job)
@@ -278,7 +278,7 @@ def train_recipe(
     teachers: Trained | None = None,
     draw: Draw | None = None,
 ) -> Trained:
-    """Call it first for the method's teachers, and then for the method with their result, which may be empty."""
+    """Trains one stage. Call it for the method's teachers first, then with their result, which may be empty."""
     try:
         return _train(plan, name, seed, split, features, job, teachers, draw)
     except UnfitStartError as cause:

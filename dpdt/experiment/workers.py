@@ -1,4 +1,4 @@
-"""Where a step runs, and its independent pieces side by side. Small batches use one core each far better than all."""
+"""Runs a step's independent pieces in parallel workers. Small batches run far better on one core each than on all."""
 
 import multiprocessing
 import os
@@ -23,20 +23,20 @@ WORKER_BYTES = 2 * 2**30
 @dataclass(frozen=True)
 class Job:
     hardware: Device
-    # For its progress. A stage's is kept after a kill, and found again only by a run with the same plan and inputs.
+    # The folder for progress. A stage's survives a kill, and only a run with the same plan and inputs finds it again.
     resume: Path
     # Forking is safe only in a process that has not computed yet, as a stage's.
     may_fork: bool
 
     def once(self, name: Any, compute: Callable[[], Any]) -> Any:
-        """`compute()` as JSON, unless an interrupted run has already finished it."""
+        """Returns `compute()` as JSON, or the saved result if an interrupted run has already finished it."""
         path = self.resume / f"{json_digest(name)}.json"
         if not path.exists():
             write_json(path, compute())
         return read_json(path)
 
     def cores(self) -> int:
-        """How many may share its pieces. Ask before torch computes anything: its threads do not survive a fork."""
+        """Returns how many cores workers may use. Call it before torch computes: its threads do not survive a fork."""
         import torch
 
         from dpdt.policy.hardware import divide_threads
@@ -73,7 +73,7 @@ def side_by_side(
     job: Job, label: str, pieces: Sequence[Callable[[T], Any]], opened: Callable[[int], AbstractContextManager[T]],
     cores: int,
 ) -> list[Any]:  # fmt: skip
-    """Each piece's result, as JSON. A worker opens its own simulators, on its share of the cores."""
+    """Runs the pieces in parallel and returns their JSON results. Each worker opens simulators on its own cores."""
     room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // WORKER_BYTES if cores > 1 else 1
     workers = max(1, min(cores, len(pieces), room))
     claimed, parent = multiprocessing.Value("i", 0), os.getpid()

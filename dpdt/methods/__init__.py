@@ -1,4 +1,4 @@
-"""One short recipe a method. No code below this package knows a method's name."""
+"""Each method is one short recipe. No code below this package knows a method's name."""
 
 from dpdt.adaptation import ADAPTATIONS, BUILT_IN
 from dpdt.adaptation.base import Adaptation
@@ -24,12 +24,12 @@ METHODS = {
 
 
 def register_method(name: str, method: Method) -> None:
-    """From a plugin. Once listed in `methods`, it runs with `method_settings.<name>` as its settings."""
+    """Registers a plugin's method. Once listed in `methods`, it runs with `method_settings.<name>` as its settings."""
     register("method", METHODS, name, method)
 
 
 def adaptation_of(method: str, name: str) -> Adaptation | None:
-    """The method's form of an adaptation, or None if it has none. A plugin's serves every method."""
+    """Returns the method's form of an adaptation, or None if it has none. A plugin's serves every method."""
     general = None if name in BUILT_IN else ADAPTATIONS.get(name)
     if general and general.wherever and not adaptation_of(method, general.wherever):
         general = None

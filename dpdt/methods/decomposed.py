@@ -1,4 +1,4 @@
-"""DPDT: teacher prompts, distilled into one shared prompt and small factors for each task."""
+"""DPDT trains teacher prompts, and distils them into one shared prompt and small factors for each task."""
 
 from dataclasses import replace
 from functools import partial
@@ -41,7 +41,7 @@ class StudentSettings(Settings):
 
 def build_teachers(setup: Setup, *, pretrained: bool) -> Policy:
     teachers = TaskPrompts(len(setup.tasks), setup.prompt_len, setup.model.width)
-    # From one value: otherwise the distance between two prompts would mean nothing.
+    # All prompts start from one value, since otherwise the distance between two would mean nothing.
     teachers.prompts.data[:] = setup.first_prompt(pretrained=pretrained)
     return setup.policy(teachers, pretrained=pretrained)
 
@@ -55,7 +55,7 @@ def teacher_phases(policy: Policy, setup: Setup) -> list[Phase]:
 
 
 def _fit_factors(student: Policy, prompt: DecomposedPrompt, teachers: torch.Tensor) -> None:
-    """From factors of one, action error alone is slow to tell like tasks apart. This needs no transformer."""
+    """Fits the factors to the teachers, with no transformer. Action error alone is slow to separate similar tasks."""
     losses: dict = {"distillation": lambda p, _: distillation_loss(p, teachers.to(p.device))}
     train(student, Phase("factors", FITTING_STEPS, [(prompt.task_factors(), 0.1)], no_batch, losses), 0)
 
@@ -81,7 +81,7 @@ def build_student(setup: Setup, *, pretrained: bool) -> Policy:
 
 
 def _partly_shared(share: float, policy: Policy, batch: Batch) -> torch.Tensor:
-    """No other loss sees the shared prompt alone, which is all that an unseen task gets."""
+    """Returns the action loss with some tasks on the shared prompt alone, which is all that an unseen task gets."""
     own, shared = conditioning_of(policy, batch).prefix, policy.conditioner.shared().prefix
     assert own is not None and shared is not None
     is_shared = torch.rand(len(own), 1, 1, generator=batch.generator).to(own.device) < share

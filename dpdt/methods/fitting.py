@@ -24,7 +24,7 @@ from dpdt.training.phase import Phase
 from dpdt.training.prompt_selection import telling_piece
 from dpdt.training.warm_start import take_over
 
-# Of the steps, and of the learning rates.
+# The last phase, on successes only, takes this share of the steps and of the learning rates.
 LAST_SHARE = 0.3
 
 
@@ -70,7 +70,7 @@ def _at_rate(phase: Phase, scale: float) -> Phase:
 
 
 def _without_failures(task: TaskWindows) -> TaskWindows:
-    """A person's correction counts, whatever came of its episode."""
+    """Drops failed episodes, but keeps a person's corrections whatever came of their episode."""
     kept = (e for e in task.data if e.success is not False or np.all(e.extras.get("intervention", 0)))
     return TaskWindows(Trajectories.of(kept), task.focus_steps)
 
@@ -92,7 +92,7 @@ def fit(
     on_step: Callable[[Policy, int], None] = lambda *_: None,
     draw: Callable[[int, dict[str, float]], None] | None = None,
 ) -> Fitted:
-    """`on_step` is told how many of the recipe's steps are done."""
+    """Builds a policy and runs the recipe's phases. `on_step` is told how many of the recipe's steps are done."""
     torch.manual_seed(seed_for("weights", seed))
     policy = method.build(setup).run_on(hardware)
     if setup.start:
@@ -110,14 +110,14 @@ def fit(
 
 @torch.no_grad()
 def choose_examples(policy: Policy, setup: Setup, seed: int) -> None:
-    """A conditioner that reads a demonstration cannot act until it holds one of each training task."""
+    """Stores a demonstration of each training task in a conditioner that reads them, which needs them to act."""
     if isinstance(conditioner := policy.conditioner, Demonstrated):
         conditioner.examples.copy_(torch.cat([telling_piece(policy, conditioner, data, seed) for data in setup.data]))
 
 
 @torch.no_grad()
 def ready_copy(policy: Policy, setup: Setup, seed: int) -> Policy:
-    """Of a policy that is still training: one that acts as it would if training ended here."""
+    """Returns a copy of a policy that is still training, which acts as if training had ended here."""
     copy = policy.fork().requires_grad_(False)
     copy.adapted = policy.adapted
     choose_examples(copy, setup, seed)
@@ -128,9 +128,9 @@ def ready_copy(policy: Policy, setup: Setup, seed: int) -> Policy:
 def describe_tasks(
     policy: Policy, setup: Setup, seed: int, resume: Path | None = None, recorded: Sequence[TaskWindows] = ()
 ) -> None:
-    """Store in the trained policy what adaptations need to know of each training task.
+    """Stores in the trained policy what adaptations need to know of each training task.
 
-    A new task's states are compared with those of `recorded`, where the policy trained on others.
+    A new task's states are compared with those of `recorded`, if the policy trained on other, imagined episodes.
     """
     choose_examples(policy, setup, seed)
     measure_tasks(policy, recorded or setup.data, resume)

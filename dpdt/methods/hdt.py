@@ -1,4 +1,4 @@
-"""HDT: a multi-task transformer, then frozen while a hypernetwork learns to make its adapters."""
+"""HDT trains a multi-task transformer, then freezes it while a hypernetwork learns to make its adapters."""
 
 from dpdt.config.base import Positive
 from dpdt.config.schema import Size

@@ -1,4 +1,4 @@
-"""MT-BC and MT-ORL: one transformer trained on every task, and told of none."""
+"""MT-BC and MT-ORL train one transformer on every task, and do not tell it which task it is in."""
 
 from dpdt.config.base import Positive, Settings
 from dpdt.methods.recipe import Method, Setup

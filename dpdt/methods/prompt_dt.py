@@ -1,4 +1,4 @@
-"""Prompt-DT: a trained transformer behind a few steps of the task."""
+"""Prompt-DT trains a transformer whose prompt is a few demonstrated steps of the task."""
 
 from dpdt.config.schema import Size
 from dpdt.methods.multitask import TransformerSettings

@@ -1,4 +1,4 @@
-"""Networks that read keypoints while an image encoder is tuned, since actions alone say too little of a scene."""
+"""These networks give auxiliary losses on an image encoder's keypoints, since actions say too little of a scene."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from dpdt.policy.encoders.keypoints import POINTS
 from dpdt.policy.layers import small_network
 
 THUMBNAIL = 16
-# Between 0 and 1. A scene in which nothing moves is not blown up.
+# The floor on the standard deviation of pixels in [0, 1], so that a still scene is not amplified.
 LEAST_SPREAD = 0.005
 # How far ahead states are forecast, in shares of an episode.
 HORIZONS = (1 / 8, 1 / 4, 1 / 2, 1)
@@ -24,7 +24,7 @@ def _thumbnails(images: Tensor) -> Tensor:
 
 
 class Reader(nn.Module):
-    """What one camera's keypoints are trained through."""
+    """Trains one camera's keypoints: it embeds them for the policy, and reconstructs a thumbnail from them."""
 
     usual: Tensor
     spread: Tensor
@@ -38,14 +38,14 @@ class Reader(nn.Module):
         self.register_buffer("spread", torch.stack([(each - each.mean(0)).std() for each in small]).clamp(LEAST_SPREAD))
 
     def miss(self, points: Tensor, images: Tensor, tasks: Tensor) -> Tensor:
-        """Of a drawing from the keypoints of what differs from the task's usual scene."""
+        """Returns the loss of reconstructing, from the keypoints, how an image differs from the task's mean scene."""
         tasks = tasks.repeat_interleave(images.shape[1])
         goal = (_thumbnails(images) - self.usual[tasks]) / self.spread[tasks, None]
         return functional.huber_loss(self.draw(torch.cat([points, self.task(tasks)], 1)), goal, delta=2) * 2
 
 
 class Forecast(nn.Module):
-    """Where the robot will go, from the keypoints alone. Its next actions mostly follow from how it moves already."""
+    """Predicts later states from the keypoints alone, since the next actions mostly follow from the present motion."""
 
     usual: Tensor
     gain: Tensor

@@ -23,7 +23,7 @@ from dpdt.training.phase import Phase
 
 @dataclass(frozen=True)
 class Setup:
-    """What a recipe works with. It holds training tasks only."""
+    """Holds what a recipe works with, which covers the training tasks only."""
 
     tasks: Sequence[str]
     data: Sequence[TaskWindows]
@@ -50,7 +50,7 @@ class Setup:
 
     @property
     def state_dim(self) -> int:
-        """Of the observations and every further sensed column."""
+        """Returns the total size of the observations and every further sensed column."""
         return sum(values[0].size for values in self.data[0].sensed.values())
 
     @property
@@ -59,7 +59,7 @@ class Setup:
 
     @cached_property
     def robot(self) -> Robot:
-        """As the policy may know it."""
+        """Returns the robot's description, without the state dimensions that the policy ignores."""
         return (self.declared.robot or describe([task.data for task in self.data])).without(self.declared.ignored_dims)
 
     def policy(
@@ -69,7 +69,7 @@ class Setup:
         pretrained: bool = True,
         returns: bool | None = None,
     ) -> Policy:
-        """A new policy of the size in params.yaml, with its normaliser fitted."""
+        """Returns a new policy of the size in params.yaml, with its normalisation fitted."""
         conditioner = conditioner or Conditioner()
         prefix, rotations = conditioner.shared().prefix, self.robot.rotations
         spec = ModelSpec(
@@ -93,7 +93,7 @@ class Setup:
         return policy
 
     def first_prompt(self, *, pretrained: bool = True) -> torch.Tensor:
-        """(prompt_len, width): word embeddings where GPT-2 is used, and otherwise noise of their size."""
+        """Returns (prompt_len, width) word embeddings where GPT-2 is used, and otherwise noise of their size."""
         if pretrained and self.model.pretrained:
             return word_embeddings(self.model.backbone, self.model.revision, self.prompt_len)
         return 0.1 * torch.randn(self.prompt_len, self.model.width)

@@ -1,4 +1,4 @@
-"""Soft-Prompt: frozen GPT-2 behind one prompt for all tasks."""
+"""Soft-Prompt trains one prompt for all tasks on a frozen GPT-2."""
 
 from dpdt.config.base import Positive, Settings
 from dpdt.methods.recipe import Method, Setup

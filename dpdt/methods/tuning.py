@@ -30,12 +30,12 @@ from dpdt.training.phase import Phase
 WINDOWS, MOST_TASKS, WIDTH, LONGEST_CHUNK = 32, 8, 192, 32
 RATE, PRETRAINED_RATE = 0.004, 0.0005
 SAMPLED_IMAGES = 2048
-# Beside a forecast: the share of an episode that most images are drawn from, and the forecast's weight.
+# With a forecast: the opening share of an episode that most images are drawn from, and the forecast's loss weight.
 OPENING, FORECAST_WEIGHT = 1 / 4, 5
 
 
 def _samples(data: Sequence[TaskWindows], camera: str, side: int) -> list[np.ndarray]:
-    """Of each task."""
+    """Returns a random sample of each task's images."""
     count, random = -(-SAMPLED_IMAGES // len(data)), generator_for("images", camera)
     return [images_at(task, camera, random.permutation(len(task.actions))[:count], side) for task in data]
 
@@ -69,7 +69,7 @@ def tune(
     *,
     pretrained: bool,
 ) -> None:
-    """`data` must be `with_rows`."""
+    """Trains the encoder and fits its feature axes. `data` must come from `with_rows`."""
     length = np.median(np.concatenate([task.ends - task.starts for task in data]))
     chunk, tasks = int(np.clip(length // 8, 1, LONGEST_CHUNK)), min(len(data), MOST_TASKS)
     model = ModelSettings(
@@ -107,5 +107,5 @@ def tune(
         recorded, moved = torch.cat(points, 1)
         view.fit_axes(recorded.split(list(map(len, each))), moved)
     if processes.count() > 1:
-        # Another kind of processor may turn an axis round.
+        # Another kind of processor may flip the sign of an axis.
         encoder.load_state_dict(processes.from_first(encoder.cpu().state_dict()))

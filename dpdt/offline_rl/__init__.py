@@ -1,1 +1,1 @@
-"""Learning from outcomes and rewards: the choice of episodes, world models, and improvement in them."""
+"""This package learns from outcomes and rewards: it selects episodes, and improves policies in world models."""

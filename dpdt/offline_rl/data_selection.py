@@ -1,4 +1,4 @@
-"""Before a method trains: choose the episodes that it will clone, and learn what the rewards can teach."""
+"""Before a method trains, this chooses the episodes that it will clone, and learns what the rewards can teach."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -37,15 +37,15 @@ from dpdt.seeding import seed_for
 from dpdt.training.phase import Phase
 
 H = TypeVar("H", bound=Helper)
-# Below these, cloning alone is not enough: the goodness of the best episodes, and the episodes of a usual task.
+# Cloning alone is not enough below this `Views.goodness` of the best episodes, or this median count of episodes.
 GOOD_ENOUGH, ENOUGH_EPISODES = 0.6, 10
 PLENTY = 20
 FORCED, SCARCE, POOR = "rewards.imagine is true", "there are few episodes a task", "no episode is good"
 SAME_REWARDS = "all the tasks have the same rewards, and so may differ in their dynamics"
 TOO_FEW = "too few to check learned dynamics on"
-# In rewards' spreads a step.
+# How far an imagined policy may fall short of scarce data, in reward spreads a step.
 SLACK = 0.2
-# Of tasks must start alike; among hundreds of pairs, a few differ by chance.
+# The share of pairs of tasks that must start alike. Among hundreds of pairs, a few differ by chance.
 MOST_PAIRS = 0.9
 
 
@@ -58,7 +58,7 @@ class Selected:
     notices: list[str] = field(default_factory=list)
     outcomes_unknown: bool = False
     learned_from_models: bool = False
-    # Of the state, those that the imagined episodes' planner did not see.
+    # The state dimensions that the imagined episodes' planner did not see.
     hidden_dims: Sequence[int] = ()
     # Whether `cloned` holds failures, which the end of training must leave out.
     has_near_misses: bool = False
@@ -129,7 +129,7 @@ class DataSelection:
         return POOR if views and views.goodness(chosen) < GOOD_ENOUGH else None
 
     def _imagine(self, reward: LearnedReward, steps: Steps, reason: str) -> str | None:
-        """Puts imagined episodes in the place of the data, or else says why not."""
+        """Replaces the data with imagined episodes and returns None, or else returns the reason why it cannot."""
         if len(self.data[0].sensed) > 1:
             return "further sensed columns cannot be imagined"
         if reason != FORCED and sum(len(task.data) for task in self.data) < HELD_BACK_EVERY:
@@ -141,7 +141,7 @@ class DataSelection:
         dynamics, best = self._dynamics(reward, steps), Steps(self.found.recorded)
 
         def learn(planner: ModelBasedPolicy) -> None:
-            # Poor dynamics seem to need nothing.
+            # Poor dynamics would make every dimension seem needless.
             if not dynamics_doubt(dynamics):
                 reward.units.scaling.observation_gain[needless_dims(dynamics, reward, steps)] = 0
             imagination = Imagination(reward, dynamics, planner, self.hardware)
@@ -149,7 +149,7 @@ class DataSelection:
             for phase in imagination.phases(best, count, pessimism, is_cautious=reason == SCARCE):
                 self.run(self.host, phase)
             gain, sure_gain = imagination.gain(best, pessimism)
-            # Against scarcity it need only keep up with the data, which a clone of so little would not.
+            # On scarce data the planner need only match the data, which a clone of so few episodes would not.
             planner.is_followed.fill_({FORCED: True, SCARCE: gain > -SLACK, POOR: sure_gain > 0}[reason])
 
         planner = self._helper(

@@ -1,4 +1,4 @@
-"""Learning from a policy's own rollouts: clone a person's corrections, and the steps that brought success nearer."""
+"""Improves a policy on its own rollouts: it clones a person's corrections (DAgger) and the high-advantage steps."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,12 +21,12 @@ from dpdt.training.batches import FIRST_WEIGHT, Batch, TaskBatches
 from dpdt.training.losses import action_loss
 from dpdt.training.phase import Phase
 
-# Of a task's batch: corrections, the steps of the highest advantage, and those of successes, which hold the rest still.
+# A batch's shares of corrections, high-advantage steps and successes (an anchor); and the share of steps ranked best.
 SHARES, BEST_STEPS = (0.5, 0.45, 0.05), 0.3
-# Attempts of each outcome that a value needs.
+# The attempts of each outcome that a value function needs.
 LEAST_OF_EACH = 8
 ROWS, MOST_TASKS, ROWS_A_STEP, LEAST_STEPS, MOST_ROWS = 256, 16, 40, 400, 500_000
-# The steps before a takeover, which were going wrong, in spans of credit.
+# How long before a takeover the policy is assumed to have been going wrong, in spans of CREDIT.
 RUN_UP = 2
 
 
@@ -35,7 +35,7 @@ class NothingToLearnError(DpdtError):
 
 
 class _Chosen(TaskWindows):
-    """Its windows end at steps that are drawn by their chances. A step with none counts for next to nothing."""
+    """Draws windows that end at steps chosen by `chances`. A step with no chance gets almost no weight in the loss."""
 
     def __init__(self, data: Trajectories, chances: np.ndarray) -> None:
         weights = np.where(chances > 0, 1, 1e-3).astype(np.float32)
@@ -56,13 +56,13 @@ class Improved:
 
 
 def sound_episodes(policy: Policy, episodes: Sequence[Episode]) -> tuple[list[Episode], list[str]]:
-    """Those that training would not leave out as broken, and a notice for each of the others."""
+    """Returns the episodes that training would not leave out as broken, and a notice for each of the others."""
     spec, names = policy.spec, [*policy.origin.observation_names, *policy.origin.action_names]
     return without_broken(episodes, names or [f"dimension {n}" for n in range(spec.observation_dim + spec.action_dim)])
 
 
 def _usable(policy: Policy, episodes: Sequence[Episode]) -> Trajectories:
-    """The latest, with only what is learned from."""
+    """Returns the latest episodes that fit in MOST_ROWS, with only the columns that are learned from."""
     kept, wanted = list[Episode](), {*policy.spec.sensed, "intervention", ACTION_UNKNOWN}
     for episode, rows in zip(reversed(episodes), np.cumsum([len(each) for each in reversed(episodes)]), strict=True):
         if rows <= MOST_ROWS or not kept:
@@ -72,7 +72,7 @@ def _usable(policy: Policy, episodes: Sequence[Episode]) -> Trajectories:
 
 
 def _chances(data: Trajectories, attempts: Attempts, gains: np.ndarray | None) -> np.ndarray:
-    """All zero where there is nothing to learn."""
+    """Returns each step's chance of being drawn. All are zero if there is nothing to learn."""
     drove = data.columns.get("intervention", np.zeros(len(data.actions))) > 0
     corrected, rows = drove & (data.columns[ACTION_UNKNOWN] == 0), np.arange(len(drove))
     is_cut = np.append(drove[1:] & (attempts.step[1:] > 0), False)[attempts.last] & ~drove[attempts.last]
@@ -80,7 +80,7 @@ def _chances(data: Trajectories, attempts: Attempts, gains: np.ndarray | None) -
     good = sound & attempts.won
     if not (good.any() or corrected.any()):
         return np.zeros(len(rows))
-    # Up to a takeover's run-up, a person let the policy be.
+    # Until the run-up to a takeover, the person saw no need to step in.
     usual = good | (sound & is_cut)
     best = sound & (gains >= np.quantile(gains[sound], 1 - BEST_STEPS)) if gains is not None and sound.any() else usual
     kinds = zip(SHARES, (corrected, best, usual), strict=True)
@@ -88,7 +88,7 @@ def _chances(data: Trajectories, attempts: Attempts, gains: np.ndarray | None) -
 
 
 def _anchor(policy: Policy, others: Mapping[int, TaskWindows], seed: int) -> dict:
-    """A loss that keeps the tasks with no rollouts acting as they do."""
+    """Returns a loss that keeps the policy's actions unchanged on the tasks with no rollouts."""
     before, random = policy.fork(), generator_for("anchor", seed)
 
     def loss(tuned: Policy, _: Batch) -> Tensor:
@@ -110,7 +110,7 @@ def improve(
     run: Run,
     others: Mapping[int, TaskWindows] | None = None,
 ) -> Improved:
-    """`rollouts` are by training task, or under None those of the policy's own prompt. `others` must not change."""
+    """Fine-tunes on `rollouts`, keyed by training task or by None for its own prompt. `others` must act as before."""
     tuned, tasks = policy.fork(), list(rollouts)
     tuned.adapted = tuned.adapted if tasks == [None] else policy.adapted
     screened = [sound_episodes(policy, rollouts[task]) for task in tasks]
@@ -123,7 +123,7 @@ def improve(
     attempts, bounds = Attempts.of(data), np.cumsum([len(each.actions) for each in data])
     (won, lost), steps = attempts.tally(), min(settings.steps, max(LEAST_STEPS, int(bounds[-1]) // ROWS_A_STEP))
     has_both = settings.from_failures and min(won, lost) >= LEAST_OF_EACH
-    # With one action for a state, a rise in value is the luck of the start, and no merit of the action.
+    # For a deterministic policy, a rise in value comes from a lucky start and not from a better action.
     has_value = has_both and policy.head.noise_dim > 0
     gains: list = [None] * len(data)
     if has_value:

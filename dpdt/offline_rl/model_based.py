@@ -1,4 +1,4 @@
-"""Improving on the data inside the learned dynamics, where disagreement among the members costs reward."""
+"""Model-based offline RL improves on the data inside learned dynamics, with a penalty on ensemble disagreement."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,21 +19,21 @@ from dpdt.seeding import generator_for, seed_for
 from dpdt.training.batches import Batch
 from dpdt.training.phase import Phase
 
-# Episodes side by side, and the steps of each that one gradient passes through. With fewer, it learns to dive.
+# Parallel episodes, and the steps that one gradient passes through. With fewer steps, the robot learns to dive.
 ROWS, HORIZON = 96, 20
-# The chance that an imagined episode goes on for another horizon; and the deviations past which it never does.
+# The chance that an imagined episode goes on for another horizon, and the standard deviations past which it ends.
 GOES_ON, FARTHEST = 0.8, 6.0
 ACTION_NOISE, STATE_NOISE = 0.07, 0.05
-# The weight of cloning the recorded actions, beside reward in units of its spread.
+# The weight of the behaviour cloning loss, relative to reward in units of its spread.
 ANCHOR = 1.25
-# Data that is only scarce need not be beaten. These multiply that weight, the cost of doubt, and the steps of cloning.
+# Scarce data need not be beaten. These then multiply ANCHOR, the disagreement penalty, and the steps of cloning.
 CAUTION = 1.6, 3, 6
-# What the transformer is shown for each task.
+# The imagined episodes that the main policy clones for each task: their number, length and noise multiplier.
 EPISODES, EPISODE_STEPS, EPISODE_NOISE = 96, 60, 1.5
 
 
 class Imagined(NamedTuple):
-    """One step of every row. States are in the user's units."""
+    """Holds one imagined step of every row. States are in the user's units."""
 
     states: Tensor
     intended: Tensor
@@ -55,7 +55,7 @@ class Imagination:
     def play(
         self, states: Tensor, tasks: Tensor, steps: int, generator: torch.Generator, noise: float = 1
     ) -> Iterator[Imagined]:
-        """Each row keeps to one member."""
+        """Yields the planner's steps in the learned dynamics. Each row keeps to one member of the ensemble."""
         units, device, rows = self.reward.units, states.device, torch.arange(len(states), device=states.device)
         gain = units.scaling.observation_gain
         jolts = torch.randn(steps, *states.shape, generator=generator).to(device) * (noise * STATE_NOISE)
@@ -82,7 +82,7 @@ class Imagination:
         return weight * ANCHOR * (acted - units.scaling.actions(drawn["labels"])).square().mean()
 
     def _starts(self, steps: Steps, random: np.random.Generator, count: int) -> np.ndarray:
-        """Any task may begin at any recorded state, so that it learns to leave the gait of another."""
+        """Draws start rows. Any task may begin at any recorded state, so that it learns to leave another's gait."""
         firsts = steps.early[steps.all["times"].numpy()[steps.early] == 0]
         return np.where(
             random.random(count) < 0.25, random.choice(firsts, count), random.integers(len(steps), size=count)
@@ -107,7 +107,7 @@ class Imagination:
             planner.places.copy_(played[-1].following.detach())
             planner.place_tasks.copy_(tasks)
             rewards, doubt, alive = (torch.stack(values) for values in list(zip(*played, strict=True))[3:6])
-            # With its mean put back: whether it pays to last depends on the reward's sign.
+            # The reward's mean is added back, since its sign decides whether surviving pays.
             earned = (rewards + reward.moments[0] / reward.moments[1]) / reward.spread
             return (wariness * pessimism * doubt - earned * alive).mean()
 
@@ -118,9 +118,9 @@ class Imagination:
 
     @torch.no_grad()
     def gain(self, steps: Steps, pessimism: float) -> tuple[float, float]:
-        """Over the recorded episodes, from their starts to their full length: with no cost of doubt, and with it.
+        """Returns the planner's gain over the data in full episodes, without and with the disagreement penalty.
 
-        Both are in rewards' spreads a step. The planner looks only one horizon ahead, which some tasks punish.
+        Both are in reward spreads a step. The planner trains only one horizon ahead, which some tasks punish.
         """
         reward, times = self.reward, steps.all["times"].numpy()
         firsts = np.flatnonzero(times == 0)
@@ -135,7 +135,7 @@ class Imagination:
 
     @torch.no_grad()
     def episodes(self, steps: Steps, task: int, seed: int) -> Trajectories:
-        """Short episodes of the planner, with no rewards: a return-to-go would be the model's and not the world's."""
+        """Returns short episodes of the planner. They have no rewards, since those would be only the model's."""
         device, scaling = self.planner.codes.device, self.reward.units.scaling
         states = (
             steps.at(self._starts(steps, generator_for("imagined episodes", seed, task), EPISODES))

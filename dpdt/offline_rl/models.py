@@ -1,4 +1,4 @@
-"""The phases that train the models of the world, and the measures of how far each can be trusted."""
+"""Trains the world models, and measures how far each can be trusted."""
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from dpdt.seeding import generator_for
 from dpdt.training.batches import Batch
 from dpdt.training.phase import Phase
 
-# Whole inputs are pushed to zero, so that the reward comes to depend on what it must, and holds away from the data.
+# A group-lasso penalty on the inputs, so that the reward reads only what it must, and generalises beyond the data.
 SPARSITY = 0.002
 # Noise on the states that the dynamics read. It keeps them smooth between the few paths that recorded motion takes.
 STATE_NOISE = 0.04
@@ -48,7 +48,7 @@ def measure_reward(model: LearnedReward, steps: Steps) -> None:
 
 @torch.no_grad()
 def rewards_differ(model: LearnedReward, steps: Steps) -> bool:
-    """Whether another task would reward a step differently, by more than a trusted model may be off."""
+    """Returns whether another task would reward a step differently, by more than a trusted model's error."""
     random = generator_for("reward difference")
     drawn = steps.at(random.integers(len(steps), size=STEPS_TO_MEASURE)).to(model.codes.device)
     own, other = (model(*scaled(model.units, drawn), model.codes[drawn["tasks"].roll(shift)]) for shift in (0, 1))
@@ -102,7 +102,7 @@ def measure_dynamics(dynamics: LearnedDynamics, reward: LearnedReward, steps: St
 
 @torch.no_grad()
 def needless_dims(dynamics: LearnedDynamics, reward: LearnedReward, steps: Steps) -> list[int]:
-    """Those on which neither motion nor reward depends, such as the distance run. No best action does either."""
+    """Returns the state dimensions that affect neither motion nor reward, nor so the best action, such as distance."""
     drawn = steps.at(generator_for("needless").integers(len(steps), size=STEPS_TO_MEASURE // 2)).to(reward.codes.device)
     (states, actions, changes), needless = scaled(reward.units, drawn), list[int]()
 
@@ -118,7 +118,7 @@ def needless_dims(dynamics: LearnedDynamics, reward: LearnedReward, steps: Steps
     return needless
 
 
-# Of the rewards' spread: the reward model's error on the training tasks, and on a new task's episodes.
+# The reward model's largest trusted errors, as shares of the rewards' spread: on training tasks, and on a new task.
 MOST_REWARD_ERROR, MOST_NEW_TASK_ERROR = 0.06, 0.12
 MOST_DRIFT = 0.25
 

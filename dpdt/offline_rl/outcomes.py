@@ -1,4 +1,4 @@
-"""What outcomes alone say of each step: whether it brought success nearer."""
+"""Estimates each step's advantage from outcomes alone: whether the step brought success nearer."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -20,15 +20,15 @@ from dpdt.training.phase import Phase
 
 Run = Callable[[Policy, Phase], object]
 ROWS, RATE, ROUNDS, WINDOWS_A_PASS, HIDDEN = 256, 0.003, 12, 4096, 128
-# Of a usual episode: after how much of it success is worth 1/e, and the spans whose values are mixed, with weights.
+# In shares of a usual episode: the delay that discounts success to 1/e, and the n-step spans with their weights.
 PATIENCE, SPANS = 0.4, {0.03: 0.4, 0.06: 0.3, 0.12: 0.2, 0.25: 0.1}
-# A step is judged by the value so much later.
+# A step is judged by the value this share of a usual episode later.
 CREDIT = 0.06
 
 
 @dataclass(frozen=True)
 class Attempts:
-    """A row for each step. A takeover ends the policy's attempt in failure, and begins another."""
+    """Assigns each step to an attempt. A takeover ends the policy's attempt in failure, and begins another."""
 
     # The last row of its attempt, whether that succeeded, and how many steps of its episode came before it.
     last: np.ndarray
@@ -55,14 +55,14 @@ class Attempts:
         return float(np.mean(self.step[np.append(self.step[1:] == 0, True)]) + 1)
 
     def tally(self) -> tuple[int, int]:
-        """The policy's successes and failures."""
+        """Returns the numbers of the policy's attempts that succeeded and that failed."""
         won = self.won[np.unique(self.last[self.counts])]
         return int(won.sum()), int((~won).sum())
 
 
 @torch.no_grad()
 def features_of(policy: Policy, conditioning: Conditioning, data: Trajectories) -> Tensor:
-    """What the head read at each step."""
+    """Returns the features that the head read at each step."""
     rows, parts = np.arange(len(data.actions)), []
     firsts = np.repeat(data.episode_starts, data.episode_ends - data.episode_starts)
     starts = np.maximum(rows + 1 - policy.spec.context, firsts)
@@ -79,8 +79,8 @@ def features_of(policy: Policy, conditioning: Conditioning, data: Trajectories) 
 
 @dataclass(frozen=True)
 class _Chances:
-    """The discounted chance of success at each step, by temporal differences. A fit to the outcomes alone would learn
-    each episode by heart.
+    """Learns each step's discounted chance of success by temporal differences. A fit to the outcomes alone would
+    memorise each episode.
     """
 
     # From standardised features to log-odds.
@@ -94,7 +94,7 @@ class _Chances:
         return torch.cat([self.judge(part) for part in self.inputs.split(WINDOWS_A_PASS)])[:, 0].cpu()
 
     def later(self, now: np.ndarray, share: float) -> np.ndarray:
-        """What each step is worth by the chances that share of a usual episode later."""
+        """Returns each step's n-step target from the values `now`, where n is `share` of a usual episode."""
         rows, last = np.arange(len(now)), self.attempts.last
         span = max(1, round(share * self.attempts.usual_length))
         ending = self.attempts.won * self.discount ** (last - rows)
@@ -121,7 +121,7 @@ class _Chances:
 
 
 def advantages(policy: Policy, features: Tensor, attempts: Attempts, steps: int, seed: int, run: Run) -> np.ndarray:
-    """For each step, by how much the discounted chance of success rose over the next few."""
+    """Returns, for each step, how much the discounted chance of success rose over the next few steps."""
     torch.manual_seed(seed_for("value", seed))
     discount = np.exp(-1 / (PATIENCE * attempts.usual_length))
     layers = [part for size in (features.shape[1], HIDDEN, HIDDEN) for part in (nn.Linear(size, HIDDEN), nn.SiLU())]

@@ -1,4 +1,4 @@
-"""Which of a task's episodes are worth cloning: by their outcomes first, and then by their rewards."""
+"""Decides which of a task's episodes are worth cloning: by their outcomes first, and then by their rewards."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from dpdt.data.columns import ACTION_UNKNOWN
 from dpdt.data.episodes import Episode, Trajectories
 
-# Rewards only mark events if they take so few values, or so few steps differ from the commonest.
+# Rewards are sparse if they take this few values, or if less than this share of steps differ from the commonest.
 SPARSE_VALUES, SPARSE_SHARE = 3, 0.1
 # The best return is this quantile, so that one lucky episode does not set it.
 BEST = 0.9
@@ -18,14 +18,14 @@ BEST = 0.9
 LEAST_SUCCESSES = 5
 # The share of an episode's steps that counts as its ending.
 ENDING = 0.05
-# Of what a success's reward rises by.
+# A near miss's reward must rise by this share of what a typical success's reward rises by.
 ON_THE_WAY = 1 / 3
 MOST_PEERS, EXPLAINED = 500, 0.75
 
 
 @dataclass(frozen=True)
 class Ranking:
-    # For each episode.
+    # Whether each episode is kept.
     kept: np.ndarray
     by: Literal["outcome", "return", "nothing"]
     # Whether some episodes ended early, in success or in failure, and nothing says which.
@@ -37,19 +37,19 @@ def _lengths(data: Trajectories) -> np.ndarray:
 
 
 def _ends_early(data: Trajectories) -> bool:
-    """Where the task ends episodes, a sum also counts how soon, and soon is good for a goal and bad for a crash."""
+    """Returns whether the task ends episodes early. A return then reflects length, and short may be good or bad."""
     return bool((data.terminated & (_lengths(data) < _lengths(data).max())).any())
 
 
 def _commonest(rewards: np.ndarray) -> float | None:
-    """None unless the rewards are sparse."""
+    """Returns the commonest reward if the rewards are sparse, and otherwise None."""
     values, counts = np.unique(rewards, return_counts=True)
     is_sparse = len(values) <= SPARSE_VALUES or counts.max() > (1 - SPARSE_SHARE) * len(rewards)
     return float(values[counts.argmax()]) if is_sparse else None
 
 
 def why_no_model(tasks: Sequence[Trajectories]) -> str | None:
-    """Why the reward of a step cannot be learned."""
+    """Returns the reason why no reward model can be learned, or None if one can."""
     rewards = [task.rewards for task in tasks if task.rewards is not None]
     if len(rewards) < len(tasks):
         return "there are no rewards"
@@ -63,13 +63,13 @@ def why_no_model(tasks: Sequence[Trajectories]) -> str | None:
 
 
 def even_returns(data: Trajectories) -> np.ndarray:
-    """An episode that was merely cut short counts as if it had gone on at its own rate."""
+    """Gives each episode's return, with a truncated episode extrapolated at its own rate to the longest length."""
     assert data.returns is not None
     return data.returns * np.where(data.terminated, 1, _lengths(data).max() / _lengths(data))
 
 
 def return_scale(data: Trajectories) -> float:
-    """A gap in return that matters. Among equally good episodes the range is luck, so it cannot serve alone."""
+    """Returns a gap in return that matters. Among equally good episodes the range is luck, so it has a floor."""
     assert data.rewards is not None
     return float(max(np.ptp(even_returns(data)), 2 * data.rewards.std() * len(data.rewards) / len(data)))
 
@@ -79,7 +79,7 @@ def near_best(returns: np.ndarray, margin: float) -> np.ndarray:
 
 
 def advantages(data: Trajectories) -> np.ndarray:
-    """Each episode's return less that of the others with like starts, so that a hard start is not a poor episode."""
+    """Gives each episode's return minus that of others with similar starts, so that a hard start is not penalised."""
     returns, starts = even_returns(data), data.observations[data.episode_starts].astype(np.float64)
     plain = returns - returns.mean()
     if len(data) < 3:
@@ -92,12 +92,12 @@ def advantages(data: Trajectories) -> np.ndarray:
     distances -= distances.min(1, keepdims=True)
     weights = [np.exp(-distances / width) for width in (0.1, 0.5, 2.0)]
     best = min((returns - each @ returns[peers] / each.sum(1) for each in weights), key=np.std)
-    # Each is judged by the others alone, so this holds only where starts really do explain returns.
+    # The baseline is leave-one-out, so it passes this test only where starts really do explain returns.
     return best if best.std() < EXPLAINED * plain.std() else plain
 
 
 def late_rewards(data: Trajectories, share: float = 0.5) -> np.ndarray:
-    """Each episode's mean reward over its last steps, when its start no longer matters."""
+    """Returns each episode's mean reward over its last steps, when its start no longer matters."""
     assert data.rewards is not None
     counts = np.ceil(share * _lengths(data)).astype(int)
     return np.array(
@@ -106,7 +106,7 @@ def late_rewards(data: Trajectories, share: float = 0.5) -> np.ndarray:
 
 
 def _by_events(data: Trajectories, commonest: float, tolerance: float) -> Ranking:
-    """What differs from the commonest reward does not grow with an episode's length, so it stands for the outcome."""
+    """Ranks by sparse rewards. Departures from the commonest reward do not grow with length, so they mark outcomes."""
     assert data.rewards is not None
     events = data.rewards.astype(np.float64) - commonest
     totals, peaks = np.add.reduceat(events, data.episode_starts), np.maximum.reduceat(events, data.episode_starts)
@@ -118,12 +118,12 @@ def _by_events(data: Trajectories, commonest: float, tolerance: float) -> Rankin
 
 
 def _by_returns(data: Trajectories, tolerance: float) -> Ranking:
-    """Those whose advantage is within `tolerance` times the scale of the best, or that end as well as any."""
+    """Keeps episodes whose advantage is within `tolerance` return scales of the best, or that end as well as any."""
     margin, steps = tolerance * return_scale(data), len(data.actions) / len(data)
     kept = near_best(advantages(data), margin)
     if not _ends_early(data):
         return Ranking(kept | (near_best(late_rewards(data) * steps, margin / 4) & ~data.terminated), "return")
-    # Sums may rank by length alone, so they are believed only if the best by them also end clearly better.
+    # Returns may reflect only length, so they are trusted only if the best episodes also end clearly better.
     assert data.rewards is not None
     endings, clearly = late_rewards(data, ENDING), 2 * tolerance * float(data.rewards.std())
     if kept.all() or endings[kept].mean() <= endings[~kept].mean() + clearly:
@@ -157,7 +157,7 @@ def rank(data: Trajectories, tolerance: float) -> Ranking:
 
 
 def near_misses(data: Trajectories) -> np.ndarray:
-    """Which known failures were on their way when time ran out, as their rewards show beside the successes'."""
+    """Marks the known failures whose rewards, compared with the successes', show progress when time ran out."""
     if why_no_model([data]) or not (data.success == 1).any():
         return np.zeros(len(data), bool)
     gains = late_rewards(data, ENDING) - data.columns["rewards"][data.episode_starts]
@@ -166,14 +166,14 @@ def near_misses(data: Trajectories) -> np.ndarray:
 
 
 def corrections(episode: Episode) -> Iterator[Episode]:
-    """Each run of steps in which a person had taken over from a policy."""
+    """Yields each run of steps in which a person had taken over from a policy."""
     marks = episode.extras.get("intervention", np.zeros(len(episode))) - episode.extras.get(ACTION_UNKNOWN, 0)
     for start, stop in np.flatnonzero(np.diff(marks > 0, prepend=False, append=False)).reshape(-1, 2).tolist():
         yield episode.part(start, stop)
 
 
 def worth_cloning(data: Trajectories, ranking: Ranking) -> Trajectories:
-    """The kept episodes, and the corrections within the others."""
+    """Returns the kept episodes, and the corrections within the others."""
     if ranking.kept.all():
         return data
     parts = ([e] if is_kept else corrections(e) for e, is_kept in zip(data, ranking.kept, strict=True))
@@ -181,7 +181,7 @@ def worth_cloning(data: Trajectories, ranking: Ranking) -> Trajectories:
 
 
 def in_words(tasks: Sequence[Trajectories], rankings: Sequence[Ranking]) -> list[str]:
-    """What was decided, for the log and the report."""
+    """Returns sentences on what was decided, for the log and the report."""
     pairs, lines = list(zip(tasks, rankings, strict=True)), []
 
     def of_tasks(count: int) -> str:

@@ -1,4 +1,4 @@
-"""Every task's view of all the episodes, through the reward model."""
+"""Relabels all the episodes with each task's rewards, as the reward model predicts them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,18 +14,18 @@ from dpdt.policy.world_models import LearnedReward
 from dpdt.seeding import generator_for
 
 STEPS_AN_EPISODE = 20
-# Of the reward model, for all tasks together.
+# The most steps that the reward model scores, for all tasks together.
 MOST_EVALUATIONS = 2_000_000
 # With fewer episodes than this, two tasks' mean starts lie farther apart by chance.
 STARTS_TO_TELL = 20
-# A quantile. A higher one would be the peak of each stride, which no policy can keep up.
+# The quantile of rewards that counts as the best. A higher one would be each stride's peak, which no policy sustains.
 BEST_STEPS = 0.9
-# Of a task's recorded steps, against which the model's view of other tasks' episodes is checked.
+# The number of a task's recorded steps against which the model's view of other tasks' episodes is checked.
 WITNESSES = 500
 
 
 def start_alike(model: LearnedReward, tasks: Sequence[TaskWindows]) -> np.ndarray:
-    """(tasks, tasks). Tasks that start apart may have other objects, and a task's reward is unknown among those."""
+    """Marks the (tasks, tasks) pairs that start alike. Others may have other objects, where a reward is unknown."""
     starts = [torch.from_numpy(task.observations[task.starts]).to(model.codes.device) for task in tasks]
     scaled_starts = [model.units.states(each).cpu().numpy() for each in starts]
     means = np.stack([each.mean(0) for each in scaled_starts])
@@ -34,7 +34,7 @@ def start_alike(model: LearnedReward, tasks: Sequence[TaskWindows]) -> np.ndarra
 
 
 class Views:
-    """What each task would earn at some evenly spread steps of some episodes, in the user's units."""
+    """Holds the reward that each task would give at evenly spread steps of some episodes, in the user's units."""
 
     @torch.no_grad()
     def __init__(self, model: LearnedReward, steps: Steps, tasks: Sequence[TaskWindows]) -> None:
@@ -54,9 +54,10 @@ class Views:
         return self.model.to_user_units(self.model.capped(self.model(*inputs, self.model.codes[task]))).cpu().numpy()
 
     def _checked(self, inputs: Sequence[torch.Tensor], steps: Steps, task: int) -> np.ndarray:
-        """Far from a task's own steps the model guesses: if each task ran only its own way, it may reward any speed.
+        """Returns a task's predicted rewards, checked against its most similar recorded steps.
 
-        So an episode is above the task's mean only if the task's most similar recorded steps were too.
+        Far from a task's own steps the model guesses: if each task ran only its own way, it may reward any speed. So an
+        episode is above the task's mean only if those similar steps were too.
         """
         rewards, own = self._rewards(inputs, task), np.flatnonzero(steps.all["tasks"].numpy() == task)
         witnesses = steps.at(generator_for("witnesses").permutation(own)[:WITNESSES])
@@ -76,7 +77,7 @@ class Views:
         return replace(episode, rewards=np.pad(rewards, (0, len(episode) - len(rewards)), mode="edge"))
 
     def better_than_own(self, task: int, own: Trajectories, tolerance: float) -> list[Episode]:
-        """Other tasks' episodes, with this task's rewards, if they beat all its own by a margin."""
+        """Returns other tasks' episodes, relabelled with this task's rewards, that beat all its own by a margin."""
         returns, margin = self.rewards[task].mean(1) * self.lengths, tolerance * return_scale(own)
         is_offered = (self.owners != task) & self.alike[task, self.owners]
         better = np.flatnonzero(is_offered & (returns > even_returns(own).max() + margin))
@@ -85,7 +86,7 @@ class Views:
         return [self._relabelled(self.episodes[self.numbers[index]], task) for index in chosen]
 
     def goodness(self, chosen: Sequence[Trajectories]) -> float:
-        """Where the chosen episodes' late reward lies, from that of all the data (0) to that of its best steps (1)."""
+        """Scores the chosen episodes' late reward, from 0 at the data's mean to 1 at the data's best steps."""
         taught = np.array([late_rewards(task).mean() for task in chosen])
         usual, best = self.rewards.mean((1, 2)), np.quantile(self.rewards, BEST_STEPS, axis=(1, 2))
         return float((taught - usual).sum() / max((best - usual).sum(), 1e-9))

@@ -1,4 +1,4 @@
-"""Which training tasks a new task is like, by its rewards alone. How well its episodes were played does not matter."""
+"""Finds the training tasks that a new task resembles by its rewards alone, however well its episodes were played."""
 
 from collections.abc import Mapping, Sequence
 
@@ -30,12 +30,12 @@ class RewardMatcher:
 
     @torch.no_grad()
     def error(self, blend: Blend) -> float:
-        """Of the rewards that the blend predicts for the episodes, as a share of their spread in training."""
+        """Returns the mean error of the rewards that the blend predicts, as a share of their spread in training."""
         predicted = self.model(*self._inputs, code_of(self.model, blend))
         return float((predicted - self._rewards).abs().mean() / self.model.spread)
 
     def best(self, candidates: Sequence[int]) -> Blend | None:
-        """One task, or a point between two. None if no such blend explains the rewards."""
+        """Returns the task, or blend of two tasks, that best explains the rewards, or None if none explains them."""
         if not candidates:
             return None
         nearest, *others = sorted(candidates, key=lambda task: self.error({task: 1}))

@@ -1,4 +1,4 @@
-"""Recorded steps one by one, as the models of the world read them."""
+"""Lays out recorded steps as single transitions, which the world models read."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ EARLY_STEPS, EARLY_SHARE = 20, 0.25
 
 
 class Steps:
-    """Of some tasks, end to end. A last step is left out unless its outcome is known."""
+    """Holds some tasks' transitions end to end. An episode's last step is left out unless its outcome is known."""
 
     def __init__(self, tasks: Sequence[TaskWindows]) -> None:
         parts, earlier = [], 0
@@ -46,5 +46,5 @@ class Steps:
 
 
 def scaled(units: Units, steps: Windows) -> tuple[Tensor, Tensor, Tensor]:
-    """States, actions and changes."""
+    """Returns the normalised states, actions and changes of state."""
     return units.states(steps.observations), units.scaling.actions(steps["actions"]), units.changes(steps["changes"])

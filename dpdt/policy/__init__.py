@@ -1,1 +1,1 @@
-"""GPT-2 blocks, the token layout, the policy and its actor."""
+"""This package holds the GPT-2 blocks, the token layout, the policy and its actor."""

@@ -1,4 +1,4 @@
-"""Acting in a batch of environments: the input transforms, the network on its history, and the output transforms."""
+"""The actor steps a policy in a batch of environments: input transforms, the network, then output transforms."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,13 +22,13 @@ LAST_TOKEN = slice(-1, None)
 
 @dataclass(frozen=True)
 class ActionQueue:
-    """The weighted sum of the chunks that cover each coming step, (rows, chunk, action); and that of their weights."""
+    """Holds the weighted sum of the action chunks over each coming step, (rows, chunk, action), and the weights."""
 
     sums: Tensor
     counts: Tensor
 
     def adding(self, chunks: Tensor, due: Tensor, is_first: Tensor, spec: ModelSpec) -> "ActionQueue":
-        """Rows that are `due` take their new chunk, beside the earlier ones or by degrees in their place."""
+        """Returns the queue with new chunks in the `due` rows, which blend with the earlier chunks or fade them out."""
         rising = (torch.arange(1, spec.chunk + 1, device=chunks.device)[:, None] / (spec.fade + 1)).clamp(max=1)
         new = due[:, None, None] * rising
         old = ~is_first[:, None, None] * (torch.ones_like(new) if spec.blend else 1 - new)
@@ -47,12 +47,12 @@ class ActionQueue:
 class Actor:
     """Acts for `envs` environments of each task in `conditioning`; rows are ordered task by task.
 
-    Exact, it recomputes the last K steps for each action. Cached, it keeps the window's keys and values and
-    computes only the new tokens. Those hold their positions, so the window cannot slide: it grows to K
-    steps and then restarts from its last quarter. Training covers every such length.
+    By default it recomputes the last K steps for each action. With `cached`, it keeps a KV cache and computes only the
+    new tokens. Cached tokens hold their positions, so the window cannot slide: it grows to K steps and then restarts
+    from its last quarter. Training covers every such length.
 
-    A step that a transform refuses raises an error, and is not recorded. With `stops`, only its row ends: that gets
-    NaN actions from then on, and `stopped` holds the cause.
+    A step that a transform refuses raises an error, and is not recorded. With `stops`, only the refused row ends: it
+    gets NaN actions from then on, and `stopped` holds the cause.
     """
 
     @torch.no_grad()
@@ -68,7 +68,7 @@ class Actor:
         stops: bool = False,
     ) -> None:
         spec, self.rows = policy.spec, len(targets) * envs
-        # The cache must see every step, and steps within a chunk never reach the transformer.
+        # The KV cache must see every step, and steps within an action chunk never reach the transformer.
         self.policy, self.cached = policy, cached and spec.execute == 1 and spec.heads > 0
         self.stops, self.stopped = stops, dict[int, str]()
         self._generator = torch.Generator().manual_seed(seed)
@@ -83,15 +83,15 @@ class Actor:
         self._lengths = np.zeros(self.rows, dtype=int)
         self._steps_taken = np.zeros_like(self._lengths)
         self._queue = ActionQueue(zeros(self.rows, spec.chunk, spec.action_dim), zeros(self.rows, spec.chunk, 1))
-        # Of the last step that was recorded.
+        # The state and the action of the last recorded step.
         self._state, self._action = zeros(self.rows, spec.state_dim), zeros(self.rows, spec.action_dim)
         self.camera_memory: Tensor | None = None
-        # The steps since the cameras were last seen, where that is not one.
+        # The number of steps since the cameras were last seen, which is normally 1.
         self.elapsed = 1
         self.distance: Tensor | None = None
 
     def restart(self, rows: np.ndarray) -> None:
-        """Begin new episodes in some rows. The cache holds windows of one length, so it is given up."""
+        """Begins new episodes in some rows. This turns off the KV cache, which needs windows of equal length."""
         self._lengths[rows] = self._steps_taken[rows] = 0
         self.camera_memory, self.distance = (
             None if kept is None else kept.index_fill(0, self._marked(rows), 0)
@@ -102,14 +102,14 @@ class Actor:
 
     @torch.no_grad()
     def switch(self, conditioning: Conditioning) -> None:
-        """Go on with another prompt. The cache is of the old one, so it is given up."""
+        """Continues with another prompt. This turns off the KV cache, which was computed with the old prompt."""
         self._task_memory, self.cached = self.policy.remember(conditioning), False
 
     @torch.no_grad()
     def act(self, observation: Mapping[str, np.ndarray] | np.ndarray, rewards: np.ndarray | None = None) -> np.ndarray:
-        """`observation` is as a `Step` holds it, or else a simulator's: the sensed columns side by side.
+        """Returns each row's action. `observation` holds columns by name, or side by side as a simulator gives them.
 
-        `rewards` followed the previous actions. Without them, the episode is taken to be on target.
+        `rewards` followed the previous actions. Without them, the episode is assumed to earn its target return evenly.
         """
         policy, is_first = self.policy, self._marked(self._steps_taken == 0)
         if isinstance(observation, Mapping):
@@ -138,7 +138,7 @@ class Actor:
 
     @torch.no_grad()
     def planned(self, count: int) -> np.ndarray:
-        """The actions that would follow the last with no new plan: (count, rows, action). A chunk's last is held."""
+        """Returns the next actions without replanning, (count, rows, action). A chunk's last action is held."""
         queue, action, guard, actions = self._queue, self._action, self.policy.helper(Guard), []
         for _ in range(count):
             wanted = torch.where(queue.counts[:, 0] > 0, queue.action, action)

@@ -1,4 +1,4 @@
-"""GPT-2's blocks, arranged so that a task's prefix is computed once for all of its windows.
+"""These GPT-2 blocks compute a task's prefix once, and share it among all of the task's windows.
 
 Tokens have shape (tasks, windows, tokens, width); keys and values (tasks, heads, windows, tokens, head).
 """
@@ -19,11 +19,11 @@ EVERY_TOKEN = slice(None)
 
 @dataclass(frozen=True)
 class Memory:
-    """What new tokens attend to besides themselves, block by block."""
+    """Holds what new tokens attend to besides themselves, block by block: the prefix and the KV cache."""
 
     prefix: list[KeysValues] | None = None
     adapters: Tensor | None = None
-    # Each window's earlier tokens.
+    # The KV cache of each window's earlier tokens.
     past: list[KeysValues] | None = None
     # In place of a prefix, where there is no attention: (blocks, tasks, width).
     biases: Tensor | None = None
@@ -40,7 +40,7 @@ class Memory:
 
 
 def attend(queries: Tensor, own: KeysValues, prefix: KeysValues | None, hidden: Tensor) -> Tensor:
-    """`hidden` marks the window's own keys that lie in each query's future."""
+    """Attends to the prefix and the window. `hidden` masks the window's keys that lie in each query's future."""
     keys, values = own
     if prefix is None:
         mixed = functional.scaled_dot_product_attention(
@@ -78,7 +78,7 @@ class Block(nn.Module):
         return self._by_head(keys).contiguous(), self._by_head(values).contiguous()
 
     def forward(self, tokens: Tensor, memory: Memory, index: int, read: slice) -> tuple[Tensor, KeysValues]:
-        """The outputs at `read`, and the keys and values of the window so far."""
+        """Returns the outputs at `read`, and the keys and values of the window so far."""
         normed = self.attention_norm(tokens)
         own = self.keys_values(normed)
         if memory.past:
@@ -102,7 +102,7 @@ class Backbone(nn.Module):
 
     @torch.no_grad()
     def randomise(self) -> None:
-        """GPT-2's initialisation, with the same gain at any width: a narrow frozen block must pass its prompt on."""
+        """Initialises as GPT-2 does, with one gain at any width, so that narrow frozen blocks pass a prompt on."""
         spread = 0.02 * math.sqrt(768 / self.positions.shape[1])
         self.positions.normal_(std=0.02)
         for name, layer in self.named_modules():
@@ -125,7 +125,7 @@ class Backbone(nn.Module):
         return replace(memory, prefix=[*prefix, last.keys_values(last.attention_norm(tokens))])
 
     def forward(self, tokens: Tensor, memory: Memory, read: slice = EVERY_TOKEN) -> tuple[list[Tensor], Memory]:
-        """Each block's outputs at `read`, and the memory with these tokens added."""
+        """Returns each block's outputs at `read`, and the memory with these tokens added."""
         tokens = tokens + self.positions[memory.length : memory.length + tokens.shape[2]]
         outputs, past = [], []
         for index, block in enumerate(self.blocks):

@@ -1,4 +1,4 @@
-"""Tells a camera that is black, padded, frozen or has red and blue swapped, from how it looked in training."""
+"""Detects a camera that is black, padded, frozen or has red and blue swapped, by comparison with training."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
@@ -13,11 +13,11 @@ from dpdt.policy.parts import Helper
 IMAGES_AN_EPISODE, COLOUR_GRID = 12, 32
 # Brightness runs from 0 to 1. A dead sensor's noise stays below the first, and padding below the second.
 BLACK, PADDING = 0.1, 0.008
-# Of a pixel's red less its blue. A place that hardly varies does not outweigh all others.
+# The floor on the standard deviation of a pixel's red minus blue, so that a steady pixel cannot outweigh the rest.
 LEAST_COLOUR_SPREAD = 0.05
-# In the state's deviations: motion that any camera which sees the robot must show.
+# The motion, in standard deviations of the state, that any camera which sees the robot must show.
 VISIBLE_MOTION = 0.25
-# Of an image's values, that change in a step.
+# An image counts as noisy if more than this share of its values change in a step.
 NOISY_SHARE = 0.5
 FAULTS = (
     "is black",
@@ -28,21 +28,21 @@ FAULTS = (
 
 
 def _brightest(images: Tensor) -> Tensor:
-    """(images, 3): in the whole image, in its top and bottom rows, and in its outer columns."""
+    """Returns the peak brightness, (images, 3), of the whole image, its top and bottom rows, and its side columns."""
     parts = images, images[:, :, [0, -1]], images[:, :, :, [0, -1]]
     return torch.stack([part.flatten(1).amax(1) for part in parts], 1)
 
 
 def _redness(images: Tensor) -> Tensor:
-    """Swapping red and blue changes its sign."""
+    """Returns red minus blue on a coarse grid. Swapping red and blue changes the sign."""
     stride = -(-images.shape[-1] // COLOUR_GRID)
     return (images[:, 0] - images[:, 2])[:, ::stride, ::stride].flatten(1)
 
 
 class CameraCheck(Helper):
-    """Of resized images. `patience` is the number of steps for which an image may repeat."""
+    """Checks resized images for faults. `patience` is the number of steps for which an image may repeat."""
 
-    # By camera.
+    # The first four have a row for each camera.
     least_brightness: Tensor
     colour_weights: Tensor
     least_colour: Tensor
@@ -67,7 +67,7 @@ class CameraCheck(Helper):
         return self.gain.new_zeros(rows, len(self.cameras), sum(self.layout))
 
     def forward(self, camera: str, images: Tensor, states: Tensor, memory: Tensor, steps: int) -> tuple[list, Tensor]:
-        """For each of FAULTS, which rows have it; and this camera's next memory, `steps` after the last."""
+        """Returns which rows have each of FAULTS, and the camera's next memory. `steps` passed since the last call."""
         index = self.cameras.index(camera)
         last, anchor, count = memory[:, index].split(self.layout, 1)
         is_same = (images.flatten(1) - last).abs().amax(1, keepdim=True) == 0
@@ -87,7 +87,7 @@ class CameraCheck(Helper):
     def fit(
         self, camera: str, episodes: Sequence[tuple[Frames, np.ndarray]], resize: Callable[[Iterable], Tensor]
     ) -> None:
-        """On some episodes' images and states. The recordings may have the faults too, in a few of them."""
+        """Fits one camera's thresholds to episodes of images and states, a few of which may themselves be faulty."""
         index, darkest, colours, unseen, seen = self.cameras.index(camera), [], [], [], [VISIBLE_MOTION]
         for frames, states in episodes:
             images = resize(frames[row] for row in range(0, len(frames), -(-len(frames) // IMAGES_AN_EPISODE)))
@@ -108,10 +108,10 @@ class CameraCheck(Helper):
         self.most_motion[index] = torch.inf if hidden > VISIBLE_MOTION else max(2 * hidden, min(seen))
 
     def _motions(self, images: Tensor, states: Tensor) -> tuple[float, float]:
-        """The most motion that left the image as it was for long, and the least with which it kept flickering.
+        """Returns the most motion that left the image unchanged for long, and the least during which it flickered.
 
-        A real camera's noise changes much of the image, so the second is next to nothing. A drawn scene has no noise,
-        and hides motion of less than a pixel.
+        A real camera's noise changes much of the image, so the second value is near zero. A rendered scene has no
+        noise, and hides motion of less than a pixel.
         """
         changed = (images[1:] != images[:-1]).flatten(1).float().mean(1)
         is_new, is_noisy = changed > 0, changed > NOISY_SHARE
@@ -125,7 +125,7 @@ class CameraCheck(Helper):
         return float(max(runs, default=0)), float(min(lively, default=VISIBLE_MOTION))
 
     def _fit_colours(self, index: int, episodes: Sequence[Tensor]) -> None:
-        """A linear score that is about 1 in training, and so -1 when swapped. Every second episode only tests it."""
+        """Fits a linear score, about 1 in training and so -1 for swapped colours. Odd episodes only test the score."""
         fitted, every = torch.cat(list(episodes[::2])), torch.cat(list(episodes))
         weights = fitted.mean(0) / (fitted.var(0, correction=0) + LEAST_COLOUR_SPREAD**2)
         # A grey scene is the same either way.

@@ -1,7 +1,7 @@
-"""What a head predicts: a chunk of actions side by side, each encoded by its kind.
+"""Action chunking: a head predicts a chunk of actions side by side, each encoded according to its kind.
 
-A position or an angle is its distance from the pose. An action that takes few values is its running sum, so that a
-pulse becomes a step, which a small error in its timing does not average away.
+A position or an angle is encoded as its offset from the pose. A discrete action is encoded as its running sum, so that
+a pulse becomes a step, which a small error in timing does not average away.
 """
 
 from collections.abc import Sequence
@@ -16,12 +16,12 @@ from dpdt.data.windows import TaskWindows, Windows, draw_windows
 from dpdt.policy.spec import ModelSpec
 
 STEPS_TO_FIT = 20_000
-# Of an action in [-1, 1]. A joint that hardly moves is not blown up to count like the others.
+# The floor on the standard deviation of an action in [-1, 1], so that a nearly still joint is not amplified.
 LEAST_SPREAD = 0.01
 
 
 class Chunking(nn.Module):
-    """One absolute action stays in [-1, 1]. Anything else is standardised for each place in the chunk."""
+    """Encodes action chunks. A single absolute action stays in [-1, 1]; others are standardised per chunk step."""
 
     pose_matrix: Tensor
     pose_offset: Tensor
@@ -30,7 +30,7 @@ class Chunking(nn.Module):
     reach: Tensor
     turns: Tensor
     middles: Tensor
-    # (level, action), with the last repeated. Where an action takes any value, they are all 0.
+    # Discrete actions' values, (level, action), padded with the last. A continuous action's are all 0.
     levels: Tensor
 
     def __init__(self, spec: ModelSpec) -> None:
@@ -76,14 +76,14 @@ class Chunking(nn.Module):
 
     @property
     def follows(self) -> Tensor:
-        """Which action dimensions are relative."""
+        """Marks the action dimensions that are relative to the pose."""
         return self.pose_matrix.sum(0) > 0
 
     def pose(self, observations: Tensor) -> Tensor:
         return observations @ self.pose_matrix + self.pose_offset
 
     def _turned(self, vectors: Tensor, observations: Tensor, sense: int) -> Tensor:
-        """(..., chunk, action) into the object's frame, or with a `sense` of -1 out of it."""
+        """Rotates (..., chunk, action) into the object's frame, or out of that frame if `sense` is -1."""
         if not self.spec.object_pose:
             return vectors
         angle = sense * observations[..., None, self.spec.object_pose[2], None]
@@ -91,7 +91,7 @@ class Chunking(nn.Module):
         return torch.cat([x * cos + y * sin, y * cos - x * sin, vectors[..., 2:]], -1)
 
     def from_object(self, observations: Tensor) -> Tensor | None:
-        """Where the pose lies, as the object sees it. A push is then the same wherever the object is."""
+        """Returns the pose in the object's frame, in which a push looks the same wherever the object is."""
         if not self.spec.object_pose:
             return None
         away = self.pose(observations)[..., :2] - observations[..., list(self.spec.object_pose[:2])]
@@ -111,7 +111,7 @@ class Chunking(nn.Module):
         return self._turned(offsets, windows.observations, 1)
 
     def _from_sums(self, sums: Tensor, scaling: Scaling) -> Tensor:
-        """At each step, the level that keeps the running sum nearest to the predicted one."""
+        """Decodes running sums: each step takes the level that keeps the sum nearest to the predicted sum."""
         scaled, total, chosen = scaling.actions(self.levels), torch.zeros_like(sums[..., :1, :]), []
         places = torch.arange(len(scaled), device=sums.device)[:, None]
         for wanted in sums.split(1, -2):
@@ -122,11 +122,11 @@ class Chunking(nn.Module):
         return torch.stack(chosen, -2) + 0 * sums
 
     def targets(self, windows: Windows, scaling: Scaling) -> Tensor:
-        """(..., chunk * action)"""
+        """Returns the standardised action chunks, (..., chunk * action)."""
         return ((self._offsets(windows, scaling) - self.mean) / self.spread).flatten(-2)
 
     def to_user_units(self, outputs: Tensor, observations: Tensor, scaling: Scaling) -> Tensor:
-        """(..., chunk, action), within the bounds."""
+        """Decodes the head's outputs into actions, (..., chunk, action), clipped to the bounds."""
         offsets = outputs.unflatten(-1, self.mean.shape) * self.spread + self.mean
         actions = scaling.to_user_units(self._turned(offsets, observations, -1) + self._origin(observations, scaling))
         if self.has_angles:

@@ -1,4 +1,4 @@
-"""The seam between a task and the transformer."""
+"""Conditioning is the interface through which a task reaches the transformer."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Conditioning:
-    """For each of a batch of tasks: tokens to put first, bottleneck adapters for each block, or neither."""
+    """Holds, for each task of a batch, prefix tokens, bottleneck adapters for each block, or neither."""
 
     prefix: Float[Tensor, "tasks length width"] | None = None
     adapters: Float[Tensor, "tasks blocks 2 bottleneck width"] | None = None
@@ -38,7 +38,7 @@ class Conditioning:
 
 
 class Conditioner(Part):
-    """Turns training tasks into their conditioning. This base gives none."""
+    """Turns training tasks into their conditioning. This base class gives no conditioning."""
 
     # Whether training tasks get conditioning of their own.
     per_task: ClassVar[bool] = False
@@ -49,12 +49,12 @@ class Conditioner(Part):
         return self.shared().map(lambda value: value.expand(len(tasks), *value.shape[1:]))
 
     def shared(self) -> Conditioning:
-        """For one task that was never trained on."""
+        """Returns the conditioning for a single task that was never trained on."""
         return Conditioning()
 
 
 class Fixed(Conditioner):
-    """One conditioning, held as parameters."""
+    """Holds a single conditioning as parameters."""
 
     def __init__(self, **shapes: Sequence[int]) -> None:
         super().__init__(**{name: list(shape) for name, shape in shapes.items()})

@@ -1,7 +1,7 @@
-"""A demonstration as the prompt: the policy attends to its keyframes, and sees only differences from them.
+"""The follower takes a demonstration as its prompt: it attends to keyframes, and sees only differences from them.
 
-No absolute place reaches the network. It therefore cannot learn the training tasks by heart, and must learn to follow
-a demonstration to wherever the objects now are.
+No absolute position reaches the network. It therefore cannot memorise the training tasks, and must learn to follow a
+demonstration to wherever the objects now are.
 """
 
 from collections.abc import Sequence
@@ -14,9 +14,9 @@ from dpdt.policy.layers import small_network
 from dpdt.policy.step_network import StepNetwork
 
 WIDTH, HEADS, DISTANCES = 128, 2, 32
-# A keyframe holds its state, four ways from that state, and its action.
+# A keyframe holds its state, this many displacements between that state and others of its episode, and its action.
 WAYS = 4
-# Of each demonstration, when it acts.
+# The number of keyframes taken from each demonstration when the policy acts.
 KEYFRAMES = 96
 
 
@@ -25,16 +25,16 @@ def keyframe_size(state_dim: int, action_dim: int) -> int:
 
 
 class Follower(StepNetwork):
-    """Its prompt is a set of keyframes, from any number of demonstrations."""
+    """Predicts actions by attending to a prompt of keyframes, which may come from any number of demonstrations."""
 
-    # From the policy's scale to that of the motion within one task.
+    # Rescales normalised states by the standard deviation of the motion within one task.
     gain: Tensor
 
     def __init__(self, state_dim: int, action_dim: int, prompts: Sequence[int]) -> None:
         super().__init__(state_dim, action_dim, prompts)
         self.register_buffer("gain", torch.ones(state_dim))
         self.key = nn.Linear(WAYS * state_dim + action_dim, WIDTH)
-        # The only way by which the present state is read. It learns differences, such as of a hand and an object.
+        # Only this layer reads the present state. It learns differences, such as between a hand and an object.
         self.project = nn.Linear(state_dim, DISTANCES, bias=False)
         self.metric = nn.Sequential(nn.GELU(), nn.Linear(WIDTH, HEADS * (1 + DISTANCES)))
         self.value = nn.Sequential(nn.GELU(), nn.Linear(WIDTH, WIDTH))
@@ -45,7 +45,7 @@ class Follower(StepNetwork):
         self.correction, self.gains = nn.Linear(WIDTH, action_dim), nn.Linear(WIDTH, action_dim * DISTANCES)
 
     def follow(self, states: Tensor, keyframes: Tensor) -> Tensor:
-        """From (prompts, queries, state) and (prompts, keyframes, values) to (prompts, queries, action)."""
+        """Returns (prompts, queries, action) for states (prompts, queries, state) and (prompts, keyframes, values)."""
         state_dim, action_dim = self.sizes
         frames, ways, shown = keyframes.split([state_dim, WAYS * state_dim, action_dim], -1)
         states, frames = states * self.gain, frames * self.gain
@@ -62,7 +62,7 @@ class Follower(StepNetwork):
         for block in self.blocks:
             hidden = hidden + block(hidden)
         feedback = (self.gains(hidden).unflatten(-1, (action_dim, DISTANCES)) * errors[:, :, :1]).sum(-1)
-        # It starts near the demonstration's own action.
+        # The small factors make an untrained network act nearly as the demonstration does.
         return actions[:, :, 0] + 0.3 * self.correction(hidden) + 0.05 * feedback
 
     def actions(self, tokens: Tensor, prompt: Tensor, read: slice) -> Tensor:

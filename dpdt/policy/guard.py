@@ -1,4 +1,4 @@
-"""What the training data says of a sound step: how far a state may lie, and how much an action may change."""
+"""The guard learns from the training data how far out of distribution a state is, and how fast actions may change."""
 
 from collections.abc import Sequence
 
@@ -14,18 +14,18 @@ from dpdt.policy.parts import Helper
 from dpdt.policy.spec import ModelSpec
 
 LANDMARKS, STATES_TO_FIT = 256, 4096
-# Limits leave this much room past what the training data did. A jump of the state is twice that data's largest step.
+# Limits are ROOM times what the training data did. A state jumps if it moves JUMP times the data's largest step.
 ROOM, JUMP = 1.5, 2
-# How far past the training data's range a state is refused: in sizes of a value, and in ranges of a commanded position.
+# A state is refused this far past the data's range: in multiples of a value's size, or of a commanded position's range.
 SIZES, RANGES = 10, 2
 # Whatever the data was like, a flag, a quaternion or an angle in radians may take any of its values.
 LEAST_MARGIN = 2 * np.pi
-# Of a dimension's range: the least change that counts as its largest.
+# The floor on a dimension's largest change, as a share of its range.
 LEAST_CHANGE = 0.02
 
 
 def _spread_out(states: Tensor) -> Tensor:
-    """Each landmark is the state farthest from those before it."""
+    """Chooses landmarks by farthest-point sampling."""
     chosen, nearest = [0], torch.full([len(states)], torch.inf)
     while len(chosen) < LANDMARKS:
         nearest = torch.minimum(nearest, (states - states[chosen[-1]]).square().sum(1))
@@ -39,7 +39,7 @@ def _to_nearest(states: Tensor, landmarks: Tensor) -> Tensor:
 
 
 def largest_change(episodes: Sequence[np.ndarray]) -> np.ndarray:
-    """Of each dimension in one step, whatever a few glitches did.
+    """Returns each dimension's largest change in one step, ignoring a few glitches.
 
     A median of three drops a lone bad row, and keeps a gripper's snap; a quantile then drops a bad episode. The median
     also smooths honest noise, so most of the raw changes count too.
@@ -54,7 +54,7 @@ def largest_change(episodes: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def margins(low: Tensor, high: Tensor, is_pose: Tensor) -> Tensor:
-    """From a range of states. A dimension that hardly moved is judged by the others, and a constant one loosely."""
+    """Returns how far a state may exceed a range. A slow dimension is judged by the others, a constant one loosely."""
     spans, sizes = high - low, torch.maximum(low.abs(), high.abs())
     if not (moves := spans > 1e-6 * sizes.clamp(min=1)).any():
         return torch.full_like(spans, torch.inf)
@@ -66,7 +66,7 @@ def margins(low: Tensor, high: Tensor, is_pose: Tensor) -> Tensor:
 
 
 class Guard(Helper):
-    """`dims` are the places in a whole state that hold no camera's values. The observations come first."""
+    """Checks states and limits actions. `dims` are a whole state's non-camera dimensions, observations first."""
 
     # In the policy's scaled units.
     landmarks: Tensor
@@ -77,7 +77,7 @@ class Guard(Helper):
     max_jump: Tensor
     max_change: Tensor
     pose_matrix: Tensor
-    # Of each action: an angle's full turn, or 0, and the middle of the turn that it is given in.
+    # For each action: an angle's full turn (0 if it is no angle), and the middle of the angle's range.
     angles: Tensor
 
     def __init__(
@@ -109,7 +109,7 @@ class Guard(Helper):
         mean, gain = (each[self.dims].cpu() for each in (scaling.observation_mean, scaling.observation_gain))
         scaled = (torch.from_numpy(spec.rotations.unwrapped(states[rows])) - mean) * gain
         known, fresh = (scaled[is_odd[rows] == half] for half in (False, True))
-        # How far a fresh episode of the same kind strays is what sets "far".
+        # The distance of held-out episodes from the others sets the threshold `far`.
         strays = _to_nearest(fresh, _spread_out(known)).quantile(0.99) if len(known) and len(fresh) else 0
         self.landmarks.copy_(_spread_out(scaled))
         self.far.fill_(ROOM * max(float(strays), float(_to_nearest(scaled, self.landmarks).max()), 0.1))
@@ -126,7 +126,7 @@ class Guard(Helper):
         self.max_jump.copy_(torch.where(counts, JUMP * _with_parked(steps, is_pose), torch.inf))
 
     def fit_limit(self, tasks: Sequence[TaskWindows], is_position: np.ndarray, *, everywhere: bool) -> None:
-        """An episode's first action counts as a change from the pose."""
+        """Fits the limit on an action's change in a step. An episode's first action is a change from the pose."""
         poses, changes = self.pose_matrix.numpy(), []
         for task in tasks:
             starts = np.where(poses.any(0), task.observations[task.starts] @ poses, task.actions[task.starts])
@@ -142,7 +142,7 @@ class Guard(Helper):
         return wrapped(np.diff(actions, axis=0, prepend=actions[:1]), self.angles[:, 0].numpy()).cumsum(0)
 
     def limited(self, actions: Tensor, previous: Tensor) -> Tensor:
-        """No farther from the previous ones than the limit allows. An angle goes the short way round."""
+        """Clamps actions to within `max_change` of the previous ones. An angle goes the short way round."""
         plain = actions.clamp(previous - self.max_change, previous + self.max_change)
         if not len(self.angles):
             return plain
@@ -151,11 +151,11 @@ class Guard(Helper):
         return torch.where(turns > 0, middles + wrapped(turned - middles, turns), plain)
 
     def distance(self, scaled_states: Tensor) -> Tensor:
-        """Of whole states, from the training data. Above 1 is far."""
+        """Returns whole states' distance to the training data, scaled so that above 1 is out of distribution."""
         return _to_nearest(scaled_states[..., self.dims], self.landmarks) / self.far
 
     def is_beyond(self, states: Tensor, previous: Tensor, is_first: Tensor) -> Tensor:
-        """Which values are absurd. What a robot reached step by step is not, however far it lies from the data."""
+        """Marks implausible state values. A value that the robot reached step by step passes, however far out."""
         (low, high), states = self.state_range, states[..., self.dims]
         previous = torch.where(is_first[..., None], low, previous[..., self.dims])
         return (states < torch.minimum(low, previous) - self.margin) | (
@@ -164,7 +164,7 @@ class Guard(Helper):
 
 
 def _with_parked(changes: Tensor, is_position: Tensor) -> Tensor:
-    """A joint that the data never moved may still creep, or it could never reach its place."""
+    """Gives a small allowance to joints that never moved in the data, so that they can still reach their place."""
     moving = changes[is_position & (changes > 0)]
     return (
         torch.where(is_position, changes.clamp(min=LEAST_CHANGE * moving.median()), changes) if len(moving) else changes

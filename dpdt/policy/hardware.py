@@ -1,4 +1,4 @@
-"""Where a policy runs, and in which precision."""
+"""Chooses the device and the precision that a policy runs with."""
 
 import os
 import platform
@@ -11,7 +11,7 @@ import torch
 
 from dpdt.errors import DpdtError
 
-# A step has few tasks, and a worker holds its own environments. More cores than this are left to OpenMP.
+# A step has few tasks, and each worker needs its own environments, so above this many cores OpenMP does the work.
 MOST_THREADS = 4
 
 
@@ -28,12 +28,12 @@ class Hardware:
 
 
 def own_device(device: str) -> str:
-    """Under a launcher, each process of a host takes the GPU of its number."""
+    """Returns this process's device. Under a launcher, each process takes the GPU of its local rank."""
     return f"cuda:{os.environ['LOCAL_RANK']}" if device == "cuda" and "LOCAL_RANK" in os.environ else device
 
 
 def has_bf16(device: str) -> bool:
-    """Natively: emulated bf16 is many times slower than fp32."""
+    """Returns whether the device has native bf16. Emulated bf16 is many times slower than fp32."""
     if device.startswith("cuda"):
         return torch.cuda.is_bf16_supported(including_emulation=False)
     capabilities = torch.cpu.get_capabilities()
@@ -57,7 +57,7 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
 
 
 def divide_threads(device: str) -> int:
-    """Leaves torch one thread, and returns how many threads or workers of ours may take the place of the others.
+    """Limits torch to one thread, and returns how many threads or workers of ours may use the freed cores.
 
     Call it before torch computes anything: workers are forked, which OpenMP's threads do not survive.
     """

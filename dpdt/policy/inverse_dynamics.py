@@ -1,4 +1,4 @@
-"""Which action explains a change of state. Tasks that share a robot share this, so it can label a new task's states."""
+"""Inverse dynamics infer the action behind a change of state. One robot's tasks share them, so they label new tasks."""
 
 import math
 
@@ -14,7 +14,7 @@ BEFORE, AFTER, HIDDEN = 2, 3, 128
 
 
 def surroundings(policy: Policy, states: np.ndarray, episode_ends: np.ndarray, rows: np.ndarray) -> Tensor:
-    """The scaled state at each row, and then its changes nearby: (rows, 1 + changes, dims). Cameras take no part."""
+    """Returns each row's normalised state and its nearby changes, (rows, 1 + changes, dims), without cameras."""
     episodes = np.searchsorted(episode_ends, rows, side="right")
     firsts, lasts = np.append(0, episode_ends)[episodes, None], episode_ends[episodes, None] - 1
     near = torch.from_numpy(states[(rows[:, None] + np.arange(-BEFORE, AFTER + 1)).clip(firsts, lasts)])
@@ -25,7 +25,7 @@ def surroundings(policy: Policy, states: np.ndarray, episode_ends: np.ndarray, r
 
 
 class InverseDynamics(Helper):
-    """It gives an action that commands a position as its distance from the pose."""
+    """Predicts the action from nearby states. An action that commands a position is an offset from the pose."""
 
     gain: Tensor
     action_mean: Tensor
@@ -43,13 +43,13 @@ class InverseDynamics(Helper):
         return self.layers(self.read((around * self.gain).flatten(1)))
 
     def reliance(self) -> Tensor:
-        """A sum over the dimensions that it reads. Lowering it drops the objects, which a new task does not share."""
+        """Returns a group-lasso penalty on the inputs. It drops objects' dimensions, which new tasks do not share."""
         weights = self.read.weight.unflatten(1, self.gain.shape)
         return weights[:, 0].norm(dim=0).sum() + weights[:, 1:].norm(dim=(0, 1)).sum()
 
     @torch.no_grad()
     def label(self, policy: Policy, states: np.ndarray) -> np.ndarray:
-        """An episode's actions, in the user's units, from its whole states."""
+        """Returns an episode's actions, in the user's units, from its whole states."""
         offsets = self(surroundings(policy, states, np.array([len(states)]), np.arange(len(states))))
         poses = policy.chunking.pose(torch.from_numpy(states[:, : policy.spec.observation_dim]).to(policy.device))
         actions = poses + self.action_mean + self.action_spread * offsets

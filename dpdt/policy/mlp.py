@@ -1,4 +1,4 @@
-"""The backbone with no attention, which `model.heads: 0` asks for. It trains with the input and output layers."""
+"""`model.heads: 0` selects this MLP backbone, which has no attention. It trains with the input and output layers."""
 
 import torch
 from torch import Tensor, nn
@@ -10,16 +10,16 @@ from dpdt.policy.layers import residual_blocks
 
 
 class Mlp(nn.Module):
-    """It reads the sum of one step's tokens. The prompt's tokens are dealt out to the blocks, and added before them."""
+    """Reads the sum of one step's tokens. The prompt's tokens are dealt out to the blocks, and added before them."""
 
     def __init__(self, blocks: int, width: int, tokens_a_step: int) -> None:
         super().__init__()
         self.blocks, self.tokens_a_step = residual_blocks(blocks, width), tokens_a_step
-        # With no norm, the way from the state to the action has a linear part, which holds beyond the data.
+        # With no norm, the map from state to action has a linear part, which extrapolates beyond the data.
         self.final_norm = nn.Identity()
 
     def randomise(self) -> None:
-        """Its layers are built random."""
+        """Does nothing, since the layers are initialised at random when they are built."""
 
     def remember(self, conditioning: Conditioning) -> Memory:
         prefix, count = conditioning.prefix, len(self.blocks)
@@ -27,7 +27,7 @@ class Mlp(nn.Module):
         return Memory(adapters=conditioning.adapters, biases=biases)
 
     def forward(self, tokens: Tensor, memory: Memory, read: slice = EVERY_TOKEN) -> tuple[list[Tensor], Memory]:
-        """Each block's outputs at `read`."""
+        """Returns each block's outputs at `read`."""
         hidden, outputs = tokens[:, :, read], []
         for back in range(1, self.tokens_a_step):
             hidden = hidden + functional.pad(tokens, (0, 0, back, 0))[:, :, :-back][:, :, read]

@@ -1,4 +1,4 @@
-"""How a policy came about, as its checkpoint records it. Every field has a default."""
+"""A checkpoint uses these records to say how its policy came about. Every field has a default."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ class Adapted:
     clipped: int = 0
     # The training tasks, with weights, whose rewards are like the new task's.
     blend: Mapping[str, float] = field(default_factory=dict)
-    # What it decided that its user should know.
+    # What the adaptation decided, in words for the user.
     notice: str = ""
     settings: Mapping[str, Any] = field(default_factory=dict)
 
@@ -34,11 +34,11 @@ class Origin:
     # The fields of a `SuiteChoice`, which a bare GPU host cannot import.
     suite: Mapping[str, Any] = field(default_factory=lambda: {"name": "custom"})
     held_out: float = 0.25
-    # Short digests of the episodes that it could train on. A warm start is never measured on them.
+    # Short digests of the episodes that training could use. A warm start is never evaluated on them.
     trained_on: tuple[str, ...] | None = None
     focus_steps: int | None = None
     adaptation: Adapted | None = None
-    # Whether its layers were tuned after the training tasks' feature statistics were measured, which voids those.
+    # Whether the layers were tuned after the training tasks' feature statistics were measured, which makes those stale.
     is_retuned: bool = False
     # By adaptation, the settings that the run was scored with. `Agent.adapt` starts from them.
     adapt_settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""A linear layer that, while frozen, keeps its weights in the form the hardware multiplies fastest."""
+"""While frozen, this linear layer keeps its weights in the form that the hardware multiplies fastest."""
 
 from functools import cached_property
 from typing import Any, Self
@@ -9,7 +9,7 @@ from torch.nn import functional
 
 
 class _Frozen:
-    """One frozen layer in one precision. Every copy of a policy shares it."""
+    """Holds one frozen layer in one precision. Every copy of a policy shares it."""
 
     def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> None:
         self._weight, self.bias = weight.detach(), bias.detach().to(dtype)
@@ -35,7 +35,7 @@ def _packed_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tenso
 
 
 class _PackedLinear(torch.autograd.Function):
-    """oneDNN's kernel, which torch otherwise reaches only through `torch.compile`."""
+    """Calls oneDNN's kernel, which torch otherwise reaches only through `torch.compile`."""
 
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, frozen: _Frozen) -> Tensor:
@@ -50,11 +50,11 @@ class _PackedLinear(torch.autograd.Function):
 class PackedLinear(nn.Linear):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs)
-        # The frozen form, and which values in which precision it was made from.
+        # A key for the weights' version and precision, and the frozen form that was made from them.
         self._frozen: tuple[tuple, _Frozen] | None = None
 
     def reset_parameters(self) -> None:
-        """Left to the backbone: most weights are about to be loaded."""
+        """Does nothing. The backbone initialises the weights, and usually loads pretrained ones."""
 
     def forward(self, input: Tensor) -> Tensor:
         weight, bias = self.weight, self.bias

@@ -1,4 +1,4 @@
-"""Modules that a checkpoint rebuilds from their class's name and their constructor's arguments."""
+"""A checkpoint rebuilds these modules from their class's name and their constructor's arguments."""
 
 from typing import Any, ClassVar
 
@@ -25,4 +25,4 @@ class Part(nn.Module):
 
 
 class Helper(Part):
-    """A module that a policy owns besides its transformer, such as a critic. Set it as an attribute of the policy."""
+    """A policy owns helpers besides its transformer, such as a critic. Set each as an attribute of the policy."""

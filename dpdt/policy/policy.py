@@ -1,6 +1,6 @@
-"""The Decision Transformer: input and output layers around the backbone, and a task's conditioning.
+"""The policy is a Decision Transformer: input and output layers around a backbone, with a task's conditioning.
 
-What acting adds before and after it is in transforms.py.
+The steps that acting adds before and after the network are in transforms.py.
 """
 
 from __future__ import annotations
@@ -41,11 +41,11 @@ H = TypeVar("H", bound=Helper)
 
 
 class Policy(nn.Module):
-    """Frozen, except for the parameters of the phase that is training it."""
+    """Predicts actions from windows of steps. It is frozen, except for the parameters that a phase is training."""
 
     # The mean and variance of each block's features on each training task: (tasks, blocks, 2, width).
     task_features: Tensor
-    # The main ways in which those differ between episodes of one task: orthogonal rows, each as long as its spread.
+    # The principal components of those statistics within a task: orthogonal rows, each as long as its spread.
     episode_noise: Tensor
 
     def __init__(self, spec: ModelSpec, tasks: Sequence[str], conditioner: Conditioner) -> None:
@@ -80,7 +80,7 @@ class Policy(nn.Module):
         self.requires_grad_(False)
 
     def fit_scaling(self, data: Sequence[TaskWindows], declared: Declared) -> None:
-        """Of the network's inputs and outputs."""
+        """Fits the normalisation of the network's inputs and outputs."""
         self.scaling.fit(data, declared)
         self.chunking.fit(data, self.scaling)
         self.state_encoder.fit(data, self.scaling)
@@ -100,11 +100,11 @@ class Policy(nn.Module):
 
     @property
     def target_return(self) -> Tensor:
-        """Its own, or else the mean over the training tasks."""
+        """Returns the policy's own target return, or else the mean over the training tasks."""
         return self.scaling.target_return if self.aim is None else self.scaling.task_targets.new_tensor(self.aim)
 
     def aim_at(self, target_return: float) -> Policy:
-        """Give a fork its own target, which may lie beyond every return of training."""
+        """Gives a fork its own target return, which may lie beyond every return in the training data."""
         self.aim = float(target_return)
         self.scaling.admit_returns(self.aim, self.aim)
         return self
@@ -117,17 +117,17 @@ class Policy(nn.Module):
         return [parameter for module in trained for parameter in module.parameters()]
 
     def adapted_parameters(self) -> list[nn.Parameter]:
-        """Those of a fork's own conditioning."""
+        """Returns the parameters of a fork's own conditioning."""
         return [] if self.adapted is None else list(self.adapted.parameters())
 
     def conditioning(self, tasks: Sequence[int] | None = None) -> Conditioning:
-        """That of the given training tasks; with none, the adapted one, or else the shared one."""
+        """Returns the given training tasks' conditioning. By default, returns the adapted or else the shared one."""
         if tasks is not None:
             return self.conditioner(torch.tensor(list(tasks), device=self.device))
         return (self.conditioner if self.adapted is None else self.adapted).shared()
 
     def fork(self, conditioning: Conditioning | None = None) -> Policy:
-        """An independent policy whose `adapted` parameters start at `conditioning` (or the current one).
+        """Returns an independent policy whose `adapted` parameters start at `conditioning` (or the current one).
 
         The backbone's memory is shared until a phase trains it.
         """
@@ -137,9 +137,9 @@ class Policy(nn.Module):
         return fork
 
     def with_backbone(self, network: StepNetwork, context: int = 1) -> Policy:
-        """A policy for the same robot and tasks that acts with `network`, one action at a time.
+        """Returns a policy for the same robot and tasks that acts with `network`, one action at a time.
 
-        It shares the network and the other helpers with this one, so fork it before anything changes them.
+        The two policies share the network and the other helpers, so fork the result before anything changes them.
         """
         spec = replace(
             self.spec, embeds=False, blocks=0, heads=0, width=self.spec.action_dim, head="mean_absolute", prefix_len=0,
@@ -153,19 +153,19 @@ class Policy(nn.Module):
             if isinstance(helper, Helper) and not isinstance(helper, type(network)):
                 setattr(policy, "earlier_backbone" if name == "backbone" else name, helper)
         policy.backbone, policy.scaling = network, self.scaling
-        # A chunk's first action keeps its units.
+        # A chunk's first action keeps its normalisation.
         for name, values in policy.chunking.state_dict().items():
             values.copy_(self.chunking.get_buffer(name)[: len(values)])
         policy.origin = replace(self.origin, is_retuned=True)
         return policy
 
     def draw(self, tasks: Sequence[TaskWindows], random: np.random.Generator, count: int) -> Windows:
-        """Windows of each task as it reads them, with no noise, on its device."""
+        """Draws windows of each task in the form that the policy reads, without noise, on its device."""
         spec = self.spec
         return draw_windows(tasks, random, count, spec.context, spec.chunk, memory=spec.memory).to(self.device)
 
     def columns_of(self, episode: Episode) -> dict[str, np.ndarray]:
-        """The episode's own, and the memory at each step if it reads one."""
+        """Returns the episode's columns, with the memory at each step if the policy reads one."""
         return episode.columns | ({MEMORY: memories(episode.observations, episode.actions)} if self.spec.memory else {})
 
     def remember(self, conditioning: Conditioning) -> Memory:
@@ -173,11 +173,11 @@ class Policy(nn.Module):
             return self.backbone.remember(conditioning)
 
     def _precision(self) -> AbstractContextManager:
-        """A backbone that reads the states themselves needs all their digits."""
+        """Returns the autocast context. A backbone that reads states directly needs full precision, and gets none."""
         return self.hardware.autocast() if self.spec.embeds else nullcontext()
 
     def tokens(self, windows: Windows) -> Tensor:
-        """(tasks, windows, tokens, width), ending at the last state: no prediction reads the last action."""
+        """Returns (tasks, windows, tokens, width), ending at the last state: no prediction reads the last action."""
         inputs = self.scaling.inputs(windows)
         from_object = self.chunking.from_object(windows.observations)
         inputs["state"] = self.state_encoder(inputs["state"], from_object, windows.columns.get(MEMORY))
@@ -189,7 +189,7 @@ class Policy(nn.Module):
         return tokens[:, :, :-1] if self.spec.past_actions else tokens
 
     def transform(self, tokens: Tensor, memory: Memory, read: slice | None = None) -> tuple[list[Tensor], Memory]:
-        """Each block's outputs at `read`, by default at every state token."""
+        """Returns each block's outputs at `read`, by default at every state token, and the updated memory."""
         layout = self.spec.layout
         with self._precision():
             return self.backbone(tokens, memory, read or slice(layout.index("state"), None, len(layout)))
@@ -198,15 +198,15 @@ class Policy(nn.Module):
         return self.backbone.final_norm(outputs[-1].float())
 
     def targets(self, windows: Windows) -> Tensor:
-        """What the head is to predict at each step."""
+        """Returns what the head should predict at each step."""
         return self.chunking.targets(windows, self.scaling)
 
     def chunks(self, outputs: Tensor, observations: Tensor) -> Tensor:
-        """The head's outputs at these states, in the user's units: (..., chunk, action)."""
+        """Decodes the head's outputs at these states into action chunks in the user's units, (..., chunk, action)."""
         return self.chunking.to_user_units(outputs, observations, self.scaling)
 
     def features(self, windows: Windows, conditioning: Conditioning) -> Tensor:
-        """What the head reads at each step: (tasks, windows, steps, width)."""
+        """Returns the features that the head reads at each step, (tasks, windows, steps, width)."""
         tokens, given, threads = self.tokens(windows), conditioning.tensors(), self.hardware.threads
         if threads == 1 or not torch.is_grad_enabled():
             return self.read_features(self.transform(tokens, self.remember(conditioning))[0])
@@ -215,7 +215,7 @@ class Policy(nn.Module):
             memory = self.remember(Conditioning(**dict(zip(given, values, strict=True))))
             return self.read_features(self.transform(part, memory)[0])
 
-        # With too few tasks to go round, each stands several times, with a part of its windows.
+        # With fewer tasks than threads, each task is repeated, and each copy takes a part of its windows.
         copies = math.gcd(tokens.shape[1], threads // math.gcd(threads, len(tokens)))
         parts = tokens.unflatten(1, (copies, -1)).flatten(0, 1)
         values = [value.expand(len(tokens), *value.shape[1:]).repeat_interleave(copies, 0) for value in given.values()]
@@ -224,5 +224,5 @@ class Policy(nn.Module):
         return features.unflatten(0, (-1, copies)).flatten(1, 2)
 
     def forward(self, windows: Windows, conditioning: Conditioning, generator: torch.Generator | None = None) -> Tensor:
-        """The head's prediction at each step: (tasks, windows, steps, spec.output_dim)."""
+        """Returns the head's prediction at each step, (tasks, windows, steps, spec.output_dim)."""
         return self.head.predict(self.features(windows, conditioning), generator)

@@ -1,4 +1,4 @@
-"""GPT-2's published weights, read tensor by tensor: a few blocks load in a fraction of a second."""
+"""Reads GPT-2's published weights tensor by tensor, so that a few blocks load in a fraction of a second."""
 
 import hashlib
 import os
@@ -13,7 +13,7 @@ from dpdt.errors import DpdtError
 from dpdt.files import file_digest, read_json
 from dpdt.policy.backbone import Backbone
 
-# Taken where no revision is given, so that a change on the hub changes no result.
+# The default revisions, pinned so that a change on the hub changes no result.
 TESTED_REVISIONS = {
     "openai-community/gpt2": "607a30d783dfa663caf39e06633721c8d4cfcd7e",
     "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
@@ -24,7 +24,7 @@ TESTED_REVISIONS = {
 @dataclass(frozen=True)
 class Pretrained:
     name: str = ""
-    # Of the tensors that the backbone took.
+    # The digest of the tensors that were loaded into the backbone.
     sha256: str = ""
     revision: str | None = None
 
@@ -77,7 +77,7 @@ def _read(name: str, revision: str | None, keys: list[str]) -> dict[str, Tensor]
 
 
 def load_pretrained(backbone: Backbone, name: str, revision: str | None = None) -> None:
-    """Fill `backbone` with the first blocks of the named model."""
+    """Fills `backbone` with the first blocks of the named model."""
     positions, width = backbone.positions.shape
     check_size(name, revision, len(backbone.blocks), backbone.blocks[0].heads, width, positions)  # type: ignore[arg-type]
     layers = {
@@ -102,13 +102,13 @@ def load_pretrained(backbone: Backbone, name: str, revision: str | None = None) 
 
 
 def word_embeddings(name: str, revision: str | None, count: int) -> Tensor:
-    """Those of common words, drawn with torch's generator: a prompt that the blocks can already read."""
+    """Draws embeddings of common words with torch's generator, as a prompt that the blocks can already read."""
     table = _read(name, revision, ["wte.weight"])["wte.weight"]
     return table[torch.randint(min(5000, len(table)), (count,))].float()
 
 
 def source_identity(name: str, revision: str | None, role: str = "backbone") -> str:
-    """The digest of a folder's weights. On the hub a commit fixes them, and finding it needs no large download."""
+    """Identifies weights by a folder's digest, or on the hub by their commit, which needs no large download."""
     if Path(name).expanduser().is_dir():
         return f"sha256 {file_digest(locate(name, None, 'model.safetensors', role))}"
     return f"commit {locate(name, revision, 'config.json', role).parent.name}"

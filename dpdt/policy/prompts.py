@@ -1,4 +1,4 @@
-"""The prompts that methods learn. Each turns training tasks into their conditioning."""
+"""Methods learn these prompts. Each turns training tasks into their conditioning."""
 
 from typing import Any
 
@@ -39,7 +39,7 @@ class DecomposedPrompt(Conditioner):
 
     @torch.no_grad()
     def start_at(self, prompt: Tensor) -> None:
-        """Every task starts at `prompt`, which then means something alone: unseen tasks get no factors."""
+        """Starts every task at `prompt`. The shared prompt then works alone, as it must for unseen tasks."""
         self.shared_prompt.copy_(prompt)
         # The further token factors stay random, to pass gradient on, and alike, so that tasks stay comparable.
         self.token_factors.copy_(self.token_factors[0].clone())
@@ -59,14 +59,14 @@ class DecomposedPrompt(Conditioner):
 
 
 def demonstration_rows(scaling: Scaling, windows: Windows) -> Tensor:
-    """Each window's scaled (return, state, action) side by side: (windows, steps, 1 + state + action)."""
+    """Returns each window's normalised return, state and action side by side, (windows, steps, 1 + state + action)."""
     return torch.cat(list(scaling.inputs(windows).values()), dim=-1).flatten(0, 1)
 
 
 class Demonstrated(Conditioner):
     per_task = True
     by_task = ()
-    # The piece that stands for each training task once training is over.
+    # The demonstration segment that stands for each training task once training is over.
     examples: Tensor
 
     def __init__(self, *, tasks: int, steps: int, state_dim: int, action_dim: int, **config: Any) -> None:

@@ -1,4 +1,4 @@
-"""The shape of a policy, and the order of its tokens."""
+"""The spec gives the shape of a policy and the order of its tokens."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -28,22 +28,22 @@ class ModelSpec:
     returns: bool = True
     past_actions: bool = False
     head: str = "mean_squared"
-    # A chunk of actions is predicted every `execute` steps, and replaces the last or blends with it.
+    # An action chunk is predicted every `execute` steps, and replaces the previous chunk or blends with it.
     chunk: int = 1
     execute: int = 1
     blend: bool = False
-    # Steps over which a chunk takes the place of the last.
+    # The number of steps over which a new chunk fades in.
     fade: int = 0
     relative_actions: bool = False
     state_change: bool = False
     memory: bool = False
     # False where the backbone is a `StepNetwork`, which needs no input or output layers.
     embeds: bool = True
-    # Of the noise that `denoising` samples from. Below 1 it keeps to the commoner ways.
+    # The scale of the noise that `denoising` samples from. Below 1, it keeps to the commoner modes.
     temperature: float = 0.5
-    # As the robot's description has them. A checkpoint before format 4 has none.
+    # Each action dimension's description, from `Robot`. A checkpoint before format 4 has none.
     actions: Sequence[Action] = ()
-    # As `Rotations` has them. The scaling turns the angles into radians.
+    # The state's rotations, as in `Rotations`. The scaling turns the angles into radians.
     angle_dims: Sequence[int] = ()
     arcs: Sequence[tuple[int, float, float]] = ()
     quaternions: Sequence[tuple[int, Sequence[float]]] = ()
@@ -59,7 +59,7 @@ class ModelSpec:
 
     @property
     def can_average(self) -> bool:
-        """Whether the mean of two actions is an action. That of two switches, angles or quaternions need not be."""
+        """Says whether the mean of two actions is valid, which it may not be for switches, angles or quaternions."""
         return not any(action.levels or action.usual for action in self.actions)
 
     @property
@@ -72,27 +72,27 @@ class ModelSpec:
 
     @property
     def output_dim(self) -> int:
-        """Of what a head predicts."""
+        """Returns the number of values that a head predicts."""
         return self.chunk * self.action_dim
 
     @property
     def state_dim(self) -> int:
-        """Of all that the state token reads."""
+        """Returns the number of values that the state token reads, over all sensed columns."""
         return sum(math.prod(shape) for shape in self.sensed.values())
 
     @property
     def cameras(self) -> dict[str, str]:
-        """By column, the camera whose images it is made of."""
+        """Maps each column of image features to its camera."""
         return {name: name.partition("_")[2] for name in self.sensors if name.startswith((SIGHT, PIXELS))}
 
     @property
     def numeric_dims(self) -> list[int]:
-        """The places in a whole state that hold no camera's values."""
+        """Returns the dimensions of a whole state that do not come from a camera."""
         names = [name for name, shape in self.sensed.items() for _ in range(math.prod(shape))]
         return np.flatnonzero(~np.isin(names, list(self.cameras))).tolist()
 
     def side_by_side(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Rows of the sensed columns, joined into whole states."""
+        """Joins rows of the sensed columns into whole states."""
         for name, shape in self.sensed.items():
             if name not in columns:
                 raise DpdtError(f"the policy also senses the column {name}, which is not given")
@@ -104,13 +104,13 @@ class ModelSpec:
         return np.column_stack([columns[name] for name in self.sensed])
 
     def apart(self, states: Tensor) -> dict[str, Tensor]:
-        """Whole states, as their columns."""
+        """Splits whole states into their columns."""
         parts = states.split([math.prod(shape) for shape in self.sensed.values()], dim=-1)
         return {name: p if shape else p[..., 0] for (name, shape), p in zip(self.sensed.items(), parts, strict=True)}
 
     @property
     def layout(self) -> tuple[str, ...]:
-        """A step's tokens, without those that are always blank. Export needs names that are not Python keywords."""
+        """Names a step's tokens, except those that are always blank. For export, no name is a Python keyword."""
         return ("to_go",) * self.returns + ("state",) + ("action",) * self.past_actions
 
     @property

@@ -1,4 +1,4 @@
-"""What the state encoder reads besides the scaled state."""
+"""The state encoder expands the normalised state into the features that the network reads."""
 
 from collections.abc import Sequence
 
@@ -13,14 +13,14 @@ from dpdt.data.windows import TaskWindows
 from dpdt.policy.encoders.format_2 import PixelKeypoints
 from dpdt.policy.spec import ModelSpec
 
-# In a dimension's own deviations. A sensor that hardly changes is not blown up.
+# The floor on a dimension's usual change, in its standard deviations, so that a steady sensor is not amplified.
 LEAST_CHANGE = 0.01
 
 
 class StateEncoder(nn.Module):
-    """The state with its angles as cosine and sine, its change since the step before, and the memory.
+    """Joins the state, with its angles as cosine and sine, to its change since the last step and to the memory.
 
-    The raw images of a format 2 policy take no part in those; their keypoints are put beside them.
+    The raw images of a format 2 policy are left out of these, and their keypoints are appended.
     """
 
     frequencies: Tensor
@@ -79,7 +79,7 @@ class StateEncoder(nn.Module):
         return states if from_object is None else torch.cat([states, from_object], -1)
 
     def forward(self, states: Tensor, from_object: Tensor | None = None, memory: Tensor | None = None) -> Tensor:
-        """(..., steps, state). With no memory, it reads that of an episode's first step."""
+        """Encodes states of shape (..., steps, state). With no `memory`, it uses that of an episode's first step."""
         points = [network(self.spec.apart(states)[name]) for name, network in self.keypoints.items()]
         if self.spec.memory:
             read = states.new_zeros(*states.shape[:-1], 1) if memory is None else memory[..., self.remembered]
@@ -88,7 +88,7 @@ class StateEncoder(nn.Module):
         return torch.cat([expanded, *points], -1) if points else expanded
 
     def _expanded(self, states: Tensor) -> Tensor:
-        """A window's first step has no change."""
+        """Appends each state's change since the step before, which is zero at a window's first step."""
         if not self.spec.state_change:
             return states
         parts = [states, (states - torch.cat([states[..., :1, :], states[..., :-1, :]], -2)) * self.change_gain]

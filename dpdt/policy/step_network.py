@@ -1,4 +1,4 @@
-"""Small backbones that are built to adapt. A trained policy holds them as helpers, and an adapted one acts with one."""
+"""These small backbones are built to adapt. A trained policy holds them as helpers; an adapted policy acts with one."""
 
 from collections.abc import Sequence
 
@@ -11,14 +11,14 @@ from dpdt.policy.parts import Helper
 
 
 class StepNetwork(Helper):
-    """It reads one token a step, which holds the scaled state and then the executed action, and predicts the action.
+    """Predicts actions from one token a step, which holds the normalised state and then the executed action.
 
-    A step's own action is not known when it acts, so no prediction may read it.
+    A step's own action is not known when the policy acts, so no prediction may read it.
     """
 
-    # Of each training task: (tasks, length, values).
+    # The prompt of each training task: (tasks, length, values).
     prompts: Tensor
-    # Whether training's trials found it fit to be chosen by default.
+    # Whether the network did well enough in training's trials to be chosen by default.
     is_adequate: Tensor
 
     def __init__(self, state_dim: int, action_dim: int, prompts: Sequence[int]) -> None:
@@ -28,13 +28,13 @@ class StepNetwork(Helper):
         self.register_buffer("is_adequate", torch.tensor(False))
 
     def randomise(self) -> None:
-        """Its layers start at random as they are built."""
+        """Does nothing, since the layers are initialised at random when they are built."""
 
     def remember(self, conditioning: Conditioning) -> Memory:
         return Memory(biases=conditioning.prefix)
 
     def actions(self, tokens: Tensor, prompt: Tensor, read: slice) -> Tensor:
-        """From (tasks, windows, steps, token) and a prompt for each task, the encoded actions at the steps `read`."""
+        """Returns the encoded actions at the steps `read`, from (tasks, windows, steps, token) and a prompt a task."""
         raise NotImplementedError
 
     def forward(self, tokens: Tensor, memory: Memory, read: slice = EVERY_TOKEN) -> tuple[list[Tensor], Memory]:

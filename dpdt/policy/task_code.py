@@ -1,7 +1,7 @@
-"""A task as a code of a few numbers, which is solved by least squares from any kind of evidence.
+"""A task code is a vector of a few numbers that describes a task, and is solved from evidence by least squares.
 
-The policy's action is a shared part plus shared factors that the code weighs, as a decomposed prompt is. Three more
-models are linear in the same code, so that states alone, or the policy's own steps, also give it.
+The action is a shared part plus shared factors weighted by the code, as in a decomposed prompt. Three more models are
+linear in the same code, so the code can also be solved from states alone, or from the policy's own steps.
 """
 
 from collections.abc import Sequence
@@ -14,23 +14,23 @@ from torch.nn import functional
 from dpdt.policy.step_network import StepNetwork
 
 SIZE = 4
-# The steps from which a policy that adapts online solves its code. After so many it has forgotten an earlier task.
+# The number of recent steps from which an online policy solves its code. An earlier task is forgotten after them.
 WINDOW = 16
 # By kind of evidence, the models that read it. Inverse dynamics are linear in masses and forces, and forward dynamics
 # also see what no motor drives, such as slipping.
 MODELS = {"actions": ("policy",), "states": ("motion",), "steps": ("inverse", "forward_dynamics")}
-# The deep part starts small beside the linear one, which holds beyond the training tasks.
+# The MLP's output is scaled down, so that the linear part, which extrapolates to new tasks, dominates at first.
 DEEP_SHARE = 0.3
-# In the inputs' variances, the least that whitening leaves to a direction.
+# Whitening adds this to the variance of each direction of the standardised inputs, so that none is blown up.
 LEAST_VARIANCE = 1e-3
-# Of the logarithm of a precision: how far it varies between steps, and its highest value.
+# How far a log-precision may vary between steps, and its highest value.
 PRECISION_RANGE, MOST_PRECISION = 3, 5
 
 
 def solve(information: Tensor, prior: Tensor | float = 0) -> Tensor:
-    """The posterior mean of the code, from the normal equations (..., size, size + 1) and a prior of unit variance.
+    """Returns the code's posterior mean, from normal equations (..., size, size + 1) and a unit-variance prior.
 
-    It is Gauss-Jordan elimination, since ONNX has no solver. The system is positive definite, and needs no pivoting.
+    It uses Gauss-Jordan elimination, since ONNX has no solver. The system is positive definite, so needs no pivoting.
     """
     unit = torch.eye(SIZE, dtype=information.dtype, device=information.device)
     system = torch.cat([information[..., :-1] + unit, (information[..., -1] + prior)[..., None]], -1)
@@ -41,16 +41,16 @@ def solve(information: Tensor, prior: Tensor | float = 0) -> Tensor:
 
 
 class Equations(NamedTuple):
-    """Some steps, each of which asks that `slopes @ code` equal `residuals`, in the targets' deviations."""
+    """Holds the equations `slopes @ code = residuals` of some steps, in the targets' standard deviations."""
 
     residuals: Tensor
     slopes: Tensor
     log_precisions: Tensor
 
     def information(self) -> Tensor:
-        """Each step's part of the normal equations: (..., size, size + 1). Evidence adds up.
+        """Returns each step's term of the normal equations, (..., size, size + 1). Sum the terms to pool evidence.
 
-        They square the rows' condition number, so outside training they take double precision.
+        Normal equations square the condition number, so outside training they use double precision.
         """
         rows = torch.cat([self.slopes, self.residuals[..., None]], -1) * self.log_precisions.exp()[..., None]
         rows = rows if rows.requires_grad else rows.double()
@@ -61,7 +61,7 @@ class Equations(NamedTuple):
 
 
 class LinearInCode(nn.Module):
-    """It predicts `base(inputs) + slopes(inputs) @ code`, and how precise that prediction is."""
+    """Predicts `base(inputs) + slopes(inputs) @ code`, and the precision of that prediction."""
 
     mean: Tensor
     basis: Tensor
@@ -83,7 +83,7 @@ class LinearInCode(nn.Module):
             self.register_buffer(name, torch.zeros(shape))
 
     def fit_units(self, inputs: Tensor, targets: Tensor, *, whiten: bool) -> None:
-        """An expert's change of state nearly follows from the state. Whitening brings out what the action caused."""
+        """Fits the normalisation. Whitening exposes the action's effect, as an expert's state nearly fixes the next."""
         spread = inputs.std(0, correction=0)
         gain = torch.where(spread > 1e-6, 1 / spread, 0)
         self.mean.copy_(inputs.mean(0))
@@ -112,9 +112,9 @@ class LinearInCode(nn.Module):
 
 
 class TaskCode(StepNetwork):
-    """Its prompt is a code, (1, size). With a window of several steps, that is only a prior."""
+    """Acts on a task code. The prompt, (1, size), is the code itself, or its prior if a window has several steps."""
 
-    # Its action error on the training tasks, in the actions' deviations.
+    # The mean action error on the training tasks, in the actions' standard deviations.
     usual_miss: Tensor
     # Whether a demonstration's states told held-out tasks apart. An expert who cancels a task's dynamics hides them.
     reads_states: Tensor
@@ -128,7 +128,7 @@ class TaskCode(StepNetwork):
         self.register_buffer("reads_states", torch.tensor(False))
 
     def examples(self, name: str, tokens: Tensor, following: Tensor) -> tuple[Tensor, Tensor]:
-        """A model's inputs and targets, from the tokens of some steps and of the steps after them."""
+        """Returns the named model's inputs and targets, from the tokens of some steps and of the steps after them."""
         states, actions = tokens.split(self.sizes, -1)
         if name == "policy":
             return states, actions

@@ -1,7 +1,7 @@
-"""A batch in parts, each on a thread of its own.
+"""Splits a batch into parts, and runs each part on its own thread.
 
-OpenMP's threads meet after every operation, so one that has lost its core to another process stalls the rest hundreds
-of times a step. These meet twice.
+OpenMP's threads synchronise after every operation, so a thread that has lost its core to another process stalls the
+rest hundreds of times a step. These threads synchronise twice.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 
 
 def in_threads(work: Callable[[int], T], count: int, threads: int) -> list[T]:
-    """`work` of each number below `count`."""
+    """Returns `work(n)` for each n below `count`."""
     return list((_pool(threads).map if threads > 1 else map)(work, range(count)))
 
 
@@ -60,5 +60,5 @@ class _Joined(torch.autograd.Function):
 def across_threads(
     run: Callable[..., Tensor], threads: int, divided: Sequence[Tensor], shared: Sequence[Tensor]
 ) -> Tensor:
-    """`run(*divided)`, by parts of their first axis. `shared` are the other tensors in it that need gradients."""
+    """Computes `run(*divided)` in parts along the first axis. `shared` are its other tensors that need gradients."""
     return _Joined.apply(run, threads, len(divided), *divided, *shared)

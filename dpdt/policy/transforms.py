@@ -1,4 +1,4 @@
-"""What lies before and after the network at each step. Python, the server and an ONNX file all run these lists.
+"""Transforms run before and after the network at each step. Python, the server and an ONNX file all use these lists.
 
 A transform changes a `Step` in place, by tensor operations alone. It raises nothing: it marks the rows that it refuses.
 """
@@ -15,9 +15,9 @@ from dpdt.policy.encoders.vision import ImageEncoder
 from dpdt.policy.guard import Guard
 from dpdt.policy.policy import Policy
 
-# In an observation, this stands before a camera's name.
+# The prefix of a camera's name in an observation.
 IMAGE = "image_"
-# In the training data's deviations. With no guard, only a state that would overflow the network is refused.
+# In the data's standard deviations. With no guard, only a state that would overflow the network is refused.
 OVERFLOW = 1e9
 TOO_FAR = "the state is absurdly far from the training data; check its units and its order"
 NO_ACTION = "the policy has no finite action for this step"
@@ -25,23 +25,23 @@ NO_ACTION = "the policy has no finite action for this step"
 
 @dataclass
 class Step:
-    """One step of some episodes, with a row for each, in the user's units."""
+    """Holds one step of several episodes, with a row for each, in the user's units."""
 
     # The sensed columns by name. A camera's may be given as its images, of bytes: (rows, height, width, 3).
     observation: dict[str, Tensor]
     is_first: Tensor
-    # What the step before had. They count for nothing where `is_first`.
+    # The previous step's state and action, which are ignored where `is_first`.
     previous_state: Tensor
     previous_action: Tensor
     camera_memory: Tensor | None = None
-    # Since the cameras were last checked.
+    # The number of steps since the cameras were last checked.
     elapsed: int = 1
 
     # The sensed columns side by side.
     state: Tensor = field(init=False)
     action: Tensor = field(init=False)
     distance: Tensor | None = None
-    # By its cause in words, which rows are refused. The first cause is the one to give.
+    # Maps each cause, in words, to the rows that it refuses. A row's first cause is the one reported.
     faults: dict[str, Tensor] = field(default_factory=dict)
 
     @property
@@ -73,7 +73,7 @@ def encode_images(encoder: ImageEncoder, step: Step) -> None:
 
 
 def check_state(policy: Policy, step: Step) -> None:
-    """Its causes come first, since a bad state also looks like motion to a camera's check."""
+    """Refuses bad states. These causes come first, since a bad state also looks like motion to the camera check."""
     spec, guard, faults = policy.spec, policy.helper(Guard), {}
     columns = {name: step.observation[name].reshape(len(step.is_first), -1) for name in spec.sensed}
     for name, values in columns.items():
@@ -92,7 +92,7 @@ def check_state(policy: Policy, step: Step) -> None:
 
 
 def limit_change(guard: Guard, step: Step) -> None:
-    """An episode's first action starts from the pose. From a pose past the bounds, it so approaches them by steps."""
+    """Limits the action's change. An episode starts from the pose, so a pose out of bounds returns gradually."""
     start = torch.where(guard.pose_matrix.any(0), step.observation["observations"] @ guard.pose_matrix, step.action)
     previous = torch.where(step.is_first[:, None], start, step.previous_action)
     step.action = guard.limited(step.action, previous)
@@ -103,7 +103,7 @@ def check_action(step: Step) -> None:
 
 
 def image_transforms(policy: Policy) -> list[Transform]:
-    """The first of the input transforms. A simulator runs them itself, and sends only their result."""
+    """Returns the input transforms for images. A simulator runs them itself, and sends only their result."""
     if (encoder := policy.helper(ImageEncoder)) is None:
         return []
     checks = [partial(check_cameras, check)] if (check := policy.helper(CameraCheck)) else []
@@ -111,12 +111,12 @@ def image_transforms(policy: Policy) -> list[Transform]:
 
 
 def input_transforms(policy: Policy, *, has_images: bool = True) -> list[Transform]:
-    """From an observation to what the network reads. It scales that itself, as it did in training."""
+    """Returns the transforms from an observation to the network's input. The network does its own normalisation."""
     return [*(image_transforms(policy) if has_images else []), partial(check_state, policy)]
 
 
 def output_transforms(policy: Policy) -> list[Transform]:
-    """From an action of the network's, which is within the bounds, to the robot's."""
+    """Returns the transforms from the network's action, which is within the bounds, to the robot's command."""
     return [check_action, *([partial(limit_change, guard)] if (guard := policy.helper(Guard)) else [])]
 
 

@@ -1,6 +1,6 @@
-"""What a policy may know of its world: each task's reward, and the dynamics that all tasks share.
+"""These world models learn each task's reward, and the dynamics that all tasks share.
 
-They deal in scaled states, scaled actions, and changes of state scaled by their own spread.
+They work on normalised states and actions, and on changes of state divided by their own standard deviation.
 """
 
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ MEMBERS = 3
 
 
 class Units(nn.Module):
-    """Fitted on all the episodes, where a policy's own scaling is fitted on those that it learns from."""
+    """Normalises for the world models. It is fitted on all episodes, and a policy's scaling only on those cloned."""
 
     change_mean: Tensor
     change_gain: Tensor
@@ -45,20 +45,20 @@ class Units(nn.Module):
         return self.scaling.observations(states)
 
     def changes(self, changes: Tensor) -> Tensor:
-        """A hidden dimension's change is kept: a position may grow without bound, but its change is a speed."""
+        """Standardises changes of state. Hidden dimensions stay: a position may be unbounded, but its speed is not."""
         return (changes - self.change_mean) * self.change_gain
 
     def moved(self, states: Tensor, scaled_changes: Tensor) -> Tensor:
-        """From and to the user's units."""
+        """Returns the states after a standardised change. Both old and new states are in the user's units."""
         return states + scaled_changes * self.change_spread + self.change_mean
 
 
 class LearnedReward(Helper):
-    """The reward of a step, in deviations from the mean, given a short code for the task."""
+    """Predicts a step's standardised reward, given a short code for the task."""
 
-    # The mean and deviation of the training rewards, and the highest of them in deviations.
+    # The mean and standard deviation of the training rewards, and the highest reward once standardised.
     moments: Tensor
-    # In deviations: its mean error on the training steps, and how much rewards vary over all tasks and steps.
+    # In standard deviations: the mean error on the training steps, and how much rewards vary over tasks and steps.
     error: Tensor
     spread: Tensor
     # What each training task's own prompt is expected to earn.
@@ -82,7 +82,7 @@ class LearnedReward(Helper):
             self.register_buffer(name, torch.zeros(shape))
 
     def features(self, states: Tensor, actions: Tensor, changes: Tensor) -> Tensor:
-        """All that any task's reward depends on."""
+        """Returns the features on which every task's reward depends."""
         return self.read(torch.cat([states, changes, actions, actions.square()], dim=-1))
 
     def forward(self, states: Tensor, actions: Tensor, changes: Tensor, codes: Tensor) -> Tensor:
@@ -91,7 +91,7 @@ class LearnedReward(Helper):
         return self.mix(joined)[..., 0] + read[..., -1]
 
     def capped(self, rewards: Tensor) -> Tensor:
-        """Nothing says that a reward above all recorded ones exists."""
+        """Caps rewards at the highest recorded one, since nothing shows that a higher reward exists."""
         return torch.minimum(rewards, self.moments[2])
 
     def scaled(self, rewards: Tensor) -> Tensor:
@@ -102,7 +102,7 @@ class LearnedReward(Helper):
 
 
 class LearnedDynamics(Helper):
-    """An ensemble. Its members agree near the data and differ away from it."""
+    """Predicts changes of state with an ensemble, whose members agree near the data and differ away from it."""
 
     # On held-back episodes, replayed for some steps: the error of the state as a share of that of standing
     # still, and the mean error of the reward of a step in the user's units.
@@ -120,7 +120,7 @@ class LearnedDynamics(Helper):
         self.register_buffer("reward_error", torch.zeros(()))
 
     def forward(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """Each member's change of state (members, rows, state), and its log-odds that the task ends (members, rows)."""
+        """Returns each member's change of state, (members, rows, state), and logit of termination, (members, rows)."""
         values = torch.cat([states, actions], dim=-1).expand(MEMBERS, -1, -1)
         for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             values = torch.baddbmm(bias, functional.silu(values) if depth else values, weight)
@@ -128,12 +128,12 @@ class LearnedDynamics(Helper):
 
 
 class ModelBasedPolicy(Helper):
-    """A small policy for all training tasks, cheap enough to improve inside the learned dynamics."""
+    """This small policy serves all training tasks, and is cheap enough to improve inside the learned dynamics."""
 
-    # Where its imagined episodes have got to, in the user's units, and their tasks.
+    # The current states of its imagined episodes, in the user's units, and their tasks.
     places: Tensor
     place_tasks: Tensor
-    # Whether the policy learned from it: it may have done no better than the data.
+    # Whether the main policy cloned this one, which may have done no better than the data.
     is_followed: Tensor
 
     def __init__(self, state_dim: int, action_dim: int, tasks: int, rows: int) -> None:

@@ -1,1 +1,1 @@
-"""Tables, plots, verdicts and the page."""
+"""This package makes the tables, the plots, the verdict and the HTML page."""

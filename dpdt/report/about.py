@@ -1,4 +1,4 @@
-"""What a run's episodes.csv has no columns for. It lies beside that file, and names it by its digest."""
+"""about.json holds what a run's episodes.csv has no columns for. It lies beside that file, and holds its digest."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,7 +21,7 @@ def write_about(
 
 
 def described_rows(episodes: Path) -> list[Row]:
-    """With each row's yardsticks and `setup`, where the run's own account is there."""
+    """Reads result rows, and adds each row's baselines and `setup` if a matching about.json is there."""
     rows, path = read_rows(episodes), episodes.with_name(ABOUT)
     about = read_json(path) if path.is_file() else None
     if not isinstance(about, dict) or about.get("rows") != file_digest(episodes):

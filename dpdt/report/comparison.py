@@ -1,4 +1,4 @@
-"""Tables that compare any runs' rows."""
+"""Builds tables that compare the rows of any runs."""
 
 import json
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ def with_settings(rows: Sequence[Row]) -> list[Row]:
 
 
 def with_runs(rows: Sequence[Row]) -> list[Row]:
-    """Adds `run` wherever rows with like settings came from other code, base params or data."""
+    """Adds `run` wherever rows with the same settings came from different code, base params or data."""
 
     def made_by(row: Row) -> str:
         return row.get("label") or row.get("setup") or row.get("commit") or ""
@@ -51,7 +51,7 @@ def with_runs(rows: Sequence[Row]) -> list[Row]:
 
 
 def distinct(rows: Sequence[Row]) -> list[Row]:
-    """The same episode may come twice, as from two sweeps that share a cell, but only with one result."""
+    """Drops duplicate episodes, as from two sweeps that share a cell. Duplicates must have the same result."""
     identity = ("suite", "settings", "run", "method", "adaptation", "task", "seed", "episode")
     groups = grouped(rows, *identity)
     for key, copies in groups.items():
@@ -62,7 +62,7 @@ def distinct(rows: Sequence[Row]) -> list[Row]:
 
 
 def rows_of_files(files: Sequence[Path]) -> list[Row]:
-    """Files that hold other runs of one method are told apart by their names. Those that only add seeds are not."""
+    """Reads several files' rows. Differing runs of one method are labelled by file, but further seeds are pooled."""
     tables = {str(file): described_rows(file) for file in files}
     rows = with_settings([row | {"file": name} for name, table in tables.items() for row in table])
     labelled = []
@@ -108,7 +108,7 @@ def comparison_table(rows: Sequence[Row], baseline: str | None = None, *, robust
 
 
 def write_sections(name: str, sections: Sequence[Section], folder: Path, link: str = "") -> str:
-    """Write the LaTeX and plots, and return the Markdown, whose plots are found under `link`."""
+    """Writes the LaTeX and the plots, and returns the Markdown, whose plots are found under `link`."""
     markdown, latex = [], []
     for number, section in enumerate(sections, start=1):
         markdown += [f"## {markdown_text(section.title)}\n", section.note and f"{section.note}\n"]
@@ -124,13 +124,13 @@ def write_sections(name: str, sections: Sequence[Section], folder: Path, link: s
 
 
 def would_pool(layout: str, rows: Sequence[Row]) -> bool:
-    """Whether one of its cells would hold runs of unlike code, params or data."""
+    """Returns whether a cell of the layout would pool runs with different code, params or data."""
     runs = {(place_in(layout, row), row["settings"], row["run"]) for row in with_runs(with_settings(rows))}
     return len({place for place, *_ in runs}) < len(runs)
 
 
 def sweep_report(name: str, rows: list[Row], folder: Path) -> str:
-    """A named grid takes the paper's layout; any other gets one line for each combination."""
+    """Writes a sweep's report. A named grid takes the paper's layout; any other gets a line for each combination."""
     if name not in LAYOUTS:
         is_mixed = any(row["run"] for row in with_runs(with_settings(rows)))
         sections = [Section(name, UNLIKE_RUNS if is_mixed else "", comparison_table(rows))]

@@ -13,18 +13,18 @@ from dpdt.evaluation.rows import Row
 from dpdt.evaluation.statistics import Sample, Score, grouped, score, score_of
 from dpdt.report.tables import counted, listed
 
-# Of episodes that succeed, or of the way from a random policy's return to the data's.
+# Thresholds on the success rate, or on the share of the way from a random policy's return to the data's.
 POOR_BELOW, GOOD_FROM = 0.5, 0.9
-# Success is not good while its interval reaches under this, which 10 of 10 episodes clear.
+# Success is not good while its interval's lower end is below this. 10 successes of 10 clear it.
 GOOD_AT_WORST = 0.7
 # Returns are compared only where episodes last this share of the longest, on average.
 EQUAL_LENGTH = 0.95
-# It takes so many episodes that the learned dynamics never saw, for them to speak for a policy.
+# The held-out episodes that learned dynamics must be checked on before they can vouch for a policy.
 LEAST_HELD_BACK = 3
 
 
 class Grade(StrEnum):
-    """The best first. Return alone can say no more than how a policy stands to its data."""
+    """Lists the grades, best first. Return alone can only say how a policy compares with its data."""
 
     GOOD = "good"
     ABOVE_DATA = "better than its data"
@@ -48,10 +48,10 @@ class Finding:
 
 @dataclass(frozen=True)
 class Shipped:
-    """One trained policy on the tasks of one split."""
+    """Holds one trained policy's results on the tasks of one split."""
 
     rows: Sequence[Row]
-    # Of reference.json.
+    # The `tasks` of reference.json.
     tasks: Mapping[str, Mapping[str, Any]]
 
     @cached_property
@@ -59,7 +59,7 @@ class Shipped:
         return {task: rows for (task,), rows in grouped(self.rows, "task").items()}
 
     def samples(self, whose: str, measure: str) -> list[Sample]:
-        """The data's or the random policy's, if every task has one."""
+        """Returns each task's sample of the data or of the random policy, or an empty list if a task lacks one."""
         found = [self.tasks[task]["samples"][whose].get(measure) for task in self.by_task]
         return found if all(found) else []
 
@@ -68,7 +68,7 @@ class Shipped:
 
     @cached_property
     def lengths(self) -> dict[str, float]:
-        """The mean steps of an episode, by whose it is."""
+        """Returns the mean episode length of the policy, the data and the random policy."""
         steps = {"policy": score(self.rows, "steps"), **{w: self.beside(w, "steps") for w in ("data", "random")}}
         return {whose: each.mean for whose, each in steps.items() if each}
 
@@ -88,14 +88,14 @@ class Shipped:
         return "; ".join(parts) + "."
 
     def stopped(self) -> tuple[float, list[str]]:
-        """The share of episodes that the guard ended, and a sentence on any."""
+        """Returns the share of episodes that the guard ended, and a sentence about them if there are any."""
         count = sum(bool(row.get("stopped")) for row in self.rows)
         sentence = f"The guard stopped {count} of {counted(len(self.rows), 'episode')}."
         return count / len(self.rows), [sentence] * bool(count)
 
 
 def _where_it_stops(stops: Mapping[str, Mapping[str, Any] | None]) -> list[str]:
-    """For the task with the most failures: the stage that they end at, and what to record next."""
+    """Returns sentences on the task with the most failures: the stage where they end, and what to record next."""
     known = {task: each for task, each in stops.items() if each}
     if not known:
         return []
@@ -154,7 +154,7 @@ def by_success(policy: Shipped) -> Finding:
 
 
 def _against_data(policy: Shipped, ours: Score, data: Score, random: Score) -> tuple[Grade, str]:
-    """Of a policy whose return is clearly above a random one's."""
+    """Grades a policy against its data. Its return must be clearly above a random policy's."""
     best = fmean(sample["best"] for sample in policy.samples("data", "return"))
 
     def way_to(level: float) -> float:
@@ -208,13 +208,13 @@ def by_return(policy: Shipped) -> Finding:
 
 def _distrust(trust: Trust) -> str:
     if not trust.episodes:
-        return "no dynamics can be checked on under two good episodes of a task"
+        return "learned dynamics can only be checked with at least two good episodes of a task"
     whose, share = ("recorded", trust.replayed) if trust.replayed < WORKS else ("random", trust.random)
     return f"the learned dynamics cannot be trusted, since {whose} actions finish {share:.0%} of their episodes there"
 
 
 def without_simulator(policy: Shipped, cell: Mapping[str, Any]) -> Finding:
-    """`cell` is what the evaluation of the policy's method and seed wrote."""
+    """Grades a policy by its play in learned dynamics. `cell` is the evaluation's output for its method and seed."""
     adaptation, data = policy.rows[0]["adaptation"], policy.beside("data", "success")
     checks = [
         check for check in cell["checks"] if check["adaptation"] == adaptation and check["task"] in policy.by_task

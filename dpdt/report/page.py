@@ -1,4 +1,4 @@
-"""The self-contained HTML report of one run."""
+"""Renders the self-contained HTML report of one run."""
 
 import json
 from base64 import b64decode, b64encode
@@ -20,13 +20,13 @@ CHECK_TITLES = {"prediction": "predictions on a recorded episode", "replay": "it
 
 
 def _labelled(results: RunResults, rows: list[Row]) -> list[Row]:
-    """With `policy`, the name in a legend or a heading."""
+    """Adds `policy` to each row: the name to show in a legend or a heading."""
     several = len(results.methods) > 1
     return [row | {"policy": f"{row['method']}, " * several + policy_name(row["adaptation"])} for row in rows]
 
 
 def task_plots(results: RunResults, measure: str) -> list[bytes]:
-    """New tasks first."""
+    """Plots the measure by task for each split, new tasks first."""
     measured = _labelled(results, [row for row in results.rows() if row.get(measure) is not None])
     by_split = sorted(grouped(measured, "split").items(), reverse=True)
     return [
@@ -56,7 +56,7 @@ def _transfer(results: RunResults) -> dict[str, list]:
 
 
 def _check_plots(results: RunResults) -> list[bytes]:
-    """Of each method's first."""
+    """Plots each method's first check."""
     return [
         plots.joints(f"{first['method']}: {title}", first["names"], first[kind])
         for first, *_ in grouped(results.checks(), "method").values()
@@ -66,7 +66,7 @@ def _check_plots(results: RunResults) -> list[bytes]:
 
 
 def _cameras(results: RunResults) -> dict[str, list]:
-    """Of the first method and seed. All cameras share one scale, so one that is ignored stays clear."""
+    """Plots the first method and seed's saliency. All cameras share one scale, so an ignored camera stays untinted."""
     cell = next(iter(results.cells.values()))
     shown = {name: [(b64decode(image), changes) for image, changes in each] for name, each in cell["saliency"].items()}
     most = max((max(map(max, changes)) for each in shown.values() for _, changes in each), default=0)
@@ -128,7 +128,7 @@ def paper_table(suite: str, methods: list[str]) -> Table:
 
 
 def render_report(results: RunResults, run: Mapping[str, Any], trace: Mapping[str, str]) -> str:
-    """`run` holds the resolved `params`, the nearest `preset`, the `changes` from it, and `is_papers_protocol`."""
+    """Renders the page. `run` holds `params`, the nearest `preset`, the `changes` from it, and `is_papers_protocol`."""
     environment = Environment(autoescape=True, undefined=StrictUndefined)
     environment.filters |= {
         "base64": lambda image: b64encode(image).decode(),

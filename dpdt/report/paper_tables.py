@@ -1,4 +1,4 @@
-"""The named sweeps' rows, laid out as the paper's tables and figures."""
+"""Lays out the named sweeps' rows as the paper's tables and figures."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -51,25 +51,25 @@ def select(rows: Rows, overrides: Mapping[str, Any] | None = None, **columns: An
 
 
 def place_in(layout: str, row: Row) -> tuple[str, ...]:
-    """Rows with the same place are averaged."""
+    """Returns the cell of the layout that a row belongs to. Rows of one cell are averaged."""
     overrides = _overrides(row["overrides"])
     return row["suite"], row["method"], *(str(overrides.get(key)) for key in _AXES.get(layout, ()))
 
 
 def cell(rows: Rows) -> str:
-    """Success where there is one, the mean return, and the number of seeds."""
+    """Formats the success rate if there is one, the mean return, and the number of seeds."""
     mean, success = estimate(rows), estimate(rows, "success")
     return f"{f'{success.mean:.0%}, ' if success else ''}{mean.text()} (n={mean.seeds})" if mean else NOT_RUN
 
 
 def recorded(rows: Rows, column: str) -> str:
-    """The range of a count that runs record, such as trained parameters."""
+    """Formats the range of a count that runs record, such as trained parameters."""
     values = sorted({int(row[column]) for row in rows})
     return " to ".join(f"{value:,}" for value in dict.fromkeys(values[:1] + values[-1:])) or NOT_RUN
 
 
 def _figures(variants: Mapping[str, Rows], paper: Mapping[str, float], leader: str = "") -> list[list[str]]:
-    """A line for each kind of figure, and a column for each variant."""
+    """Returns a line for each kind of figure, with a column for each variant."""
 
     def mean(rows: Rows) -> str:
         return f"{found.text()} (n={found.seeds})" if (found := estimate(rows)) else NOT_RUN

@@ -1,4 +1,4 @@
-"""The report's plots, as PNG bytes."""
+"""Draws the report's plots as PNG bytes."""
 
 import io
 from collections.abc import Iterable, Mapping, Sequence
@@ -32,7 +32,7 @@ def new_axes(title: str, x: str, y: str, height: float = 2.9) -> Axes:
 
 
 def png(axes: Axes) -> bytes:
-    """With the legend below, in height of its own."""
+    """Returns the figure as a PNG, made taller to fit its legend below."""
     figure, (handles, labels) = axes.figure, axes.get_legend_handles_labels()
     assert isinstance(figure, Figure)
     if labels:
@@ -49,13 +49,13 @@ def task_numbers(tasks: Iterable[str]) -> dict[str, str]:
 
 
 def _can_show(text: str) -> bool:
-    """matplotlib's own font has no Chinese, for example, and would draw boxes."""
+    """Returns whether a label is short and can be drawn. matplotlib's own font has no Chinese, for example."""
     font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
     return len(text) <= LONGEST_LABEL and text.isprintable() and all(font.get_char_index(ord(c)) for c in text)
 
 
 def by_task(rows: Sequence[Row], measure: str, tasks: Mapping[str, Mapping[str, Any]], title: str) -> bytes:
-    """Each `policy` on each task, beside the data and random actions."""
+    """Plots each `policy` on each task, beside the data and random actions."""
     measured = {row["task"] for row in rows}
     names = [name for name in tasks if name in measured]
     series = grouped(rows, "policy")
@@ -82,7 +82,7 @@ def by_task(rows: Sequence[Row], measure: str, tasks: Mapping[str, Mapping[str, 
 
 
 def curves(rows: Sequence[Row], measure: str, x: str, series: Sequence[str], title: str, x_label: str) -> bytes:
-    """One line for each value of the `series` columns, with the interval over seeds where there is one."""
+    """Plots a line for each value of the `series` columns, with the interval over seeds where there is one."""
     axes = new_axes(title, x_label, measure)
     lines = grouped(rows, *series)
     for index, (label, of_series) in enumerate(lines.items()):
@@ -98,7 +98,7 @@ def curves(rows: Sequence[Row], measure: str, x: str, series: Sequence[str], tit
 
 
 def joints(title: str, names: Sequence[str], lines: Mapping[str, Sequence[Sequence[Sequence[float]]]]) -> bytes:
-    """A panel for each joint. By label, lines whose rows hold a step and then each joint's value."""
+    """Plots a panel for each joint. `lines` maps a label to lines whose rows hold a step and each joint's value."""
     across = min(2, len(names))
     down = -(-len(names) // across)
     figure = Figure(figsize=(WIDTH, 0.6 + 1.4 * down), layout="constrained")
@@ -113,7 +113,7 @@ def joints(title: str, names: Sequence[str], lines: Mapping[str, Sequence[Sequen
 
 
 def saliency(camera: str, shown: Sequence[tuple[bytes, Sequence]], most: float) -> bytes:
-    """Each image, and below it the same with its map laid over. A change of `most` is opaque."""
+    """Plots each image above a copy with its saliency map laid over. A change of `most` is opaque."""
     figure = Figure(figsize=(WIDTH, 0.5 + 2 * WIDTH / len(shown)), layout="constrained")
     figure.suptitle(f"Where the policy looks: {camera}")
     panels = figure.subplots(2, len(shown), squeeze=False)

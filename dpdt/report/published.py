@@ -1,4 +1,4 @@
-"""The paper's figures (Zheng et al., NeurIPS 2024), from the authors' slides. Ours are not like for like."""
+"""These are the paper's figures (Zheng et al., NeurIPS 2024), from the authors' slides. Ours are not like for like."""
 
 SUITES = ("cheetah_dir", "cheetah_vel", "ant_dir", "ml10", "ml45", "mt10", "mt50")
 TRAINED_PARAMETERS = {

@@ -1,4 +1,4 @@
-"""One run's results, gathered over its methods and seeds."""
+"""Gathers one run's results over its methods and seeds."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -44,7 +44,7 @@ BESIDE = {
 
 
 def _figure(rows: list[Row], measure: str) -> str:
-    """With its interval over seeds, or for one seed's success over episodes."""
+    """Formats a mean with its interval over seeds, or over episodes for a single seed's success."""
     if (mean := estimate(rows, measure)) is None:
         return ""
     if measure == "success" and mean.seeds == 1 and estimate(rows) and (found := score(rows, measure)):
@@ -61,14 +61,14 @@ class RunResults:
 
     @cached_property
     def _reports_success(self) -> bool:
-        """Whether the simulator does. An episode that the guard stopped is a failure in any."""
+        """Says whether the simulator reports success. Episodes that the guard stopped always fail, so are ignored."""
         rows = (row for cell in self.cells.values() for row in cell["rows"] if not row.get("stopped"))
         by_chance = (known["random_success"] for known in self.reference["tasks"].values())
         return any(each is not None for each in (*(row.get("success") for row in rows), *by_chance))
 
     @cached_property
     def tasks(self) -> dict[str, Row]:
-        """Some simulators report success only when it happens, which it may never have done by chance."""
+        """Returns each task's baselines. Random success is 0 where a simulator reports success only when it happens."""
         tasks = deepcopy(self.reference["tasks"])
         for known in tasks.values():
             if self._reports_success and (random := known["samples"]["random"]) and not random["success"]:
@@ -110,7 +110,7 @@ class RunResults:
         return FIXED_EVIDENCE.get(adaptation) or " or ".join(sorted(seen))
 
     def notices(self) -> list[str]:
-        """What training and adaptation decided, once each."""
+        """Returns what training and adaptation decided, without repeats."""
         told = [(method, cell["training"]) for (method, _), cell in self.cells.items()]
         lines = [f"{method}: {line}" for method, record in told for line in (*record["choices"], *record["notices"])]
         for (method, _), cell in self.cells.items():
@@ -137,7 +137,7 @@ class RunResults:
         return grouped(rows, "method", "adaptation", "split")
 
     def estimates(self) -> dict[tuple, tuple[float, float]]:
-        """The mean and margin: a t-interval over the ensemble's members, widened by the model's errors."""
+        """Returns each estimate's mean and margin: a t-interval over the ensemble, widened by the model's errors."""
         found = {}
         for key, rows in self._estimated().items():
             members = interval(np.mean([row["members"] for row in rows], axis=0).tolist())
@@ -177,7 +177,7 @@ class RunResults:
         return metrics
 
     def table(self) -> Table:
-        """For each split, the policies and then what they are set beside."""
+        """Tabulates, for each split, the policies and then their baselines."""
         lines, metrics = [], self.metrics()
         for (split,), of_split in sorted(grouped(self.rows(), "split").items()):
             for (method, adaptation), rows in grouped(of_split, "method", "adaptation").items():
@@ -196,7 +196,7 @@ class RunResults:
         return Table(header, lines).without_empty_columns()
 
     def leaderboard(self) -> Table:
-        """Each learner that played, by method and seed."""
+        """Tabulates each learner that played, by method and seed."""
         lines = []
         for (method, seed), cell in self.cells.items():
             for each in cell["training"]["leaderboard"]:
@@ -212,7 +212,7 @@ class RunResults:
         ).without_empty_columns()
 
     def forecasts(self) -> Table:
-        """How held-out training tasks went from each kind of evidence, as means over seeds."""
+        """Tabulates how held-out training tasks went from each kind of evidence, as means over seeds."""
         found = [{"method": m, **each} for (m, _), cell in self.cells.items() for each in cell["training"]["forecasts"]]
         lines = []
         for (method, evidence, way), own in grouped(found, "method", "evidence", "way").items():
@@ -224,7 +224,7 @@ class RunResults:
         ).without_empty_columns()
 
     def checks_table(self) -> Table:
-        """With no simulator."""
+        """Tabulates the checks that are made when there is no simulator."""
         lines, errors = [], grouped(self.rows(), "method", "adaptation")
         for (method, adaptation), checks in grouped(self.checks(), "method", "adaptation").items():
             tasks, finished = {c["task"] for c in checks}, [each for c in checks for each in c["finished"]]
@@ -240,7 +240,7 @@ class RunResults:
         return Table(header, lines).without_empty_columns()
 
     def loss_curves(self) -> dict[str, tuple[list[int], list[float]]]:
-        """Averaged over runs of steps, with later phases following on from earlier ones."""
+        """Returns the loss curves, averaged over blocks of steps, with each phase following on from the last."""
         curves = {}
         for (method, seed), cell in self.cells.items():
             earlier = 0

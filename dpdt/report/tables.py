@@ -1,4 +1,4 @@
-"""Tables of text, for the terminal and as Markdown and LaTeX. Cells stay text in each."""
+"""Renders tables for the terminal, Markdown and LaTeX. Cells are escaped, so that they stay text in each."""
 
 import re
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ class Table:
         return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
     def latex(self) -> str:
-        """Needs the booktabs package."""
+        """Returns the table as LaTeX, which needs the booktabs package."""
         header, *body = (" & ".join(map(latex_text, line)) + r" \\" for line in (self.header, *self.rows))
         begin = rf"\begin{{tabular}}{{{'l' * len(self.header)}}}"
         return "\n".join([begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])

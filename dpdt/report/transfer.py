@@ -1,4 +1,4 @@
-"""What the training tasks were worth on new ones: an adaptation beside `scratch`, by the number of demonstrations."""
+"""Measures transfer to new tasks: it compares an adaptation with `scratch`, by the number of demonstrations."""
 
 from collections.abc import Sequence
 
@@ -10,12 +10,12 @@ from dpdt.report.tables import counted
 
 
 def _adaptation(rows: Sequence[Row]) -> str:
-    """`follow` is what demonstrations are used for by default."""
+    """Returns the adaptation to compare: `follow`, the default for demonstrations, if it ran, or else `finetune`."""
     return "follow" if any(row["adaptation"] == "follow" for row in rows) else "finetune"
 
 
 def beside_scratch(rows: Sequence[Row]) -> list[Row]:
-    """Both sides' rows on new tasks, of the first method that has both."""
+    """Returns the adaptation's and `scratch`'s rows on new tasks, for the first method that has both."""
     for own in grouped((row for row in rows if row["split"] == "unseen"), "method").values():
         sides = _adaptation(own), "scratch"
         if len(grouped(wanted := [row for row in own if row["adaptation"] in sides], "adaptation")) == 2:
@@ -29,7 +29,7 @@ def _curve(rows: Sequence[Row], adaptation: str, measure: str) -> dict[int, floa
 
 
 def worth(rows: Sequence[Row], measure: str) -> list[str]:
-    """A sentence for each number of demonstrations. Between those that `scratch` was given, it interpolates."""
+    """Returns a sentence for each number of demonstrations, interpolating between the counts that `scratch` had."""
     tuned, alone = (_curve(rows, name, measure) for name in (_adaptation(rows), "scratch"))
     counts, levels = list(alone), np.maximum.accumulate([sign_of(measure) * mean for mean in alone.values()])
     lines = []

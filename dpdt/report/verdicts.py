@@ -1,4 +1,4 @@
-"""One verdict on the policy that a run would ship, in plain words.
+"""Gives one verdict on the policy that a run would ship, in plain words.
 
 Its first line holds the judgement. The rest give the figures, and whatever else speaks against the policy.
 """
@@ -43,13 +43,13 @@ def leading_measure(rows: Sequence[Row]) -> str:
 
 
 def _half(rows: list[Row], parity: int) -> list[Row]:
-    """Even episodes choose among policies and odd ones score the choice, where there are both."""
+    """Returns the even or odd episodes, or all if a task would have none. Even ones choose a policy; odd score it."""
     half = [row for row in rows if (row.get("episode") or 0) % 2 == parity]
     return half if len(grouped(half, "task")) == len(grouped(rows, "task")) else rows
 
 
 def candidates(rows: Sequence[Row], split: str) -> list[list[Row]]:
-    """The rows of each policy that could be shipped for a split's tasks, the best over its even episodes first."""
+    """Returns the rows of each policy that could be shipped for a split, ranked by their even episodes, best first."""
     groups: list[list[Row]] = []
     policies = [row for row in rows if row["split"] == split and row["adaptation"] not in YARDSTICK_ROWS]
     for of_method in grouped(policies, "method").values():
@@ -65,7 +65,7 @@ def candidates(rows: Sequence[Row], split: str) -> list[list[Row]]:
 
 
 def _is_ahead(rows: Sequence[Row], rival: Sequence[Row], measure: str) -> bool:
-    """Over episodes, and over seeds too where there are several."""
+    """Returns whether `rows` clearly beat `rival` over episodes, and over seeds too where there are several."""
     ours, theirs, lead = score(rows, measure), score(rival, measure), paired_difference(rows, rival, measure)
     holds_over_seeds = lead is None or sign_of(measure) * lead.mean > (lead.margin or 0)
     return bool(ours and theirs and ours.beats(theirs, measure)) and holds_over_seeds
@@ -79,7 +79,7 @@ def _name(rows: Sequence[Row], *, with_method: bool) -> str:
 def _context(
     policy: Shipped, chosen: list[Row], rivals: list[list[Row]], scratch: list[Row], measure: str
 ) -> Iterator[str]:
-    """What the other seeds and the other policies of the run say."""
+    """Yields sentences that compare the policy with the run's other seeds and policies."""
     seeds = grouped(chosen, "seed")
     if worse := [str(seed) for (seed,), rows in seeds.items() if _is_ahead(policy.rows, rows, measure)]:
         yield f"It depends on the seed: {listed(worse)} did clearly worse."
@@ -111,7 +111,7 @@ def verdict_lines(
     cells: Mapping[tuple[str, int], Mapping[str, Any]],
     evidence: Mapping[tuple[str, str], str],
 ) -> list[str]:
-    """Of the leading method's first seed; new tasks decide the lead. `evidence` is what each adaptation saw."""
+    """Judges the leading method's first seed; new tasks decide the lead. `evidence` is what each adaptation saw."""
     ranked = {split: groups for split in ("unseen", "seen") if (groups := candidates(rows, split))}
     if not ranked:
         return list(NOTHING_MEASURED)

@@ -1,1 +1,1 @@
-"""The one optimisation loop, its phases and losses, and checkpoints."""
+"""This package holds the one optimisation loop, its phases and losses, and checkpoints."""

@@ -1,4 +1,4 @@
-"""Batches of windows, grouped by task so that each task's prompt is computed once."""
+"""A batch groups its windows by task, so that each task's prompt is computed once."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -17,9 +17,9 @@ from dpdt.data.rotations import Rotations
 from dpdt.data.windows import TaskWindows, Windows, draw_windows
 from dpdt.policy.policy import Policy
 
-# A window's states are moved together. Each also moves by this share alone, so that motion is not merely continued.
+# A window's states share one noise. Each adds this share of its own, so that the policy cannot just extrapolate motion.
 OWN_SHARE = 0.35
-# The noise on the memory, in deviations. Of the state it leaves only the outline, so no episode is known by its past.
+# Noise on the memory, in standard deviations. It blurs past states, so no episode can be recognised by its history.
 STATE_MEMORY_NOISE, ACTION_MEMORY_NOISE = 0.6, 0.1
 FIRST_WEIGHT = 0.05
 
@@ -35,7 +35,7 @@ class Batch:
     parts: int = 1
     # For a loss's random numbers. In training it is seeded by the step, and it is always on the CPU.
     generator: torch.Generator = field(default_factory=torch.Generator)
-    # Of a batch that processes share, as `Targets` has it.
+    # This process's share of a batch that several processes split, as in `Targets`.
     share: tuple[int, slice] | None = None
 
     def to(self, device: torch.device) -> "Batch":
@@ -48,7 +48,7 @@ class Batch:
 
     @property
     def size(self) -> int:
-        """Windows of each task."""
+        """Returns the number of windows of each task."""
         return self.windows.observations.shape[1]
 
     def part(self, index: int, processes: int = 1) -> "Batch":
@@ -58,7 +58,7 @@ class Batch:
 
 
 def no_batch(_: np.random.Generator) -> Batch:
-    """For a loss that needs no data, or draws its own with the batch's generator."""
+    """Returns a placeholder, for a loss that needs no data or draws its own with the batch's generator."""
     return Batch(Windows(torch.zeros(1, 1)))
 
 
@@ -81,28 +81,28 @@ class TaskBatches:
     chunk: int = 1
     state_noise: float = 0
     input_noise: float = 0
-    # Of a window's first step in the loss, beside each later one.
+    # The loss weight of a window's first step, relative to each later step.
     first_weight: float = 1
     memory: bool = False
     rotations: Rotations = field(default_factory=Rotations)
 
     @classmethod
     def of(cls, data: Sequence[TaskWindows], model: Any, rotations: Rotations, **settings: Any) -> "TaskBatches":
-        """The one way from episodes to batches. `model` is a spec or its settings, and `settings` those of `batch`."""
-        # A first step shows no change. Plans gain by that, as they learn to start from rest; feedback only loses.
+        """Builds all batches from episodes. `model` is a spec or its settings; `settings` are the `batch` keys."""
+        # A first step shows no change. That teaches chunks to start from rest, but only harms single-step feedback.
         usual: dict = {"first_weight": FIRST_WEIGHT} if model.state_change and model.chunk == 1 else {}
         data = [_discounted(task, model.chunk // 2) for task in data] if model.chunk > 1 else data
         return cls(data, model.context, chunk=model.chunk, memory=model.memory, rotations=rotations, **usual | settings)
 
     @classmethod
     def like(cls, policy: Policy, data: Sequence[TaskWindows], **settings: Any) -> "TaskBatches":
-        """For tuning a trained policy, with the noise that it was trained with."""
+        """Returns batches for fine-tuning a trained policy, with the noise that it was trained with."""
         noise = {key: value for key, value in policy.origin.params.get("batch", {}).items() if key.endswith("noise")}
         return cls.of(data, policy.spec, policy.spec.rotations, **noise | settings)
 
     @cached_property
     def _deviations(self) -> np.ndarray:
-        """(tasks, 1, 1, state)"""
+        """Returns the standard deviation of each task's states, (tasks, 1, 1, state)."""
         return np.stack([self.rotations.unwrapped(task.observations).std(0) for task in self.data])[:, None, None]
 
     @cached_property
@@ -114,7 +114,7 @@ class TaskBatches:
         return sizes
 
     def _jolts(self, random: np.random.Generator, shape: torch.Size, size: float | np.ndarray) -> Tensor:
-        """The actions stay as recorded, and so lead back. Some windows get little noise, and teach precision."""
+        """Draws input noise. Actions stay as recorded, which teaches recovery; low-noise windows teach precision."""
         tasks, windows, steps, dims = shape
         noise = random.standard_normal((tasks, windows, 1, dims), np.float32)
         noise = noise + OWN_SHARE * random.standard_normal(shape, np.float32) if steps > 1 else noise
@@ -137,7 +137,7 @@ class TaskBatches:
         if self.memory:
             windows.columns[MEMORY] += self._jolts(random, windows[MEMORY].shape, self._memory_noise[chosen])
         for name in [name for name in windows.columns if name.startswith(SIGHT)]:
-            # Feedback on a small object must be exact while the camera is still, so it gets less than a plan does.
+            # Single-step feedback on a small object must be precise, so it gets less noise than action chunks do.
             size = SIGHT_NOISE if self.chunk > 1 else SIGHT_NOISE / 3
             windows.columns[name] += self._jolts(random, windows[name].shape, size)
         if self.input_noise:

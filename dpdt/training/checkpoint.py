@@ -1,4 +1,4 @@
-"""A checkpoint is a folder: safetensors beside a JSON. docs/architecture.md gives the layout."""
+"""A checkpoint is a folder with a safetensors file and a JSON manifest. docs/architecture.md gives the layout."""
 
 import re
 from pathlib import Path
@@ -46,7 +46,7 @@ def save_checkpoint(policy: Policy, destination: Path, *, overwrite: bool = True
 
 
 def save_changes(policy: Policy, changed: dict[str, Tensor], destination: Path, base: Base) -> None:
-    """A checkpoint that opens only beside its base. A whole one for each task would take a hundred times the space."""
+    """Saves only the changed tensors, which load only with their base. A full copy would be a hundred times larger."""
     _write(policy, changed, destination, True, base=base)
 
 
@@ -74,7 +74,7 @@ def _rebuilt(path: Path, blueprint: Blueprint) -> Part:
 
 
 def _make_room(policy: Policy, tensors: dict[str, Tensor]) -> None:
-    """A module that is no `Helper` cannot be rebuilt without a pickle. Its tensors are kept under their names."""
+    """Adds buffers for the tensors of modules that are not a `Helper`, which only a pickle could rebuild."""
     for name in sorted(tensors.keys() - policy.state_dict().keys()):
         *owners, last = name.split(".")
         module: nn.Module = policy
@@ -97,7 +97,7 @@ def _base_tensors(path: Path, base: Base, backbone: str | None) -> dict[str, Ten
 
 
 def _guard_from_format_2(path: Path, policy: Policy, tensors: dict[str, Tensor]) -> None:
-    """It watched the cameras' values too, refused nothing, and knew the pose only through relative actions."""
+    """Migrates a format 2 guard. It covered camera features, refused nothing, and knew only relative actions' pose."""
     guard, limits_change = policy.helper(Guard), read_json(path / MANIFEST)["parts"]["guard"]["config"]["limits_change"]
     assert guard is not None
     del tensors["guard.first_action"]
@@ -117,7 +117,7 @@ def _guard_from_format_2(path: Path, policy: Policy, tensors: dict[str, Tensor])
 
 
 def load_checkpoint(path: Path, backbone: str | None = None) -> Policy:
-    """`backbone` says where the pretrained weights are, if not where they were in training."""
+    """Loads a policy. `backbone` says where the pretrained weights are, if they have moved since training."""
     manifest = read_manifest(path)
     if not (path / TENSORS).is_file() or file_digest(path / TENSORS) != manifest.tensors_sha256:
         raise DpdtError(f"{path / TENSORS} is missing, cut short or altered; restore the checkpoint")

@@ -1,4 +1,4 @@
-"""Statistics of the hidden features of unlabelled states, which `align` and `match` compare."""
+"""Measures statistics of the hidden features of unlabelled states, which `align` and `match` compare."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ EPISODES_FOR_NOISE = 4
 
 
 def state_windows(spec: ModelSpec, states: np.ndarray, episode_ends: np.ndarray) -> Windows:
-    """Windows that tile the episodes, with blank actions and returns."""
+    """Returns windows that tile the episodes, with blank actions and returns."""
     length = spec.context
     bounds = zip([0, *episode_ends[:-1]], episode_ends, strict=True)
     starts = np.concatenate([np.arange(start, end, length) for start, end in bounds])
@@ -30,7 +30,7 @@ def state_windows(spec: ModelSpec, states: np.ndarray, episode_ends: np.ndarray)
 
 
 def feature_statistics(policy: Policy, windows: Windows, conditioning: Conditioning) -> Tensor:
-    """The mean and variance of each block's outputs at the state tokens: (blocks, 2, width)."""
+    """Returns the mean and variance of each block's outputs at the state tokens, (blocks, 2, width)."""
     windows = windows.to(policy.device)
     outputs, _ = policy.transform(policy.tokens(windows), policy.remember(conditioning))
     features = torch.stack(outputs).float().flatten(1, 3)
@@ -41,32 +41,32 @@ def feature_statistics(policy: Policy, windows: Windows, conditioning: Condition
 
 @torch.no_grad()
 def shared_statistics(policy: Policy, observations: np.ndarray, episode_ends: np.ndarray) -> Tensor:
-    """Behind the shared prompt, where every task's statistics are comparable."""
+    """Returns the feature statistics under the shared prompt, where all tasks' statistics are comparable."""
     windows = state_windows(policy.spec, observations, episode_ends)
     return feature_statistics(policy, windows, policy.conditioner.shared())
 
 
 def training_statistics(policy: Policy) -> Tensor:
-    """Those of each training task."""
+    """Returns the feature statistics of each training task."""
     if policy.origin.is_retuned:
         raise DpdtError("this agent was tuned, so it cannot compare states with its training tasks; adapt the original")
     return policy.task_features
 
 
 def signatures(statistics: Tensor) -> np.ndarray:
-    """(..., blocks, 2, width) to vectors, with deviations for variances so that both halves share a unit."""
+    """Flattens (..., blocks, 2, width) to vectors of means and standard deviations, which share a unit."""
     means, variances = statistics.cpu().double().unbind(-2)
     return torch.cat([means, variances.sqrt()], dim=-1).flatten(-2).numpy()
 
 
 def episode_deviations(policy: Policy, observations: np.ndarray, episode_ends: np.ndarray) -> Tensor:
-    """The signatures of a task's first few episodes, less their mean."""
+    """Returns the signatures of a task's first few episodes, minus their mean."""
     episodes = np.split(observations, episode_ends[:EPISODES_FOR_NOISE])[:-1]
     each = signatures(torch.stack([shared_statistics(policy, states, np.array([len(states)])) for states in episodes]))
     return torch.from_numpy(each - each.mean(axis=0))
 
 
 def pooled(statistics: Sequence[Tensor] | Tensor) -> Tensor:
-    """The statistics of several tasks' features together, each task counting equally."""
+    """Returns the statistics of several tasks' features together, with each task weighted equally."""
     means, variances = torch.stack(list(statistics)).unbind(2)
     return torch.stack([means.mean(0), variances.mean(0) + means.var(0, correction=0)], dim=1)

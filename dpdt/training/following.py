@@ -13,11 +13,11 @@ from dpdt.training.phase import DECAYING_OPTIMISER, Phase
 from dpdt.training.step_table import StepTable
 
 MOST_STEPS, RATE = 9000, 0.003
-# In a step of training: the prompts, and of each its keyframes and the steps that it must explain.
+# In each training step: the number of prompts, and for each prompt its keyframes and the steps to predict.
 PROMPTS, FRAMES, QUERIES = 24, 24, 12
-# In deviations of the motion within a task. More blurs a grasp.
+# The state noise, in standard deviations of the motion within a task. More noise blurs a grasp.
 NOISE = 0.02
-# Each distance comes to read a few dimensions, and so means the same in a new task.
+# The L1 penalty that makes each learned distance read few dimensions, and so mean the same in a new task.
 SPARSITY = 3e-5
 
 
@@ -27,7 +27,7 @@ def new_follower(state_dim: int, action_dim: int, tasks: int) -> Follower:
 
 @torch.no_grad()
 def fit_gain(network: Follower, table: StepTable, tasks: Sequence[int]) -> None:
-    """A dimension is scaled by its motion in the tasks where it moves."""
+    """Scales each state dimension by its standard deviation within the tasks where it moves."""
     generator = torch.Generator().manual_seed(0)
     episodes = table.episodes(table.counts.new_tensor(tasks), generator, 1024)
     variances = table.states[table.rows(episodes, table.uniform(generator, *episodes.shape))].var(1)
@@ -36,7 +36,7 @@ def fit_gain(network: Follower, table: StepTable, tasks: Sequence[int]) -> None:
 
 
 def keyframes(table: StepTable, episodes: Tensor, progress: Tensor) -> Tensor:
-    """Each holds a state; the ways to its next states, to the last, and from the first; and the action there."""
+    """Returns keyframes: a state, its displacements to two later states, to the last and from the first, its action."""
     rows = table.rows(episodes, progress)
     here, soon, later = (table.states[table.later(episodes, rows, steps)] for steps in (0, 2, 8))
     last, first = table.states[table.lasts[episodes]], table.states[table.starts[episodes]]
@@ -45,7 +45,7 @@ def keyframes(table: StepTable, episodes: Tensor, progress: Tensor) -> Tensor:
 
 
 def prompt_of(table: StepTable, episodes: Tensor) -> Tensor:
-    """The keyframes of all these episodes, as one prompt: (1, keyframes, values)."""
+    """Returns the keyframes of all these episodes as one prompt, (1, keyframes, values)."""
     progress = (torch.arange(KEYFRAMES, device=episodes.device) + 0.5) / KEYFRAMES
     return keyframes(table, episodes.repeat_interleave(KEYFRAMES), progress.repeat(len(episodes)))[None]
 
@@ -53,7 +53,7 @@ def prompt_of(table: StepTable, episodes: Tensor) -> Tensor:
 def _loss(network: Follower, table: StepTable, among: Tensor, prompts: int, _: Policy, batch: Batch) -> Tensor:
     random, uniform = batch.generator, partial(table.uniform, batch.generator)
     tasks = among[(uniform(prompts) * len(among)).long()]
-    # Half of the prompts mix several demonstrations, so that it learns to go by the nearest.
+    # Half of the prompts mix several demonstrations, so that the network learns to follow the nearest.
     shown = table.episodes(tasks, random, FRAMES)
     shown = torch.where(uniform(prompts, 1) < 0.5, shown[:, :1], shown)
     prompt = keyframes(table, shown, (torch.arange(FRAMES, device=tasks.device) + uniform(prompts, 1)) / FRAMES)

@@ -21,7 +21,7 @@ CAMERA_EPISODES, NAMES_LISTED = 24, 12
 
 
 def declared_change(max_change: MaxChange, action_dim: int) -> list[float]:
-    """Empty where the user gave no numbers."""
+    """Returns the declared limit for each action dimension, or an empty list if the user gave no numbers."""
     if max_change is None or isinstance(max_change, str):
         return []
     values = list(max_change) if isinstance(max_change, tuple) else [max_change] * action_dim
@@ -65,7 +65,7 @@ def _camera_check(policy: Policy, encoder: ImageEncoder, data: Sequence[TaskWind
 
 @torch.no_grad()
 def add_guard(policy: Policy, data: Sequence[TaskWindows], max_change: MaxChange) -> list[str]:
-    """Returns what the user should know of it."""
+    """Fits a guard and any camera check, and attaches them to the policy. Returns notices for the user."""
     spec = policy.spec
     angles = [(action.turn, action.middle) for action in spec.actions] if policy.chunking.has_angles else []
     guard = Guard(spec.observation_dim, spec.action_dim, spec.numeric_dims, angles)

@@ -1,4 +1,4 @@
-"""Batches of windows with their last step's images, which are read from the store as they are needed."""
+"""These batches add the images of each window's last step, which are read from the store on demand."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,11 +13,11 @@ from dpdt.data.windows import TaskWindows
 from dpdt.training import processes
 from dpdt.training.batches import Batch, TaskBatches
 
-# In a batch: each step's row in its task; and before a camera's name, its image as recorded and as disturbed.
+# A batch's columns: each step's row in its task, and the prefixes of a camera's recorded and augmented images.
 ROW, RECORDED, DISTURBED = "row_in_task", "recorded_", "disturbed_"
 # In a batch: the states that followed each window's last step.
 LATER = "later_states"
-# The most that an image is moved, as a share of its side, and that its brightness and each colour's are changed.
+# The augmentation's largest shift, as a share of the side, and its largest changes of brightness and of each colour.
 SHIFT, BRIGHTNESS, TINT = 0.05, 0.3, 0.05
 
 
@@ -26,7 +26,7 @@ def with_rows(data: Trajectories, focus_steps: int | None) -> TaskWindows:
 
 
 def images_at(task: TaskWindows, camera: str, rows: np.ndarray, side: int) -> np.ndarray:
-    """(rows, side, side, 3)"""
+    """Returns a camera's images at these rows, shrunk to (rows, side, side, 3)."""
     images = []
     for row, episode in zip(rows, np.searchsorted(task.ends, rows, side="right"), strict=True):
         frames = task.data.images[camera][episode]
@@ -36,7 +36,7 @@ def images_at(task: TaskWindows, camera: str, rows: np.ndarray, side: int) -> np
 
 
 def disturbed(images: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """As a camera that was nudged, in other light, would have seen them."""
+    """Augments images with a random shift, brightness and tint, as if the camera were nudged and the light changed."""
     side, most = images.shape[-2], max(1, round(SHIFT * images.shape[-2]))
     padded = np.pad(images, [(0, 0), (most, most), (most, most), (0, 0)], mode="edge")
     corners = random.integers(2 * most + 1, size=(len(images), 2))
@@ -48,7 +48,7 @@ def disturbed(images: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 def as_read(images: Tensor) -> Tensor:
-    """From bytes of (..., side, side, 3) to (images, 3, side, side), between 0 and 1."""
+    """Converts bytes of shape (..., side, side, 3) to floats of shape (images, 3, side, side) in [0, 1]."""
     return images.flatten(0, -4).float().div_(255).permute(0, 3, 1, 2)
 
 

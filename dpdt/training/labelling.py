@@ -14,7 +14,7 @@ from dpdt.training.batches import Batch
 from dpdt.training.phase import Phase
 
 MOST_STEPS, ROWS, RATE, SPARSITY = 4000, 256, 0.004, 0.01
-# Of the examples that it is trained on.
+# The most values that the training examples may hold in all.
 MOST_VALUES = 20_000_000
 LEAST_SPREAD = 1e-3
 
@@ -25,7 +25,7 @@ def labelled(policy: Policy, model: InverseDynamics, states: np.ndarray) -> Epis
 
 
 def _examples(policy: Policy, data: Sequence[TaskWindows], count: int, seed: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """With the actions that were executed, since those are what moved the robot."""
+    """Draws inputs and targets. The targets are the executed actions, since those moved the robot."""
     random, arounds, offsets = generator_for("inverse dynamics", seed), [], []
     for task in data:
         rows = task.draw_rows(random, min(len(task.actions), -(-count // len(data))), 1)[0][:, 0]

@@ -1,4 +1,4 @@
-"""The one optimisation loop."""
+"""Every phase of training runs through this one optimisation loop."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,13 +21,13 @@ WARM_UP_SHARE = 0.05
 GRADIENT_NORM_LIMIT = 1.0
 # Reading a loss waits for the device, so losses are checked only this often.
 STEPS_BETWEEN_CHECKS = 10
-# Of a curve that is drawn while it trains.
+# The number of points on a loss curve that is drawn during training.
 POINTS = 50
 BATCHES_AHEAD = 8
 
 
 class Trainer:
-    """A step is a function of the seed and its own number, so a resumed phase repeats an unbroken one."""
+    """Runs a phase step by step. A step depends only on the seed and its number, so resuming changes no result."""
 
     def __init__(self, policy: Policy, phase: Phase, seed: int) -> None:
         self.policy, self.phase, self.seed = policy, phase, seed
@@ -60,7 +60,7 @@ class Trainer:
                 self._ahead[step] = pool.submit(self._made, step)
 
     def _batch(self) -> Batch:
-        """torch's own streams are seeded too, for dropout and for a loss that names no generator."""
+        """Returns this step's batch. It also seeds torch, for dropout and for losses that name no generator."""
         seed, device = seed_for(self.phase.name, self.seed, self.done), self.policy.device
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
@@ -111,7 +111,7 @@ class Trainer:
             self._refuse(self.phase.terms()[term], step)
 
     def check_last_update(self) -> None:
-        """A logged loss comes before its own step's update, so none has seen the last."""
+        """Checks that the losses are finite after the last update, which no logged loss has seen."""
         batch = self._batch().part(0)
         terms = torch.cat([self._terms(objective, batch).detach() for objective in self.objectives])
         for term, is_finite in zip(self.phase.terms(), terms.isfinite().tolist(), strict=True):
@@ -119,7 +119,7 @@ class Trainer:
                 self._refuse(term, self.done)
 
     def _changing(self) -> list[Tensor]:
-        """Buffers and slow copies change with no gradient. The backbone has neither, and is large."""
+        """Returns the tensors to save, with buffers and target networks. The large backbone has neither of those."""
         others = [value for name, value in self.policy.state_dict().items() if not name.startswith("backbone.")]
         return [*(parameter.detach() for parameter in self.parameters), *others]
 
@@ -145,7 +145,7 @@ def train(
     on_step: Callable[[int], None] | None = None,
     on_losses: Callable[[int, Tensor], None] | None = None,
 ) -> Tensor:
-    """Run `phase` with fresh optimisers, or from where `saves` left it. Returns the losses: (steps, terms).
+    """Runs `phase` with fresh optimisers, or resumes it from `saves`. Returns the losses, (steps, terms).
 
     `on_losses` is given the step, and the terms' means since it was last called.
     """
@@ -154,7 +154,7 @@ def train(
     if saved := saves.load():
         trainer.restore(saved)
     if trainer.processes > 1:
-        # Only the first has saved its progress, and another kind of processor may have rounded differently so far.
+        # Only rank 0 has saved its progress, and another kind of processor may have rounded differently so far.
         on_cpu = tree_map_only(Tensor, Tensor.cpu, trainer.state())
         trainer.restore(processes.from_first(on_cpu))
     shown, spacing = trainer.done, -(-phase.steps // POINTS)

@@ -1,4 +1,4 @@
-"""The loss terms."""
+"""Phases combine these loss terms."""
 
 from contextlib import nullcontext
 
@@ -22,7 +22,7 @@ def conditioning_of(policy: Policy, batch: Batch) -> Conditioning:
 
 
 def action_loss(policy: Policy, batch: Batch, conditioning: Conditioning | None = None) -> Tensor:
-    """The head's loss at each step, by the steps' weights."""
+    """Returns the behaviour cloning loss: the head's loss at each step, averaged with the steps' weights."""
     windows = batch.windows
     targets = Targets(policy.targets(windows), windows, batch.generator, batch.share)
     features, weights = policy.features(windows, conditioning or conditioning_of(policy, batch)), windows["weights"]
@@ -36,11 +36,11 @@ def action_loss(policy: Policy, batch: Batch, conditioning: Conditioning | None 
 
 
 def distillation_loss(policy: Policy, teachers: Tensor) -> Tensor:
-    """`||teacher_k - prompt_k||^2` as a mean over tasks and elements, so that lambda suits any size."""
+    """Returns `||teacher_k - prompt_k||^2` as a mean over tasks and elements, so that lambda suits any size."""
     prompts = policy.conditioner(torch.arange(len(teachers), device=teachers.device)).prefix
     return (teachers - prompts).square().mean()
 
 
 def alignment_loss(test: Tensor, train: Tensor) -> Tensor:
-    """`1/L * sum over blocks of |mean_test - mean_train|_1 + |var_test - var_train|_1`; (L, 2, width) each."""
+    """Returns `1/L * sum over blocks of |mean_test - mean_train|_1 + |var_test - var_train|_1`, from (L, 2, width)."""
     return (test - train).abs().sum() / len(test)

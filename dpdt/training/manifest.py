@@ -1,4 +1,4 @@
-"""A checkpoint's JSON, as a typed record. Every field has a default, so that a new one breaks no older file."""
+"""The manifest is a checkpoint's JSON as a typed record. Every field has a default, so new fields break no old file."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -18,7 +18,7 @@ MANIFEST = "checkpoint.json"
 
 @dataclass(frozen=True)
 class Blueprint:
-    """A `Part`'s class, and its constructor's arguments."""
+    """Records a `Part`'s class and its constructor's arguments."""
 
     kind: str = "Conditioner"
     config: Mapping[str, Any] = field(default_factory=dict)
@@ -26,9 +26,9 @@ class Blueprint:
 
 @dataclass(frozen=True)
 class Base:
-    """The checkpoint that holds every tensor which this one lacks."""
+    """Names the base checkpoint, which holds every tensor that a checkpoint of changes lacks."""
 
-    # From this one's folder.
+    # Relative to the folder of the checkpoint of changes.
     path: str = ""
     tensors_sha256: str = ""
 

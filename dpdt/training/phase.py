@@ -1,4 +1,4 @@
-"""A phase of training: what changes, on which batches, to lower what."""
+"""A phase of training names the parameters to train, the batches to train on, and the losses to minimise."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,12 +16,12 @@ from dpdt.training.losses import action_loss
 Groups = Sequence[tuple[Iterable[nn.Parameter], float]]
 Losses = Mapping[str, Callable[[Policy, Batch], Tensor]]
 DEFAULT_OPTIMISER = partial(AdamW, betas=(0.9, 0.95), weight_decay=1e-4, fused=True)
-# For a small network that must hold on tasks that it never saw.
+# Stronger weight decay, for a small network that must generalise to unseen tasks.
 DECAYING_OPTIMISER = partial(DEFAULT_OPTIMISER, weight_decay=0.05)
 
 
 def _listed(groups: Groups) -> Groups:
-    """A parameter that is in several groups takes the rate of the last."""
+    """Returns the groups as lists. A parameter that is in several groups takes the learning rate of the last."""
     listed = [(list(parameters), rate) for parameters, rate in groups]
     last = {parameter: index for index, (parameters, _) in enumerate(listed) for parameter in parameters}
     own = [([p for p in parameters if last[p] == index], rate) for index, (parameters, rate) in enumerate(listed)]
@@ -30,7 +30,7 @@ def _listed(groups: Groups) -> Groups:
 
 @dataclass(frozen=True)
 class Objective:
-    """Parameters with an optimiser of their own, which only these losses move."""
+    """Gives some parameters their own optimiser, which minimises only these losses."""
 
     groups: Groups
     losses: Losses
@@ -46,16 +46,16 @@ class Objective:
 
 @dataclass(frozen=True)
 class Phase:
-    """Everything outside the groups is frozen. The `losses` are summed, and logged by name."""
+    """Trains the parameters in `groups`, and freezes all others. The `losses` are summed, and logged by name."""
 
     name: str
     steps: int
     groups: Groups
     batches: Callable[[np.random.Generator], Batch]
     losses: Losses = field(default_factory=lambda: {"action": action_loss})
-    # Each takes its own step on the same batch, after this one.
+    # Further objectives. Each takes its own optimiser step on the same batch, after the main one.
     also: Sequence[Objective] = ()
-    # For what no gradient moves, such as a critic's slow copy.
+    # Updates what no gradient moves, such as a critic's target network.
     after_step: Callable[[Policy], None] | None = None
     # Whether batches are slow to make. Threads then make them ahead, so they may draw only from their generator.
     reads_files: bool = False

@@ -1,4 +1,4 @@
-"""Training in several processes, as `torchrun` starts them. Each takes a share of every batch's windows.
+"""Supports data-parallel training, as `torchrun` starts it. Each process takes a share of every batch's windows.
 
 All run the same code on the same data. Only the first keeps its progress and its result.
 """
@@ -17,7 +17,7 @@ from torch import Tensor, distributed
 from dpdt.errors import DpdtError
 
 T = TypeVar("T")
-# Where processes of one host meet, with no port.
+# The environment variable with the rendezvous file, through which one host's processes meet without a port.
 MEETING_FILE = "DPDT_MEETING_FILE"
 
 
@@ -39,7 +39,7 @@ def _watched() -> Iterator[None]:
 
 @contextmanager
 def joined() -> Iterator[None]:
-    """With the other processes, if a launcher has started any."""
+    """Joins the process group, if a launcher has started other processes."""
     if (size := int(os.environ.get("WORLD_SIZE", "1"))) == 1 or count() > 1:
         yield
         return
@@ -54,7 +54,7 @@ def joined() -> Iterator[None]:
 
 @contextmanager
 def launched(processes: int) -> Iterator[None]:
-    """This command again, in further processes of this host, which share its cores."""
+    """Starts this command again in further processes on this host, which share its cores."""
     if processes == 1 or "WORLD_SIZE" in os.environ:
         yield
         return
@@ -71,7 +71,7 @@ def launched(processes: int) -> Iterator[None]:
 
 
 def from_first(value: T) -> T:
-    """Tensors in it must be on the CPU."""
+    """Broadcasts rank 0's value to all processes. Any tensors in the value must be on the CPU."""
     box = [value]
     with _watched():
         distributed.broadcast_object_list(box, device=torch.device("cpu"))
@@ -79,7 +79,7 @@ def from_first(value: T) -> T:
 
 
 def add_up(tensors: Sequence[Tensor]) -> None:
-    """In place, over all processes."""
+    """Sums the tensors over all processes, in place."""
     flat = torch.cat([each.flatten() for each in tensors])
     with _watched():
         distributed.all_reduce(flat)

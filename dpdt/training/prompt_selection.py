@@ -1,4 +1,4 @@
-"""Choosing among conditionings by how well each explains some episodes' actions."""
+"""Chooses among conditionings by how well each predicts the actions of some episodes."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ PIECES_TO_TRY = 4
 
 @torch.no_grad()
 def cloning_error(policy: Policy, conditioning: Conditioning, data: TaskWindows, seed: int) -> float:
-    """For one seed, every policy meets the same windows and the same noise."""
+    """Returns the behaviour cloning loss. For one seed, every policy meets the same windows and the same noise."""
     windows = policy.draw([data], generator_for("compare", seed), WINDOWS_TO_COMPARE)
     targets = Targets(policy.targets(windows), windows, torch.Generator().manual_seed(seed))
     return float((policy.head.loss(policy.features(windows, conditioning), targets) * windows["weights"]).mean())
@@ -30,9 +30,9 @@ def best_fitting(policy: Policy, options: Sequence[Conditioning], data: TaskWind
 
 @torch.no_grad()
 def telling_piece(policy: Policy, conditioner: Demonstrated, data: TaskWindows, seed: int) -> Tensor:
-    """Of a few pieces of the episodes, the one that best explains the rest: (1, steps, fields).
+    """Draws a few segments of the episodes, and returns the one that best explains the rest, (1, steps, fields).
 
-    A piece drawn blindly may show only standing still, which would make a straw man of the method.
+    A single random segment may show only standing still, which would be unfair to the method.
     """
     windows = draw_windows([data], generator_for("pieces", seed), PIECES_TO_TRY, conditioner.steps)
     pieces = demonstration_rows(policy.scaling, windows.to(policy.device)).split(1)

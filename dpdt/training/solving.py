@@ -1,4 +1,4 @@
-"""Trains a task code through its solve, and solves it from a task's episodes."""
+"""Trains a task code's models by differentiating through the least-squares solve, and solves codes for new tasks."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,9 +13,9 @@ from dpdt.training.phase import DECAYING_OPTIMISER, Phase
 from dpdt.training.step_table import StepTable
 
 MOST_STEPS, RATE = 2000, 0.005
-# In a step of training: the tasks, and of each the windows of evidence and the other steps that test the code.
+# In each training step: the number of tasks, and for each its windows of evidence and the steps that test its code.
 TASKS, WINDOWS, QUERIES = 16, 2, 24
-# Of the policy's loss under the code from each kind of evidence. States may not show the task at all.
+# The weight of the action loss under the code from each kind of evidence. States may not show the task at all.
 WEIGHTS = {"actions": 1, "states": 0.3, "steps": 1}
 ROWS_TO_FIT = 20_000
 
@@ -35,12 +35,12 @@ def fit_units(network: TaskCode, table: StepTable, tasks: Sequence[int]) -> None
 
 
 def _loss(network: TaskCode, table: StepTable, among: Tensor, _: Policy, batch: Batch) -> Tensor:
-    """Each kind of evidence gives a code, which must then explain other steps of the same task."""
+    """Solves a code from each kind of evidence, and returns how badly it explains other steps of the same task."""
     random, shown = batch.generator, WINDOWS * WINDOW
     tasks = among[table.uniform(random, len(among)).argsort()[:TASKS]]
     episodes = table.episodes(tasks, random, WINDOWS + QUERIES)
     rows = table.rows(episodes, table.uniform(random, *episodes.shape))
-    # A window lies round its drawn step, so many begin with their episode, where a policy must first find its task.
+    # A window is centred on its drawn step, so many begin at an episode's start, where the task is still unknown.
     firsts = (rows - WINDOW // 2).maximum(table.starts[episodes])[:, :WINDOWS, None]
     rows = torch.cat([(firsts + torch.arange(WINDOW, device=rows.device)).flatten(1), rows[:, WINDOWS:]], 1)
     episodes = torch.cat([episodes[:, :WINDOWS].repeat_interleave(WINDOW, 1), episodes[:, WINDOWS:]], 1)
@@ -65,7 +65,7 @@ def _loss(network: TaskCode, table: StepTable, among: Tensor, _: Policy, batch: 
             codes = solve(torch.cat([by_window.sum(2), by_window[:, :, :brief].sum(2)], 1))[:, :, None]
         else:
             codes = solve(information.sum(1))[:, None, None]
-        # By its logarithm, the error counts as much once it is small.
+        # The logarithm keeps the error's gradient strong once the error is small.
         loss = loss + WEIGHTS[kind] * (mean(queries["policy"].misses(codes).abs()) + 1e-3).log()
         for each in (queries[name] for name in names):
             # The likelihood has heavy tails, since a contact makes a step hard to predict.
@@ -81,13 +81,13 @@ def code_phase(network: TaskCode, table: StepTable, tasks: Sequence[int], steps:
 
 @torch.no_grad()
 def solved(network: TaskCode, evidence: str, table: StepTable, rows: Tensor) -> Tensor:
-    """The prompt that these steps give: (1, 1, size)."""
+    """Solves the code from these steps, and returns it as a prompt, (1, 1, size)."""
     tokens = torch.cat([table.states[rows], table.labels[rows]], -1) if evidence == "actions" else table.tokens[rows]
     return solve(network.information(evidence, tokens, table.tokens[rows + 1]).sum(0))[None, None]
 
 
 @torch.no_grad()
 def action_miss(network: TaskCode, table: StepTable, prompt: Tensor, rows: Tensor) -> float:
-    """The mean error of the executed actions under a code, in their deviations."""
+    """Returns the mean absolute error of the executed actions under a code, in their standard deviations."""
     equations = network.equations("policy", table.tokens[rows], table.tokens[rows])
     return float(equations.misses(prompt[0]).abs().mean())

@@ -1,4 +1,4 @@
-"""Episodes end to end on a policy's device, as the tokens that a `StepNetwork` reads."""
+"""A step table lays episodes end to end on a policy's device, as the tokens that a `StepNetwork` reads."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from dpdt.policy.policy import Policy
 MOST_VALUES = 50_000_000
 # A step's pace is its distance from the step that comes this much later.
 PACE_STEPS = 4
-# Of a step past a suite's focus.
+# The relative chance of drawing a step that comes after a suite's `focus_steps`.
 LATE_WEIGHT = 0.1
 
 
@@ -28,7 +28,7 @@ def _columns(policy: Policy, task: TaskWindows, most_rows: int) -> tuple[Tensor,
 
 
 class StepTable:
-    """`policy` is one whose backbone is a `StepNetwork`. Tasks and episodes are numbered in their order here."""
+    """Holds all steps, with tasks and episodes numbered in order. The backbone of `policy` must be a `StepNetwork`."""
 
     @torch.no_grad()
     def __init__(self, policy: Policy, data: Sequence[TaskWindows]) -> None:
@@ -39,7 +39,7 @@ class StepTable:
         self.counts = lengths.new_tensor([len(part[-1]) for part in parts])
         self.first_episodes, self.starts = self.counts.cumsum(0) - self.counts, lengths.cumsum(0) - lengths
         self.lasts = self.starts + lengths - 1
-        # Steps are drawn by the root of their pace, so that neither a long rest nor a fast move takes all the draws.
+        # Steps are drawn by the square root of their pace, so that neither a long rest nor a fast move dominates.
         shares, focus = [], data[0].focus_steps or np.inf
         for states in np.split(self.states.cpu().double().numpy(), (self.lasts[:-1] + 1).tolist()):
             steps = np.arange(len(states))
@@ -52,21 +52,21 @@ class StepTable:
         return torch.rand(shape, generator=generator).to(self.tokens.device)
 
     def episodes(self, tasks: Tensor, generator: torch.Generator, count: int) -> Tensor:
-        """Some of each task's, drawn at random: (tasks, count)."""
+        """Draws episodes of each task at random, and returns their numbers, (tasks, count)."""
         drawn = (self.uniform(generator, len(tasks), count) * self.counts[tasks, None]).long()
         return self.first_episodes[tasks, None] + drawn
 
     def rows(self, episodes: Tensor, progress: Tensor) -> Tensor:
-        """The steps that lie this far through the episodes, from 0 to 1."""
+        """Returns the rows that lie `progress` of the way through the episodes, from 0 to 1."""
         found = torch.searchsorted(self._progress, (episodes + progress.double()).contiguous())
         return found.clamp(self.starts[episodes], self.lasts[episodes])
 
     def later(self, episodes: Tensor, rows: Tensor, steps: int | Tensor) -> Tensor:
-        """Past an episode's end, its last row is held."""
+        """Returns the rows that come `steps` later, or an episode's last row if it ends sooner."""
         return (rows + steps).minimum(self.lasts[episodes])
 
     def rows_of(self, task: int, episodes: int | None = None) -> Tensor:
-        """Those of a task's first episodes that have a known action and a step after them."""
+        """Returns the rows of a task's first episodes that have a known action and a next step."""
         first, count = int(self.first_episodes[task]), int(self.counts[task])
         last = first + min(count, episodes or count) - 1
         rows = torch.arange(int(self.starts[first]), int(self.lasts[last]) + 1, device=self.tokens.device)

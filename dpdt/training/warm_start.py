@@ -1,4 +1,4 @@
-"""A warm start: a new policy takes what an earlier one learned, with tasks matched by name."""
+"""In a warm start, a new policy takes the weights of an earlier one, with tasks matched by name."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -29,11 +29,11 @@ FREE = ("execute", "blend", "fade")
 
 
 class UnfitStartError(DpdtError):
-    """Its message goes on from the start's name."""
+    """Says why a checkpoint cannot be a warm start. The message continues a sentence that begins with its name."""
 
 
 def open_start(path: Path, split: "Split", backbone: str | None = None, method: str | None = None) -> Policy:
-    """Only one that knows nothing of what this run will be measured on."""
+    """Loads the checkpoint to start from. Refuses one that is unfit, or that saw this run's evaluation data."""
     try:
         start = load_checkpoint(path, backbone)
     except DpdtError as error:
@@ -54,7 +54,7 @@ def open_start(path: Path, split: "Split", backbone: str | None = None, method: 
 
 
 def is_same_encoder(start: Policy, encoder: KeypointEncoder) -> bool:
-    """Two encoders' features are equally many, and mean other things."""
+    """Returns whether `start` has this very encoder. Another's features have the same size but other meanings."""
     own = start.helper(KeypointEncoder)
     return own is not None and tensor_bytes(own.state_dict()) == tensor_bytes(encoder.state_dict())
 
@@ -77,7 +77,7 @@ def _check_alike(policy: Policy, start: Policy) -> None:
 
 @torch.no_grad()
 def take_over(policy: Policy, start: Policy, data: Sequence[TaskWindows], seed: int) -> None:
-    """A new task begins with the prompt of the earlier task that best explains its actions."""
+    """Copies the start's weights. A new task takes the prompt of the earlier task that best explains its actions."""
     _check_alike(policy, start)
     options = [start.conditioning([index]) for index in range(len(start.tasks))] if policy.conditioner.by_task else []
     rows = [

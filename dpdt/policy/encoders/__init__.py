@@ -1,1 +1,1 @@
-"""From sentences and images to vectors."""
+"""These encoders turn sentences and images into vectors."""

@@ -1,4 +1,4 @@
-"""The two encoders that checkpoints of format 2 hold. They still act, but none is made any more."""
+"""Checkpoints of format 2 hold these two encoders. They still run, but training no longer makes them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ POINTS = 16
 
 
 class _View(nn.Module):
-    """Where each channel differs from one camera's usual scene, in the directions in which that varies most."""
+    """Locates where each channel differs from a camera's usual scene, and projects onto the principal components."""
 
     mean: Tensor
     axes: Tensor
@@ -37,7 +37,7 @@ class _View(nn.Module):
 
 
 class FrozenEncoder(ImageEncoder):
-    """With no `network`, a column is the shrunken image itself, which the policy reads through `PixelKeypoints`."""
+    """Encodes images with a frozen ResNet. With no `network`, it gives the shrunken image, for `PixelKeypoints`."""
 
     def __init__(
         self, cameras: Mapping[str, Sequence[int]], size: int, features: int, network: dict[str, Any] | None
@@ -69,8 +69,8 @@ class PixelKeypoints(nn.Module):
         )  # fmt: skip
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """(..., 3 * side * side)"""
+        """Returns the keypoints of flattened images of shape (..., 3 * side * side)."""
         side = math.isqrt(int(pixels.shape[-1]) // 3)
         maps = self.layers(pixels.reshape(-1, 3, side, side) - 0.5)
-        # A centre lies within -1 and 1, and mostly near 0; a scaled state has a deviation of 1.
+        # A centre lies within -1 and 1, and mostly near 0; a normalised state has a standard deviation of 1.
         return 3 * centres(maps.flatten(2).softmax(2).view_as(maps)).view(*pixels.shape[:-1], -1)

@@ -1,4 +1,4 @@
-"""The image encoder: for each camera, the first layers of a ResNet, and then places in the image that matter."""
+"""The image encoder runs the first layers of a ResNet for each camera, and then finds keypoints by spatial softmax."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,18 +11,18 @@ from dpdt.policy.encoders.resnet import ResNet
 from dpdt.policy.encoders.vision import ImageEncoder, centres
 
 CHANNELS, POINTS, SHARPNESS = 32, 32, 2
-# With no later stage, the stem skips what pooling would drop. That takes a quarter of the time.
+# The stem's stride when no stage follows. It skips what pooling would drop, and so takes a quarter of the time.
 LONE_STRIDE = 4
-# ImageNet's, over all colours.
+# ImageNet's pixel mean and standard deviation, averaged over the colours.
 GREY, SPREAD = 0.45, 0.226
-# Shares of the keypoints' mean variance: the least noise that any direction is taken to have.
+# The least noise variance assumed in any direction, as a share of the keypoints' mean variance.
 LEAST_NOISE = 1e-4
-# Of a feature.
+# The largest standard deviation that a feature may have.
 MOST_SPREAD = 3
 
 
 class View(nn.Module):
-    """One camera's network."""
+    """Turns one camera's images into features."""
 
     mean: Tensor
     axes: Tensor
@@ -34,13 +34,13 @@ class View(nn.Module):
         self.narrow = nn.Conv2d(blocks[-1][0][-1][1] if blocks else stem[1], CHANNELS, 1)
         self.mix = nn.Sequential(nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1), nn.GroupNorm(1, CHANNELS), nn.ReLU())
         self.score = nn.Conv2d(CHANNELS, POINTS, 1)
-        # Of each channel over one image, so that a small object stands out in any light.
+        # Each channel is normalised over one image, so that a small object stands out in any light.
         self.narrow_norm, self.score_norm = nn.GroupNorm(CHANNELS, CHANNELS), nn.GroupNorm(POINTS, POINTS)
         self.register_buffer("mean", torch.zeros(2 * POINTS))
         self.register_buffer("axes", torch.zeros(2 * POINTS, features))
 
     def points(self, images: Tensor) -> Tensor:
-        """A spatial softmax: (images, 2 * POINTS), with a deviation near 1."""
+        """Returns spatial-softmax keypoints, (images, 2 * POINTS), with a standard deviation near 1."""
         resnet = self.resnet
         maps = resnet(images)[-1] if resnet.blocks else resnet.stem((images - GREY).div_(SPREAD)).relu_()
         # Convolutions are fastest with the channels last, and these norms with them first.
@@ -55,10 +55,10 @@ class View(nn.Module):
 
     @torch.no_grad()
     def fit_axes(self, tasks: Sequence[Tensor], disturbed: Tensor) -> None:
-        """The directions in which a task's images differ most, against how much a disturbance moves them.
+        """Finds the directions in which a task's images vary most, relative to how far augmentation moves them.
 
-        A shift moves all keypoints alike, so what is left is mostly where they lie from each other. Each
-        direction is scaled so that a disturbance moves it by at most SIGHT_NOISE.
+        A shift moves all keypoints alike, so the directions mostly describe their relative positions. Each direction is
+        scaled so that augmentation moves it by at most SIGHT_NOISE.
         """
         points = torch.cat(list(tasks))
         noise = (disturbed - points).cpu().double()
@@ -74,7 +74,7 @@ class View(nn.Module):
 
 
 class KeypointEncoder(ImageEncoder):
-    """`network` holds the arguments of `ResNet`."""
+    """Encodes each camera with its own `View`. `network` holds the arguments of `ResNet`."""
 
     def __init__(self, cameras: Mapping[str, Sequence[int]], size: int, features: int, network: dict[str, Any]) -> None:
         super().__init__(cameras, size, features=features, network=network)

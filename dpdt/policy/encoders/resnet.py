@@ -1,4 +1,4 @@
-"""The first stages of a ResNet in timm's layout. Later stages know what a thing is, and lose where it is."""
+"""Loads the first stages of a ResNet in timm's layout. Later stages know what a thing is, but lose where it is."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from dpdt.errors import DpdtError
 from dpdt.policy.pretrained import locate
 
-# Of a convolution: channels in, channels out, kernel, stride.
+# A convolution's input channels, output channels, kernel size and stride.
 Shape = Sequence[int]
 IMAGENET_MEAN, IMAGENET_SPREAD, NORM_EPSILON = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 1e-5
 
@@ -33,14 +33,14 @@ class _Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    """Each batch norm is folded into its convolution."""
+    """This ResNet has each batch norm folded into its convolution."""
 
     def __init__(self, stem: Shape, blocks: Sequence[Sequence[Sequence[Shape]]]) -> None:
         super().__init__()
         self.stem, self.blocks = _convolution(stem), nn.ModuleList(_Block(*block) for block in blocks)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        """From (images, 3, height, width), between 0 and 1, to the last maps of each resolution."""
+        """Returns the last feature maps of each resolution, for images of (images, 3, height, width) in [0, 1]."""
         mean, spread = (images.new_tensor(each)[:, None, None] for each in (IMAGENET_MEAN, IMAGENET_SPREAD))
         first = self.stem((images - mean) / spread).relu()
         levels, maps = {}, nn.functional.max_pool2d(first, 3, 2, 1)
@@ -51,7 +51,7 @@ class ResNet(nn.Module):
 
 
 def read_resnet(name: str, stages: int) -> tuple[dict, dict[str, Tensor]]:
-    """The arguments of `ResNet`, and its tensors."""
+    """Returns the arguments of `ResNet` and its weights, from the first stages of the named model."""
     try:
         given = load_file(locate(name, None, "model.safetensors", "image encoder"))
     except SafetensorError as error:

@@ -1,4 +1,4 @@
-"""Sentences as unit vectors, from a pretrained encoder that is fetched when it is first needed."""
+"""Embeds sentences as unit vectors, with a pretrained encoder that is fetched when it is first needed."""
 
 import os
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ def _encoder(name: str) -> tuple[Any, Any]:
 
 @torch.no_grad()
 def embed_sentences(name: str, sentences: Sequence[str]) -> np.ndarray:
-    """The mean of each sentence's token features, as sentence-transformers' models are trained to be read."""
+    """Returns each sentence's mean token features at unit length, as sentence-transformers' models expect."""
     tokenizer, model = _encoder(name)
     tokens = tokenizer(list(sentences), padding=True, truncation=True, return_tensors="pt")
     sums = (model(**tokens).last_hidden_state * tokens["attention_mask"][..., None]).sum(1)

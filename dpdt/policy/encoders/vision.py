@@ -1,4 +1,4 @@
-"""From each camera's images to a column that a policy senses."""
+"""An image encoder turns each camera's images into a column of features that the policy reads."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
@@ -14,21 +14,21 @@ from dpdt.errors import DpdtError
 from dpdt.policy.parts import Helper
 
 IMAGES_A_PASS = 16
-# An image is refused past these, the second against its shape in training.
+# An image is refused past this side in pixels, or this factor between its aspect ratio and training's.
 LONGEST_SIDE, MOST_STRETCH = 16_384, 4
 # The brightest byte of a black bar.
 BAR = 8
 
 
 def _shrinking(given: int, size: int, like: Tensor) -> Tensor:
-    """(size, given): each new pixel is the mean of the area that it covers. As a matrix, it is the same in ONNX."""
+    """Returns a (size, given) matrix that resizes by area averaging. A matrix gives the same result in ONNX."""
     edges, pixels = np.linspace(0, given, size + 1)[:, None], np.arange(given)
     shares = (np.minimum(edges[1:], pixels + 1) - np.maximum(edges[:-1], pixels)).clip(0)
     return torch.from_numpy((shares * size / given).astype(np.float32)).to(like.device)
 
 
 def _without_bars(images: Tensor, stretch: float) -> Tensor:
-    """openpi's clients pad an image to a square. `stretch` is its height for its width, over that in training."""
+    """Crops the black bars that openpi's clients add. `stretch` is height / width, divided by that in training."""
     axis = 1 if stretch > 1 else 2
     size = int(images.shape[axis])
     kept = int(size / max(stretch, 1 / stretch) + 1e-6)
@@ -40,14 +40,14 @@ def _without_bars(images: Tensor, stretch: float) -> Tensor:
 
 
 def centres(masses: Tensor) -> Tensor:
-    """Of each channel of (images, channels, side, side), from -1 to 1: (images, 2 * channels)."""
+    """Returns each channel's centre of mass in [-1, 1]: (images, channels, side, side) to (images, 2 * channels)."""
     places = (2 * torch.arange(masses.shape[-1], device=masses.device) + 1) / masses.shape[-1] - 1
     rows, columns = masses.sum(3), masses.sum(2)
     return torch.cat([rows @ places, columns @ places], 1) / (rows.sum(2).repeat(1, 2) + 1e-6)
 
 
 class ImageEncoder(Helper):
-    """`cameras` gives each one's height and width. A subclass turns a camera's resized images into its column."""
+    """A subclass turns a camera's resized images into its column. `cameras` gives each camera's height and width."""
 
     def __init__(self, cameras: Mapping[str, Sequence[int]], size: int, **config: Any) -> None:
         super().__init__(cameras=dict(cameras), size=size, **config)
@@ -56,11 +56,11 @@ class ImageEncoder(Helper):
 
     @property
     def columns(self) -> dict[str, str]:
-        """By column, its camera."""
+        """Maps each column's name to its camera."""
         return {SIGHT + camera: camera for camera in self.cameras}
 
     def resized(self, camera: str, images: Tensor) -> Tensor:
-        """From (images, height, width, 3) bytes to (images, 3, size, size), from 0 to 1."""
+        """Converts (images, height, width, 3) bytes to (images, 3, size, size) floats in [0, 1]."""
         (height, width), trained = map(int, images.shape[1:3]), self.cameras[camera]
         stretch = height * trained[1] / (width * trained[0])
         if max(height, width) > LONGEST_SIDE or max(stretch, 1 / stretch) > MOST_STRETCH:
@@ -83,5 +83,5 @@ class ImageEncoder(Helper):
 
     @torch.no_grad()
     def look(self, camera: str, images: Iterable[Any]) -> np.ndarray:
-        """The camera's column: a row for each image."""
+        """Encodes a camera's images, and returns a row of features for each."""
         return torch.cat([self(camera, some) for some in self._passes(camera, images)]).cpu().numpy()

@@ -1,4 +1,4 @@
-"""The action heads. A new one is a file, and a line here."""
+"""This package holds the action heads. To add one, write a file and add a line here."""
 
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.plugins import register
@@ -16,7 +16,7 @@ HEADS: dict[str, type[Head]] = {
 
 
 def register_head(name: str, head: type[Head]) -> None:
-    """From a plugin. `model.head` then chooses it, for every method."""
+    """Registers a plugin's head. `model.head` can then choose it, for every method."""
     register("head", HEADS, name, head, reserved=("auto",))
 
 

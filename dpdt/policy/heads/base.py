@@ -1,4 +1,4 @@
-"""The seam between the transformer's features and actions."""
+"""A head is the interface between the transformer's features and actions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from dpdt.policy.spec import ModelSpec
 
 @dataclass(frozen=True)
 class Targets:
-    """What a head learns from."""
+    """Holds what a head learns from."""
 
     # Scaled to about unit size: (tasks, windows, steps, spec.output_dim).
     actions: Tensor
@@ -20,11 +20,11 @@ class Targets:
     windows: Windows
     # On the CPU, so that a seed means the same on any device.
     generator: torch.Generator
-    # Where processes share a batch: how many windows all have, and which of those these are.
+    # Where processes share a batch: the total number of windows, and this process's slice of them.
     share: tuple[int, slice] | None = None
 
     def noise(self, draw: Callable[..., Tensor], size: int, *copies: int) -> Tensor:
-        """(*copies, tasks, windows, steps, size) by `torch.rand` or `randn`, the same however the batch is shared."""
+        """Draws (*copies, tasks, windows, steps, size) with `torch.rand` or `randn`, alike for any process count."""
         tasks, windows, steps, _ = self.actions.shape
         whole, own = self.share or (windows, slice(None))
         return draw((*copies, tasks, whole, steps, size), generator=self.generator)[..., own, :, :].to(
@@ -44,13 +44,13 @@ class Head(nn.Module):
         super().__init__()
 
     def loss(self, features: Tensor, targets: Targets) -> Tensor:
-        """One number a step: (tasks, windows, steps). The caller weighs them."""
+        """Returns the loss at each step, (tasks, windows, steps). The caller applies the weights."""
         raise NotImplementedError
 
     def predict(self, features: Tensor, generator: torch.Generator | None) -> Tensor:
-        """(..., spec.output_dim). Any noise comes from `generator`; without one, give the most typical action."""
+        """Returns (..., spec.output_dim), sampled with `generator`, or the most typical action if that is None."""
         raise NotImplementedError
 
     def exportable(self) -> Callable[..., Tensor]:
-        """From features, and noise if it takes any, to actions, in operations that ONNX has."""
+        """Returns a function from features, and any noise, to actions, which uses only operations that ONNX has."""
         return lambda features: self.predict(features, None)

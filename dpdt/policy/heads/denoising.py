@@ -1,6 +1,6 @@
-"""A sampling head that predicts the clean actions from noisy ones, by absolute error.
+"""This sampling head predicts the clean actions from noisy ones, and is trained on the absolute error.
 
-From pure noise that is plain regression, which suits little data; later steps then settle on one of several ways.
+From pure noise, that is plain regression, which suits small datasets. Later steps then settle on one of the modes.
 """
 
 import torch
@@ -13,7 +13,7 @@ from dpdt.policy.spec import ModelSpec
 STEPS = 4
 # Times are uniform to this power, so that most lie near pure noise.
 SKEW = 3
-# The loss is that of the velocity, until this little noise is left.
+# The loss is the velocity's error until the noise level falls to this, where its weight is capped.
 LEAST_NOISE = 0.2
 
 

@@ -1,4 +1,4 @@
-"""Flow matching: it learns the velocity along straight paths from noise to the actions, and samples by following it."""
+"""The flow-matching head learns the velocity along straight paths from noise to actions, and follows it to sample."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -11,7 +11,7 @@ from dpdt.policy.layers import residual_blocks
 from dpdt.policy.spec import ModelSpec
 
 BLOCKS, EULER_STEPS, TIME_FREQUENCIES = 3, 8, 4
-# Paths for each feature, which costs the transformer a pass.
+# The noise paths drawn for each feature vector, since each vector costs a pass of the transformer.
 DRAWS = 2
 LEAST_HIDDEN = 32
 

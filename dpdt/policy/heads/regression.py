@@ -1,4 +1,4 @@
-"""Heads that give one prediction for a state."""
+"""Regression heads give one deterministic prediction for a state."""
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ class MeanSquared(Head):
         super().__init__(spec)
         self.layers = small_network(spec.width, spec.io_hidden, spec.output_dim) if spec.embeds else nn.Identity()
         if isinstance(self.layers, nn.Linear) and not spec.heads:
-            # What a random start leaves behind would act wherever the data is silent.
+            # Random initial weights would survive, and affect the actions wherever there is no data.
             nn.init.zeros_(self.layers.weight)
 
     def forward(self, features: Tensor) -> Tensor:
