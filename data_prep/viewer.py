@@ -90,7 +90,7 @@ def server_of(pages: Pages, port: int) -> ThreadingHTTPServer:
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
             # Without this check, a web page could read the data by DNS rebinding.
-            if self.headers.get("Host", "").rpartition(":")[0] not in (LOOPBACK, "localhost"):
+            if self.headers.get("Host", "").partition(":")[0] not in (LOOPBACK, "localhost"):
                 return self.send_error(HTTPStatus.FORBIDDEN)
             try:
                 kind, content = pages.at(self.path)

@@ -8,7 +8,7 @@ from dpdt.adaptation.finetune import FINETUNE, FinetuneSettings
 from dpdt.adaptation.online import adequate_code
 from dpdt.adaptation.task_inference import infer_task, noted
 from dpdt.data.windows import TaskWindows
-from dpdt.offline_rl.ranking import rank, worth_cloning
+from dpdt.offline_rl.ranking import in_words, rank, worth_cloning
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.follower import Follower
 from dpdt.policy.policy import Policy
@@ -48,10 +48,12 @@ def following(policy: Policy, network: Follower, data: TaskWindows, seed: int) -
 def follow(policy: Policy, demonstrations: Demonstrations, occasion: Occasion) -> Policy:
     data, settings = demonstrations.flat(), occasion.settings
     if code := adequate_code(policy):
-        best = worth_cloning(data, rank(data, settings.tolerance)) if settings.use_rewards else data
+        ranking = rank(data, settings.tolerance)
+        best = worth_cloning(data, ranking) if settings.use_rewards else data
         adapted, miss = coded(policy, code, TaskWindows(best, occasion.focus_steps))
         if miss <= max(USUAL_MISSES * float(code.usual_miss), SMALL_MISS):
-            return noted(adapted, way="a solved code")
+            left_out = in_words([data], [ranking]) if len(best) < len(data) else []
+            return noted(adapted, way="a solved code", notice="; ".join(left_out))
     if (follower := policy.helper(Follower)) and follower.is_adequate:
         # Episodes that are not worth cloning may still tell the task by their rewards.
         if (inferred := infer_task(policy, demonstrations, occasion)).policy:

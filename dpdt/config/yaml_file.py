@@ -83,3 +83,14 @@ def edit_yaml(path: Path, values: Mapping[str, Any], *, create: bool = False) ->
     document = read_yaml(path, keep_comments=True)
     set_values(document, values, create=create)
     write_text(path, yaml_text(document))
+
+
+def assignment(text: str, template: str = "{}") -> tuple[str, Any]:
+    """Parses KEY=VALUE, and reads the value as YAML."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise DpdtError(f"{text!r} should be KEY=VALUE")
+    try:
+        return key.strip(), YAML(typ="safe", pure=True).load(template.format(value))
+    except (YAMLError, ValueError, RecursionError) as error:
+        raise DpdtError(f"the value in {text!r:.80} is not valid YAML; put text in quotes") from error

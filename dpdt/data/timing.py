@@ -5,10 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from dpdt.data.columns import MARKS
 from dpdt.data.episodes import Episode, Trajectories
 
 # Recordings whose median length is in this range, in multiples of the time limit, are played FAST times as fast.
 TOO_SLOW, FAST = (1.1, 2.5), 2
+# These columns describe the action, so they are taken from its step.
+OF_ACTIONS = ("clean_actions", *MARKS)
 
 
 def paced(episode: Episode, pace: int) -> Episode:
@@ -20,7 +23,7 @@ def paced(episode: Episode, pace: int) -> Episode:
         observations=episode.observations[firsts],
         actions=episode.actions[lasts],
         rewards=None if episode.rewards is None else np.add.reduceat(episode.rewards, firsts),
-        extras={name: values[lasts if name == "clean_actions" else firsts] for name, values in episode.extras.items()},
+        extras={name: values[lasts if name in OF_ACTIONS else firsts] for name, values in episode.extras.items()},
         images={name: frames[::pace] for name, frames in episode.images.items()},
     )
 

@@ -6,12 +6,12 @@ Rewards and terminations are computed over the last axis, so that the expert's b
 from copy import copy
 from functools import cache, partial
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import gymnasium
 import numpy as np
 
-from dpdt.envs.rendering import prepare_rendering
+from dpdt.envs.rendering import RenderedMujoco
 from dpdt.envs.suite import Suite
 from dpdt.errors import DpdtError
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 FRAME_SKIP = 5
 HORIZON = 200
-FRAME_SHAPE = (240, 320)
 ANT_ANGLES = np.array([
     1.203361, 0.426631, 4.944775, 4.123865, 4.005662, 3.61662, 0.24544, 2.248209, 5.941903, 0.377272,
     5.428937, 5.512179, 0.321659, 4.099267, 3.466756, 3.754286, 3.0381, 1.778067, 1.870666, 3.528065,
@@ -47,7 +46,7 @@ def load_model(xml: str) -> "mujoco.MjModel":
     return spec.compile()
 
 
-class Locomotion(gymnasium.Env):
+class Locomotion(RenderedMujoco):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
     xml: ClassVar[str]
     # One row for each task: the parameters of its reward or dynamics, which the expert also observes.
@@ -68,7 +67,6 @@ class Locomotion(gymnasium.Env):
         self.dt = self.model.opt.timestep * FRAME_SKIP
         self.action_space = gymnasium.spaces.Box(-1, 1, (self.model.nu,), np.float32)
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, self.observe().shape, np.float64)
-        self._renderer: mujoco.Renderer | None = None
 
     @classmethod
     def model_of(cls, task: int) -> "mujoco.MjModel":
@@ -112,19 +110,6 @@ class Locomotion(gymnasium.Env):
         mujoco.mj_step(self.model, self.data, FRAME_SKIP)
         reward = self.reward(self.goal, (self.ground_position() - before) / self.dt, np.asarray(action))
         return self.observe(), float(reward), bool(self.has_fallen(self.data.qpos)), False, {}
-
-    def render(self) -> Any:
-        import mujoco
-
-        prepare_rendering()
-        self._renderer = self._renderer or mujoco.Renderer(self.model, *FRAME_SHAPE)
-        self._renderer.update_scene(self.data, camera="track")
-        return self._renderer.render()
-
-    def close(self) -> None:
-        if self._renderer:
-            self._renderer.close()
-            self._renderer = None
 
 
 class Cheetah(Locomotion):

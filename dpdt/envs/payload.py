@@ -1,12 +1,10 @@
 """A torque-driven arm must come to rest at a goal. Tasks differ in its payload, which the state does not show."""
 
-from typing import Any
-
 import gymnasium
 import numpy as np
 
-from dpdt.envs.locomotion import FRAME_SHAPE, task_index
-from dpdt.envs.rendering import prepare_rendering
+from dpdt.envs.locomotion import task_index
+from dpdt.envs.rendering import RenderedMujoco
 from dpdt.envs.suite import Suite
 
 HORIZON, FRAME_SKIP = 60, 3
@@ -48,7 +46,7 @@ ARM = """
 """
 
 
-class PayloadArm(gymnasium.Env):
+class PayloadArm(RenderedMujoco):
     """The state holds three joints' angles, speeds and goals. An action is a share of each joint's maximum torque."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 33}  # noqa: RUF012
@@ -61,7 +59,6 @@ class PayloadArm(gymnasium.Env):
         self.data = mujoco.MjData(self.model)
         self.action_space = gymnasium.spaces.Box(-1, 1, (3,), np.float32)
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (9,), np.float64)
-        self._renderer: mujoco.Renderer | None = None
         self.hold(*PAYLOADS[task])
 
     def hold(self, mass: float, reach: float) -> None:
@@ -93,19 +90,6 @@ class PayloadArm(gymnasium.Env):
         mujoco.mj_step(self.model, self.data, FRAME_SKIP)
         miss = float(np.linalg.norm(self._hand_at(self.data.qpos) - self.data.mocap_pos[0]))
         return self._observe(), -miss, False, False, {"success": miss < NEAR and np.abs(self.data.qvel).max() < SLOW}
-
-    def render(self) -> Any:
-        import mujoco
-
-        prepare_rendering()
-        self._renderer = self._renderer or mujoco.Renderer(self.model, *FRAME_SHAPE)
-        self._renderer.update_scene(self.data, camera="track")
-        return self._renderer.render()
-
-    def close(self) -> None:
-        if self._renderer:
-            self._renderer.close()
-            self._renderer = None
 
 
 def _make_env(task: str, render_mode: str | None = None) -> gymnasium.Env:

@@ -37,9 +37,16 @@ FOLDS, MOST_HELD_OUT = 2, 3
 LEAST_TASKS_TO_FOLLOW = 8
 # The episodes played for each task. A brief training plays only one for every STEPS_AN_EPISODE of its steps.
 EPISODES, STEPS_AN_EPISODE = 4, 200
+# A training task's code is solved from this many of its episodes.
+EPISODES_TO_SOLVE = 4
 # With no simulator, a way to adapt is as good as another if its action error is at most this many times as large.
 ERROR_RATIO = 2
 OWN, DEMONSTRATION, STATES, STEPS = "its training episodes", "one demonstration", "states of one episode", "own steps"
+
+
+def _deciding(figures: Figures, reference: Figures) -> str:
+    """Returns the measure to compare by. A reference that never succeeds would make any policy look as good."""
+    return next((name for name in figures if any(reference.get(name, ()))), "action_error")
 
 
 @dataclass
@@ -96,14 +103,16 @@ class Adaptability:
         return figures
 
     def _is_as_good(self, figures: Figures, reference: Figures) -> bool:
-        measure = next(name for name in figures if name in reference)
+        measure = _deciding(figures, reference)
         if measure == "action_error":
             return fmean(figures[measure]) <= ERROR_RATIO * fmean(reference[measure])
         return not is_worse({measure: reference[measure]}, {measure: figures[measure]}, clearly=True)
 
-    def _is_ahead(self, figures: Figures, other: Figures) -> bool:
-        measure = next(name for name in figures if name in other)
-        return sign_of(measure) * (fmean(figures[measure]) - fmean(other[measure])) > 0
+    def _is_half_way(self, figures: Figures, rival: Figures, own: Figures) -> bool:
+        """Returns whether `figures` close at least half of the gap from the rival's to the own prompts'."""
+        measure = _deciding(figures, own)
+        ours, theirs, best = (sign_of(measure) * fmean(each.get(measure, [0])) for each in (figures, rival, own))
+        return ours > max(theirs, (theirs + best) / 2)
 
     def _new_code(self) -> TaskCode:
         torch.manual_seed(seed_for("task code", self.run.seed))
@@ -113,7 +122,7 @@ class Adaptability:
         network, tasks = self._new_code(), self._others(held)
         solving.fit_units(network, table, tasks)
         self.run(self.policy.with_backbone(network), solving.code_phase(network, table, tasks, steps))
-        rows = [table.rows_of(task, EPISODES) for task in tasks]
+        rows = [table.rows_of(task, EPISODES_TO_SOLVE) for task in tasks]
         prompts = [solving.solved(network, "actions", table, each) for each in rows]
         network.prompts[:] = torch.cat(prompts).mean(0)
         network.prompts[tasks] = torch.cat(prompts)
@@ -190,7 +199,7 @@ class Adaptability:
             is_family = bool(shown) and self._is_as_good(shown, own)
             if not is_family and len(self.data) >= LEAST_TASKS_TO_FOLLOW:
                 followed = self._add_follower(table, own)
-                is_family = bool(shown) and self._is_ahead(shown, followed)
+                is_family = bool(shown) and self._is_half_way(shown, followed, own)
             if is_family:
                 self._adopt_code(held_out, shown)
         return self.forecasts

@@ -82,6 +82,17 @@ class Chunking(nn.Module):
     def pose(self, observations: Tensor) -> Tensor:
         return observations @ self.pose_matrix + self.pose_offset
 
+    def from_pose(self, actions: Tensor, observations: Tensor) -> Tensor:
+        """Returns the actions minus the pose, with angles taken the short way round."""
+        gaps = actions - self.pose(observations)
+        return wrapped(gaps, self.turns) if self.has_angles else gaps
+
+    def within_a_turn(self, actions: Tensor) -> Tensor:
+        """Wraps each angle into the range that the data uses."""
+        if not self.has_angles:
+            return actions
+        return torch.where(self.turns > 0, self.middles + wrapped(actions - self.middles, self.turns), actions)
+
     def _turned(self, vectors: Tensor, observations: Tensor, sense: int) -> Tensor:
         """Rotates (..., chunk, action) into the object's frame, or out of that frame if `sense` is -1."""
         if not self.spec.object_pose:
@@ -104,7 +115,7 @@ class Chunking(nn.Module):
         chunks = self.signs.unwrapped(windows.chunks)
         offsets = scaling.actions(chunks) - self._origin(windows.observations, scaling)
         if self.has_angles:
-            gaps = wrapped(chunks - self.pose(windows.observations)[..., None, :], self.turns)
+            gaps = self.from_pose(chunks, windows.observations[..., None, :])
             offsets = torch.where(self.turns > 0, 2 * gaps / self.turns, offsets)
         if len(self.levels):
             offsets = torch.where(self.levels.any(0), offsets.cumsum(-2), offsets)
@@ -131,7 +142,7 @@ class Chunking(nn.Module):
         actions = scaling.to_user_units(self._turned(offsets, observations, -1) + self._origin(observations, scaling))
         if self.has_angles:
             angles = self.pose(observations)[..., None, :] + offsets * self.turns / 2
-            actions = torch.where(self.turns > 0, self.middles + wrapped(angles - self.middles, self.turns), actions)
+            actions = torch.where(self.turns > 0, self.within_a_turn(angles), actions)
         if len(self.levels):
             actions = torch.where(self.levels.any(0), self._from_sums(offsets, scaling), actions)
         return actions.clamp(scaling.action_low, scaling.action_high)

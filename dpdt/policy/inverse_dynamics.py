@@ -52,5 +52,5 @@ class InverseDynamics(Helper):
         """Returns an episode's actions, in the user's units, from its whole states."""
         offsets = self(surroundings(policy, states, np.array([len(states)]), np.arange(len(states))))
         poses = policy.chunking.pose(torch.from_numpy(states[:, : policy.spec.observation_dim]).to(policy.device))
-        actions = poses + self.action_mean + self.action_spread * offsets
+        actions = policy.chunking.within_a_turn(poses + self.action_mean + self.action_spread * offsets)
         return actions.clamp(policy.scaling.action_low, policy.scaling.action_high).cpu().numpy()

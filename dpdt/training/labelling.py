@@ -31,9 +31,8 @@ def _examples(policy: Policy, data: Sequence[TaskWindows], count: int, seed: int
         rows = task.draw_rows(random, min(len(task.actions), -(-count // len(data))), 1)[0][:, 0]
         arounds.append(surroundings(policy, policy.spec.side_by_side(task.sensed), task.ends, rows))
         states, actions = (torch.from_numpy(each[rows]).to(policy.device) for each in (task.observations, task.actions))
-        offsets.append(
-            actions.clamp(policy.scaling.action_low, policy.scaling.action_high) - policy.chunking.pose(states)
-        )
+        executed = actions.clamp(policy.scaling.action_low, policy.scaling.action_high)
+        offsets.append(policy.chunking.from_pose(executed, states))
     return torch.cat(arounds), torch.cat(offsets)
 
 

@@ -32,10 +32,10 @@ def sweep(
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
 ) -> None:
     """Run a grid of experiments, and gather one CSV file and a report."""
+    from dpdt.config.yaml_file import assignment
     from flows.runs.stages import in_terminal
     from flows.runs.sweeps.cells import Cell, numbered, plan_sweep
     from flows.runs.sweeps.gathering import Gathered, complete, one_by_one
-    from flows.runs.sweeps.grid import assignment
 
     if (cell is not None) + gather + (gpus is not None) + (scheduler is not None) > 1:
         raise DpdtError("give only one of --cell, --gather, --gpus and --scheduler")

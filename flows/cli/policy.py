@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -35,12 +35,9 @@ ENV_HELP = "A task of the checkpoint's suite, or a Gymnasium id."
 
 
 def assignments(texts: list[str] | None) -> dict[str, Any]:
-    from ruamel.yaml import YAML, YAMLError
+    from dpdt.config.yaml_file import assignment
 
-    try:
-        return {key: YAML(typ="safe").load(value) for key, value in (text.split("=", 1) for text in texts or ())}
-    except (ValueError, YAMLError) as error:
-        raise DpdtError(f"each of {texts} must have the form KEY=VALUE") from error
+    return dict(map(assignment, texts or ()))
 
 
 def load_own_plugins(folder: Path | None) -> None:
@@ -126,8 +123,8 @@ def adapt(
         raise DpdtError("give --data, --env or both, or else --how online")
     _refuse_existing(destination, overwrite=False)
     before = open_agent(checkpoint, backbone, plugins)
-    simulator = None if env is None else single_task.open_env(before.policy, env, assignments(env_args))
-    with recordings(options, source, before) as store:
+    opened = nullcontext() if env is None else single_task.open_env(before.policy, env, assignments(env_args))
+    with opened as simulator, recordings(options, source, before) as store:
         episodes = only_task(source, store) if source and store else []
         after, lines = comparison.adapt_and_compare(before, episodes, simulator, how, seed, assignments(settings))
     after.save(destination)

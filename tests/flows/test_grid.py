@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dpdt.config.yaml_file import read_yaml
+from dpdt.config.yaml_file import assignment, read_yaml
 from dpdt.errors import DpdtError
 from dpdt.evaluation.rows import read_rows
 from dpdt.experiment.params import checked_params
@@ -15,7 +15,7 @@ from flows.runs.keys import keys_of_params
 from flows.runs.overrides import overridden
 from flows.runs.sweeps.cells import plan_sweep
 from flows.runs.sweeps.gathering import Gathered
-from flows.runs.sweeps.grid import GRIDS, assignment, read_cells, sweep_file
+from flows.runs.sweeps.grid import GRIDS, read_cells, sweep_file
 from tests.flows.helpers import ROOT, examples, write_log
 from tests.projects import smoke_project
 

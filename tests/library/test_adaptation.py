@@ -98,15 +98,16 @@ def test_align_changes_only_the_shared_prompt(states):
     assert 0 < moved < 0.1
 
 
-def test_align_lowers_its_loss():
+@pytest.mark.parametrize(("settings", "share"), [({}, 0.9999), ({"steps": 20, "lr": 0.01}, 0.9)])
+def test_align_lowers_its_loss(settings, share):
     policy, episode = toy.trained("dpdt"), toy.demonstrations(1.5, 1, seed=1)[0]
-    adapted = adapt(policy, "align", steps=20, lr=0.01)
+    adapted = adapt(policy, "align", **settings)
     adapted.conditioner = adapted.adapted
     before, after = (
         alignment_loss(shared_statistics(p, episode.observations, np.array([toy.STEPS])), pooled(policy.task_features))
         for p in (policy, adapted)
     )
-    assert after < 0.9 * before
+    assert after < share * before
 
 
 def test_match_interpolates_between_training_tasks():

@@ -149,6 +149,8 @@ def test_a_paced_episode_keeps_its_return_and_commands_where_each_run_ended():
     steps = np.arange(5.0)
     quick = paced(dpdt.Episode(steps, steps + 10, steps), 2)
     assert [each.ravel().tolist() for each in quick.columns.values()] == [[0, 2, 4], [11, 13, 14], [1, 5, 4]]
+    taken_over = dpdt.Episode(steps, steps, extras={"intervention": np.float32([0, 1, 1, 0, 0])})
+    assert paced(taken_over, 2).extras["intervention"].tolist() == [1, 0, 0]
 
 
 @pytest.mark.parametrize("name", ["cheetah_vel", "ant_dir", "detour"])

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
-from ruamel.yaml import YAML, YAMLError
 
 from dpdt.config.base import Settings, spelled_plainly, validated
-from dpdt.config.yaml_file import flatten, read_yaml
+from dpdt.config.yaml_file import assignment, flatten, read_yaml
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.files import json_digest
 from dpdt.limits import SWEEP_CELLS, check_limit
@@ -33,17 +32,6 @@ def sweep_file(name: str) -> Path:
     if spelled_plainly(name) not in named:
         raise DpdtError(f"{name} is neither a file nor a named sweep; {nearest_choice(name, named)}")
     return named[spelled_plainly(name)]
-
-
-def assignment(text: str, template: str = "{}") -> tuple[str, Any]:
-    """Parses KEY=VALUE, and reads the value as YAML."""
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise DpdtError(f"{text!r} should be KEY=VALUE")
-    try:
-        return key.strip(), YAML(typ="safe", pure=True).load(template.format(value))
-    except (YAMLError, ValueError, RecursionError) as error:
-        raise DpdtError(f"the value in {text!r:.80} is not valid YAML; put text in quotes") from error
 
 
 def _product(sweep: SweepFile, params: Mapping[str, Any]) -> list[Overrides]:
