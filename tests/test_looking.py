@@ -37,21 +37,23 @@ def test_the_viewer_plays_the_most_suspect_episode_and_keeps_names_as_text(tmp_p
                 "30",
                 "failure",
                 "",
-                "left out",
+                "left out screening finds it broken",
                 "frozen images in the camera top",
             ]
             expect(page.locator("tr").nth(1).locator("td")).to_have_text(cells)
             assert page.locator("tr").count() == 9 and not page.locator("img").count()
             page.locator("td a").first.click()
-            expect(page.locator("code").first).to_have_text(f"keep {MARKUP}.zarr:5")
+            expect(page.locator("code").last).to_have_text(f"keep {MARKUP}.zarr:5")
             assert page.locator("svg").count() == 5 and page.locator("img").count() == 1
+            frames = page.locator("img").get_attribute("data-base")
+            expect(page.locator("img")).to_have_attribute("src", f"{frames}0")
             page.get_by_role("button", name="Play").click()
-            expect(page.locator("img")).not_to_have_attribute("src", "/image/0/0/0")
+            expect(page.locator("img")).not_to_have_attribute("src", f"{frames}0")
             page.get_by_role("slider").fill("29")
             expect(page.locator(".cursor").first).to_have_attribute("d", "M1000,0v100")
             expect(page.locator("img")).to_have_js_property("naturalWidth", arm.SHAPE[1])
         assert httpx.get(address, headers={"Host": "other.test:80"}, trust_env=False).status_code == 403
-        assert httpx.get(f"{address}image/0/0/30", trust_env=False).status_code == 404
+        assert httpx.get(f"{address}{frames[1:]}30", trust_env=False).status_code == 404
     finally:
         viewer.send_signal(signal.SIGINT)
     assert viewer.wait(20) == 0

@@ -36,7 +36,7 @@ READING: dict[str, tuple[Any, str | None, str]] = {
     "truncated_key": (str, "FIELD", "The flag that is set where time ran out."),
     "success_key": (str, "FIELD", "The flag that is set where the task succeeded, or none."),
     "state_kinds": (list[str], "NAME:KIND", "Dimensions of the state that are an angle, or a plain number."),
-    "action_kinds": (list[str], "NAME:KIND", "Each is position, angle, quaternion, delta, velocity, force or switch."),
+    "action_kinds": (list[str], "NAME:KIND", "Position, angle, quaternion, delta, velocity, force, switch, discrete."),
     "task": (str, "NAME", "Put every episode in this one task."),
     "skip_bad": (bool, None, "Pass over bad files, and list them."),
     "sticky_terminals": (bool, None, "The terminal flag stays set once at the goal."),
@@ -199,16 +199,21 @@ def view(
     source: Readable,
     port: Annotated[int, typer.Option(min=0, max=65535, help="A local port; 0 picks a free one.")] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page.")] = True,
-    review: Review = None,
+    review: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The review file to edit; a project's own by default.")
+    ] = None,
     cameras: Cameras = None,
     plugins: Plugins = None,
 ) -> None:
-    """Show every episode in a browser, with its video, curves, outcome and warnings, the most suspect first."""
+    """Show every episode's video and curves in a browser, the most suspect first, and drop or label it by a click."""
+    from data_prep.viewed import viewing
     from data_prep.viewer import serve
+    from flows.cli.policy import load_own_plugins
 
-    load_plugin_folder(plugins)
-    with _screened(source, options, cameras, review) as (screened, _):
-        serve(screened, source.resolve().name, port, opens_browser=browser)
+    _print_any_name()
+    load_own_plugins(plugins)
+    with viewing(source, options, _camera_names(cameras), review) as viewed:
+        serve(viewed, port, opens_browser=browser)
 
 
 def _print_any_name() -> None:

@@ -1,4 +1,4 @@
-"""Names episodes, and reads the review file, in which a user drops, keeps or labels episodes."""
+"""Names episodes, and reads and edits the review file, in which a user drops, keeps or labels episodes."""
 
 import re
 import unicodedata
@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
 from dpdt.errors import DpdtError, nearest_choice
+from dpdt.files import write_text
 from dpdt.limits import check_limit
 
 if TYPE_CHECKING:
     from dpdt.data.reading import Store
 
-VERBS = ("drop", "keep", "success", "failure")
+KEEPING = ("drop", "keep")
+VERBS = (*KEEPING, "success", "failure")
 MOST_BYTES, LONGEST_LINE, MOST_LISTED = 2**20, 2000, 12
 GAP = r"[\s:,;]+"
 NUMBERS = re.compile(r"[0-9]{1,15}(?: ?[-\u2013] ?[0-9]{1,15})?")
@@ -83,15 +85,20 @@ def in_words(names: Sequence[Name]) -> str:
     return "; ".join(parts) + f" and {unnamed:,} more" * bool(unnamed)
 
 
-def read_review(path: Path) -> tuple[tuple[str, str], ...]:
-    if not path.is_file():
-        raise DpdtError(f"the review file {path} does not exist; an empty one will do")
+def review_text(path: Path) -> str:
+    """Returns the review file's text with its own line endings, or no text if there is no file yet."""
+    if not path.exists():
+        return ""
     check_limit(f"the size of {path} in bytes", path.stat().st_size, MOST_BYTES)
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise DpdtError(f"{path} is not UTF-8 text; save it as such") from error
-    lines = []
+
+
+def parse_review(text: str, path: Path) -> dict[int, tuple[str, str]]:
+    """Returns the verb and the episodes of each line that has any, by the line's number from 1."""
+    lines = {}
     for number, line in enumerate(text.splitlines(), start=1):
         check_limit(f"the length of line {number} of {path}", len(line), LONGEST_LINE)
         bare, *comments = COMMENT.split(line)
@@ -101,8 +108,14 @@ def read_review(path: Path) -> tuple[tuple[str, str], ...]:
             verb, _, episodes = re.sub(GAP, " ", line.strip().strip(",;"), count=1).partition(" ")
             if (verb := verb.strip('"').lower()) not in VERBS or not episodes:
                 raise DpdtError(f"{path}, line {number}: write one of {', '.join(VERBS)}, and then which episodes")
-            lines.append((verb, episodes))
-    return tuple(lines)
+            lines[number] = verb, episodes
+    return lines
+
+
+def read_review(path: Path) -> tuple[tuple[str, str], ...]:
+    if not path.is_file():
+        raise DpdtError(f"the review file {path} does not exist; an empty one will do")
+    return tuple(parse_review(review_text(path), path).values())
 
 
 class _Index:
@@ -169,5 +182,53 @@ def decisions(
             found = dict.fromkeys(index.find(episodes), verb in ("keep", "success"))
         except DpdtError as error:
             raise DpdtError(f"the review file's line {f'{verb} {episodes}'!r} {error}") from error
-        (kept if verb in ("drop", "keep") else succeeded).update(found)
+        (kept if verb in KEEPING else succeeded).update(found)
     return kept, succeeded
+
+
+def _comment(line: str, name: Name) -> str:
+    """Returns the comment on a line about this episode, whose name may itself look like a comment."""
+    line = line.replace(str(name), "name", 1) if COMMENT.search(str(name)) else line
+    return "".join(COMMENT.split(line, maxsplit=1)[1:]).strip()
+
+
+class ReviewFile:
+    """Reads the reasons in a store's review file, and edits the file one episode at a time."""
+
+    def __init__(self, path: Path, store: "Store") -> None:
+        aliases = {each.get("called", ""): each["name"] for each in store.provenance.get("inputs", ())}
+        self.path, self._index = path, _Index(names_in(store), aliases)
+
+    def reasons(self, text: str) -> dict[Name, str]:
+        """Returns, for each episode, the comments on the lines that decide whether it is kept and how it ended."""
+        lines, found = text.splitlines(), dict[Name, dict[bool, str]]()
+        for number, (verb, episodes) in parse_review(text, self.path).items():
+            for name in self._index.find(episodes):
+                found.setdefault(name, {})[verb in KEEPING] = _comment(lines[number - 1], name)
+        return {name: "; ".join(filter(None, comments.values())) for name, comments in found.items()}
+
+    def mark(self, name: Name, verb: str, reason: str = "", default: str = "") -> None:
+        """Appends a line that replaces the episode's own earlier line of that kind. `clear` only removes its lines.
+
+        A replaced line that has a comment is commented out, so nothing that the user wrote is lost. With no
+        `reason`, a repeated verb keeps its earlier reason, and a new one gets the `default`.
+        """
+        text = review_text(self.path)
+        lines, ending = text.splitlines(keepends=True), "\r\n" if "\r\n" in text else "\n"
+        for number, (earlier, episodes) in parse_review(text, self.path).items():
+            is_replaced = verb == "clear" or (earlier in KEEPING) == (verb in KEEPING)
+            if is_replaced and episodes.startswith(str(name)) and set(self._index.find(episodes)) == {name}:
+                comment = _comment(lines[number - 1], name)
+                is_repeated = earlier == verb and not reason
+                reason = comment if is_repeated else reason
+                lines[number - 1] = f"# {lines[number - 1]}" if comment and not is_repeated else ""
+        text = "".join(lines)
+        if verb != "clear":
+            words = " ".join((reason or default).split())
+            line = f"{verb} {name}  # {words}" if words else f"{verb} {name}"
+            text += ending * (text[-1:] not in "\r\n") + line + ending
+            *_, (_, episodes) = parse_review(text, self.path).values()
+            if set(self._index.find(episodes)) != {name}:
+                raise DpdtError("the reason would be read as part of another episode's name; reword it")
+        check_limit(f"the size of {self.path} in bytes", len(text.encode()), MOST_BYTES)
+        write_text(self.path, text)
