@@ -38,10 +38,9 @@ def following(policy: Policy, network: Follower, data: TaskWindows, seed: int) -
     count = len(table.starts)
     adapted = adapted.fork(Conditioning(prompt_of(table, torch.arange(min(count, MOST_SHOWN), device=policy.device))))
     assert isinstance(adapted.backbone, Follower)
-    # Tuning makes one demonstration explain another. On a lone one, it would learn only to copy the nearest keyframe.
-    if count > 1:
-        steps = min(MOST_STEPS, STEPS_A_DEMONSTRATION * count)
-        train(adapted, follower_phase(adapted.backbone, table, [0], steps, RATE, PROMPTS), seed)
+    # Several demonstrations show how to get from one's path to another's. A lone one would make it forget how.
+    steps, anchor = min(MOST_STEPS, STEPS_A_DEMONSTRATION * count), network if count == 1 else None
+    train(adapted, follower_phase(adapted.backbone, table, [0], steps, RATE, PROMPTS, anchor), seed)
     return adapted
 
 

@@ -17,6 +17,8 @@ MOST_STEPS, RATE = 9000, 0.003
 PROMPTS, FRAMES, QUERIES = 24, 24, 12
 # The state noise, in standard deviations of the motion within a task. More noise blurs a grasp.
 NOISE = 0.02
+# The same, for the states off a lone demonstration's path at which tuning keeps the trained corrections.
+OFF_PATH = 0.3
 # The L1 penalty that makes each learned distance read few dimensions, and so mean the same in a new task.
 SPARSITY = 3e-5
 
@@ -50,7 +52,9 @@ def prompt_of(table: StepTable, episodes: Tensor) -> Tensor:
     return keyframes(table, episodes.repeat_interleave(KEYFRAMES), progress.repeat(len(episodes)))[None]
 
 
-def _loss(network: Follower, table: StepTable, among: Tensor, prompts: int, _: Policy, batch: Batch) -> Tensor:
+def _loss(
+    network: Follower, anchor: Follower | None, table: StepTable, among: Tensor, prompts: int, _: Policy, batch: Batch
+) -> Tensor:
     random, uniform = batch.generator, partial(table.uniform, batch.generator)
     tasks = among[(uniform(prompts) * len(among)).long()]
     # Half of the prompts mix several demonstrations, so that the network learns to follow the nearest.
@@ -59,16 +63,29 @@ def _loss(network: Follower, table: StepTable, among: Tensor, prompts: int, _: P
     prompt = keyframes(table, shown, (torch.arange(FRAMES, device=tasks.device) + uniform(prompts, 1)) / FRAMES)
     rows = table.rows(table.episodes(tasks, random, QUERIES), uniform(prompts, QUERIES))
     states, labels = table.states[rows], table.labels[rows]
-    noise = NOISE * uniform(prompts, QUERIES, 1) * torch.randn(states.shape, generator=random).to(states.device)
-    predicted = network.follow(states + noise * (states.std(1, keepdim=True) > 0) / network.gain, prompt)
+    noise = uniform(prompts, QUERIES, 1) * torch.randn(states.shape, generator=random).to(states.device)
+    noise = noise * (states.std(1, keepdim=True) > 0) / network.gain
+    predicted = network.follow(states + NOISE * noise, prompt)
     # An action past its bound is as good as the bound.
     is_clipped_alike = (labels.abs() == 1) & (predicted * labels > 1)
     misses = ((predicted - labels).abs() * ~is_clipped_alike).mean(-1) * table.weights[rows]
+    if anchor:
+        off_path = states + OFF_PATH * noise
+        with torch.no_grad():
+            corrected = labels + anchor.follow(off_path, prompt) - anchor.follow(states, prompt).clamp(-1, 1)
+        misses = misses + (network.follow(off_path, prompt) - corrected).abs().mean(-1) * table.weights[rows]
     return misses.sum() / table.weights[rows].sum().clamp(min=1e-9) + SPARSITY * network.project.weight.abs().sum()
 
 
 def follower_phase(
-    network: Follower, table: StepTable, tasks: Sequence[int], steps: int, rate: float = RATE, prompts: int = PROMPTS
+    network: Follower,
+    table: StepTable,
+    tasks: Sequence[int],
+    steps: int,
+    rate: float = RATE,
+    prompts: int = PROMPTS,
+    anchor: Follower | None = None,
 ) -> Phase:
-    losses = {"action": partial(_loss, network, table, table.counts.new_tensor(tasks), prompts)}
+    """Returns the phase. With an `anchor`, the network keeps that one's response to being off the recorded path."""
+    losses = {"action": partial(_loss, network, anchor, table, table.counts.new_tensor(tasks), prompts)}
     return Phase("follower", steps, [(network.parameters(), rate)], no_batch, losses, optimiser=DECAYING_OPTIMISER)
