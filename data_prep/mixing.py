@@ -69,7 +69,7 @@ def _resampled_actions(values: np.ndarray, actions: Sequence[Action], bounds: np
     for dim, action in enumerate(actions):
         if action.kind == "delta":
             found[:, dim] = _summed(values[:, dim], bounds)
-        elif action.kind == "switch":
+        elif action.kind in ("switch", "discrete"):
             found[:, dim] = _switched(values[:, dim], bounds)
         elif action.kind in ("velocity", "force"):
             found[:, dim] = _summed(values[:, dim], bounds) / np.diff(bounds)

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from dpdt.data.reading import Store
+from dpdt.data.robot import INTEGER_ACTIONS
 
 MOST_FILES = 4
 
@@ -61,6 +62,9 @@ def provenance_of(origins: Origins, options: Mapping[str, Any], images: Mapping[
     first, *others = [record.stated for record in index] or [{}]
     # Only what every input states alike holds for the store.
     provenance = {key: value for key, value in first.items() if all(each.get(key) == value for each in others)}
+    # A recording, or a file of zeros, holds the same choices as decimals.
+    if any(record.stated.get(INTEGER_ACTIONS) for record in index):
+        provenance[INTEGER_ACTIONS] = True
     provenance |= {
         "source": "converted",
         "formats": sorted({record.format for record in index}),

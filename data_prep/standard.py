@@ -13,7 +13,7 @@ from data_prep.mixing import order_by_name, own_name, reordered, resampled
 from data_prep.text import listed
 from dpdt.config.schema import ReadOptions
 from dpdt.data.episodes import Episode, Trajectories
-from dpdt.data.robot import Kinds, describe
+from dpdt.data.robot import Kinds, describe, kinds_in
 from dpdt.data.store import Layout
 from dpdt.errors import DpdtError
 
@@ -89,7 +89,7 @@ class Standard:
             known or [""] * size
             for known, size in zip((self.observation_names, self.action_names), widths, strict=True)
         ]
-        kinds = Kinds(options.state_kinds, [*reading.stated.get("action_kinds", ()), *options.action_kinds])
+        kinds = Kinds(options.state_kinds, [*kinds_in(reading.stated, [episode.actions]), *options.action_kinds])
         return resampled(episode, rate, self.rate, describe([Trajectories.of([episode])], names[0], names[1], kinds))
 
     def check_units(self) -> None:

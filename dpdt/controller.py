@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from os import PathLike
 from typing import Any
 
@@ -22,10 +23,56 @@ from dpdt.errors import DpdtError
 TOLERANCE = 0.1
 # A distance above 1 is out of distribution. Above this one, a state is clearly so, and not merely at the edge.
 CLEARLY_FAR = 2
+# The group that a file keeps a dict's parts in, which the environment's own keys lack.
+GROUP = r"^(obs|observations?|states?|acts?|actions?)[/._]"
 
 
 def _alike(first: float, second: float) -> bool:
     return math.isclose(first, second, rel_tol=TOLERANCE)
+
+
+def fields_of(value: Any, name: str = "") -> dict[str, Any]:
+    """Flattens nested dicts and tuples, such as a Gymnasium observation, to their arrays by name."""
+    # A tuple of numbers within a dict is one vector.
+    if not (isinstance(value, Mapping) or (isinstance(value, tuple) and not (name and all(map(np.isscalar, value))))):
+        return {name: value}
+    parts = value.items() if isinstance(value, Mapping) else enumerate(value)
+    return {key: part for own, each in parts for key, part in fields_of(each, f"{name}/{own}".lstrip("/")).items()}
+
+
+@lru_cache(64)
+def _places(names: tuple[str, ...], keys: tuple[str, ...]) -> list[tuple[str, int] | None]:
+    spelled, places = {re.sub(r"[\s-]+", "_", key.strip().casefold()): key for key in keys}, []
+    spelled |= {key: key for key in keys}
+    for name in names:
+        field, _, index = name.rpartition("_")
+        options = [(name, 0), *([(field, int(index))] if index.isdecimal() else [])]
+        options += [(re.sub(GROUP, "", each), place) for each, place in options]
+        places.append(next(((spelled[each], place) for each, place in options if each in spelled), None))
+    return places
+
+
+def places_of(names: Sequence[str], fields: Mapping[str, Any]) -> list[tuple[str, int] | None]:
+    """Returns each dimension's field and its index there: `observations/goal_1` is the second value of `goal`."""
+    return _places(tuple(names), tuple(fields))
+
+
+def joined(names: Sequence[str], fields: Mapping[str, Any]) -> np.ndarray:
+    """Returns the named dimensions as a vector, or as rows if each field has a leading axis of environments."""
+    places, widths = [place for place in places_of(names, fields) if place], dict[str, int]()
+    for key, index in places:
+        widths[key] = max(index + 1, widths.get(key, 0))
+    try:
+        arrays = {key: np.asarray(fields[key], np.float32) for key in widths}
+        is_batch = all(each.ndim and each[0].size == widths[key] for key, each in arrays.items())
+        rows = {key: each.reshape(len(each) if is_batch else 1, widths[key]) for key, each in arrays.items()}
+        vectors = np.column_stack([rows[key][:, index] for key, index in places])
+    except (TypeError, ValueError, IndexError) as error:
+        sizes = ", ".join(f"{key} {width}" for key, width in list(widths.items())[:10])
+        raise DpdtError(f"each part of the state must be a number or a vector, of these sizes: {sizes}") from error
+    # Arrays of one value each are one state, as a Dict of small Boxes gives it. Lists of one are a batch.
+    is_one = len(vectors) == 1 and all(isinstance(fields[key], np.ndarray) and arrays[key].ndim == 1 for key in widths)
+    return vectors if is_batch and not is_one else vectors[0]
 
 
 @dataclass(frozen=True)
@@ -45,14 +92,24 @@ class Contract:
     order_states: Any
     order_gains: Any
 
-    def in_order(self, named: Mapping[str, Any]) -> np.ndarray:
-        """Returns the state vector from a dict of its dimensions. A value may be a list, one per environment."""
-        if missing := [name for name in self.observation_names if name not in named]:
+    # Whether every action dimension is discrete.
+    is_discrete: bool = False
+
+    def in_order(self, named: Mapping[str, Any] | tuple) -> np.ndarray:
+        """Returns the state vector from a dict of its dimensions, or of its parts as an environment gives them."""
+        names, given = self.observation_names, fields_of(named)
+        if missing := [name for name, place in zip(names, places_of(names, given), strict=True) if place is None]:
+            # The data does not name the dimensions of a state that has only one part.
+            if len(given) == 1 and names[0] == "observation_0":
+                return joined(names, {"observation": next(iter(given.values()))})
             raise DpdtError(f"the state lacks {missing[0]!r}; name every dimension, or put them under the key 'state'")
-        try:
-            return np.array([named[name] for name in self.observation_names], np.float32).T
-        except (TypeError, ValueError) as error:
-            raise DpdtError("each dimension of the state must be a number, or one for each environment") from error
+        return joined(names, given)
+
+    def as_commanded(self, actions: np.ndarray) -> np.ndarray:
+        """Returns discrete actions as integers, and a lone one as a scalar, which is how environments take them."""
+        if not self.is_discrete:
+            return actions
+        return (actions[..., 0] if len(self.action_names) == 1 else actions).round().astype(np.int64)[()]
 
     def check_order(self, state: np.ndarray) -> None:
         """Refuses a first state that is far from the training data, if reordering its values would bring it near."""
@@ -166,11 +223,11 @@ class Controller:
         self.distance = float(np.max(found.get("distance", 0)))
         for notice in self._pace.notices(self.contract.rate, time.monotonic()):
             logging.getLogger("dpdt").warning(notice)
-        return action
+        return self.contract.as_commanded(action)
 
     def _step(self, state: Any, others: dict[str, Any]) -> dict[str, Any]:
         contract, is_named = self.contract, isinstance(state, Mapping)
-        values = contract.in_order(state) if is_named else np.array(state, np.float32)
+        values = contract.in_order(state) if is_named else np.array(state, np.float32, ndmin=1)
         if values.shape != (len(contract.observation_names),):
             raise DpdtError(f"the state must be a vector of {len(contract.observation_names)} values")
         if not self._steps and not is_named:

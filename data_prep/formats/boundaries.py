@@ -14,11 +14,10 @@ from data_prep.formats.rows import UNREADABLE, Block, Rows, checked_rows, dimens
 from data_prep.text import listed
 from dpdt.data.episodes import Episode
 from dpdt.data.frames import Frames
+from dpdt.data.robot import INTEGER_ACTIONS
 from dpdt.errors import DpdtError
 from dpdt.limits import EPISODE_BYTES
 
-# Whole-number actions that span less than this are discrete; servo ticks and PWM values span more.
-DISCRETE_SPAN = 64
 # Rows that follow one another almost never jump; shuffled transitions almost always do.
 SHUFFLED_SHARE, SHUFFLED_JUMPS = 0.9, 10
 ASK_FOR_MARKS = (
@@ -59,7 +58,6 @@ def split_episodes(
 
 def _checked(blocks: Iterable[Block], fields: Fields, reading: Reading, one_episode: bool) -> Iterator[Rows]:
     count, widths = 0, None
-    integers, lowest, highest = True, np.inf, -np.inf
     for block in blocks:
         if len(block[fields.action[0]]) == 0:
             continue
@@ -73,19 +71,13 @@ def _checked(blocks: Iterable[Block], fields: Fields, reading: Reading, one_epis
                 f"the width of {listed(fields.state + fields.action)} changes at row {count + 1:,}; "
                 "give every row the same count of numbers"
             )
-        integers = integers and all(block[key].dtype.kind in "biu" for key in fields.action)
-        if integers:
-            lowest, highest = min(lowest, rows.actions.min()), max(highest, rows.actions.max())
+        if all(block[key].dtype.kind in "biu" for key in fields.action):
+            reading.stated[INTEGER_ACTIONS] = True
         count += len(rows)
         reading.rows += len(rows)
         yield rows
     if count == 0:
         raise DpdtError(f"{'it' if one_episode else 'the file'} has no rows; record it again or remove it")
-    if integers and highest - lowest < DISCRETE_SPAN:
-        raise DpdtError(
-            f"{listed(fields.action)} holds whole numbers from {lowest:g} to {highest:g}, which are discrete "
-            "actions; dpdt needs continuous ones (if these are, save them as decimal numbers)"
-        )
 
 
 def _differs_from_next(values: np.ndarray, following: np.ndarray | None) -> np.ndarray:

@@ -7,11 +7,12 @@ from pathlib import Path
 from data_prep.formats.base import Episodes, Reading
 from data_prep.formats.fields import chosen_cameras
 from dpdt.data.reading import Store
+from dpdt.data.robot import INTEGER_ACTIONS
 from dpdt.data.screening.review import names_in
 from dpdt.errors import DpdtError
 
 OPTIONS = {"format", "task", "skip_bad", "rate", "image_size", "state_kinds", "action_kinds"}
-STATED = ("rate", "reference_returns", "action_bounds", "action_kinds")
+STATED = ("rate", "reference_returns", "action_bounds", "action_kinds", INTEGER_ACTIONS)
 
 
 def recognises(path: Path, _head: bytes) -> bool:

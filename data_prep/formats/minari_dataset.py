@@ -61,8 +61,6 @@ def read(path: Path, reading: Reading) -> Episodes:
     folder = _data_folder(path)
     metadata = _checked_metadata(folder)
     storage = MinariStorage.read(folder)
-    if isinstance(storage.action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        raise DpdtError(f"actions are discrete ({storage.action_space}); dpdt needs continuous actions")
     exported = metadata.get(EXPORT_KEY, {})
     allowance = Allowance(sum(file.stat().st_size for file in folder.rglob("*")))
     indices = range(storage.total_episodes)

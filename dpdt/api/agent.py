@@ -35,7 +35,7 @@ from dpdt.api.validation import (
 )
 from dpdt.config.base import spelled_plainly, validated
 from dpdt.config.schema import ImproveSettings
-from dpdt.controller import Contract, Pace
+from dpdt.controller import Contract, Pace, fields_of, places_of
 from dpdt.data.episodes import Episode, finite_rows
 from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
@@ -71,6 +71,10 @@ def needs_task(policy: Policy) -> bool:
     """Returns whether the policy has a prompt for each of several tasks, and no task has been chosen yet."""
     is_adapted = policy.adapted is not None or policy.origin.adaptation is not None
     return policy.conditioner.per_task and len(policy.tasks) > 1 and not is_adapted
+
+
+def _is_under(key: object, place: tuple[str, int] | None) -> bool:
+    return place is not None and f"{place[0]}/".startswith(f"{key}/")
 
 
 def _announced(adapted: Policy) -> Agent:
@@ -205,20 +209,23 @@ class Agent:
             if (is_late := jumps & (self._since_reset == 1)).any():
                 self._actor.restart(np.flatnonzero(is_late))
             notices = [JUMP] * bool(self._commands_poses and (jumps & (self._since_reset > 1)).any())
-        actions = self._act(named, reward, is_single=is_single, is_named=by_name(observation) is not None)
+        is_named = by_name(self._contract, observation) is not None
+        actions = self._act(named, reward, is_single=is_single, is_named=is_named)
 
         if (distance := self.distance) is not None and np.any(distance > 1) and not was_far:
             LOG.warning(FAR, distance.max())
         if isinstance(observation, Mapping):
             known = known_keys(self.policy) + self._contract.observation_names * ("state" not in observation)
-            notices += [unknown_key_notice(key, known) for key in observation.keys() - known - self._said]
-            self._said |= observation.keys() - known
+            places = places_of(self._contract.observation_names, fields_of(observation)) if is_named else []
+            unread = {key for key in observation.keys() - known if not any(_is_under(key, each) for each in places)}
+            notices += [unknown_key_notice(key, known) for key in unread - self._said]
+            self._said |= unread
         # A batch of environments is simulated, and has no rate to keep.
         notices += self._pace.notices(self._contract.rate if is_single else None, time.monotonic())
         for notice in set(notices) - self._said:
             LOG.warning("%s", notice)
         self._said.update(notices)
-        return actions
+        return self._contract.as_commanded(actions)
 
     def _act(self, named: dict[str, np.ndarray], reward: Any, *, is_single: bool, is_named: bool) -> np.ndarray:
         if needs_task(self.policy):

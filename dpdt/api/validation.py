@@ -9,12 +9,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from dpdt.controller import Contract
+from dpdt.controller import Contract, fields_of, places_of
 from dpdt.data.episodes import Episode, finite_rows
 from dpdt.data.frames import checked_image
 from dpdt.envs.registry import DEFAULT_HORIZON, make_declared_env
 from dpdt.envs.sensing import sensing
 from dpdt.envs.simulators import OneEnv
+from dpdt.envs.spaces import as_vectors
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.policy.encoders.vision import ImageEncoder
 from dpdt.policy.guard import Guard
@@ -43,6 +44,7 @@ def contract_of(policy: Policy) -> Contract:
         dims.tolist(),
         states,
         gains,
+        spec.is_discrete,
     )
 
 
@@ -72,9 +74,12 @@ def _rows(name: str, values: Any, size: int, *, is_single: bool) -> np.ndarray:
     return rows
 
 
-def by_name(seen: Any) -> Mapping[str, Any] | None:
-    """Returns the dict of the state's dimensions by name, or None if the observation gives no such dict."""
-    state = seen.get("state", seen) if isinstance(seen, Mapping) else None
+def by_name(contract: Contract, seen: Any) -> Mapping[str, Any] | None:
+    """Returns the dict of the state's dimensions or parts, or None if the observation gives the state as a vector."""
+    if not isinstance(seen, Mapping):
+        return None
+    # An environment may have a part of its own that is called `state`.
+    state = seen if all(places_of(contract.observation_names, fields_of(seen))) else seen.get("state", seen)
     return state if isinstance(state, Mapping) else None
 
 
@@ -83,10 +88,11 @@ def _named(policy: Policy, contract: Contract, seen: Any, *, may_be_single: bool
     if isinstance(seen, tuple) and len(seen) == 2 and isinstance(seen[1], dict):
         raise DpdtError("this is a pair of a state and an info, as `env.reset()` gives; pass the state alone")
     given: Mapping[str, Any] = seen if isinstance(seen, Mapping) else {"state": seen}
-    if (dimensions := by_name(seen)) is not None:
+    if (dimensions := by_name(contract, seen)) is not None:
         given = {**given, "state": contract.in_order(dimensions)}
     state, named = given["state"], {}
-    is_single = may_be_single and np.iterable(state) and not np.ndim(next(iter(state), 0))
+    # A discrete state is a scalar.
+    is_single = may_be_single and not (np.iterable(state) and np.ndim(next(iter(state), 0)))
     images = given["images"] if isinstance(given.get("images"), Mapping) else given
     for column, shape in policy.spec.sensed.items():
         if camera := policy.spec.cameras.get(column):
@@ -168,6 +174,7 @@ def opened_env(policy: Policy, env: Any) -> Iterator[gymnasium.Env | None]:
 
 
 def one_env(policy: Policy, env: gymnasium.Env) -> OneEnv:
+    env = as_vectors(env, contract_of(policy).observation_names, contract_of(policy).action_names)
     spec, shapes = policy.spec, (env.observation_space.shape, env.action_space.shape)
     if shapes != ((spec.observation_dim,), (spec.action_dim,)):
         raise DpdtError(

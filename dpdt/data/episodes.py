@@ -77,6 +77,8 @@ class Episode:
     images: Mapping[str, Any] = field(default_factory=dict)
     # Whether it did its task; None where that is unknown.
     success: bool | None = None
+    # Whether the actions were given as integers, which marks them as discrete.
+    has_integer_actions: bool = field(default=False, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.success is not None:
@@ -98,6 +100,7 @@ class Episode:
             raise DpdtError(f"an episode has {lengths}; give each field one row a step")
         if columns.get("clean_actions", columns["actions"]).shape != columns["actions"].shape:
             raise DpdtError("clean_actions must be as wide as actions")
+        object.__setattr__(self, "has_integer_actions", np.asarray(self.actions).dtype.kind in "biu")
         for name in CORE:
             object.__setattr__(self, name, columns.pop(name, None))
         object.__setattr__(self, "extras", dict(sorted(columns.items())))

@@ -5,9 +5,10 @@ the network sees a value, how it is resampled and what the guard limits. It neve
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +16,12 @@ from dpdt.data.episodes import Trajectories
 from dpdt.data.poses import Steps, are_speeds, are_velocities, setpoints
 from dpdt.data.rotations import Rotations, circular_mean, find_quaternions, find_rotations, full_turn, wrapped
 from dpdt.errors import DpdtError, nearest_choice
+from dpdt.limits import DIMENSIONS
 
 # A position is a target, and an angle one that wraps around. A delta adds up over steps. A velocity and a force, such
-# as a torque or a throttle, are held during a step. A switch takes only a few values.
-ACTION_KINDS = ("position", "angle", "quaternion", "delta", "velocity", "force", "switch")
+# as a torque or a throttle, are held during a step. A switch takes only a few values. A discrete action is one of
+# several choices, whose numbers have no order.
+ACTION_KINDS = ("position", "angle", "quaternion", "delta", "velocity", "force", "switch", "discrete")
 STATE_KINDS = ("number", "angle")
 # The words in a name that give its kind away. The first kind that fits is taken.
 NAMED_KINDS = {
@@ -28,6 +31,10 @@ NAMED_KINDS = {
     "quaternion": r"quat|quaternion|q[wxyz]",
 }
 MOST_LEVELS = 5
+# Integer actions that span less than this are discrete; servo ticks and PWM values span more.
+DISCRETE_SPAN = 64
+# In a store's provenance: whether any of its files held the actions as integers.
+INTEGER_ACTIONS = "integer_actions"
 
 
 @dataclass(frozen=True)
@@ -134,6 +141,13 @@ def _stated(names: Sequence[str], entries: Sequence[str], kinds: Sequence[str], 
     return stated
 
 
+def kinds_in(stated: Mapping[str, Any], actions: Sequence[np.ndarray]) -> list[str]:
+    """Returns the kinds of action that the data's files state, by their metadata or by an integer type."""
+    are_choices = stated.get(INTEGER_ACTIONS) and not (np.concatenate(actions) % 1).any()
+    are_choices = are_choices and np.ptp(np.concatenate(actions)) < DISCRETE_SPAN
+    return [*stated.get("action_kinds", ()), *(["*:discrete"] if are_choices else [])]
+
+
 def _rotations(tasks: Sequence[Trajectories], states: np.ndarray, stated: dict[int, str]) -> Rotations:
     found = find_rotations(tasks, list(stated))
     angles = [(dim, full_turn(states[:, dim])) for dim, kind in stated.items() if kind == "angle"]
@@ -174,6 +188,10 @@ def _action(steps: Steps, index: int, values: np.ndarray, stated: str | None, fo
     if kind == "angle":
         usual = [circular_mean(values, found.turn)]
         return replace(found, kind=kind, middle=float(levels[0] + levels[-1]) / 2, usual=usual)
+    if kind == "discrete":
+        if (levels % 1).any() or len(levels) > DIMENSIONS:
+            raise DpdtError(f"action {index} is discrete, so it must take at most {DIMENSIONS:,} whole numbers")
+        return Action(kind, levels=levels.tolist())
     if kind == "position":
         return replace(found, kind=kind, turn=0)
     is_few = len(levels) <= MOST_LEVELS if kind == "switch" else kind == "delta" and has_levels

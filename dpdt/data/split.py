@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.held_out import HELD_OUT, divided
 from dpdt.data.reading import Store
-from dpdt.data.robot import NOTHING_STATED, Action, Kinds, Robot, describe
+from dpdt.data.robot import NOTHING_STATED, Action, Kinds, Robot, describe, kinds_in
 from dpdt.data.screening.review import Review
 from dpdt.data.screening.screened import Screened
 from dpdt.data.timing import FAST, outlast, paced
 from dpdt.envs.recorded import RECORDED
 from dpdt.envs.registry import SuiteChoice, build_suite
+from dpdt.envs.spaces import discrete_dims, make_as_vectors
 from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
 from dpdt.seeding import generator_for
@@ -37,6 +38,9 @@ class Split:
         self.store, self._given_pace, self._image_features = store, choice.pace, image_features
         self.suite = build_suite(choice, store.tasks)
         self.simulated = self.suite.make_env is not None
+        if choice.env_id and self.suite.make_env:
+            make_env = partial(make_as_vectors, self.suite.make_env, store.observation_names, store.action_names)
+            self.suite = replace(self.suite, make_env=make_env)
         # With a simulator, fresh episodes do the measuring.
         self._share = 0 if self.simulated else HELD_OUT if held_out is None else held_out
         self._trains_on_all, self._kinds = held_out is None, kinds
@@ -95,16 +99,18 @@ class Split:
         """Describes the robot from the training tasks, overridden by `known`, the store's kinds, then this run's."""
         store, stored = self.store, self.store.provenance.get("options", {})
         earlier = [f"{dim}:{action.kind}" for dim, action in enumerate(known)]
+        tasks = [self.recorded(task) for task in self.training_tasks]
+        simulated = np.flatnonzero(discrete_dims(self.suite.spaces[1])) if self.simulated else ()
         kinds = Kinds(
             [*stored.get("state_kinds", ()), *self._kinds.states],
             [
                 *earlier,
-                *store.provenance.get("action_kinds", ()),
+                *kinds_in(store.provenance, [task.actions for task in tasks]),
+                *(f"{dim}:discrete" for dim in simulated if dim < len(store.action_names)),
                 *stored.get("action_kinds", ()),
                 *self._kinds.actions,
             ],
         )
-        tasks = [self.recorded(task) for task in self.training_tasks]
         return describe(tasks, store.observation_names, store.action_names, kinds)
 
     @cached_property

@@ -21,6 +21,7 @@ from zarr.codecs import ZstdCodec
 from dpdt.data.columns import CORE, MARKS
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.frame_archive import ArchiveWriter
+from dpdt.data.robot import INTEGER_ACTIONS
 from dpdt.errors import DpdtError
 from dpdt.files import atomic, json_digest, link_or_copy, read_json
 from dpdt.limits import DIMENSIONS, TASKS, check_limit
@@ -301,5 +302,7 @@ def write_store(
             for episode in episodes:
                 writer.add(task, episode)
                 empty = False
+                if episode.has_integer_actions:
+                    writer.provenance[INTEGER_ACTIONS] = True
             if empty:
                 raise DpdtError(f"task {task!r} has no episodes; give it some or leave it out")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dpdt.data.reading import Store
+from dpdt.data.robot import INTEGER_ACTIONS
 from dpdt.data.screening.screened import Screened
 
 MOST_NAMES = 12
@@ -58,8 +59,8 @@ def summarise(store: Store, screened: Screened | None = None) -> dict[str, Any]:
         )
     if failures and not successes:
         warnings.append("no episode is marked as a success; check that the field was filled in")
-    if whole_actions:
-        warnings.append("every action is a whole number; dpdt treats actions as continuous, not as choices")
+    if whole_actions and not store.provenance.get(INTEGER_ACTIONS):
+        warnings.append("every action is a whole number; if they are choices, give --action-kinds '*:discrete'")
     if returns and episodes > 1 and np.ptp(np.concatenate(returns)) == 0:
         warnings.append("every episode has the same return, so returns tell the policy nothing")
     if repeats := episodes - len(fingerprints):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dpdt.controller import fields_of
 from dpdt.data.episodes import finite_rows
 from dpdt.data.frames import checked_image
 from dpdt.errors import DpdtError
@@ -56,10 +57,9 @@ class Dialect:
         if missing := next((ours for ours in self.names if ours not in (*request, *OWN_KEYS)), None):
             raise DpdtError(f"--key takes {missing} from {', '.join(self.names[missing])}, which the request lacks")
         state = request.get("state")
-        values = list(state.values()) if isinstance(state, dict) else state
-        if not isinstance(values, list | np.ndarray) or np.ndim(values) != 1:
+        if not (isinstance(state, dict) or (isinstance(state, list | np.ndarray) and np.ndim(state) == 1)):
             raise DpdtError("a request must hold `state`, as one vector or by name; --key takes it from other keys")
-        check_limit("the number of state values", len(values), DIMENSIONS)
+        check_limit("the number of state values", sum(map(np.size, fields_of(state).values())), DIMENSIONS)
         turned = [camera for camera in cameras if self.turned and camera in request]
         return request | {name: checked_image(f"the camera {name}", request[name])[::-1, ::-1] for name in turned}
 

@@ -175,13 +175,16 @@ class Session:
         prompt, request = await self._end_if_told(request), self._dialect.checked_step(request, contract.cameras)
         episode = self._episode or await self._begin(prompt, live, candidate)
         agent, before = episode.agent, episode.agent._states
-        named, _ = checked_observation(agent.policy, contract, request)
+        named, is_single = checked_observation(agent.policy, contract, request)
+        if not is_single:
+            raise DpdtError("a request must hold one `state`, and not a batch")
         told, success = action_in(request, "action", len(contract.action_names)), flag(request, "success")
         is_driven, states = bool(flag(request, "intervention")), named["observations"]
 
         def act(by: Agent) -> np.ndarray:
             with torch.inference_mode():
-                action = by._act(named, request.get("reward"), is_single=True, is_named=by_name(request) is not None)
+                is_named = by_name(contract, request) is not None
+                action = by._act(named, request.get("reward"), is_single=True, is_named=is_named)
                 return by._planned(action, self._dialect.rows)
 
         # A person may take a while to take over, and move the robot fast.
@@ -208,7 +211,8 @@ class Session:
 
         began, actions = time.perf_counter(), act(agent)
         timing = {"infer_ms": 1000 * (time.perf_counter() - began)}
-        reply = {"actions": actions, "policy": episode.version.version.digest, "server_timing": timing}
+        commands = actions.round().astype(np.int64) if contract.is_discrete else actions
+        reply: dict[str, Any] = {"actions": commands, "policy": episode.version.version.digest, "server_timing": timing}
         reply |= {} if agent.distance is None else {"distance": float(agent.distance)}
         known = [*known_keys(agent.policy), *OWN_KEYS]
         unknown = [key[:100] for key in request if key not in known][:MOST_NOTICES]

@@ -32,14 +32,10 @@ def make_declared_env(
 ) -> gymnasium.Env:
     arguments = {**env_args.get(task, {}), **({"render_mode": render_mode} if render_mode else {})}
     try:
-        env = gymnasium.make(env_id, **arguments)
+        return gymnasium.make(env_id, **arguments)
     except (gymnasium.error.Error, ImportError, TypeError) as error:
         hint = "" if env_id in gymnasium.registry else f"; {PLUGIN_HINT}"
         raise DpdtError(f"cannot make {env_id!r} with {arguments}: {str(error).rstrip('.')}{hint}") from error
-    for role, space in (("actions", env.action_space), ("observations", env.observation_space)):
-        if not isinstance(space, gymnasium.spaces.Box) or len(space.shape) != 1:
-            raise DpdtError(f"{env_id} has {role} in {space}; dpdt needs continuous vectors")
-    return env
 
 
 def _declared_suite(choice: SuiteChoice, data_tasks: Sequence[str]) -> Suite:

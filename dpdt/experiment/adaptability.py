@@ -65,7 +65,7 @@ class Adaptability:
         order = generator_for("held-out tasks", self.run.seed).permutation(count).tolist()
         size = min(MOST_HELD_OUT, -(-count // 4))
         self.folds = [order[fold * size :][:size] for fold in range(FOLDS)]
-        self.sizes = spec.state_dim + len(spec.angle_dims), spec.action_dim, count
+        self.sizes = spec.state_dim + len(spec.angle_dims), spec.encoded_dim, count
         self.envs: UntilSuccess | None = None
 
     def _shown(self, task: int) -> TaskWindows:

@@ -95,15 +95,18 @@ def learners(
         return [Learner("", plan.model, plan.batch)]
     given = {f"{group}.{key}": value for group in ("model", "batch") for key, value in getattr(plan, group)}
     given = {key: value for key, value in given.items() if key not in plan.from_data}
-    # A robot that is driven by forces alone does not hold its course while a chunk is played.
-    default = "feedback" if all(action.kind == "force" for action in robot.actions) else "chunks"
+    kinds = {action.kind for action in robot.actions}
+    # A robot that is driven by forces or choices alone does not hold its course while a chunk is played.
+    default = "feedback" if kinds <= {"force", "discrete"} else "chunks"
+    # Squared error on one-hot choices estimates their probabilities, where absolute error finds only a majority.
+    heads = {"feedback": {"model.head": "mean_squared"}} if "discrete" in kinds else {}
     names = [default, *LEARNERS] if plan.learner == "auto" else [plan.learner]
     if earlier:
         known = {f"model.{name}": value for name, value in vars(earlier.spec).items()}
         known |= {f"batch.{n}": v for n, v in earlier.origin.params.get("batch", {}).items() if n.endswith("noise")}
         given |= {key: known[key] for key in plan.from_data if key in known}
         names = [had if (had := earlier.origin.params.get("learner")) in LEARNERS else names[0]]
-    listed = [_sized(plan, name, LEARNERS[name] | given, data) for name in names]
+    listed = [_sized(plan, name, LEARNERS[name] | heads.get(name, {}) | given, data) for name in names]
     return [
         one for n, one in enumerate(listed) if all((one.model, one.batch) != (e.model, e.batch) for e in listed[:n])
     ]

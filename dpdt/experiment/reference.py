@@ -9,6 +9,7 @@ import numpy as np
 from dpdt.data.split import Split
 from dpdt.data.summary import MOST_NAMES, summarise
 from dpdt.envs.simulators import Simulators
+from dpdt.envs.spaces import discrete_dims
 from dpdt.evaluation.statistics import sample_of
 from dpdt.progress import progress, say
 from dpdt.rollout import EPISODES_A_BATCH, roll_out
@@ -24,6 +25,8 @@ def _random_samples(split: Split, envs: Simulators, tasks: Sequence[str], episod
     space, random = split.suite.spaces[1], generator_for("random policy", *tasks)
     # An unbounded action has no natural range, so random actions are drawn from [-1, 1].
     low, high = np.where(space.bounded_below, space.low, -1), np.where(space.bounded_above, space.high, 1)
+    # Rounding then gives each choice the same chance.
+    low, high = low - discrete_dims(space) / 2, high + discrete_dims(space) / 2
     rollouts = roll_out(envs, starts, lambda *_: random.uniform(low, high, (len(starts), len(low))).astype(space.dtype))
     samples = {}
     for index, task in enumerate(tasks):

@@ -199,17 +199,20 @@ def _train(
         raise UnfitStartError("has another image encoder than this run")
     data = [TaskWindows(split.usable(task), plan.focus_steps) for task in split.training_tasks]
     declared, selected = _declared(plan, split), Selected(data, data)
+    robot = _robot(split, earlier.policy or start)
     if plan.rewards:
         runner = PhaseRunner(seed, job.resume / "selection")
         selection = DataSelection(data, declared, plan.rewards, seed, hardware, runner, earlier.policy)
-        selected = selection.select(has_simulator=split.simulated)
+        # The planner that improves on the data in learned dynamics has continuous actions only.
+        is_continuous = all(action.kind != "discrete" for action in robot.actions)
+        selected = selection.select(has_simulator=split.simulated and is_continuous)
         declared = replace(declared, ignored_dims=sorted({*declared.ignored_dims, *selected.hidden_dims}))
     origin = replace(_origin(plan, name, seed, split, data, job), teacher_params=earlier.record.params)
     before, notices = earlier.policy or start, list(selected.notices)
     base = Setup(
         split.training_tasks,
         selected.cloned,
-        replace(declared, robot=_robot(split, before)),
+        replace(declared, robot=robot),
         plan.model,
         plan.batch,
         plan.prompt_len,

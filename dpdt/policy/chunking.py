@@ -1,7 +1,7 @@
 """Action chunking: a head predicts a chunk of actions side by side, each encoded according to its kind.
 
-A position or an angle is encoded as its offset from the pose. A discrete action is encoded as its running sum, so that
-a pulse becomes a step, which a small error in timing does not average away.
+A position or an angle is encoded as its offset from the pose. A switch is encoded as its running sum, so that a pulse
+becomes a step, which a small error in timing does not average away. A discrete action is one-hot.
 """
 
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class Chunking(nn.Module):
     reach: Tensor
     turns: Tensor
     middles: Tensor
-    # Discrete actions' values, (level, action), padded with the last. A continuous action's are all 0.
+    # The switches' values, (level, action), padded with the last. Any other action's are all 0.
     levels: Tensor
 
     def __init__(self, spec: ModelSpec) -> None:
@@ -38,11 +38,13 @@ class Chunking(nn.Module):
         actions, self.has_angles = spec.actions, any(action.turn for action in spec.actions)
         self.spec, self.is_plain = spec, spec.chunk == 1 and not (spec.relative_actions or self.has_angles)
         self.signs = Rotations(quaternions=[(dim, a.usual) for dim, a in enumerate(actions) if len(a.usual) > 1])
-        most = max((len(action.levels) for action in actions), default=0) if spec.chunk > 1 else 0
+        self.choices = spec.choices
+        levels = [() if dim in self.choices else action.levels for dim, action in enumerate(actions)]
+        most = max(map(len, levels), default=0) if spec.chunk > 1 else 0
         for name, values in {
             "turns": [action.turn for action in actions],
             "middles": [action.middle for action in actions],
-            "levels": [[[0, *a.levels][min(n + 1, len(a.levels))] for a in actions] for n in range(most)],
+            "levels": [[[0, *own][min(n + 1, len(own))] for own in levels] for n in range(most)],
         }.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
         for name, initial in {
@@ -133,16 +135,26 @@ class Chunking(nn.Module):
         return torch.stack(chosen, -2) + 0 * sums
 
     def targets(self, windows: Windows, scaling: Scaling) -> Tensor:
-        """Returns the standardised action chunks, (..., chunk * action)."""
-        return ((self._offsets(windows, scaling) - self.mean) / self.spread).flatten(-2)
+        """Returns the standardised action chunks, (..., chunk * encoded action)."""
+        encoded = (self._offsets(windows, scaling) - self.mean) / self.spread
+        for dim, values in self.choices.items():
+            misses = (windows.chunks[..., dim, None] - encoded.new_tensor(values)).abs()
+            one_hot = torch.where(misses == misses.amin(-1, keepdim=True), 1.0, -1.0)
+            encoded = torch.cat([encoded * (torch.arange(encoded.shape[-1], device=misses.device) != dim), one_hot], -1)
+        return encoded.flatten(-2)
 
     def to_user_units(self, outputs: Tensor, observations: Tensor, scaling: Scaling) -> Tensor:
         """Decodes the head's outputs into actions, (..., chunk, action), clipped to the bounds."""
-        offsets = outputs.unflatten(-1, self.mean.shape) * self.spread + self.mean
+        sizes = [self.mean.shape[1], *map(len, self.choices.values())]
+        numbers, *scores = outputs.unflatten(-1, (len(self.mean), -1)).split(sizes, -1)
+        offsets = numbers * self.spread + self.mean
         actions = scaling.to_user_units(self._turned(offsets, observations, -1) + self._origin(observations, scaling))
         if self.has_angles:
             angles = self.pose(observations)[..., None, :] + offsets * self.turns / 2
             actions = torch.where(self.turns > 0, self.within_a_turn(angles), actions)
         if len(self.levels):
             actions = torch.where(self.levels.any(0), self._from_sums(offsets, scaling), actions)
+        for (dim, values), own in zip(self.choices.items(), scores, strict=True):
+            chosen = own.new_tensor(values)[own.argmax(-1, keepdim=True)] + 0 * own.sum(-1, keepdim=True)
+            actions = torch.where(torch.arange(sizes[0], device=own.device) == dim, chosen, actions)
         return actions.clamp(scaling.action_low, scaling.action_high)

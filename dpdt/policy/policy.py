@@ -142,7 +142,7 @@ class Policy(nn.Module):
         The two policies share the network and the other helpers, so fork the result before anything changes them.
         """
         spec = replace(
-            self.spec, embeds=False, blocks=0, heads=0, width=self.spec.action_dim, head="mean_absolute", prefix_len=0,
+            self.spec, embeds=False, blocks=0, heads=0, width=self.spec.encoded_dim, head="mean_absolute", prefix_len=0,
             context=context, returns=False, past_actions=False, state_change=False, memory=False,
             chunk=1, execute=1, blend=False, fade=0,
         )  # fmt: skip

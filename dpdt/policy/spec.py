@@ -71,9 +71,23 @@ class ModelSpec:
         return Rotations([(dim, math.tau) for dim in self.angle_dims], self.arcs, self.quaternions)
 
     @property
+    def choices(self) -> dict[int, Sequence[float]]:
+        """Maps each discrete action dimension to its values."""
+        return {dim: action.levels for dim, action in enumerate(self.actions) if action.kind == "discrete"}
+
+    @property
+    def is_discrete(self) -> bool:
+        return len(self.choices) == self.action_dim
+
+    @property
+    def encoded_dim(self) -> int:
+        """Returns the size of one encoded action, which has a score for each choice of a discrete dimension."""
+        return self.action_dim + sum(map(len, self.choices.values()))
+
+    @property
     def output_dim(self) -> int:
         """Returns the number of values that a head predicts."""
-        return self.chunk * self.action_dim
+        return self.chunk * self.encoded_dim
 
     @property
     def state_dim(self) -> int:

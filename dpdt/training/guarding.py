@@ -76,6 +76,8 @@ def add_guard(policy: Policy, data: Sequence[TaskWindows], max_change: MaxChange
         guard.max_change.copy_(torch.tensor(declared))
     else:
         guard.fit_limit(data, is_position, everywhere=max_change is not None)
+    # A limit would turn one choice into another.
+    guard.max_change[list(spec.choices)] = torch.inf
     notices = _notices(policy, guard, is_position)
     policy.guard = guard.to(policy.device)
     if encoder := policy.helper(ImageEncoder):

@@ -35,7 +35,7 @@ class StepTable:
         most_rows = MOST_VALUES // (len(data) * (policy.spec.state_dim + policy.spec.action_dim))
         parts = [_columns(policy, task, most_rows) for task in data]
         self.tokens, self.labels, self.weights, lengths = map(torch.cat, zip(*parts, strict=True))
-        self.states = self.tokens[:, : -policy.spec.action_dim]
+        self.states = self.tokens[:, : -policy.spec.encoded_dim]
         self.counts = lengths.new_tensor([len(part[-1]) for part in parts])
         self.first_episodes, self.starts = self.counts.cumsum(0) - self.counts, lengths.cumsum(0) - lengths
         self.lasts = self.starts + lengths - 1

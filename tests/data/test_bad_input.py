@@ -32,7 +32,6 @@ FAULTS = {
     "past float32": (with_value("actions", 2, 1e300), "actions .* too large for float32 in row 3"),
     "lengths": ({"rewards": ARRAYS["rewards"][1:]}, "rewards has 12 rows but actions has 13"),
     "two rewards": ({"rewards": ARRAYS["actions"]}, "rewards must hold one value a row, not 2"),
-    "discrete": ({"actions": np.arange(13) % 4}, "actions holds whole numbers from 0 to 3.*discrete"),
     "images": ({"observations": np.zeros((13, 8, 8, 3), np.uint8)}, r"images \(observations\) but no state"),
     "text": ({"actions": np.full(13, b"left")}, "actions must hold numbers"),
     "complex": ({"actions": ARRAYS["actions"] * 1j}, "actions must hold numbers"),

@@ -50,7 +50,6 @@ REFUSED = {
     "task in two spellings": (CLEAN.replace("café", "Café", 1), "'Café' and 'café' differ only in spelling"),
     "no task": (CLEAN.replace("push", ""), "task is empty in row 3"),
     "only a time": ("time,obs,action,done\n1,0.5,0.5,0\n2,,,\n3,0.5,0.5,1\n", "done is empty in row 2"),
-    "discrete": ("obs,action,done\n0.5,0,0\n0.7,2,1\n", "action holds whole numbers from 0 to 2.*discrete"),
 }
 
 

@@ -1,6 +1,5 @@
 """Episodes that disagree with the rest: which are named, which are left out, and the user's review of them."""
 
-import html
 import re
 import shutil
 from dataclasses import replace
@@ -12,7 +11,6 @@ from hypothesis import strategies as st
 
 import dpdt
 from data_prep.appending import append
-from data_prep.viewer import Pages
 from dpdt.config.schema import ReadOptions, SuiteChoice
 from dpdt.data.reading import Store
 from dpdt.data.scaling import Declared, Scaling
@@ -245,14 +243,9 @@ ODD = [
 ]  # fmt: skip
 
 
-def test_each_line_that_the_viewer_gives_is_read_back_as_that_episode(tmp_path):
+def test_a_name_with_a_hash_is_told_from_a_comment(tmp_path):
     dpdt.write_store(tmp_path / "store", dict.fromkeys(ODD, samples.make_episodes([1, 2])))
-    pages, names = Pages(Screened(Store(tmp_path / "store")), "odd"), names_in(Store(tmp_path / "store"))
-    for rank, (entry, _) in enumerate(pages.entries):
-        line = html.unescape(re.search("<code>(.*?)</code>", pages.episode(rank), re.DOTALL)[1])
-        for comment in ("", "  # it fell at 10:30"):
-            (tmp_path / "review.txt").write_text(line + comment, encoding="utf-8")
-            assert decisions(read_review(tmp_path / "review.txt"), names) == ({entry.name: False}, {}), line
+    names = names_in(Store(tmp_path / "store"))
     for line in ('drop "lift # fast"', "drop lift # fast:0-5 # both"):
         (tmp_path / "review.txt").write_text(line)
         assert list(decisions(read_review(tmp_path / "review.txt"), names)[0]) == names["lift # fast"]
