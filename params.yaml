@@ -97,6 +97,8 @@ train:
   use_rewards: true  # outcomes and rewards choose what is cloned; false is the paper's: every episode, behind a return token
   simplify_one_task: true  # with one training task, skip teachers, distillation and adaptation to that task
   adaptable: true  # with several tasks, also train a task code or a follower, and try them on held-out tasks
+  # dimensions of the state, by number or name, in which a goal is given; it learns to reach goals by hindsight
+  goal_dims: []
   start: null  # a checkpoint to begin from, with no teachers; one that does not fit the run is passed over
   start_share: 0.1  # of the steps, which such a run takes
   # where losses go while it trains: dvclive, tensorboard, mlflow

@@ -23,6 +23,9 @@ from dpdt.errors import DpdtError
 TOLERANCE = 0.1
 # A distance above 1 is out of distribution. Above this one, a state is clearly so, and not merely at the edge.
 CLEARLY_FAR = 2
+# The column that holds the goal, where the state does not. Users give it as `goal`.
+GOAL = "hindsight_goal"
+NO_GOAL = "this policy was trained to reach goals, so each step needs a `goal`"
 # The group that a file keeps a dict's parts in, which the environment's own keys lack.
 GROUP = r"^(obs|observations?|states?|acts?|actions?)[/._]"
 
@@ -57,6 +60,11 @@ def places_of(names: Sequence[str], fields: Mapping[str, Any]) -> list[tuple[str
     return _places(tuple(names), tuple(fields))
 
 
+def part_dims(names: Sequence[str], part: str) -> list[int]:
+    """Returns the dimensions that make up one named part of the state."""
+    return [dim for dim, place in enumerate(places_of(names, {part: None})) if place]
+
+
 def joined(names: Sequence[str], fields: Mapping[str, Any]) -> np.ndarray:
     """Returns the named dimensions as a vector, or as rows if each field has a leading axis of environments."""
     places, widths = [place for place in places_of(names, fields) if place], dict[str, int]()
@@ -69,7 +77,7 @@ def joined(names: Sequence[str], fields: Mapping[str, Any]) -> np.ndarray:
         vectors = np.column_stack([rows[key][:, index] for key, index in places])
     except (TypeError, ValueError, IndexError) as error:
         sizes = ", ".join(f"{key} {width}" for key, width in list(widths.items())[:10])
-        raise DpdtError(f"each part of the state must be a number or a vector, of these sizes: {sizes}") from error
+        raise DpdtError(f"each state value must be a number, or one for each environment; it takes {sizes}") from error
     # Arrays of one value each are one state, as a Dict of small Boxes gives it. Lists of one are a batch.
     is_one = len(vectors) == 1 and all(isinstance(fields[key], np.ndarray) and arrays[key].ndim == 1 for key in widths)
     return vectors if is_batch and not is_one else vectors[0]
@@ -94,6 +102,7 @@ class Contract:
 
     # Whether every action dimension is discrete.
     is_discrete: bool = False
+    goal_size: int = 0
 
     def in_order(self, named: Mapping[str, Any] | tuple) -> np.ndarray:
         """Returns the state vector from a dict of its dimensions, or of its parts as an environment gives them."""
@@ -104,6 +113,22 @@ class Contract:
                 return joined(names, {"observation": next(iter(given.values()))})
             raise DpdtError(f"the state lacks {missing[0]!r}; name every dimension, or put them under the key 'state'")
         return joined(names, given)
+
+    def with_goal(self, columns: dict[str, Any], goal: Any) -> dict[str, Any]:
+        """Returns one step's or a batch's columns with the goal in its place. One goal serves every row."""
+        dims, states = part_dims(self.observation_names, "desired_goal"), np.array(columns["observations"])
+        if GOAL not in self.columns and not dims:
+            raise DpdtError("this policy takes no goal; train it with train.goal_dims")
+        try:
+            goals = np.full((*states.shape[:-1], self.goal_size), goal, np.float32)
+        except (TypeError, ValueError):
+            goals = None
+        if goals is None or np.shape(np.atleast_1d(goal))[-1] != self.goal_size:
+            raise DpdtError(f"a goal must be {self.goal_size} numbers, or a row of those for each environment")
+        if GOAL in self.columns:
+            return columns | {GOAL: goals}
+        states[..., dims] = goals
+        return columns | {"observations": states}
 
     def as_commanded(self, actions: np.ndarray) -> np.ndarray:
         """Returns discrete actions as integers, and a lone one as a scalar, which is how environments take them."""
@@ -233,6 +258,11 @@ class Controller:
         if not self._steps and not is_named:
             contract.check_order(values)
         step = {"observations": values, "actions": np.zeros(len(contract.action_names), np.float32)}
+        if (goal := others.pop("goal", None) if "goal" not in contract.columns else None) is not None:
+            step = contract.with_goal(step, goal)
+        elif GOAL in contract.columns:
+            raise DpdtError(NO_GOAL)
+        others |= {GOAL: step[GOAL]} if GOAL in step else {}
         if others.keys() != (wanted := {*contract.columns, *(f"image_{camera}" for camera in contract.cameras)}):
             raise DpdtError(f"besides the state, the policy takes {sorted(wanted)}, and not {sorted(others)}")
         for camera, size in contract.cameras.items():

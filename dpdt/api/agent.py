@@ -195,13 +195,14 @@ class Agent:
         assert self._actor is not None
         return np.vstack([action, self._actor.planned(rows - 1)[:, 0]]) if rows > 1 else action[None]
 
-    def act(self, observation: Seen, reward: ArrayLike | None = None) -> np.ndarray:
+    def act(self, observation: Seen, reward: ArrayLike | None = None, *, goal: ArrayLike | None = None) -> np.ndarray:
         """Returns the action, in your units, for one state or for a batch with one row for each environment.
 
-        `reward` is what the previous action earned, if the policy reads returns. A step that is refused raises an
-        error, and leaves the history as it was.
+        `reward` is what the previous action earned, if the policy reads returns. `goal` is for a policy that was
+        trained to reach goals. A step that is refused raises an error,
+        and leaves the history as it was.
         """
-        named, is_single = checked_observation(self.policy, self._contract, observation)
+        named, is_single = checked_observation(self.policy, self._contract, observation, goal)
         jumps, was_far = self._jumps(named["observations"]), self.distance is not None and np.any(self.distance > 1)
         notices = []
         if self._actor and jumps.any():

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from dpdt.controller import Contract, fields_of, places_of
+from dpdt.controller import GOAL, NO_GOAL, Contract, fields_of, part_dims, places_of
 from dpdt.data.episodes import Episode, finite_rows
 from dpdt.data.frames import checked_image
 from dpdt.envs.registry import DEFAULT_HORIZON, make_declared_env
@@ -22,6 +22,9 @@ from dpdt.policy.guard import Guard
 from dpdt.policy.policy import Policy
 from dpdt.policy.transforms import IMAGE
 from dpdt.sensors import cameras_of, senses_of
+
+# The keys under which an observation may hold the goal.
+GOAL_KEYS = ["goal", "desired_goal"]
 
 
 def contract_of(policy: Policy) -> Contract:
@@ -45,13 +48,15 @@ def contract_of(policy: Policy) -> Contract:
         states,
         gains,
         spec.is_discrete,
+        spec.sensors[GOAL][0] if GOAL in spec.sensors else len(part_dims(origin.observation_names, "desired_goal")),
     )
 
 
 def known_keys(policy: Policy) -> list[str]:
     """Returns the keys that the policy reads from an observation dict."""
     spec = policy.spec
-    return ["state", *(spec.cameras.get(name, name) for name in spec.sensors), *(["images"] if spec.cameras else [])]
+    sensed = [spec.cameras.get(name, name) for name in spec.sensors if name != GOAL]
+    return ["state", *sensed, *["images"] * bool(spec.cameras), *GOAL_KEYS * (GOAL in spec.sensors)]
 
 
 def unknown_key_notice(key: object, known: list[str]) -> str:
@@ -83,7 +88,9 @@ def by_name(contract: Contract, seen: Any) -> Mapping[str, Any] | None:
     return state if isinstance(state, Mapping) else None
 
 
-def _named(policy: Policy, contract: Contract, seen: Any, *, may_be_single: bool) -> tuple[dict[str, Any], bool]:
+def _named(
+    policy: Policy, contract: Contract, seen: Any, goal: Any = None, *, may_be_single: bool
+) -> tuple[dict[str, Any], bool]:
     """Returns the rows of each sensed column (images, for a camera), and whether the input was a single step."""
     if isinstance(seen, tuple) and len(seen) == 2 and isinstance(seen[1], dict):
         raise DpdtError("this is a pair of a state and an info, as `env.reset()` gives; pass the state alone")
@@ -99,6 +106,10 @@ def _named(policy: Policy, contract: Contract, seen: Any, *, may_be_single: bool
             if camera not in images or not np.iterable(images[camera]) or not len(images[camera]):
                 raise DpdtError(f"the policy sees through the camera {camera}; give its images under that name")
             named[IMAGE + camera] = [images[camera]] if is_single else images[camera]
+        elif column == GOAL:
+            goal = next((given[key] for key in GOAL_KEYS if key in given), None) if goal is None else goal
+            if goal is None:
+                raise DpdtError(NO_GOAL)
         elif (name := "state" if column == "observations" else column) in given:
             named[column] = _rows(name, given[name], math.prod(shape), is_single=is_single)
         else:
@@ -106,12 +117,14 @@ def _named(policy: Policy, contract: Contract, seen: Any, *, may_be_single: bool
     for name, values in named.items():
         if len(values) != len(named["observations"]):
             raise DpdtError(f"there are {len(values)} rows of {name} for {len(named['observations'])} states")
-    return named, is_single
+    return named if goal is None else contract.with_goal(named, goal), is_single
 
 
-def checked_observation(policy: Policy, contract: Contract, seen: Any) -> tuple[dict[str, np.ndarray], bool]:
+def checked_observation(
+    policy: Policy, contract: Contract, seen: Any, goal: Any = None
+) -> tuple[dict[str, np.ndarray], bool]:
     """Returns the observation as batched rows for the input transforms, and whether it was a single observation."""
-    named, is_single = _named(policy, contract, seen, may_be_single=True)
+    named, is_single = _named(policy, contract, seen, goal, may_be_single=True)
     for camera in cameras_of(policy):
         images = [checked_image(f"the camera {camera}", image) for image in named[IMAGE + camera]]
         if len({image.shape for image in images}) > 1:

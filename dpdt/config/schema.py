@@ -157,6 +157,7 @@ class TrainParams(Settings):
     use_rewards: bool = True
     simplify_one_task: bool = True
     adaptable: bool = True
+    goal_dims: tuple[Index | Text, ...] = ()
     start: Text | None = None
     start_share: Annotated[Positive, Field(le=1)] = 0.1
     curves: tuple[Annotated[Literal["dvclive", "tensorboard", "mlflow"], AnyCase], ...] = ("dvclive",)

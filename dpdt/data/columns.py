@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from dpdt.controller import GOAL
 from dpdt.plugins import register
 
 
@@ -60,6 +61,8 @@ def register_column(name: str, column: Column) -> None:
 
 def column_of(name: str) -> Column:
     """Returns a column's declaration. An undeclared column is not sensed, and is shown to no adaptation."""
+    if name == GOAL:
+        return Column(sensed=True)
     return COLUMNS.get(name) or _OF_CAMERAS.get(name.partition("_")[0] + "_", Column(shown_with="nothing"))
 
 

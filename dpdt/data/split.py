@@ -6,7 +6,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from dpdt.controller import part_dims
 from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.goals import Goals, goals_of
 from dpdt.data.held_out import HELD_OUT, divided
 from dpdt.data.reading import Store
 from dpdt.data.robot import NOTHING_STATED, Action, Kinds, Robot, describe, kinds_in
@@ -33,6 +35,7 @@ class Split:
         image_features: Callable[[str], dict[str, np.ndarray]] = lambda _: {},
         review: Review = (),
         kinds: Kinds = NOTHING_STATED,
+        goal_dims: Sequence[int | str] = (),
     ) -> None:
         """`image_features` returns a task's camera columns. If `held_out` is None, only unseen tasks hold any out."""
         self.store, self._given_pace, self._image_features = store, choice.pace, image_features
@@ -43,7 +46,7 @@ class Split:
             self.suite = replace(self.suite, make_env=make_env)
         # With a simulator, fresh episodes do the measuring.
         self._share = 0 if self.simulated else HELD_OUT if held_out is None else held_out
-        self._trains_on_all, self._kinds = held_out is None, kinds
+        self._trains_on_all, self._kinds, self._goal_dims = held_out is None, kinds, goal_dims
         every_task = build_suite(choice.model_copy(update={"tuning_tasks": ()}), store.tasks).tasks
         self.stored_as: dict[str, str] = {}
         for stored in store.tasks:
@@ -114,6 +117,13 @@ class Split:
         return describe(tasks, store.observation_names, store.action_names, kinds)
 
     @cached_property
+    def goals(self) -> Goals | None:
+        """Returns the goals that the episodes are relabelled with, if they are."""
+        if not (self._goal_dims or part_dims(self.store.observation_names, "desired_goal")):
+            return None
+        return goals_of(list(map(self.recorded, self.training_tasks)), self.store.observation_names, self._goal_dims)
+
+    @cached_property
     def has_cameras(self) -> bool:
         return bool(self._image_features(self.stored_as[self.training_tasks[0]]))
 
@@ -132,7 +142,8 @@ class Split:
     def episodes(self, task: str) -> Trajectories:
         """Returns the task's episodes with their camera features, at the pace that they are played at."""
         data = self.recorded(task, self._image_features(self.stored_as[task]))
-        return data if self.pace == 1 else Trajectories.of(paced(episode, self.pace) for episode in data)
+        data = data if self.pace == 1 else Trajectories.of(paced(episode, self.pace) for episode in data)
+        return self.goals.at_ends(data) if self.goals else data
 
     def holds_out(self, task: str) -> bool:
         return bool(self._share) and task in self.stored_as and (task in self.suite.unseen or not self._trains_on_all)
@@ -141,6 +152,11 @@ class Split:
         """Returns the task's episodes that are not held out."""
         data = self.episodes(task)
         return Trajectories.of(divided(data, self._share)[0]) if self.holds_out(task) else data
+
+    def to_train_on(self, task: str) -> Trajectories:
+        """Returns the task's usable episodes, or with goals the relabelled pieces of those."""
+        data = self.usable(task)
+        return self.goals.relabelled(data, generator_for("goals", task)) if self.goals else data
 
     def evidence(self, task: str, count: int, seed: int | None = None) -> list[Episode]:
         """Returns `count` usable episodes, shuffled by any `seed`. Data collected at one quality needs no shuffle."""

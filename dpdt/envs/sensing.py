@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from dpdt.controller import GOAL
 from dpdt.envs.rendering import image_of
 from dpdt.errors import DpdtError
 
@@ -48,7 +49,11 @@ class _Sensing(gymnasium.Wrapper):
             }
             self._encoded, self._memory = senses.encode(observation, images, self._memory, self._steps - self._drawn_at)
             self._drawn_at = self._steps
-        given = info | self._encoded
+        given = ({GOAL: info["goal"]} if "goal" in info else {}) | info | self._encoded
+        if GOAL in senses.columns and GOAL not in given:
+            raise DpdtError(
+                "the environment must give its goal as `desired_goal` in a Dict, or as `goal` in each `info`"
+            )
         if missing := [name for name in senses.columns if name not in given]:
             raise DpdtError(f"the policy senses {missing[0]}, so the environment must give it in each `info`")
         return np.hstack([observation, *(given[name] for name in senses.columns)])

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from dpdt.controller import fields_of, joined, places_of
+from dpdt.controller import GOAL, fields_of, joined, places_of
 from dpdt.errors import DpdtError
 
 DISCRETE = spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
@@ -57,6 +57,12 @@ def _vector(value: Any, names: Sequence[str]) -> np.ndarray:
     return joined(names, fields)
 
 
+def _goal_in(observation: Any) -> dict[str, Any]:
+    return (
+        {GOAL: observation["desired_goal"]} if isinstance(observation, dict) and "desired_goal" in observation else {}
+    )
+
+
 class _Vectors(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, state_names: Sequence[str], action_names: Sequence[str]) -> None:
         super().__init__(env)
@@ -81,7 +87,7 @@ class _Vectors(gymnasium.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         observation, info = self.env.reset(seed=seed, options=options)
-        return _vector(observation, self._names), info
+        return _vector(observation, self._names), _goal_in(observation) | info
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, Any, bool, bool, dict]:
         values: Iterator[float] = iter(action[self._order])
@@ -91,7 +97,7 @@ class _Vectors(gymnasium.Wrapper):
             return (part if space.dtype.kind == "f" else part.round().clip(*_bounds(space))).astype(space.dtype)[()]
 
         observation, reward, terminated, truncated, info = self.env.step(_built(self._inner, part_of))
-        return _vector(observation, self._names), reward, terminated, truncated, info
+        return _vector(observation, self._names), reward, terminated, truncated, _goal_in(observation) | info
 
 
 def as_vectors(env: gymnasium.Env, state_names: Sequence[str], action_names: Sequence[str]) -> gymnasium.Env:

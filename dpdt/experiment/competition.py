@@ -98,6 +98,7 @@ class Competition:
 
     def winner(self, learners: Sequence[Learner]) -> tuple[Learner, int]:
         """Returns the learner to ship, and its number of training steps."""
-        if len(learners) == 1:
+        # Learned dynamics judge by the stages of one task, which play towards any goal does not have.
+        if len(learners) == 1 or (self.split.goals and not self.split.simulated):
             return learners[0], learners[0].steps()
         return self._in_simulator(learners) if self.split.simulated else self._in_learned_dynamics(learners)

@@ -145,7 +145,8 @@ def _scores(rollout: Rollout) -> dict[str, Any]:
 def _stops(case: Case, split: Split, rollouts: Sequence[Rollout]) -> dict | None:
     """Returns the stage of the task at which the failed rollouts end, or None if that cannot be measured."""
     failures = [rollout.episode.observations for rollout in rollouts if rollout.success is False]
-    if not (failures and case.task in split.stored_as and (recorded := worth_following(list(split.usable(case.task))))):
+    is_staged = failures and case.task in split.stored_as and not split.goals
+    if not (is_staged and (recorded := worth_following(list(split.usable(case.task))))):
         return None
     course = Course(case.policy, recorded)
     return course.stops(course.progress(failures))

@@ -51,7 +51,7 @@ def improve_on_recording(plan: ImprovePlan, policy: Policy, split: Split) -> tup
         return policy, 0, notices
     by_index: dict[int | None, list[Episode]] = {policy.tasks.index(task): each for task, each in rollouts.items()}
     tasks = enumerate(policy.tasks) if len(policy.tasks) > 1 else ()
-    others, seed = {index: TaskWindows(split.usable(task)) for index, task in tasks}, policy.origin.seed
+    others, seed = {index: TaskWindows(split.to_train_on(task)) for index, task in tasks}, policy.origin.seed
     try:
         improved = improve(policy, by_index, plan.settings, seed, PhaseRunner(seed), others)
     except NothingToLearnError:

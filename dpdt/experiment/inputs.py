@@ -44,6 +44,5 @@ def split_of(plan: SplitPlan, store: Store, features: Path | None) -> Split:
             for column, camera in sorted(encoder["columns"].items())
         }
 
-    return Split(
-        store, plan.suite, plan.held_out, image_features, plan.review, Kinds(plan.state_kinds, plan.action_kinds)
-    )
+    kinds = Kinds(plan.state_kinds, plan.action_kinds)
+    return Split(store, plan.suite, plan.held_out, image_features, plan.review, kinds, plan.goal_dims)

@@ -88,7 +88,12 @@ def _sized(plan: TrainingPlan, name: str, values: dict[str, Any], data: Sequence
 
 
 def learners(
-    plan: TrainingPlan, data: Sequence[TaskWindows], robot: Robot, earlier: Policy | None = None
+    plan: TrainingPlan,
+    data: Sequence[TaskWindows],
+    robot: Robot,
+    earlier: Policy | None = None,
+    *,
+    has_goals: bool = False,
 ) -> list[Learner]:
     """Returns the learners to try, the default first. Teachers or a warm start (`earlier`) allow only their own."""
     if plan.from_data is None:
@@ -98,8 +103,8 @@ def learners(
     kinds = {action.kind for action in robot.actions}
     # A robot that is driven by forces or choices alone does not hold its course while a chunk is played.
     default = "feedback" if kinds <= {"force", "discrete"} else "chunks"
-    # Squared error on one-hot choices estimates their probabilities, where absolute error finds only a majority.
-    heads = {"feedback": {"model.head": "mean_squared"}} if "discrete" in kinds else {}
+    # Absolute error finds only a majority's action. One-hot choices and hindsight labels often have no majority.
+    heads = {"feedback": {"model.head": "mean_squared"}} if "discrete" in kinds or has_goals else {}
     names = [default, *LEARNERS] if plan.learner == "auto" else [plan.learner]
     if earlier:
         known = {f"model.{name}": value for name, value in vars(earlier.spec).items()}

@@ -42,6 +42,7 @@ def split_plan(params: Params) -> SplitPlan:
         suite=params.suite_choice,
         held_out=None if params.data.held_out == "auto" else params.data.held_out,
         **params.data.read.model_dump(include={"state_kinds", "action_kinds"}),
+        goal_dims=params.train.goal_dims,
         review=params._review,
     )
 

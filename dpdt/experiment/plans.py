@@ -70,6 +70,7 @@ class SplitPlan(Settings):
     held_out: float | None
     state_kinds: tuple[str, ...] = ()
     action_kinds: tuple[str, ...] = ()
+    goal_dims: tuple[int | str, ...] = ()
     # The verb and the episodes of each line of the review file.
     review: tuple[tuple[str, str], ...] = ()
 

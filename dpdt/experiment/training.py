@@ -68,7 +68,7 @@ def _hardware(plan: TrainingPlan, job: Job) -> Hardware:
     return Hardware(device, job.hardware.precision, divide_threads(device) if is_large else 1)
 
 
-def _origin(plan: TrainingPlan, name: str, seed: int, split: Split, data: list[TaskWindows], job: Job) -> Origin:
+def _origin(plan: TrainingPlan, name: str, seed: int, split: Split, job: Job) -> Origin:
     return Origin(
         method=name,
         seed=seed,
@@ -78,7 +78,9 @@ def _origin(plan: TrainingPlan, name: str, seed: int, split: Split, data: list[T
         suite=plan.suite.model_dump(mode="json"),
         held_out=plan.held_out or HELD_OUT,
         focus_steps=plan.focus_steps,
-        trained_on=tuple(sorted({short_digest(episode) for task in data for episode in task.data})),
+        trained_on=tuple(
+            sorted({short_digest(episode) for task in split.training_tasks for episode in split.usable(task)})
+        ),
         params=plan.model_dump(mode="json", exclude={"cold"}) | job.hardware.model_dump(),
     )
 
@@ -173,6 +175,9 @@ def _told(lines: Sequence[str]) -> tuple[str, ...]:
 def _about_data(plan: TrainingPlan, split: Split) -> list[str]:
     paced = f"recordings are played {split.pace} times as fast, since they outlast the simulator's time limit"
     described = split.robot.in_words(split.store.observation_names, split.store.action_names)
+    if split.goals:
+        names = ", ".join(split.store.observation_names[dim] for dim in split.goals.achieved)
+        described.append(f"episodes are relabelled by hindsight, with goals in {names}")
     return [*described, *[paced] * (split.pace != (plan.suite.pace or 1))]
 
 
@@ -197,7 +202,7 @@ def _train(
     start = open_start(plan.start.unchanged(), split, plan.model.backbone, name) if plan.start else None
     if start and encoder and not is_same_encoder(start, encoder):
         raise UnfitStartError("has another image encoder than this run")
-    data = [TaskWindows(split.usable(task), plan.focus_steps) for task in split.training_tasks]
+    data = [TaskWindows(split.to_train_on(task), plan.focus_steps) for task in split.training_tasks]
     declared, selected = _declared(plan, split), Selected(data, data)
     robot = _robot(split, earlier.policy or start)
     if plan.rewards:
@@ -207,7 +212,7 @@ def _train(
         is_continuous = all(action.kind != "discrete" for action in robot.actions)
         selected = selection.select(has_simulator=split.simulated and is_continuous)
         declared = replace(declared, ignored_dims=sorted({*declared.ignored_dims, *selected.hidden_dims}))
-    origin = replace(_origin(plan, name, seed, split, data, job), teacher_params=earlier.record.params)
+    origin = replace(_origin(plan, name, seed, split, job), teacher_params=earlier.record.params)
     before, notices = earlier.policy or start, list(selected.notices)
     base = Setup(
         split.training_tasks,
@@ -226,7 +231,8 @@ def _train(
     trainings = _Trainings(plan, recipe, base, origin, job, earlier.record, draw)
     competition = Competition(plan, split, seed, partial(trainings.contender, encoder))
     reasons = earlier.record.choices or _told(_about_data(plan, split))
-    learner, total = competition.winner(learners(plan, selected.cloned, base.robot, before))
+    rivals = learners(plan, selected.cloned, base.robot, before, has_goals=bool(split.goals))
+    learner, total = competition.winner(rivals)
     total = earlier.record.budget or total
     reasons = earlier.record.choices or (*reasons, *_told(_about_learner(learner, total)))
     fitted, setup = trainings.shipped(learner, total), trainings.setup(learner, total)
@@ -304,4 +310,5 @@ def package(plan: PackagePlan, policy: Policy, split: Split) -> list[str]:
     policy.origin = replace(policy.origin, adapt_settings=plan.adapt_settings)
     if not plan.guard.enabled:
         return []
-    return add_guard(policy, [TaskWindows(split.usable(task)) for task in split.training_tasks], plan.guard.max_change)
+    data = [TaskWindows(split.to_train_on(task)) for task in split.training_tasks]
+    return add_guard(policy, data, plan.guard.max_change)

@@ -208,7 +208,7 @@ def by_return(policy: Shipped) -> Finding:
 
 def _distrust(trust: Trust) -> str:
     if not trust.episodes:
-        return "learned dynamics can only be checked with at least two good episodes of a task"
+        return "learned dynamics can only be checked with at least two good episodes of a task, and not with goals"
     whose, share = ("recorded", trust.replayed) if trust.replayed < WORKS else ("random", trust.random)
     return f"the learned dynamics cannot be trusted, since {whose} actions finish {share:.0%} of their episodes there"
 

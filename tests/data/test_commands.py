@@ -47,7 +47,7 @@ def test_inspect_warns_of_actions_only_past_declared_bounds(dpdt, tmp_path):
 
 
 def test_inspect_shows_names_as_text_and_warns(dpdt, tmp_path):
-    episode = Episode([[1, 7], [2, 7]], [0, 1])
+    episode = Episode([[1, 7], [2, 7]], [0.0, 1.0])
     write_store(tmp_path / "a", {"[/bold] :smile: \x1b[2J": [episode, episode]}, observation_names=["x", "[red]"])
     shown = dpdt("inspect", "a")
     assert r"[/bold] :smile: \x1b[2J" in shown and "no rewards" in shown

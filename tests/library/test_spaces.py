@@ -18,6 +18,7 @@ from dpdt.deploy.onnx_export import export_onnx
 from dpdt.envs.spaces import as_vectors, discrete_dims
 from tests import toy
 from tests.flows.test_host import client_of, serving
+from tests.manual import blocks
 
 pytestmark = pytest.mark.xdist_group("spaces")
 # The numbers of the moves have no order: the mean of "left" and "right" is "up".
@@ -77,7 +78,9 @@ def agent(tmp_path_factory):
             parts, ends = {key: [each[key] for each in states] for key in states[0]}, np.array(rewards, bool)
             buffers.append(EpisodeBuffer(seed, None, None, parts, actions, rewards, list(ends), list(ends & False), {}))
         minari.create_dataset_from_buffers("walk-v0", buffers, env)
-    return dpdt.train(folder / "walk-v0", settings=BRIEF | {"suites.custom.env_id": "Walk-v0"})
+    names = {"folder": folder / "walk-v0", "env_id": "Walk-v0", "env": env, "minutes": 0.1}
+    exec(blocks("docs/gymnasium.md")[0][2], names)
+    return names["agent"]
 
 
 @pytest.mark.slow
