@@ -23,6 +23,8 @@ from dpdt.errors import DpdtError
 TOLERANCE = 0.1
 # A distance above 1 is out of distribution. Above this one, a state is clearly so, and not merely at the edge.
 CLEARLY_FAR = 2
+# The range of a depth camera, in metres.
+NEAREST, FARTHEST = 0.05, 20
 # The column that holds the goal, where the state does not. Users give it as `goal`.
 GOAL = "hindsight_goal"
 NO_GOAL = "this policy was trained to reach goals, so each step needs a `goal`"
@@ -32,6 +34,20 @@ GROUP = r"^(obs|observations?|states?|acts?|actions?)[/._]"
 
 def _alike(first: float, second: float) -> bool:
     return math.isclose(first, second, rel_tol=TOLERANCE)
+
+
+def is_depth(camera: str, shape: Sequence[int]) -> bool:
+    return "depth" in camera.lower() and (len(shape) == 2 or (len(shape) == 3 and shape[2] == 1))
+
+
+def depth_as_rgb(depth: np.ndarray) -> np.ndarray:
+    """Encodes integer millimetres or decimal metres: red is the log distance, and green and blue add fine detail."""
+    metres = np.nan_to_num(depth.reshape(depth.shape[:2]) / (1 if depth.dtype.kind == "f" else 1000), posinf=0)
+    level = np.log(metres.clip(NEAREST, FARTHEST) / NEAREST) / math.log(FARTHEST / NEAREST)
+    turns = 8 * math.tau * level
+    channels = np.stack([level, (1 + np.sin(turns)) / 2, (1 + np.cos(turns)) / 2], -1)
+    # A sensor gives 0 or NaN where it has no reading, which stays black.
+    return np.rint(255 * channels * (metres > 0)[..., None]).astype(np.uint8)
 
 
 def fields_of(value: Any, name: str = "") -> dict[str, Any]:
@@ -266,7 +282,8 @@ class Controller:
         if others.keys() != (wanted := {*contract.columns, *(f"image_{camera}" for camera in contract.cameras)}):
             raise DpdtError(f"besides the state, the policy takes {sorted(wanted)}, and not {sorted(others)}")
         for camera, size in contract.cameras.items():
-            step[f"image_{camera}"] = image = np.array(others[f"image_{camera}"])
+            image = np.array(others[f"image_{camera}"])
+            step[f"image_{camera}"] = image = depth_as_rgb(image) if is_depth(camera, image.shape) else image
             if (image.shape, image.dtype) != ((*size, 3), np.uint8):
                 raise DpdtError(f"the camera {camera} must give RGB bytes of shape {(*size, 3)}")
         return step | {name: np.array(others[name], np.float32) for name in contract.columns}

@@ -11,6 +11,7 @@ from data_prep.formats.base import Episodes, Reading
 from data_prep.formats.boundaries import Holding, split_episodes
 from data_prep.formats.fields import WITHOUT, Fields, choose_fields, chosen_cameras, is_rgb
 from data_prep.formats.rows import UNKNOWN, Block, marks
+from dpdt.controller import is_depth
 from dpdt.data.frames import Frames
 from dpdt.errors import DpdtError
 from dpdt.limits import ARRAY_BYTES, DIMENSIONS, EXPANSION, EXPANSION_FREE_BYTES, check_limit
@@ -104,7 +105,9 @@ def read_arrays(
     """
     shapes = {key: shape_of(values) for key, values in arrays.items()}
     rows = {key: shape[1:] for key, shape in shapes.items()}
-    cameras = chosen_cameras((key for key in rows if is_rgb(rows[key]) and not key.startswith("next")), reading)
+    # A depth camera is kept only if it is named, since the robot must then give it at every step.
+    keys = [key for key in rows if is_rgb(rows[key]) or (reading.cameras and is_depth(key, rows[key]))]
+    cameras = chosen_cameras((key for key in keys if not key.startswith("next")), reading)
     fields = choose_fields(rows, reading, task_key=task_key, usual_state=state, usual_action=action, cameras=cameras)
     first = fields.action[0]
     if fields.time and shapes[fields.time][:1] != shapes[first][:1]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dpdt.controller import depth_as_rgb, is_depth
 from dpdt.errors import DpdtError
 from dpdt.limits import IMAGE_PIXELS, check_limit
 
@@ -18,6 +19,8 @@ BLOCK_VALUES = 2**23
 def checked_image(name: str, values: Any) -> np.ndarray:
     """Returns the image as uint8 of shape (height, width, 3). Float input may run from 0 to 1, or from 0 to 255."""
     image = np.asarray(values)
+    if is_depth(name, image.shape) and image.dtype.kind in "iuf":
+        return depth_as_rgb(image)
     if image.ndim == 3 and image.shape[-1] != 3 and image.shape[0] == 3:
         image = image.transpose(1, 2, 0)
     if image.ndim != 3 or image.shape[-1] != 3 or not image.size or image.dtype.kind not in "iuf":

@@ -29,7 +29,11 @@ class Hardware:
 
 def own_device(device: str) -> str:
     """Returns this process's device. Under a launcher, each process takes the GPU of its local rank."""
-    return f"cuda:{os.environ['LOCAL_RANK']}" if device == "cuda" and "LOCAL_RANK" in os.environ else device
+    if device != "cuda" or "LOCAL_RANK" not in os.environ:
+        return device
+    if (rank := int(os.environ["LOCAL_RANK"])) >= (count := torch.cuda.device_count()):
+        raise DpdtError(f"each process needs a GPU of its own, and this host has {count}; start fewer processes")
+    return f"cuda:{rank}"
 
 
 def has_bf16(device: str) -> bool:

@@ -38,9 +38,11 @@ def worth(rows: Sequence[Row], measure: str) -> list[str]:
         if level <= levels[counts.index(count)]:
             value = "the other tasks were worth nothing"
         elif level <= levels[-1]:
-            value = f"the other tasks were worth about {np.interp(level, levels, counts) - count:.1f} more"
+            value = (
+                f"the other tasks were worth about {np.interp(level, levels, counts) - count:.1f} more demonstrations"
+            )
         elif count < counts[-1]:
-            value = f"the other tasks were worth over {counts[-1] - count} more"
+            value = f"the other tasks were worth over {counts[-1] - count} more demonstrations"
         else:
             value = "the other tasks helped, by more than these counts can measure"
         ours, theirs = (figure_text(curve[count], measure) for curve in (tuned, alone))

@@ -34,7 +34,11 @@ def _watched() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise DpdtError("another process of this training has ended; run the same command again to resume") from error
+        cause = str(error).partition("\n")[0][-200:]
+        raise DpdtError(
+            f"another process of this training has ended or cannot be reached ({cause}); "
+            "run the same command again to resume"
+        ) from error
 
 
 @contextmanager

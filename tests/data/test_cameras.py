@@ -206,3 +206,19 @@ def test_images_must_line_up_with_steps():
 def test_frames_slice_as_an_array_does(part):
     array = np.asarray(EPISODES[1].images["top"])
     assert [each.tolist() for each in Frames.of("top", array)[part]] == array[part].tolist()
+
+
+def test_a_depth_camera_is_kept_when_named_and_is_the_same_in_millimetres_and_metres(tmp_path):
+    millimetres = np.random.default_rng(0).integers(300, 1500, (6, 40, 40), np.uint16)
+    millimetres[:, 0, :3] = 0, 1000, 1005
+    with h5py.File(tmp_path / "episode_0.hdf5", "w") as file:
+        file["observations/qpos"], file["action"] = np.random.default_rng(1).random((2, 6, 3))
+        file["observations/images/top_depth"] = millimetres
+    convert(tmp_path / "episode_0.hdf5", tmp_path / "blind", ReadOptions())
+    assert not Store(tmp_path / "blind").cameras
+    convert(tmp_path / "episode_0.hdf5", tmp_path / "store", ReadOptions(), cameras=["top_depth"])
+    (episode,) = (store := Store(tmp_path / "store")).load(store.tasks[0])
+    expected = np.asarray(Frames.of("top_depth", millimetres / 1000))
+    np.testing.assert_allclose(np.asarray(episode.images["top_depth"], int), expected, atol=1)
+    unread, near, farther = expected[0, 0, :3].tolist()
+    assert unread == [0, 0, 0] and near != farther
