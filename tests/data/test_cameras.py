@@ -213,7 +213,7 @@ def test_a_depth_camera_is_kept_when_named_and_is_the_same_in_millimetres_and_me
     millimetres[:, 0, :3] = 0, 1000, 1005
     with h5py.File(tmp_path / "episode_0.hdf5", "w") as file:
         file["observations/qpos"], file["action"] = np.random.default_rng(1).random((2, 6, 3))
-        file["observations/images/top_depth"] = millimetres
+        file["observations/images/top_depth"], file["terminals"] = millimetres, np.arange(6) == 5
     convert(tmp_path / "episode_0.hdf5", tmp_path / "blind", ReadOptions())
     assert not Store(tmp_path / "blind").cameras
     convert(tmp_path / "episode_0.hdf5", tmp_path / "store", ReadOptions(), cameras=["top_depth"])
