@@ -43,7 +43,7 @@ def test_the_tutorials(tmp_path):
     rows, kinds = results(project)
     assert ("unseen", "explore") in kinds and all(row["return"] < 0 and row["action_error"] is None for row in rows)
     # Two episodes begin upright and hardly move, so screening leaves them out, as it does in training.
-    assert (said := next(steps)).count("is left out") == 2 and "finetune saw 10 labelled episodes" in said
+    assert (said := next(steps)).count("is left out") == 2 and "follow saw 10 labelled episodes" in said
     assert (project / "g10.onnx").is_file()
 
     trained = {file.name: file.read_bytes() for file in (project / CHECKPOINT).iterdir()}

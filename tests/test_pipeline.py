@@ -15,6 +15,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import dpdt
+from dpdt.config.schema import Params
 from dpdt.envs.locomotion import CheetahVel, task_index
 from dpdt.evaluation.rows import read_rows
 from dpdt.evaluation.statistics import estimate, grouped
@@ -74,7 +75,7 @@ def test_a_second_repro_runs_no_stage(project):
 def test_the_results(project):
     rows, metrics = read_rows(project / "results/episodes.csv"), read_json(project / "results/metrics.json")
     groups = grouped(rows, "split", "adaptation")
-    unseen = {("unseen", name): 5 for name in ("none", "align", "match", "imitate", "explore", "finetune", "scratch")}
+    unseen = {("unseen", name): 5 for name in Params().adaptations}
     assert {key: len(group) for key, group in groups.items()} == {("seen", "own_prompt"): 35, **unseen}
     assert all(row["success"] is None and row["action_error"] is None for row in rows)
     for (split, adaptation), group in groups.items():
@@ -100,7 +101,7 @@ def test_the_report_shows_its_numbers_on_a_phone(project):
         page = browser.new_page(viewport={"width": 390, "height": 800})
         page.goto((project / "results/report.html").as_uri())
         boxes = [cell.bounding_box() for cell in page.locator("td[data-name=return]").all()]
-        assert len(boxes) == 14 and all(box["x"] + box["width"] <= 390 for box in boxes)
+        assert len(boxes) == 20 and all(box["x"] + box["width"] <= 390 for box in boxes)
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
@@ -147,9 +148,8 @@ def test_the_policy_page_and_the_readme_example(project):
     needs.renderer()
     original = file_digest(project / "artifacts/train/dpdt-0/checkpoint/model.safetensors")
     (output,) = follow("docs/policy.md", project)
-    assert re.search(
-        r"explore saw returns of 2 own rollouts\nReturn over 5 fresh episodes: \S+ before, \S+ after", output
-    )
+    assert "explore saw returns of 2 own rollouts, and took " in output
+    assert re.search(r"\nReturn over 5 fresh episodes: \S+ before, \S+ after", output)
     assert "99th percentile" in output
     assert file_digest(project / "artifacts/train/dpdt-0/checkpoint/model.safetensors") == original
     frames = imageio.imread(project / "task-15.mp4")

@@ -35,7 +35,7 @@ def test_it_gives_the_checkpoint_of_dvc_repro_which_carries_its_settings(tmp_pat
 
     project.set({"model.blend": True, "adapt.finetune.lr": 0.125})
     assert project.repro("package") == ["plan", "package@dpdt-3"]
-    adapted = dpdt.load(theirs).adapt(episodes=toy.demonstrations(1.5, 2)).policy
+    adapted = dpdt.load(theirs).adapt(episodes=toy.demonstrations(1.5, 2), how="finetune").policy
     assert adapted.spec.blend and adapted.origin.adaptation.settings["lr"] == 0.125
 
 

@@ -12,13 +12,14 @@ import torch
 
 from dpdt.adaptation.base import Adaptation, AdaptationSettings, Occasion
 from dpdt.adaptation.evidence import Trials
-from dpdt.adaptation.online import adequate_code, solving_online
+from dpdt.adaptation.online import adequate_code
 from dpdt.adaptation.task_inference import noted
 from dpdt.config.base import Count
 from dpdt.policy.actor import Actor
 from dpdt.policy.policy import Policy
 from dpdt.policy.task_code import TaskCode
 from dpdt.training.features import signatures
+from dpdt.training.solving import solving_online
 
 # The noise, as a share of the returns' variance, and the UCB bonus, in standard deviations of the posterior.
 RETURN_NOISE = 0.01

@@ -9,31 +9,19 @@ from dpdt.adaptation.evidence import Demonstrations, States
 from dpdt.adaptation.finetune import FinetuneSettings
 from dpdt.adaptation.follow import follow
 from dpdt.adaptation.match import match
-from dpdt.adaptation.online import adequate_code, solving_online
+from dpdt.adaptation.online import adequate_code
 from dpdt.adaptation.task_inference import noted
 from dpdt.config.base import Count
-from dpdt.data.episodes import Episode, Trajectories
-from dpdt.data.windows import TaskWindows
-from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.inverse_dynamics import InverseDynamics
 from dpdt.policy.policy import Policy
-from dpdt.policy.task_code import TaskCode
 from dpdt.training.labelling import labelled
-from dpdt.training.solving import solved
-from dpdt.training.step_table import StepTable
+from dpdt.training.solving import code_from_states, solving_online
 
 HIDDEN_TASK = "states do not tell these tasks apart, so it also infers the task from its own steps"
 
 
 class ImitateSettings(FinetuneSettings):
     episodes: Count = 1
-
-
-def code_from_states(policy: Policy, network: TaskCode, episodes: list[Episode]) -> Policy:
-    """Returns the policy with the code that best explains the episodes' states. Their actions are not read."""
-    adapted = policy.with_backbone(network)
-    table = StepTable(adapted, [TaskWindows(Trajectories.of(episodes))])
-    return adapted.fork(Conditioning(solved(network, "states", table, table.rows_of(0))))
 
 
 def imitate(policy: Policy, states: States, occasion: Occasion) -> Policy:

@@ -5,7 +5,8 @@ from dpdt.adaptation.task_inference import noted
 from dpdt.errors import DpdtError
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
-from dpdt.policy.task_code import WINDOW, TaskCode
+from dpdt.policy.task_code import TaskCode
+from dpdt.training.solving import solving_online
 
 NO_FAMILY = "the task code did poorly in training's trials, so a demonstration will serve better"
 
@@ -14,12 +15,6 @@ def adequate_code(policy: Policy) -> TaskCode | None:
     """Returns the policy's task code if training's trials found that it describes the tasks, and otherwise None."""
     network = policy.helper(TaskCode)
     return network if network and network.is_adequate else None
-
-
-def solving_online(policy: Policy, network: TaskCode, prior: Conditioning | None = None) -> Policy:
-    """Returns a policy that solves its code at each step. It starts from `prior`, by default the tasks' mean code."""
-    coded = policy.with_backbone(network, WINDOW)
-    return coded.fork(prior or coded.conditioner.shared())
 
 
 def online(policy: Policy, _: None, occasion: Occasion) -> Policy:

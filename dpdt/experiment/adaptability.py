@@ -9,9 +9,6 @@ from statistics import fmean
 import numpy as np
 import torch
 
-from dpdt.adaptation.follow import coded, following
-from dpdt.adaptation.imitate import code_from_states
-from dpdt.adaptation.online import solving_online
 from dpdt.data.episodes import Trajectories
 from dpdt.data.split import Split
 from dpdt.data.windows import TaskWindows
@@ -29,6 +26,8 @@ from dpdt.seeding import generator_for, seed_for
 from dpdt.sensors import senses_of
 from dpdt.training import following as follower_training
 from dpdt.training import solving
+from dpdt.training.following import following
+from dpdt.training.solving import code_from_states, coded, solving_online
 from dpdt.training.step_table import StepTable
 
 # Each fold holds out a quarter of the tasks, and no more than this many.

@@ -123,6 +123,11 @@ class DataSelection:
             self.found.notices.append(f"{borrowing} of {len(chosen)} tasks learn from better episodes of other tasks")
         return chosen
 
+    def _differ_in_dynamics(self, reward: LearnedReward, steps: Steps) -> bool:
+        """Returns whether the tasks have the same starts and rewards, which leaves only their dynamics to differ."""
+        is_known = not reward_doubt(reward) and start_alike(reward, self.data).mean() >= MOST_PAIRS
+        return bool(is_known) and not rewards_differ(reward, steps)
+
     def _why_imagine(self, views: Views | None, chosen: Sequence[Trajectories]) -> str | None:
         if median(len(task.data) for task in self.data) < ENOUGH_EPISODES:
             return SCARCE
@@ -178,7 +183,7 @@ class DataSelection:
         if not no_model:
             steps = Steps(self.data)
             reward = self._reward(steps)
-            if len(tasks) > 1 and self.settings.imagine is not True and not rewards_differ(reward, steps):
+            if len(tasks) > 1 and self.settings.imagine is not True and self._differ_in_dynamics(reward, steps):
                 # One task's episodes, or dynamics that are learned from all, then say nothing of another task.
                 no_model, reward = SAME_REWARDS, None
                 found.helpers.clear()

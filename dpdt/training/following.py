@@ -6,9 +6,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from dpdt.data.windows import TaskWindows
+from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.follower import KEYFRAMES, Follower, keyframe_size
 from dpdt.policy.policy import Policy
 from dpdt.training.batches import Batch, no_batch
+from dpdt.training.loop import train
 from dpdt.training.phase import DECAYING_OPTIMISER, Phase
 from dpdt.training.step_table import StepTable
 
@@ -21,6 +24,8 @@ NOISE = 0.02
 OFF_PATH = 0.3
 # The L1 penalty that makes each learned distance read few dimensions, and so mean the same in a new task.
 SPARSITY = 3e-5
+# Settings for tuning the follower. It learns from all the demonstrations, and the first MOST_SHOWN are its prompt.
+STEPS_A_DEMONSTRATION, MOST_TUNING_STEPS, TUNING_RATE, TUNING_PROMPTS, MOST_SHOWN = 60, 1200, 3e-4, 6, 10
 
 
 def new_follower(state_dim: int, action_dim: int, tasks: int) -> Follower:
@@ -89,3 +94,15 @@ def follower_phase(
     """Returns the phase. With an `anchor`, the network keeps that one's response to being off the recorded path."""
     losses = {"action": partial(_loss, network, anchor, table, table.counts.new_tensor(tasks), prompts)}
     return Phase("follower", steps, [(network.parameters(), rate)], no_batch, losses, optimiser=DECAYING_OPTIMISER)
+
+
+def following(policy: Policy, network: Follower, data: TaskWindows, seed: int) -> Policy:
+    adapted = policy.with_backbone(network)
+    table = StepTable(adapted, [data])
+    count = len(table.starts)
+    adapted = adapted.fork(Conditioning(prompt_of(table, torch.arange(min(count, MOST_SHOWN), device=policy.device))))
+    assert isinstance(adapted.backbone, Follower)
+    # Several demonstrations show how to get from one's path to another's. A lone one would make it forget how.
+    steps, anchor = min(MOST_TUNING_STEPS, STEPS_A_DEMONSTRATION * count), network if count == 1 else None
+    train(adapted, follower_phase(adapted.backbone, table, [0], steps, TUNING_RATE, TUNING_PROMPTS, anchor), seed)
+    return adapted

@@ -6,6 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.windows import TaskWindows
+from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
 from dpdt.policy.task_code import MODELS, SIZE, WINDOW, Equations, TaskCode, solve
 from dpdt.training.batches import Batch, no_batch
@@ -91,3 +94,24 @@ def action_miss(network: TaskCode, table: StepTable, prompt: Tensor, rows: Tenso
     """Returns the mean absolute error of the executed actions under a code, in their standard deviations."""
     equations = network.equations("policy", table.tokens[rows], table.tokens[rows])
     return float(equations.misses(prompt[0]).abs().mean())
+
+
+def coded(policy: Policy, network: TaskCode, data: TaskWindows) -> tuple[Policy, float]:
+    """Returns the policy with the code that best explains the actions, and its mean action error."""
+    adapted = policy.with_backbone(network)
+    table = StepTable(adapted, [data])
+    prompt = solved(network, "actions", table, rows := table.rows_of(0))
+    return adapted.fork(Conditioning(prompt)), action_miss(network, table, prompt, rows)
+
+
+def code_from_states(policy: Policy, network: TaskCode, episodes: list[Episode]) -> Policy:
+    """Returns the policy with the code that best explains the episodes' states. Their actions are not read."""
+    adapted = policy.with_backbone(network)
+    table = StepTable(adapted, [TaskWindows(Trajectories.of(episodes))])
+    return adapted.fork(Conditioning(solved(network, "states", table, table.rows_of(0))))
+
+
+def solving_online(policy: Policy, network: TaskCode, prior: Conditioning | None = None) -> Policy:
+    """Returns a policy that solves its code at each step. It starts from `prior`, by default the tasks' mean code."""
+    coded = policy.with_backbone(network, WINDOW)
+    return coded.fork(prior or coded.conditioner.shared())

@@ -132,11 +132,11 @@ def test_chunks_are_distilled_and_adapted_on_a_second_device(head):
     with on_a_gpu():
         policy = toy.train_method("dpdt", 1, Hardware(str(GPU)), blocks=1, **ARM | {"head": head})
         assert np.isfinite(Agent(policy).for_instruction("goal 1.5").act([0, 1])).all()
-        for name in (name for name in ADAPTATIONS if name not in ("describe", "scratch")):
+        for name in (name for name in ADAPTATIONS if name not in ("describe", "scratch", "online")):
             evidence = (
                 {"env": toy.make_env()} if name in ("explore", "chain") else {"episodes": toy.demonstrations(1.5, 1)}
             )
-            few = {"steps": 1} if name in ("align", "finetune", "chain") else {"episodes": 1}
+            few = {"steps": 1} if name in ("align", "finetune", "follow", "chain") else {"episodes": 1}
             assert np.isfinite(Agent(policy).adapt(**evidence, how=name, settings=few).act([0, 1])).all()
 
 

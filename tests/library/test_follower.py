@@ -6,7 +6,6 @@ import torch
 
 import dpdt
 from dpdt.adaptation.changes import nearest_tasks
-from dpdt.adaptation.follow import following
 from dpdt.controller import Controller
 from dpdt.data.episodes import Trajectories
 from dpdt.data.windows import TaskWindows
@@ -94,6 +93,6 @@ def test_both_ways_train_and_adapt_on_a_second_device(agent):
         policy.adapted, network = None, policy.follower
         forecasts = Adaptability(policy, data, NoSimulator(), 2, PhaseRunner(0)).add()
         assert forecasts and policy.task_code.prompts.device == GPU
-        followed = following(policy, network, data[0], 0)
+        followed = training.following(policy, network, data[0], 0)
         for adapted in (dpdt.Agent(followed), dpdt.Agent(policy).adapt(how="online")):
             assert np.isfinite(visit(0, 0, adapted.act).actions).all()

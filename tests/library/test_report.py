@@ -28,7 +28,8 @@ from tests.library.test_tables import rows_of
 
 BESIDE = {"data_success": None, "random_success": None, "data_return": 6.0, "data_best": 8.0, "random_return": -3.0}
 TRAINING = {
-    "notices": [], "choices": [], "leaderboard": [], "losses": {"teachers": {"action": [1.0, 0.5]}}, "steps": 2,
+    "notices": [], "choices": [], "leaderboard": [], "forecasts": [],
+    "losses": {"teachers": {"action": [1.0, 0.5]}}, "steps": 2,
     "precision": "fp32", "trained_parameters": 1, "all_parameters": 2,
 }  # fmt: skip
 
