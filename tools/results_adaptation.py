@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dpdt.envs.meta_world import meta_world_suite
 from dpdt.evaluation.rows import Row
 from dpdt.evaluation.statistics import estimate, grouped
+from dpdt.report import plots
 from dpdt.report.tables import Table
 
 # By an adaptation and its episodes of evidence, what it sees of the new task.
@@ -91,3 +92,32 @@ def zero_shot(rows: Sequence[Row]) -> str:
     keys = [(name, suite) for name in ("none", "own_prompt") for suite in suites]
     lines = [[title, *(cell(cells.get((variant, *key), [])) for key in keys)] for variant, title in ZERO_SHOT.items()]
     return Table(["method", *(f"{suite}, `{name}`" for name, suite in keys)], lines).markdown()
+
+
+def plot(rows: Sequence[Row]) -> bytes:
+    """Draws the success on unseen tasks of the ways that need at most one demonstration."""
+    of = grouped(rows, "suite")
+    groups = {
+        "drones": of["drones",],
+        "arm with\na payload": of["arm_payload",],
+        "new Meta-\nWorld skills": of["goals_shown",],
+    }
+    ways = {
+        ("finetune", 1): "fine-tuned on one demonstration",
+        ("follow", 1): "dpdt, from one demonstration",
+        ("online", 0): "dpdt online, with no demonstration",
+    }
+    axes = plots.new_axes("Tasks that it never trained on", "", "success (%)", 2.4)
+    for place, (key, label) in enumerate(ways.items()):
+        bars = {
+            n + 0.27 * (place - 1): 100 * _mean(own)
+            for n, each in enumerate(groups.values())
+            if (own := part(each, *key))
+        }
+        axes.bar(list(bars), list(bars.values()), 0.25, label=label, color=("silver", "#3b6ea5", "#2a9d6f")[place])
+    axes.set_xticks(range(len(groups)), list(groups))
+    axes.grid(False, axis="x")
+    return plots.png(axes)
+
+
+TABLES = families, skills, zero_shot

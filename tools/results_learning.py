@@ -8,10 +8,6 @@ from dpdt.report.paper_tables import NOT_RUN
 from dpdt.report.tables import Table
 
 SEES = {
-    ("none", 0): "nothing",
-    ("align", 1): "states of 1 episode",
-    ("match", 1): "states of 1 episode",
-    ("imitate", 1): "states of 1 episode",
     ("finetune", 1): "1 demonstration",
     ("scratch", 1): "1 demonstration, and no other task",
     ("finetune", 5): "5 demonstrations",

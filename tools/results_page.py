@@ -31,7 +31,7 @@ from dpdt.report.about import described_rows
 from dpdt.report.comparison import write_sections
 from dpdt.report.paper_tables import LAYOUTS, NOT_RUN, Rows, cell, select
 from dpdt.report.tables import Table
-from tools import results_learning, results_pixels, results_zoo
+from tools import results_adaptation, results_learning, results_pixels, results_zoo
 from tools.gauntlet import summary
 from tools.gauntlet.logs import LOGS
 from tools.results_claims import PLAIN_PROMPT, claims_table
@@ -54,6 +54,12 @@ QUALITIES = [
     *(("ant_dir", each, each, {"data.quality": each}) for each in ("expert", "mixed")),
 ]
 MT, FEW_SHOT, EARLIER = "official MT, 50 goals", "few-shot", "release 0.3: the defaults"
+ADAPTATION_HEADLINES = [
+    ("drones", "online", 0),
+    ("arm_payload, beyond", "online", 0),
+    ("ML45's five, goals shown", "follow", 1),
+    ("ML45's five, goals shown", "follow", 5),
+]
 # The references that the dataset's own file gives.
 DOOR = {"random": -45.807, "expert": 2940.578}
 HEADLINE = re.compile(r"(?<=<!-- headline -->\n).*?(?=<!-- /headline -->)", re.DOTALL)
@@ -168,6 +174,11 @@ def headline() -> str:
     ]
     for name, saw, measure in (("pusht", "from state", "score"), ("mt10", MT, "success"), ("mt50", MT, "success")):
         lines.append([name, "the defaults", saw, f"{measure} {summary.cell(summary.of(rows, name))}"])
+    groups = results_adaptation.columns(rows_of("adaptation"))
+    for title, name, count in ADAPTATION_HEADLINES:
+        found = results_adaptation.cell(results_adaptation.part(groups[title], name, count))
+        preset = "the defaults" if title == "drones" else "train.learner=feedback, train.minutes=3"
+        lines.append([title, preset, f"unseen: {results_adaptation.SEES[name, count]}", f"success {found}"])
     filmed = "from pixels and the hand, {} fresh goals".format
     for suite, saw in (("pusht", "from pixels"), ("mt10", filmed(20)), ("mt50", filmed(10))):
         found = results_learning.rate(results_pixels.part(rows_of("pixels"), suite))
@@ -176,9 +187,6 @@ def headline() -> str:
         rows = select(_of_quality(suite, {"data.quality": quality}), adaptation="finetune")
         figure = f"return {cell(rows)}; its data {yardstick(rows, 'data_return')}"
         lines.append([suite, f"release 0.2: quick, data.quality={quality}", FEW_SHOT, figure])
-    for name, count in (("imitate", 1), ("finetune", 1), ("finetune", 5)):
-        found = results_learning.rate(results_learning.part(rows_of("transfer"), "ml45", name, count))
-        lines.append(["ml45", EARLIER, f"unseen: {results_learning.SEES[name, count]}", f"success {found}"])
     before, after = (
         results_learning.rate(select(rows_of("flywheel"), suite="pusht", adaptation=n)) for n in ("before", "improve")
     )
@@ -200,6 +208,7 @@ def pages(plots: Path) -> dict[str, str]:
         claims=claims_table(*map(rows_of, ("methods", "table3", "claims"))).markdown(),
         gain_over_plain_prompt=gain_text(PLAIN_PROMPT.effect(rows_of("table3"))),
         transfer=results_learning.transfer(rows_of("transfer")),
+        adapting={table.__name__: table(rows_of("adaptation")) for table in results_adaptation.TABLES},
         flywheel=results_learning.flywheel(rows_of("flywheel")),
         sentence_gain=sentence_gain,
         qualities=qualities(),
@@ -215,6 +224,7 @@ def pages(plots: Path) -> dict[str, str]:
         paper="\n".join(write_sections(n, layout(rows_of(n)), plots, "results/") for n, layout in LAYOUTS.items()),
     )
     write_bytes(plots / "gauntlet.png", summary.plot(rows_of("gauntlet")))
+    write_bytes(plots / "adaptation.png", results_adaptation.plot(rows_of("adaptation")))
     readme = HEADLINE.sub(lambda _: headline(), (ROOT / "README.md").read_text())
     return {"docs/results.md": re.sub(r"\n{3,}", "\n\n", results), "README.md": readme}
 

@@ -136,7 +136,7 @@ def test_chunks_are_distilled_and_adapted_on_a_second_device(head):
             evidence = (
                 {"env": toy.make_env()} if name in ("explore", "chain") else {"episodes": toy.demonstrations(1.5, 1)}
             )
-            few = {"steps": 1} if name in ("align", "finetune", "follow", "chain") else {"episodes": 1}
+            few = {"steps": 1} if name in ("align", "finetune", "follow", "imitate", "chain") else {"episodes": 1}
             assert np.isfinite(Agent(policy).adapt(**evidence, how=name, settings=few).act([0, 1])).all()
 
 

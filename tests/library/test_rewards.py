@@ -127,6 +127,16 @@ def test_tasks_that_start_apart_neither_share_nor_imagine():
     assert "the tasks start in unlike states" in few.notices[-1] and few.cloned is few.recorded
 
 
+def test_tasks_with_the_same_rewards_keep_their_own_episodes():
+    def with_gain(goal):
+        """The goal is always 0, and a task's controller is better or worse."""
+        return toy.demonstrations(0, 12, control=lambda place, _: -(4 + 1.5 * goal) * place)
+
+    found = toy.study(with_gain)
+    assert not found.learned_from_models and not found.helpers
+    assert all(len(task.data) for task in found.cloned) and found.cloned is found.recorded
+
+
 def test_medium_data_is_beaten():
     policy, found = learned(medium)
     assert "no episode is good, so it clones a policy that was improved" in found.notices[-1]
@@ -221,6 +231,7 @@ def test_it_runs_on_a_second_device():
         adapted = Agent(policy).adapt(episodes=random(1.5, 2)).policy
         assert adapted.origin.adaptation.blend
         assert "drift" in estimates(policy, 20, steps=1)
+        policy.reward_model.spread.fill_(1)
         assert (
             toy.study(contrary, Hardware(str(GPU)), policy, imagine=False).helpers["reward_model"]
             is policy.reward_model

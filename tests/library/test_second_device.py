@@ -21,6 +21,7 @@ FEW = {"chain": {"episodes": 4, "steps": 1}} | {
     "align": {"steps": 1},
     "finetune": {"steps": 1},
     "follow": {"steps": 1},
+    "imitate": {"steps": 1},
     "explore": {"episodes": 1},
 }
 
