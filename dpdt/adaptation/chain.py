@@ -52,7 +52,9 @@ class Chain:
         self._random, budget = generator_for("chain", occasion.seed), occasion.settings.episodes
         candidates = list(occasion.candidates) or [0]
         self._prompts = [policy.conditioning([task]) for task in candidates]
-        fresh = Search(policy, candidates).next_round(max(1, round(FRESH * budget))) if candidates[1:] else candidates
+        fresh = (
+            Search.of(policy, candidates).next_round(max(1, round(FRESH * budget))) if candidates[1:] else candidates
+        )
         self._fresh = [self._prompts[candidates.index(task)] for task in fresh]
         self._searches = budget - int(TESTING * budget)
         self._played: list[_Episode] = []

@@ -16,6 +16,7 @@ from dpdt.adaptation.online import adequate_code
 from dpdt.adaptation.task_inference import noted
 from dpdt.config.base import Count
 from dpdt.policy.actor import Actor
+from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
 from dpdt.policy.task_code import TaskCode
 from dpdt.training.features import signatures
@@ -26,6 +27,7 @@ RETURN_NOISE = 0.01
 OPTIMISM = 1.0
 # Episodes of one round share a batch. The first round spreads out; later ones close in.
 FIRST_ROUND, LATER_ROUNDS = 4, 2
+NEIGHBOURS = 3
 
 
 class ExploreSettings(AdaptationSettings):
@@ -58,19 +60,23 @@ def doubt(kernel: np.ndarray, tried: list[int]) -> np.ndarray:
 
 
 class Search:
-    """Proposes the training tasks whose prompts to try. The caller plays them, and appends to `returns` in order."""
+    """Proposes the candidates to try, such as training tasks. The caller plays them, and appends to `returns` in order."""
 
-    def __init__(self, policy: Policy, candidates: Sequence[int]) -> None:
-        self._candidates = list(candidates)
-        if policy.spec.embeds:
-            self._kernel = likeness(signatures(policy.task_features[self._candidates]))
-        else:
-            self._kernel = likeness(policy.conditioning(candidates).tensors()["prefix"].flatten(1).cpu().numpy())
-        record = policy.origin.adaptation
-        described = record.blend if record and record.name == "describe" else {}
-        self._hints = np.array([described.get(policy.tasks[task], 0) for task in candidates])
+    def __init__(self, points: np.ndarray, candidates: Sequence[int], hints: Sequence[float] = ()) -> None:
+        """`points` places each candidate, and the first trial goes to the one with the highest of any `hints`."""
+        self._candidates, self._kernel, self._hints = list(candidates), likeness(points), np.array(hints)
         self._tried: list[int] = []
         self.returns: list[float] = []
+
+    @staticmethod
+    def of(policy: Policy, candidates: Sequence[int]) -> "Search":
+        if policy.spec.embeds:
+            points = signatures(policy.task_features[list(candidates)])
+        else:
+            points = policy.conditioning(candidates).tensors()["prefix"].flatten(1).cpu().numpy()
+        record = policy.origin.adaptation
+        described = record.blend if record and record.name == "describe" else {}
+        return Search(points, candidates, [described.get(policy.tasks[task], 0) for task in candidates])
 
     def _expected(self) -> np.ndarray:
         return expected_returns(self._kernel, self._tried, np.array(self.returns))
@@ -95,16 +101,27 @@ def _tried(policy: Policy, trials: Trials, seed: int) -> float:
     return sum(rewards)
 
 
+def _with_midpoints(codes: torch.Tensor) -> torch.Tensor:
+    """Adds the codes half way from each to its nearest neighbours, since a new task mostly lies between known ones."""
+    nearest = torch.cdist(codes, codes).argsort(1)[:, : 1 + NEIGHBOURS]
+    return ((codes[:, None] + codes[nearest]) / 2).flatten(0, 1).unique(dim=0)
+
+
 def _by_code(policy: Policy, network: TaskCode, trials: Trials, occasion: Occasion) -> Policy:
     """Tries online inference, which sees new dynamics, and a search by return, which sees new goals. Keeps the best."""
     online, fixed = solving_online(policy, network), policy.with_backbone(network)
     found = _tried(online, trials, occasion.seed)
-    search, budget = Search(fixed, occasion.candidates), trials.budget - trials.used
+    codes = _with_midpoints(network.prompts[list(occasion.candidates), 0])
+    search, budget = Search(codes.cpu().numpy(), range(len(codes))), trials.budget - trials.used
+
+    def coded(index: int) -> Policy:
+        return fixed.fork(Conditioning(codes[index, None, None]))
+
     while chosen := search.next_round(budget):
-        search.returns += [_tried(fixed.fork(fixed.conditioning([task])), trials, occasion.seed) for task in chosen]
+        search.returns += [_tried(coded(index), trials, occasion.seed) for index in chosen]
     if found >= max(search.returns, default=found):
         return noted(online, way="online")
-    return noted(fixed.fork(fixed.conditioning([search.best()])), way="a training task's code")
+    return noted(coded(search.best()), way="a code that was searched for")
 
 
 @torch.no_grad()
@@ -113,7 +130,7 @@ def explore(policy: Policy, trials: Trials, occasion: Occasion) -> Policy:
         return policy.fork(policy.conditioning(occasion.candidates) if occasion.candidates else None)
     if network := adequate_code(policy):
         return _by_code(policy, network, trials, occasion)
-    search, budget = Search(policy, occasion.candidates), trials.budget - trials.used
+    search, budget = Search.of(policy, occasion.candidates), trials.budget - trials.used
     while chosen := search.next_round(budget):
         search.returns.extend(trials.returns(policy.conditioning(chosen)))
     return policy.fork(policy.conditioning([search.best()]))

@@ -28,6 +28,7 @@ POINTS_A_LOSS_CURVE = 100
 EXTRAPOLATION = 0.25
 FIXED_EVIDENCE = {
     OWN_PROMPT: "its training episodes",
+    "online": "its own steps, as it acts",
     "repeat_last": "the previous action",
     "hold_pose": "the present pose",
     "nearest_task": "states of up to 5 stored episodes",
