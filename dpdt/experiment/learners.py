@@ -8,7 +8,7 @@ from typing import Any
 from dpdt.config.recipes import LEARNERS, NOMINAL_STEPS
 from dpdt.config.schema import BatchSettings, ModelSettings
 from dpdt.data.columns import SIGHT
-from dpdt.data.robot import Robot
+from dpdt.data.robot import Action, Robot
 from dpdt.data.windows import TaskWindows
 from dpdt.experiment.plans import TrainingPlan
 from dpdt.policy.heads import HEADS
@@ -87,6 +87,11 @@ def _sized(plan: TrainingPlan, name: str, values: dict[str, Any], data: Sequence
     return Learner(name, model, batch, round(useful), math.ceil(60 * plan.minutes / _step_seconds(model, batch, data)))
 
 
+def default_learner(actions: Sequence[Action]) -> str:
+    """A robot that is driven by forces or choices alone does not hold its course while a chunk is played."""
+    return "feedback" if all(action.kind in ("force", "discrete") for action in actions) else "chunks"
+
+
 def learners(
     plan: TrainingPlan,
     data: Sequence[TaskWindows],
@@ -100,12 +105,13 @@ def learners(
         return [Learner("", plan.model, plan.batch)]
     given = {f"{group}.{key}": value for group in ("model", "batch") for key, value in getattr(plan, group)}
     given = {key: value for key, value in given.items() if key not in plan.from_data}
-    kinds = {action.kind for action in robot.actions}
-    # A robot that is driven by forces or choices alone does not hold its course while a chunk is played.
-    default = "feedback" if kinds <= {"force", "discrete"} else "chunks"
     # Absolute error finds only a majority's action. One-hot choices and hindsight labels often have no majority.
-    heads = {"feedback": {"model.head": "mean_squared"}} if "discrete" in kinds or has_goals else {}
-    names = [default, *LEARNERS] if plan.learner == "auto" else [plan.learner]
+    heads = (
+        {"feedback": {"model.head": "mean_squared"}}
+        if has_goals or any(a.kind == "discrete" for a in robot.actions)
+        else {}
+    )
+    names = [default_learner(robot.actions), *LEARNERS] if plan.learner == "auto" else [plan.learner]
     if earlier:
         known = {f"model.{name}": value for name, value in vars(earlier.spec).items()}
         known |= {f"batch.{n}": v for n, v in earlier.origin.params.get("batch", {}).items() if n.endswith("noise")}

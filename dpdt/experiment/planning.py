@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from dpdt.adaptation import BUILT_IN
-from dpdt.config.recipes import LEARNERS
 from dpdt.config.schema import LEARNED, Params, RewardSettings, VisionSettings
 from dpdt.envs.meta_world import BESIDES_HAND
 from dpdt.envs.recorded import RECORDED
@@ -175,14 +174,11 @@ def improve_plan(params: Params) -> ImprovePlan:
 
 
 def _scratch_plan(params: Params) -> ScratchPlan:
-    """Plans `scratch` with the general recipe's defaults on the run's suite. Its evidence is at the run's pace already.
-
-    The learner is not chosen by playing, which would show `scratch` more of the new task than the adaptations see.
-    """
+    """Plans `scratch` with the general recipe's defaults on the run's suite. Its evidence is at the run's pace already."""
     suite = params.suite_params.model_dump() | {"unseen": (), "pace": 1}
     defaults = Params.model_validate({
         "suite": params.suite, "recipe": "general", "suites": {params.suite: suite}, "max_steps": params.max_steps,
-        "train": {"minutes": dict(adaptation_settings(params, "scratch"))["minutes"], "learner": next(iter(LEARNERS))},
+        "train": {"minutes": dict(adaptation_settings(params, "scratch"))["minutes"]},
     })  # fmt: skip
     return ScratchPlan(training=training_plans(defaults, "dpdt")[1], package=package_plan(defaults, "dpdt"))
 

@@ -14,6 +14,7 @@ from dpdt.data.episodes import Episode
 from dpdt.data.reading import Store
 from dpdt.data.split import Split
 from dpdt.data.store import write_store
+from dpdt.experiment.learners import default_learner
 from dpdt.experiment.plans import ScratchPlan
 from dpdt.experiment.training import Trained, package, train_recipe
 from dpdt.experiment.workers import Job
@@ -30,6 +31,8 @@ def train_from_scratch(plan: ScratchPlan, task: str, episodes: Sequence[Episode]
     with tempfile.TemporaryDirectory() as scratch, redirect_stderr(io.StringIO()):
         write_store(path := Path(scratch) / "evidence.zarr", {task: evidence.episodes})
         split = Split(Store(path), training.suite, held_out=0, review=[("keep", "*")])
+        # A learner that was chosen by playing would see more of the new task than the adaptations do.
+        training = training.model_copy(update={"learner": default_learner(beside.spec.actions)})
         if not split.simulated:
             model = training.model.model_copy(update={"chunk": beside.spec.chunk})
             left_open = tuple(key for key in training.from_data or () if key != "model.chunk")
