@@ -20,10 +20,10 @@ SEES = {
     ("follow", 5): "5 demonstrations",
 }
 ZERO_SHOT = {
-    "soft_prompt": "`soft_prompt`",
-    "paper": "`dpdt`",
-    "paper_shared": "`dpdt`, with `student.shared_share: 0.5`",
-    "paper_random_start": "`dpdt`, with the paper's random start and `student.distill_weight: 100`",
+    "soft_prompt": "soft_prompt",
+    "paper": "dpdt",
+    "paper_shared": "dpdt, with student.shared_share 0.5",
+    "paper_random_start": "dpdt, with a random start and student.distill_weight 100",
 }
 # The tasks of a suite of dynamics that lie between its training tasks.
 BETWEEN = ("20", "21", "22")
@@ -59,7 +59,7 @@ def columns(rows: Sequence[Row]) -> dict[str, list[Row]]:
 
 
 def _lines(groups: Sequence[Sequence[Row]]) -> list[list[str]]:
-    lines = [[f"`{name}`", saw, *(cell(part(own, name, n)) for own in groups)] for (name, n), saw in SEES.items()]
+    lines = [[name, saw, *(cell(part(own, name, n)) for own in groups)] for (name, n), saw in SEES.items()]
     return [line for line in lines if any(line[2:])]
 
 
@@ -77,7 +77,7 @@ def families(rows: Sequence[Row]) -> str:
         *_lines(list(groups.values())),
         ["a policy with a history", "its own steps, in the scored episode", *histories],
         ["the task's expert", "the true physics", *(cell(part(own, "expert")) for own in groups.values())],
-        ["the gap from `none` to the expert that `online` closes", "", *map(_gap_closed, groups.values())],
+        ["the gap from none to the expert that online closes", "", *map(_gap_closed, groups.values())],
     ]
     return Table(["adaptation", "sees", *groups], lines).markdown()
 
@@ -91,7 +91,7 @@ def zero_shot(rows: Sequence[Row]) -> str:
     cells, suites = grouped(rows, "variant", "adaptation", "suite"), ("mt10", "mt50")
     keys = [(name, suite) for name in ("none", "own_prompt") for suite in suites]
     lines = [[title, *(cell(cells.get((variant, *key), [])) for key in keys)] for variant, title in ZERO_SHOT.items()]
-    return Table(["method", *(f"{suite}, `{name}`" for name, suite in keys)], lines).markdown()
+    return Table(["method", *(f"{suite}, {name}" for name, suite in keys)], lines).without_empty_columns().markdown()
 
 
 def plot(rows: Sequence[Row]) -> bytes:

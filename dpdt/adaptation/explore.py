@@ -60,7 +60,7 @@ def doubt(kernel: np.ndarray, tried: list[int]) -> np.ndarray:
 
 
 class Search:
-    """Proposes the candidates to try, such as training tasks. The caller plays them, and appends to `returns` in order."""
+    """Proposes the tasks or codes to try. The caller plays them, and appends to `returns` in order."""
 
     def __init__(self, points: np.ndarray, candidates: Sequence[int], hints: Sequence[float] = ()) -> None:
         """`points` places each candidate, and the first trial goes to the one with the highest of any `hints`."""

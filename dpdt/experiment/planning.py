@@ -174,7 +174,7 @@ def improve_plan(params: Params) -> ImprovePlan:
 
 
 def _scratch_plan(params: Params) -> ScratchPlan:
-    """Plans `scratch` with the general recipe's defaults on the run's suite. Its evidence is at the run's pace already."""
+    """Plans `scratch` with the general recipe's defaults. Its evidence is at the run's pace already."""
     suite = params.suite_params.model_dump() | {"unseen": (), "pace": 1}
     defaults = Params.model_validate({
         "suite": params.suite, "recipe": "general", "suites": {params.suite: suite}, "max_steps": params.max_steps,

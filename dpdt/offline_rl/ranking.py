@@ -105,10 +105,10 @@ def late_rewards(data: Trajectories, share: float = 0.5) -> np.ndarray:
     )
 
 
-def _by_events(data: Trajectories, commonest: float, tolerance: float) -> Ranking:
-    """Ranks by sparse rewards. Departures from the commonest reward do not grow with length, so they mark outcomes."""
+def _by_events(data: Trajectories, usual: float, tolerance: float) -> Ranking:
+    """Ranks by sparse rewards. Departures from the usual reward do not grow with length, so they mark outcomes."""
     assert data.rewards is not None
-    events = data.rewards.astype(np.float64) - commonest
+    events = data.rewards.astype(np.float64) - usual
     totals, peaks = np.add.reduceat(events, data.episode_starts), np.maximum.reduceat(events, data.episode_starts)
     if not events.any():
         return Ranking(np.ones(len(data), bool), "nothing", _ends_early(data))
@@ -135,7 +135,11 @@ def _by_rewards(data: Trajectories, tolerance: float) -> Ranking:
     if data.rewards is None or len(data.actions) == len(data):
         return Ranking(np.ones(len(data), bool), "nothing")
     commonest = _commonest(data.rewards)
-    return _by_returns(data, tolerance) if commonest is None else _by_events(data, commonest, tolerance)
+    if commonest is None:
+        return _by_returns(data, tolerance)
+    # A goal that is reached early and held pays at most steps, so of two values the usual one is that at the start.
+    usual = _commonest(data.rewards[data.episode_starts]) if len(np.unique(data.rewards)) == 2 else commonest
+    return _by_events(data, commonest if usual is None else usual, tolerance)
 
 
 def _part(data: Trajectories, kept: np.ndarray) -> Trajectories:

@@ -117,3 +117,9 @@ def test_finetune_clones_only_the_successes():
     good = [replace(episode, success=True) for episode in good]
     mixed, clean = (agent.adapt(episodes=each, settings={"steps": 2}).policy for each in (bad + good, good))
     assert mixed.conditioning().prefix.equal(clean.conditioning().prefix)
+
+
+def test_a_goal_that_is_held_for_most_of_the_steps_keeps_the_slow_successes_too():
+    arrivals = [2, 3, 3, 4, 5, 9, 12, 15, 30]
+    data = Trajectories.of(dpdt.Episode(np.arange(30), np.zeros(30), -1.0 * (np.arange(30) < at)) for at in arrivals)
+    assert rank(data, 0.2).kept.tolist() == [True] * 8 + [False]
