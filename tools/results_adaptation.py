@@ -100,7 +100,7 @@ def plot(rows: Sequence[Row]) -> bytes:
     groups = {
         "drones": of["drones",],
         "arm with\na payload": of["arm_payload",],
-        "new Meta-\nWorld skills": of["goals_shown",],
+        "ML45's five\nnew skills": columns(rows)["ML45's five, goals shown"],
     }
     ways = {
         ("finetune", 1): "fine-tuned on one demonstration",
