@@ -56,7 +56,9 @@ def fields_of(value: Any, name: str = "") -> dict[str, Any]:
     if not (isinstance(value, Mapping) or (isinstance(value, tuple) and not (name and all(map(np.isscalar, value))))):
         return {name: value}
     parts = value.items() if isinstance(value, Mapping) else enumerate(value)
-    return {key: part for own, each in parts for key, part in fields_of(each, f"{name}/{own}".lstrip("/")).items()}
+    return {
+        key: part for own, each in parts for key, part in fields_of(each, f"{name}/{own}" if name else str(own)).items()
+    }
 
 
 @lru_cache(64)

@@ -12,6 +12,7 @@ import numpy as np
 from dpdt.controller import GOAL, NO_GOAL, Contract, fields_of, part_dims, places_of
 from dpdt.data.episodes import Episode, finite_rows
 from dpdt.data.frames import checked_image
+from dpdt.data.goals import goals_of
 from dpdt.envs.registry import DEFAULT_HORIZON, make_declared_env
 from dpdt.envs.sensing import sensing
 from dpdt.envs.simulators import OneEnv
@@ -56,7 +57,12 @@ def known_keys(policy: Policy) -> list[str]:
     """Returns the keys that the policy reads from an observation dict."""
     spec = policy.spec
     sensed = [spec.cameras.get(name, name) for name in spec.sensors if name != GOAL]
-    return ["state", *sensed, *["images"] * bool(spec.cameras), *GOAL_KEYS * (GOAL in spec.sensors)]
+    goals = (
+        GOAL_KEYS
+        if GOAL in spec.sensors
+        else ["goal"] * bool(part_dims(policy.origin.observation_names, "desired_goal"))
+    )
+    return ["state", *sensed, *["images"] * bool(spec.cameras), *goals]
 
 
 def unknown_key_notice(key: object, known: list[str]) -> str:
@@ -83,8 +89,10 @@ def by_name(contract: Contract, seen: Any) -> Mapping[str, Any] | None:
     """Returns the dict of the state's dimensions or parts, or None if the observation gives the state as a vector."""
     if not isinstance(seen, Mapping):
         return None
-    # An environment may have a part of its own that is called `state`.
-    state = seen if all(places_of(contract.observation_names, fields_of(seen))) else seen.get("state", seen)
+    # `state` is the whole vector, unless it is one of an environment's several parts.
+    places = places_of(contract.observation_names, fields_of(seen))
+    is_parts = all(places) and {place[0] for place in places if place} != {"state"}
+    state = seen if is_parts else seen.get("state", seen)
     return state if isinstance(state, Mapping) else None
 
 
@@ -98,6 +106,8 @@ def _named(
     if (dimensions := by_name(contract, seen)) is not None:
         given = {**given, "state": contract.in_order(dimensions)}
     state, named = given["state"], {}
+    if goal is None and contract.goal_size and "goal" not in contract.columns:
+        goal = None if part_dims(contract.observation_names, "goal") else given.get("goal")
     # A discrete state is a scalar.
     is_single = may_be_single and not (np.iterable(state) and np.ndim(next(iter(state), 0)))
     images = given["images"] if isinstance(given.get("images"), Mapping) else given
@@ -107,7 +117,7 @@ def _named(
                 raise DpdtError(f"the policy sees through the camera {camera}; give its images under that name")
             named[IMAGE + camera] = [images[camera]] if is_single else images[camera]
         elif column == GOAL:
-            goal = next((given[key] for key in GOAL_KEYS if key in given), None) if goal is None else goal
+            goal = given.get("desired_goal") if goal is None else goal
             if goal is None:
                 raise DpdtError(NO_GOAL)
         elif (name := "state" if column == "observations" else column) in given:
@@ -150,6 +160,17 @@ def checked_states(policy: Policy, seen: Any) -> np.ndarray:
     return policy.spec.side_by_side(columns | _encoded(policy, images))
 
 
+def _goal_of(policy: Policy, episode: Episode) -> np.ndarray:
+    """Returns each step's goal: the episode's column `goal`, or else by hindsight the state that it ended in."""
+    if "goal" in episode.extras:
+        return episode.extras["goal"].reshape(len(episode), -1)
+    goals = goals_of([], policy.origin.observation_names, policy.origin.params["goal_dims"])
+    assert goals is not None
+    if episode.observations.shape[1] != policy.spec.observation_dim:
+        raise DpdtError(f"the policy takes rows of {policy.spec.observation_dim} state values")
+    return np.tile(episode.observations[-1, goals.achieved], (len(episode), 1))
+
+
 def checked_episodes(policy: Policy, episodes: Any) -> list[Episode]:
     """Checks episodes against the policy, and returns them with its image features added as columns."""
     checked, spec = [], policy.spec
@@ -158,6 +179,8 @@ def checked_episodes(policy: Policy, episodes: Any) -> list[Episode]:
             raise DpdtError(f"episodes holds a {type(episode).__name__}; wrap each episode in `dpdt.Episode`")
         if not spec.cameras.keys() <= episode.extras.keys():
             episode = replace(episode, extras={**episode.extras, **_encoded(policy, episode.images)})
+        if GOAL in spec.sensors and GOAL not in episode.extras:
+            episode = replace(episode, extras={**episode.extras, GOAL: _goal_of(policy, episode)})
         spec.side_by_side(episode.columns)
         if episode.actions.shape[1] != spec.action_dim:
             raise DpdtError(f"the policy has {spec.action_dim} action values, not {episode.actions.shape[1]}")

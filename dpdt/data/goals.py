@@ -28,7 +28,7 @@ def _route_lengths(points: np.ndarray, is_last: np.ndarray, random: np.random.Ge
     count = max(1, min(NODES, len(points) // STEPS_A_NODE))
     # Farthest-point sampling covers rarely visited places as finely as the others.
     sample = points[random.choice(len(points), min(len(points), 50 * count), replace=False)]
-    centres, gaps = [], np.full(len(sample), np.inf)
+    centres, gaps = list[np.ndarray](), np.full(len(sample), np.inf)
     while len(centres) < count and gaps.max() > 0:
         centres.append(sample[gaps.argmax()])
         gaps = np.minimum(gaps, np.linalg.norm(sample - centres[-1], axis=1))

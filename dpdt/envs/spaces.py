@@ -76,7 +76,7 @@ class _Vectors(gymnasium.Wrapper):
         self.action_space = ActionVector(
             vector(lambda part: _bounds(part)[0]),
             vector(lambda part: _bounds(part)[1]),
-            vector(lambda part: np.full(part.shape, part.dtype.kind in "biu")),
+            vector(lambda part: np.full(part.shape, isinstance(part, DISCRETE))),
         )
         # Numbering the environment's own action values shows where each one lies in the vector.
         counts = iter(range(2**31))

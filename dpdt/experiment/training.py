@@ -304,8 +304,8 @@ def train_recipe(
 def package(plan: PackagePlan, policy: Policy, split: Split) -> list[str]:
     """Gives a trained policy its guard and the settings that it is scored with. Returns notices."""
     spec = replace(policy.spec, execute=plan.execute or policy.spec.execute, blend=bool(plan.blend), fade=0)
-    if spec.blend and policy.chunking.has_angles:
-        raise DpdtError("model.blend would average angles across their wrap; set it to auto")
+    if spec.blend and (policy.chunking.has_angles or spec.choices):
+        raise DpdtError("model.blend would average angles across their wrap, or discrete choices; set it to auto")
     policy.spec = _faded(spec) if plan.blend is None else spec
     policy.origin = replace(policy.origin, adapt_settings=plan.adapt_settings)
     if not plan.guard.enabled:

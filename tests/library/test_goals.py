@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dpdt
+from dpdt.api.validation import checked_episodes
 from dpdt.controller import GOAL, Controller
 from dpdt.data.episodes import Trajectories
 from dpdt.data.goals import Goals, goals_of
@@ -114,6 +115,16 @@ def test_a_log_that_wanders_past_its_desired_goals_needs_no_setting(tmp_path):
     assert "relabelled by hindsight" in agent.report and "Verdict: good" in agent.report
     seen = {"achieved_goal": along(2.5), "desired_goal": along(0)}
     assert agent.act(seen)[0] < 0 < agent.act(seen, goal=along(5))[0]
+    assert agent.act({"state": [*along(2.5), *along(0)], "goal": along(5)})[0] > 0
+
+
+@pytest.mark.slow
+def test_ordinary_episodes_are_given_the_goal_that_they_ended_at(agent):
+    (played,) = wandering(1)
+    plain = dpdt.Episode(played.observations[:, :2], played.actions)
+    (checked,) = checked_episodes(agent.policy, [plain])
+    assert (checked.extras[GOAL] == plain.observations[-1]).all()
+    assert np.isfinite(agent.adapt(episodes=plain, settings={"steps": 1}).act([0, 1], goal=[0, 2])).all()
 
 
 def test_demonstrations_that_reach_their_desired_goals_are_cloned_as_they_are():

@@ -1,6 +1,7 @@
 """Environments and logs as Gymnasium has them: Dict observations, and discrete or mixed actions."""
 
 import warnings
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -11,8 +12,9 @@ from hypothesis import strategies as st
 
 import dpdt
 from data_prep.convert import opened
+from dpdt.api.validation import by_name
 from dpdt.config.schema import ReadOptions, SuiteChoice
-from dpdt.controller import Controller, fields_of, joined
+from dpdt.controller import Contract, Controller, fields_of, joined
 from dpdt.data.split import Split
 from dpdt.deploy.onnx_export import export_onnx
 from dpdt.envs.spaces import as_vectors, discrete_dims
@@ -158,3 +160,12 @@ def test_parts_are_joined_by_name_in_any_order_alone_or_in_a_batch(widths, rows,
     names = [f"obs/part_{n}" + f"_{index}" * (width > 1) for n, width in enumerate(widths) for index in range(width)]
     shuffled = dict(random.sample(list(parts.items()), len(parts)))
     np.testing.assert_allclose(joined(names, fields_of(shuffled)), np.concatenate(list(parts.values()), -1), rtol=1e-6)
+
+
+def test_servo_ticks_stay_continuous_and_ros_names_and_a_whole_state_are_read_as_they_are():
+    env = Walk()
+    env.observation_space, env.action_space = spaces.Box(-1, 1, (2,)), spaces.Box(0, 4095, (2,), int)
+    assert not discrete_dims(as_vectors(env, ["x", "y"], ["a", "b"]).action_space).any()
+    contract = Contract(["/arm/x", "/arm/y"], ["a"], None, {}, [], [], [], [])
+    assert contract.in_order({"/arm/y": 2, "/arm/x": 1}).tolist() == [1, 2]
+    assert by_name(replace(contract, observation_names=["state_0", "state_1"]), {"state": [1, 2]}) is None
