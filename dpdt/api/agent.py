@@ -199,8 +199,7 @@ class Agent:
         """Returns the action, in your units, for one state or for a batch with one row for each environment.
 
         `reward` is what the previous action earned, if the policy reads returns. `goal` is for a policy that was
-        trained to reach goals. A step that is refused raises an error,
-        and leaves the history as it was.
+        trained to reach goals. A step that is refused raises an error, and leaves the history as it was.
         """
         named, is_single = checked_observation(self.policy, self._contract, observation, goal)
         jumps, was_far = self._jumps(named["observations"]), self.distance is not None and np.any(self.distance > 1)

@@ -210,7 +210,8 @@ def opened_env(policy: Policy, env: Any) -> Iterator[gymnasium.Env | None]:
 
 
 def one_env(policy: Policy, env: gymnasium.Env) -> OneEnv:
-    env = as_vectors(env, contract_of(policy).observation_names, contract_of(policy).action_names)
+    contract = contract_of(policy)
+    env = as_vectors(env, contract.observation_names, contract.action_names)
     spec, shapes = policy.spec, (env.observation_space.shape, env.action_space.shape)
     if shapes != ((spec.observation_dim,), (spec.action_dim,)):
         raise DpdtError(

@@ -143,8 +143,8 @@ def _stated(names: Sequence[str], entries: Sequence[str], kinds: Sequence[str], 
 
 def kinds_in(stated: Mapping[str, Any], actions: Sequence[np.ndarray]) -> list[str]:
     """Returns the kinds of action that the data's files state, by their metadata or by an integer type."""
-    are_choices = stated.get(INTEGER_ACTIONS) and not (np.concatenate(actions) % 1).any()
-    are_choices = are_choices and np.ptp(np.concatenate(actions)) < DISCRETE_SPAN
+    values = np.concatenate(actions) if stated.get(INTEGER_ACTIONS) else None
+    are_choices = values is not None and not (values % 1).any() and np.ptp(values) < DISCRETE_SPAN
     return [*stated.get("action_kinds", ()), *(["*:discrete"] if are_choices else [])]
 
 

@@ -177,9 +177,9 @@ class Adaptability:
         shown = self._forecast(
             DEMONSTRATION, "the demonstration as the prompt", cases_after_training(self._others(held))
         )
-        network.is_adequate.fill_(self._is_as_good(self._measure(cases_after_training(self._others([]))), own))
+        trained = self._measure(cases_after_training(self._others([])))
         network.prompts.copy_(torch.cat([follower_training.prompt_of(table, e[None]) for e in table.first_episodes]))
-        if network.is_adequate:
+        if self._is_as_good(trained, own):
             self.policy.follower = network
         else:
             self.forecasts.pop()

@@ -18,14 +18,11 @@ class StepNetwork(Helper):
 
     # The prompt of each training task: (tasks, length, values).
     prompts: Tensor
-    # Whether the network did well enough in training's trials to be chosen by default.
-    is_adequate: Tensor
 
     def __init__(self, state_dim: int, action_dim: int, prompts: Sequence[int]) -> None:
         super().__init__(state_dim=state_dim, action_dim=action_dim, prompts=list(prompts))
         self.sizes, self.final_norm = [state_dim, action_dim], nn.Identity()
         self.register_buffer("prompts", torch.zeros(*prompts))
-        self.register_buffer("is_adequate", torch.tensor(False))
 
     def randomise(self) -> None:
         """Does nothing, since the layers are initialised at random when they are built."""

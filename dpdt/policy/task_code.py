@@ -116,6 +116,8 @@ class TaskCode(StepNetwork):
 
     # The mean action error on the training tasks, in the actions' standard deviations.
     usual_miss: Tensor
+    # Whether the code did well enough in training's trials to be chosen by default.
+    is_adequate: Tensor
     # Whether a demonstration's states told held-out tasks apart. An expert who cancels a task's dynamics hides them.
     reads_states: Tensor
 
@@ -125,6 +127,7 @@ class TaskCode(StepNetwork):
         self.inverse = LinearInCode(2 * state_dim, action_dim, 64)
         self.forward_dynamics = LinearInCode(state_dim + action_dim, state_dim, 64)
         self.register_buffer("usual_miss", torch.zeros(()))
+        self.register_buffer("is_adequate", torch.tensor(False))
         self.register_buffer("reads_states", torch.tensor(False))
 
     def examples(self, name: str, tokens: Tensor, following: Tensor) -> tuple[Tensor, Tensor]:

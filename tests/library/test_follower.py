@@ -53,7 +53,6 @@ def agent():
     table = StepTable(acting, [windows(task, 8) for task in range(16)])
     training.fit_gain(network, table, range(16))
     train(acting, training.follower_phase(network, table, range(16), 500), 0)
-    network.is_adequate.fill_(True)
     return dpdt.Agent(policy)
 
 

@@ -44,6 +44,11 @@ def _files(store: "Store", task: str) -> list[str]:
     return [each.get("called", each["name"]) if each else task for each in inputs]
 
 
+def aliases_in(store: "Store") -> dict[str, str]:
+    """Maps what a file's episodes are called to the file's own name."""
+    return {each.get("called", ""): each["name"] for each in store.provenance.get("inputs", ())}
+
+
 def names_in(store: "Store") -> dict[str, list[Name]]:
     """Returns each task's episode names. A name is stable when its file grows, and when other files come and go.
 
@@ -196,8 +201,7 @@ class ReviewFile:
     """Reads the reasons in a store's review file, and edits the file one episode at a time."""
 
     def __init__(self, path: Path, store: "Store") -> None:
-        aliases = {each.get("called", ""): each["name"] for each in store.provenance.get("inputs", ())}
-        self.path, self._index = path, _Index(names_in(store), aliases)
+        self.path, self._index = path, _Index(names_in(store), aliases_in(store))
 
     def reasons(self, text: str) -> dict[Name, str]:
         """Returns, for each episode, the comments on the lines that decide whether it is kept and how it ended."""

@@ -11,7 +11,7 @@ from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.frames import Frames
 from dpdt.data.rotations import find_rotations
 from dpdt.data.screening.comparing import LEAST_SESSION, Finding, compare, groups_of, sample_of
-from dpdt.data.screening.review import Name, Review, decisions, in_words, names_in
+from dpdt.data.screening.review import Name, Review, aliases_in, decisions, in_words, names_in
 from dpdt.data.spreads import jittering
 
 if TYPE_CHECKING:
@@ -136,8 +136,7 @@ class Screened:
     @cached_property
     def _named(self) -> tuple[dict[str, list[Name]], dict[Name, bool], dict[Name, bool]]:
         # A file also goes by the name that the notices of conversion give it.
-        aliases = {each.get("called", ""): each["name"] for each in self.store.provenance.get("inputs", ())}
-        return (names := names_in(self.store)), *decisions(self._review, names, aliases)
+        return (names := names_in(self.store)), *decisions(self._review, names, aliases_in(self.store))
 
     def _episodes(self, task: str) -> Sequence[Episode]:
         if task not in self._latest:
