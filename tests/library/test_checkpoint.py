@@ -58,6 +58,13 @@ def test_a_checkpoint_with_an_alarm_opens_without_it():
     assert not [name for name in agent.policy.state_dict() if "alarm" in name]
 
 
+def test_a_multi_task_checkpoint_of_format_3_acts_as_it_did_and_adapts_from_states():
+    agent = dpdt.load(FIXTURE.with_name("inverse_dynamics_v3"), precision="fp32")
+    # The release gave this action in bf16.
+    np.testing.assert_allclose(agent.for_task("right").act([0.25]), [0.5647], atol=1e-3)
+    assert agent.adapt(states=[np.linspace(-1, 1, 12)[:, None]]).policy.origin.adaptation.way == "finetune"
+
+
 def cut(path):
     path.write_bytes(path.read_bytes()[:-20])
 
