@@ -117,7 +117,6 @@ def test_an_experiment_reruns_training_but_never_collection(project):
 
 def test_a_run_killed_in_each_stage_gives_the_same_bytes(project, tmp_path):
     again = checkout(tmp_path)
-    resumed = []
     for progress, command in {
         "expert-*/lock": None,
         "data-*/*/*.npz": "data_prep.stages.data",
@@ -126,19 +125,23 @@ def test_a_run_killed_in_each_stage_gives_the_same_bytes(project, tmp_path):
         "adapt-*/*.json": "dpdt.stages.adapt dpdt 0",
         "evaluate-*/*.json": "dpdt.stages.evaluate dpdt 0",
     }.items():
-        with again.start("dvc", "repro") as process:
-            while not list((again / ".dpdt/resume").glob(progress)) and process.poll() is None:
+        with again.start("dvc", "repro", env=again.environment() | {"KEEP_PROGRESS": progress}) as process:
+            deadline = time.monotonic() + 600
+            while not list((again / ".dpdt/resume").glob(progress)) and time.monotonic() < deadline:
+                assert process.poll() is None, process.communicate()[0]
                 time.sleep(0.005)
             os.killpg(process.pid, signal.SIGKILL)
         # A stage that began again from nothing would not mind what its progress holds.
-        if command and (saved := next((again / ".dpdt/resume").glob(progress), None)):
+        saved = next((again / ".dpdt/resume").glob(progress))
+        if progress.startswith("teachers"):
+            # As a kill leaves it while DVCLive writes.
+            (again / "results/live/metrics.json").write_text("")
+        if command:
             content = saved.read_bytes()
             saved.write_bytes(b"spoilt")
             with again.start("python", "-m", *command.split()) as process:
                 assert "Resuming" in process.communicate()[0] and process.returncode
             saved.write_bytes(content)
-            resumed.append(command)
-    assert len(resumed) >= 3
     assert again.repro()[-1] == "report"
     for file in ("results/episodes.csv", "results/report.html", "artifacts/train/dpdt-0/checkpoint/model.safetensors"):
         assert (again / file).read_bytes() == (project / file).read_bytes()

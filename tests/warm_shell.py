@@ -28,6 +28,18 @@ def forget_our_code():
         del gymnasium.registry[name]
 
 
+def keep_progress(pattern):
+    """Makes a stage wait to be killed before it deletes this progress, which a busy test could otherwise miss."""
+    import threading
+    from pathlib import Path
+
+    def hook(event, arguments):
+        if event == "shutil.rmtree" and Path(arguments[0]).match(f"resume/{pattern.partition('/')[0]}"):
+            threading.Event().wait()
+
+    sys.addaudithook(hook)
+
+
 def run(connection):
     """In the fork. It ends as soon as its client does, so that a kill still reaches the stage."""
     import importlib
@@ -46,6 +58,8 @@ def run(connection):
     os.environ.clear()
     os.environ.update(env)
     sys.path[:0] = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
+    if pattern := env.get("KEEP_PROGRESS"):
+        keep_progress(pattern)
     status = 0
     try:
         if command[0] in COMMANDS:

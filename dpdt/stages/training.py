@@ -23,8 +23,9 @@ from dpdt.training.checkpoint import load_checkpoint, save_checkpoint
 def _dvclive(name: str) -> Iterator[Draw]:
     from dvclive import Live
 
+    # Each stage has its own summary. DVCLive would also fail on one that a kill had cut short.
+    (CURVES / "metrics.json").unlink(missing_ok=True)
     live = Live(CURVES.as_posix(), save_dvc_exp=False, dvcyaml=None, resume=True)
-    live.summary.clear()
     begun = set[str]()
 
     def draw(step: int, values: Mapping[str, float]) -> None:
