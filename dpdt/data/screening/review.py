@@ -154,7 +154,7 @@ class _Index:
         named = (text for text in texts[1:] for where in (text, text.rpartition(":")[0]) if self._has_hash(where))
         text = next(named, texts[0])
         if self._key(text) in self.named and not text.isdigit():
-            yield from self.named[self._key(text)]
+            yield from sorted(self.named[self._key(text)])
             return
         # Numbers follow the longest name that is known.
         cuts = [gap for gap in re.finditer(GAP, text) if self._key(text[: gap.start()]) in self.named]
