@@ -17,11 +17,11 @@ from dpdt.data.robot import Kinds
 from dpdt.data.scaling import Declared
 from dpdt.data.screening.review import Review
 from dpdt.data.screening.screened import DROPPED, Entry, Screened
-from dpdt.data.split import Split
 from dpdt.data.store import is_store
 from dpdt.data.windows import TaskWindows
 from dpdt.errors import DpdtError
 from dpdt.experiment.planning import split_plan
+from dpdt.experiment.split import Split
 from dpdt.files import temporary_folder
 from dpdt.offline_rl.data_selection import DataSelection, Selected
 from dpdt.policy.hardware import Hardware

@@ -10,11 +10,11 @@ from data_prep.experts.demonstrator import Demonstrator
 from dpdt.config.presets import preset_values
 from dpdt.config.schema import ReadOptions
 from dpdt.data.reading import Store
-from dpdt.data.split import Split
 from dpdt.envs.registry import SuiteChoice, build_suite
 from dpdt.envs.simulators import Simulators
 from dpdt.evaluation.rows import read_rows
 from dpdt.experiment.reference import _data_samples
+from dpdt.experiment.split import Split
 from dpdt.files import read_json
 from dpdt.rollout import roll_out
 from tests.manual import blocks, controller_of

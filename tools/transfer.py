@@ -21,16 +21,16 @@ from data_prep.experts import expert_of
 from dpdt.api.training import checked, open_split, train_policy
 from dpdt.config.schema import Params
 from dpdt.data.reading import Store
-from dpdt.data.split import Split
 from dpdt.data.store import write_store
 from dpdt.envs.meta_world import GOAL_DIMS, HORIZON, meta_world_suite
 from dpdt.envs.simulators import UntilSuccess
 from dpdt.evaluation.measures import Case, own_prompt, play
-from dpdt.evaluation.official import meta_learning_success
 from dpdt.evaluation.rows import COLUMNS, OFFICIAL_ML, Row, write_rows
 from dpdt.experiment.adaptation import adapt
+from dpdt.experiment.official import meta_learning_success
 from dpdt.experiment.planning import adapt_plan
 from dpdt.experiment.plans import Device
+from dpdt.experiment.split import Split
 from dpdt.experiment.workers import Job
 from dpdt.files import read_json, write_json
 from dpdt.rollout import Rollout, roll_out

@@ -21,7 +21,6 @@ from dpdt.config.schema import Params
 from dpdt.config.yaml_file import flatten
 from dpdt.data.episodes import Episode
 from dpdt.data.reading import Store
-from dpdt.data.split import Split
 from dpdt.data.store import write_store
 from dpdt.envs.sentences import check_sentences
 from dpdt.errors import DpdtError
@@ -34,6 +33,7 @@ from dpdt.experiment.params import checked_settings
 from dpdt.experiment.plans import MANIFEST, SNAPSHOTS, Device
 from dpdt.experiment.reference import measure_reference
 from dpdt.experiment.report import render, report_plan
+from dpdt.experiment.split import Split
 from dpdt.experiment.training import Trained, package, train_recipe
 from dpdt.experiment.workers import Job
 from dpdt.files import file_digest, json_digest, temporary_folder

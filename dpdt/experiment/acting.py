@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 
 from dpdt.adaptation.base import AdaptationSettings, Occasion
-from dpdt.data.split import Split
 from dpdt.envs.simulators import Simulators
 from dpdt.experiment.plans import ActingPlan
+from dpdt.experiment.split import Split
 from dpdt.experiment.workers import Job
 from dpdt.policy.hardware import MOST_THREADS, Hardware
 from dpdt.policy.policy import Policy

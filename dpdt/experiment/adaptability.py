@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from dpdt.data.episodes import Trajectories
-from dpdt.data.split import Split
 from dpdt.data.windows import TaskWindows
 from dpdt.envs.simulators import UntilSuccess
 from dpdt.evaluation.measures import Case, own_prompt, play, predicted_chunks
 from dpdt.evaluation.rows import sign_of
 from dpdt.evaluation.statistics import Figures, is_worse
 from dpdt.experiment.plans import Forecast
+from dpdt.experiment.split import Split
 from dpdt.methods.fitting import PhaseRunner
 from dpdt.policy.follower import Follower
 from dpdt.policy.policy import Policy

@@ -12,13 +12,13 @@ from dpdt.adaptation.describe import DESCRIBE
 from dpdt.adaptation.evidence import Sentence
 from dpdt.adaptation.online import adequate_code
 from dpdt.adaptation.running import Practice, clipping_notice, gather, run_adaptation
-from dpdt.data.split import Split
 from dpdt.data.store import group_key
 from dpdt.envs.sentences import sentence_of
 from dpdt.envs.simulators import Simulators
 from dpdt.experiment.acting import occasion_of, open_policy, open_simulators
 from dpdt.experiment.plans import AdaptedEntry, AdaptPlan
 from dpdt.experiment.scratch import train_from_scratch
+from dpdt.experiment.split import Split
 from dpdt.experiment.workers import Job, side_by_side
 from dpdt.methods import required_adaptation
 from dpdt.policy.policy import Policy

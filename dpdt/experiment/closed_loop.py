@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from dpdt.data.split import Split
 from dpdt.evaluation.checks import check_task, line
 from dpdt.evaluation.learned_simulator import MOST_TASKS, Trust, learn_simulator
 from dpdt.evaluation.measures import Case
+from dpdt.experiment.split import Split
 from dpdt.policy.policy import Policy
 
 

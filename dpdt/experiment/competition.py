@@ -7,12 +7,12 @@ from typing import TypeVar
 
 import torch
 
-from dpdt.data.split import Split
 from dpdt.envs.simulators import UntilSuccess
 from dpdt.evaluation.learned_simulator import DEAD, MOST_TASKS, WORKS, learn_simulator
 from dpdt.evaluation.measures import own_prompt, play
 from dpdt.experiment.learners import Learner
 from dpdt.experiment.plans import Standing, TrainingPlan
+from dpdt.experiment.split import Split
 from dpdt.policy.policy import Policy
 from dpdt.progress import say
 from dpdt.seeding import seed_for

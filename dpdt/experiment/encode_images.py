@@ -14,12 +14,12 @@ from dpdt.data.episodes import Trajectories
 from dpdt.data.frames import Frames
 from dpdt.data.reading import Store
 from dpdt.data.scaling import Declared
-from dpdt.data.split import Split
 from dpdt.envs.simulators import lacks_cameras
 from dpdt.errors import DpdtError
 from dpdt.experiment.inputs import ENCODER, ENCODER_TENSORS, check_ignored_dims, features_file, split_of
 from dpdt.experiment.learners import why_so_many
 from dpdt.experiment.plans import FeaturesPlan
+from dpdt.experiment.split import Split
 from dpdt.experiment.workers import Job, side_by_side
 from dpdt.files import atomic, file_digest, json_digest, write_bytes, write_json
 from dpdt.methods.fitting import PhaseRunner

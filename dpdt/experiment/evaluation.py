@@ -18,7 +18,6 @@ from dpdt.adaptation.match import matched_conditioning
 from dpdt.data.episodes import Episode
 from dpdt.data.frame_archive import encoded
 from dpdt.data.robot import pose_matrix
-from dpdt.data.split import Split
 from dpdt.envs.simulators import Simulators
 from dpdt.evaluation.course import Course
 from dpdt.evaluation.learned_simulator import worth_following
@@ -29,6 +28,7 @@ from dpdt.evaluation.saliency import saliency
 from dpdt.experiment.acting import occasion_of, open_policy, open_simulators
 from dpdt.experiment.closed_loop import check_without_simulator
 from dpdt.experiment.plans import AdaptedEntry, EvaluatePlan, TrainingRecord
+from dpdt.experiment.split import Split
 from dpdt.experiment.workers import Job, side_by_side
 from dpdt.methods.fitting import PhaseRunner
 from dpdt.policy.parts import Helper
@@ -181,7 +181,7 @@ def measure(
 @torch.no_grad()
 def official(split: Split, policy: Policy, goals: int, seed: int, task: str, _: object) -> list[dict[str, Any]]:
     """Scores a task by Meta-World's protocol. Its row has no return, since episodes end at their first success."""
-    from dpdt.evaluation.official import meta_learning_success, multi_task_success
+    from dpdt.experiment.official import meta_learning_success, multi_task_success
 
     assert split.suite.horizon is not None
     name, score = (OFFICIAL_ML, meta_learning_success) if split.suite.hidden_dims else (OFFICIAL_MT, multi_task_success)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from dpdt.data.episodes import Episode
 from dpdt.data.recording import logs_in, read_log
-from dpdt.data.split import Split
 from dpdt.data.windows import TaskWindows
 from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
 from dpdt.experiment.plans import ImprovePlan
+from dpdt.experiment.split import Split
 from dpdt.methods.fitting import PhaseRunner, measure_tasks
 from dpdt.offline_rl.improvement import MOST_ROWS, NothingToLearnError, improve
 from dpdt.policy.encoders.vision import ImageEncoder

@@ -9,9 +9,9 @@ import numpy as np
 from dpdt.data.frame_archive import FrameArchive
 from dpdt.data.reading import Store
 from dpdt.data.robot import Kinds
-from dpdt.data.split import Split
 from dpdt.errors import DpdtError
 from dpdt.experiment.plans import SplitPlan
+from dpdt.experiment.split import Split
 from dpdt.files import read_json
 
 # The encoder's files in the folder of features.

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from dpdt.data.split import Split
 from dpdt.data.summary import MOST_NAMES, summarise
 from dpdt.envs.simulators import Simulators
 from dpdt.envs.spaces import discrete_dims
 from dpdt.evaluation.statistics import sample_of
+from dpdt.experiment.split import Split
 from dpdt.progress import progress, say
 from dpdt.rollout import EPISODES_A_BATCH, roll_out
 from dpdt.seeding import generator_for, seed_for

@@ -12,10 +12,10 @@ from dpdt.adaptation.running import in_words
 from dpdt.adaptation.scratch import SCRATCH
 from dpdt.data.episodes import Episode
 from dpdt.data.reading import Store
-from dpdt.data.split import Split
 from dpdt.data.store import write_store
 from dpdt.experiment.learners import default_learner
 from dpdt.experiment.plans import ScratchPlan
+from dpdt.experiment.split import Split
 from dpdt.experiment.training import Trained, package, train_recipe
 from dpdt.experiment.workers import Job
 from dpdt.policy.origin import Adapted

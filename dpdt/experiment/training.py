@@ -13,7 +13,6 @@ from dpdt.config.recipes import NOMINAL_STEPS
 from dpdt.data.held_out import HELD_OUT, short_digest
 from dpdt.data.robot import Robot
 from dpdt.data.scaling import Declared
-from dpdt.data.split import Split
 from dpdt.data.windows import TaskWindows
 from dpdt.errors import DpdtError
 from dpdt.experiment.adaptability import Adaptability
@@ -21,6 +20,7 @@ from dpdt.experiment.competition import Competition
 from dpdt.experiment.inputs import ENCODER_TENSORS, about_encoder, check_ignored_dims
 from dpdt.experiment.learners import Learner, learners, why_so_many
 from dpdt.experiment.plans import SNAPSHOTS, Forecast, PackagePlan, TrainingPlan, TrainingRecord
+from dpdt.experiment.split import Split
 from dpdt.experiment.workers import Job
 from dpdt.methods import METHODS
 from dpdt.methods.fitting import Fitted, PhaseRunner, describe_tasks, fit, ready_copy

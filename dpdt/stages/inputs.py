@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from dpdt.data.reading import Store
-from dpdt.data.split import Split
 from dpdt.experiment.inputs import split_of
 from dpdt.experiment.plans import SplitPlan
+from dpdt.experiment.split import Split
 from dpdt.stages.layout import FEATURES, TRAIN_STORE
 
 

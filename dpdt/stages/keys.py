@@ -142,7 +142,7 @@ def _method(params: Params, name: str) -> Iterator[Planned]:
     forms: Entries = {("adaptation", listed): adaptation_of(name, listed) for listed in adapting.adaptations}
     yield acting(f"adapt-{name}", adapting, ("dpdt.stages.adapt",), entries=entries | forms)
     late = {
-        "dpdt.evaluation.official": params.evaluate.official_goals,
+        "dpdt.experiment.official": params.evaluate.official_goals,
         "dpdt.adaptation.demonstrate": params.train.snapshots,
     }
     used = [module for module, is_used in late.items() if is_used]

@@ -17,7 +17,7 @@ from dpdt.training.checkpoint import load_checkpoint, tensor_bytes
 from dpdt.training.prompt_selection import best_fitting
 
 if TYPE_CHECKING:
-    from dpdt.data.split import Split
+    from dpdt.experiment.split import Split
 
 # These describe the new data, or are measured again after training.
 FRESH = (

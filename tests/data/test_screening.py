@@ -17,9 +17,9 @@ from dpdt.data.scaling import Declared, Scaling
 from dpdt.data.screening.comparing import compare
 from dpdt.data.screening.review import Name, decisions, names_in, read_review
 from dpdt.data.screening.screened import Screened
-from dpdt.data.split import Split
 from dpdt.data.summary import summarise
 from dpdt.data.windows import TaskWindows
+from dpdt.experiment.split import Split
 from tests import arm
 from tests.data import samples
 from tests.toy import ROOT

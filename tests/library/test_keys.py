@@ -72,7 +72,7 @@ def test_each_stage_depends_on_the_code_that_it_runs(project):
 
 def test_an_official_evaluation_depends_on_the_search_that_it_adapts_by(project):
     project.set({"suite": "ml10", "evaluate.official_goals": 1})
-    assert {"dpdt/evaluation/official.py", "dpdt/adaptation/explore.py"} <= keys()["evaluate-dpdt"].code.keys()
+    assert {"dpdt/experiment/official.py", "dpdt/adaptation/explore.py"} <= keys()["evaluate-dpdt"].code.keys()
 
 
 def test_the_key_holds_what_auto_came_to_the_libraries_and_the_revision(project):

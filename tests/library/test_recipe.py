@@ -17,9 +17,9 @@ from dpdt.data.reading import Store
 from dpdt.data.robot import describe
 from dpdt.data.rotations import Rotations, find_rotations
 from dpdt.data.scaling import Scaling
-from dpdt.data.split import Split
 from dpdt.data.windows import TaskWindows
 from dpdt.deploy.onnx_export import export_onnx
+from dpdt.experiment.split import Split
 from dpdt.methods import METHODS, adaptation_of
 from dpdt.methods.fitting import _ending_on_successes
 from dpdt.offline_rl.ranking import near_misses

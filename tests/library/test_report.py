@@ -12,13 +12,13 @@ from dpdt.config.schema import Params, SuiteChoice
 from dpdt.config.yaml_file import read_yaml, set_values
 from dpdt.data.episodes import Episode
 from dpdt.data.reading import Store
-from dpdt.data.split import Split
 from dpdt.data.store import write_store
 from dpdt.evaluation.learned_simulator import Trust
 from dpdt.evaluation.rows import write_rows
 from dpdt.evaluation.statistics import sample_of, score, score_of
 from dpdt.experiment.reference import measure_reference
 from dpdt.experiment.report import render, report_plan
+from dpdt.experiment.split import Split
 from dpdt.report import plots
 from dpdt.report.about import write_about
 from dpdt.report.summary import RunResults

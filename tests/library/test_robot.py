@@ -21,9 +21,9 @@ from dpdt.data.memory import memories, next_memory
 from dpdt.data.reading import Store
 from dpdt.data.robot import Kinds, describe
 from dpdt.data.rotations import wrapped
-from dpdt.data.split import Split
 from dpdt.data.windows import TaskWindows
 from dpdt.deploy.onnx_export import export_onnx
+from dpdt.experiment.split import Split
 from tests import arm, toy
 
 NAMES = ["x", "yaw", "dy", "grip"]

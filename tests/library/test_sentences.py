@@ -5,10 +5,10 @@ import pytest
 
 import dpdt
 from dpdt.adaptation.describe import Wording, _between, offsets
-from dpdt.data.split import paced
 from dpdt.envs.registry import SUITES, SuiteChoice, build_suite
 from dpdt.envs.sentences import check_sentences, sentence_of
 from dpdt.errors import DpdtError
+from dpdt.experiment.split import paced
 from tests import toy
 
 

@@ -15,9 +15,9 @@ from data_prep.convert import opened
 from dpdt.api.validation import by_name
 from dpdt.config.schema import ReadOptions, SuiteChoice
 from dpdt.controller import Contract, Controller, fields_of, joined
-from dpdt.data.split import Split
 from dpdt.deploy.onnx_export import export_onnx
 from dpdt.envs.spaces import as_vectors, discrete_dims
+from dpdt.experiment.split import Split
 from tests import toy
 from tests.flows.test_host import client_of, serving
 from tests.manual import blocks

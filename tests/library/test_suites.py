@@ -17,13 +17,13 @@ from data_prep.experts.ppo import STEPS_A_ROUND, train_expert
 from dpdt import Episode, write_store
 from dpdt.config.schema import ReadOptions
 from dpdt.data.reading import Store
-from dpdt.data.split import Split
 from dpdt.envs.locomotion import CheetahVel, load_model, task_index
 from dpdt.envs.meta_world import with_goal_shown
 from dpdt.envs.registry import SUITES, SuiteChoice, build_suite
 from dpdt.envs.simulators import Simulators
 from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
+from dpdt.experiment.split import Split
 from dpdt.resume import Saves
 from dpdt.rollout import roll_out
 from dpdt.seeding import seed_for

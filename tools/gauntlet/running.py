@@ -14,11 +14,11 @@ from dpdt.api.training import checked, open_split, train_policy
 from dpdt.data.episodes import Episode
 from dpdt.data.reading import Store
 from dpdt.data.robot import pose_matrix
-from dpdt.data.split import Split
 from dpdt.envs.simulators import Simulators, UntilSuccess
 from dpdt.evaluation.measures import Case, action_error, held_chunks, own_prompt, predicted_chunks
-from dpdt.evaluation.official import multi_task_success
 from dpdt.evaluation.rows import OFFICIAL_MT, Row
+from dpdt.experiment.official import multi_task_success
+from dpdt.experiment.split import Split
 from dpdt.policy.actor import Actor
 from dpdt.policy.policy import Policy
 from dpdt.rollout import Act, roll_out

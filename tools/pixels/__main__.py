@@ -25,11 +25,11 @@ from dpdt.api.training import checked, open_split, train_policy
 from dpdt.config.schema import ReadOptions, VisionSettings
 from dpdt.data.reading import Store
 from dpdt.data.robot import pose_matrix
-from dpdt.data.split import Split
 from dpdt.data.store import write_store
 from dpdt.envs.simulators import Simulators, UntilSuccess
 from dpdt.evaluation.measures import action_error, held_chunks, own_prompt, play, predicted_chunks
 from dpdt.evaluation.rows import COLUMNS, Row, write_rows
+from dpdt.experiment.split import Split
 from dpdt.files import read_json, write_json
 from dpdt.policy.policy import Policy
 from dpdt.policy.pretrained import locate
