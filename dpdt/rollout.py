@@ -8,12 +8,11 @@ import numpy as np
 
 from dpdt.data.episodes import Episode
 
-# Enough to keep the matrix products efficient; a Meta-World environment takes 25 MB.
-EPISODES_A_BATCH = 50
-
 
 class Envs(Protocol):
     horizon: int
+    # The most episodes to play at once.
+    batch: int
 
     def reset(self, starts: Sequence[tuple[str, int]]) -> list[np.ndarray]: ...
 
@@ -31,6 +30,8 @@ class Rollout:
     success: bool | None
     # Whether the guard refused a step. The robot then gets zero actions to the end, so stopping cannot spare it a cost.
     stopped: bool = False
+    # Why it refused, where that is known.
+    cause: str = ""
 
 
 def roll_out(
@@ -91,3 +92,10 @@ def roll_out(
         )
         for row, n in enumerate(lengths)
     ]
+
+
+def figures_of(rollouts: Sequence[Rollout]) -> dict[str, list[float]]:
+    """Returns each episode's success, if any has one, and its return. A simulator may report only the successes."""
+    has_success = any(each.success is not None for each in rollouts)
+    success = {"success": [float(bool(each.success)) for each in rollouts]} if has_success else {}
+    return success | {"return": [each.total_reward for each in rollouts]}

@@ -16,9 +16,8 @@ from dpdt.config.yaml_file import read_yaml
 from dpdt.envs.locomotion import FAMILIES
 from dpdt.envs.meta_world import with_goal_shown
 from dpdt.envs.registry import SuiteChoice, build_suite
-from dpdt.envs.simulators import Simulators
+from dpdt.envs.simulators import EPISODES_A_BATCH, Simulators
 from dpdt.report.published import SUITES
-from dpdt.rollout import EPISODES_A_BATCH
 
 # At least this many episodes of each quality, spread evenly over the tasks.
 EPISODES = {"random": 20, "medium": 40, "expert": 100}

@@ -20,11 +20,10 @@ from dpdt.data.frame_archive import ArchiveWriter
 from dpdt.data.store import BY_EPISODE, create_store
 from dpdt.envs.meta_world import with_goal_shown
 from dpdt.envs.registry import build_suite
-from dpdt.envs.simulators import Simulators, UntilSuccess, usable_cores
+from dpdt.envs.simulators import EPISODES_A_BATCH, Simulators, UntilSuccess, usable_cores
 from dpdt.experiment.plans import Collection
 from dpdt.experiment.workers import side_by_side
 from dpdt.files import atomic
-from dpdt.rollout import EPISODES_A_BATCH
 from dpdt.stages.layout import EVIDENCE_STORE, EXPERT_WEIGHTS, TRAIN_STORE
 from dpdt.stages.runtime import Stage
 

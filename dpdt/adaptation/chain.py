@@ -17,7 +17,6 @@ from dpdt.config.base import Count
 from dpdt.policy.actor import Actor
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
-from dpdt.policy.world_models import LearnedReward
 from dpdt.seeding import generator_for
 
 # Shares of the episodes: those that begin with a training task's prompt, and those that test.
@@ -61,7 +60,7 @@ class Chain:
         # The rewards so far span this much.
         self._range = 0.0
         # A route that earns as much as any step of training did needs no more search.
-        model = policy.helper(LearnedReward)
+        model = policy.reward_model
         self._ceiling = float(model.to_user_units(model.moments[2])) if model else np.inf
 
     def _best_route(self) -> Route:

@@ -95,9 +95,8 @@ class Search:
 
 def _tried(policy: Policy, trials: Trials, seed: int) -> float:
     """Plays one episode, from the same start at every call, and gives its return."""
-    actor = Actor(policy, policy.conditioning(), policy.target_return[None], 1, seed=seed, stops=True)
     rewards: list[float] = []
-    trials.steer(actor.act, rewards.append)
+    trials.steer(Actor.of(policy, seed=seed).act, rewards.append)
     return sum(rewards)
 
 

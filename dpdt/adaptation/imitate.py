@@ -12,7 +12,6 @@ from dpdt.adaptation.match import match
 from dpdt.adaptation.online import adequate_code
 from dpdt.adaptation.task_inference import noted
 from dpdt.config.base import Count
-from dpdt.policy.inverse_dynamics import InverseDynamics
 from dpdt.policy.policy import Policy
 from dpdt.training.labelling import labelled
 from dpdt.training.solving import code_from_states, solving_online
@@ -25,7 +24,7 @@ class ImitateSettings(FinetuneSettings):
 
 
 def imitate(policy: Policy, states: States, occasion: Occasion) -> Policy:
-    if (model := policy.helper(InverseDynamics)) is None:
+    if (model := policy.inverse_dynamics) is None:
         notice = "this checkpoint has no inverse dynamics, so it blends as match does"
         return noted(match(policy, states, occasion), way="match", notice=notice)
     episodes = [labelled(policy, model, each) for each in np.split(states.observations, states.episode_ends[:-1])]

@@ -9,7 +9,6 @@ import numpy as np
 from dpdt.adaptation.base import Adaptation, AdaptationSettings, Occasion
 from dpdt.adaptation.evidence import Demonstrations, Earn, Evidence, Sentence, States, Trials
 from dpdt.data.episodes import Episode
-from dpdt.envs.simulators import OneEnv
 from dpdt.errors import DpdtError
 from dpdt.policy.actor import Actor
 from dpdt.policy.conditioning import Conditioning
@@ -29,21 +28,14 @@ class Practice:
     cached: bool = False
 
     def play(self, policy: Policy, conditioning: Conditioning, episodes: range) -> list[Rollout]:
-        rows = conditioning.map(lambda value: value.expand(len(episodes), *value.shape[1:]))
-        if isinstance(self.envs, OneEnv) and len(episodes) > 1:
-            singles = [(rows.map(itemgetter([row])), episodes[row : row + 1]) for row in range(len(episodes))]
-            return [self.play(policy, *single)[0] for single in singles]
-        starts = [(self.task, seed_for("practice", self.seed, self.task, episode)) for episode in episodes]
-        actor = Actor(
-            policy,
-            rows,
-            policy.target_return.expand(len(episodes)),
-            1,
-            cached=self.cached,
-            stops=True,
-            seed=starts[0][1],
-        )
-        return roll_out(self.envs, starts, actor.act)
+        rows, played = conditioning.map(lambda value: value.expand(len(episodes), *value.shape[1:])), []
+        for first in range(0, len(episodes), self.envs.batch):
+            some = slice(first, first + self.envs.batch)
+            starts = [(self.task, seed_for("practice", self.seed, self.task, episode)) for episode in episodes[some]]
+            prompts, targets = rows.map(itemgetter(some)), policy.target_return.expand(len(starts))
+            actor = Actor(policy, prompts, targets, 1, cached=self.cached, stops=True, seed=starts[0][1])
+            played += roll_out(self.envs, starts, actor.act)
+        return played
 
     def steer(self, act: Act, earn: Earn) -> None:
         start = self.task, seed_for("practice", self.seed, self.task, 0)
@@ -100,9 +92,8 @@ def in_words(adaptation: Adaptation, settings: AdaptationSettings, evidence: Evi
 
 
 def _check_acts(name: str, policy: Policy) -> None:
-    actor = Actor(policy, policy.conditioning(), policy.target_return[None], 1)
     try:
-        actor.act(policy.scaling.observation_mean.cpu().numpy())
+        Actor.of(policy, stops=False).act(policy.scaling.observation_mean.cpu().numpy())
     except DpdtError as error:
         raise DpdtError(f"{name} gave a policy whose actions are not finite; lower its learning rate") from error
 

@@ -13,7 +13,7 @@ from dpdt.offline_rl.reward_matching import Blend, RewardMatcher
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.origin import Adapted
 from dpdt.policy.policy import Policy
-from dpdt.policy.world_models import LearnedReward, ModelBasedPolicy
+from dpdt.policy.world_models import LearnedReward
 
 # A new blend replaces the one that an agent already has only if its error is lower by this much.
 CLEARLY_BETTER = 0.01
@@ -57,14 +57,14 @@ def _why_not_clone(
     expected = _mean(model.task_returns, blend) * steps / assumed
     if best.columns["rewards"].sum() / len(best) < expected - tolerance * return_scale(best) / 2:
         return "the episodes earn less than training tasks like theirs do"
-    if (planner := policy.helper(ModelBasedPolicy)) and planner.is_followed:
+    if (planner := policy.planner) and planner.is_followed:
         return "the policy was improved in learned dynamics, and a few episodes of another gait would disturb it"
     return None
 
 
 @torch.no_grad()
 def infer_task(policy: Policy, demonstrations: Demonstrations, occasion: Occasion) -> Inference:
-    settings, data, model = occasion.settings, demonstrations.flat(), policy.helper(LearnedReward)
+    settings, data, model = occasion.settings, demonstrations.flat(), policy.reward_model
     if not settings.use_rewards:
         return Inference(demonstrations)
     ranking = rank(data, settings.tolerance)

@@ -43,9 +43,7 @@ from dpdt.methods import required_adaptation
 from dpdt.methods.fitting import PhaseRunner
 from dpdt.offline_rl.improvement import improve, sound_episodes
 from dpdt.policy.actor import Actor
-from dpdt.policy.guard import Guard
 from dpdt.policy.hardware import choose_hardware
-from dpdt.policy.inverse_dynamics import InverseDynamics
 from dpdt.policy.origin import Adapted
 from dpdt.policy.policy import Policy
 from dpdt.policy.task_code import TaskCode
@@ -182,13 +180,13 @@ class Agent:
 
     def _jumps(self, states: np.ndarray, steps: int = 1, usual: np.ndarray | float = 0) -> np.ndarray:
         """Returns which rows' states moved farther than the training data does in `steps`, and than `usual`."""
-        if (guard := self.policy.helper(Guard)) is None or self._states.shape != states.shape:
+        if (guard := self.policy.guard) is None or self._states.shape != states.shape:
             return np.zeros(len(states), bool)
         return (np.abs(states - self._states) > np.maximum(steps * guard.max_jump.cpu().numpy(), usual)).any(1)
 
     @property
     def _commands_poses(self) -> bool:
-        return bool((guard := self.policy.helper(Guard)) and guard.pose_matrix.any())
+        return bool((guard := self.policy.guard) and guard.pose_matrix.any())
 
     def _planned(self, action: np.ndarray, rows: int) -> np.ndarray:
         """Returns the action that `act` has just given, followed by the next actions of its action chunk."""
@@ -248,9 +246,9 @@ class Agent:
         return actions[0] if is_single else actions
 
     def _new_actor(self, rows: int) -> Actor:
-        policy, seed = self.policy, secrets.randbits(63) if self._seed is None else seed_for("act", self._seed)
+        seed = secrets.randbits(63) if self._seed is None else seed_for("act", self._seed)
         self._since_reset = np.full(rows, np.inf)
-        return Actor(policy, policy.conditioning(), policy.target_return[None], rows, seed=seed)
+        return Actor.of(self.policy, rows, seed=seed, stops=False)
 
     def adapt(
         self,
@@ -272,7 +270,7 @@ class Agent:
         policy = self.policy
         by_default = {
             "follow" if policy.helper(TaskCode) and not settings else "finetune": episodes,
-            "imitate" if policy.helper(InverseDynamics) else "match": states,
+            "imitate" if policy.inverse_dynamics else "match": states,
             "explore": env,
         }
         given = [default for default, value in by_default.items() if value is not None]

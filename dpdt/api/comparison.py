@@ -9,29 +9,28 @@ import gymnasium
 
 from dpdt.adaptation.running import clipping_notice
 from dpdt.api.agent import Agent
-from dpdt.api.single_task import mean_error, played
+from dpdt.api.single_task import played
 from dpdt.api.validation import checked_episodes
 from dpdt.config.base import spelled_plainly, validated
 from dpdt.data.episodes import Episode
 from dpdt.data.held_out import divided
 from dpdt.errors import DpdtError
+from dpdt.evaluation.measures import Case, action_errors, worth_imitating
 from dpdt.evaluation.rows import sign_of
 from dpdt.evaluation.statistics import Figures, figure_text, interval, is_worse
 from dpdt.methods import required_adaptation
 from dpdt.policy.policy import Policy
+from dpdt.rollout import figures_of
 
 # Episodes in which to evaluate an adapted policy: the first count, and then the second if it looks worse.
 EPISODES_TO_MEASURE = (5, 30)
 
 
 def _played(policies: Sequence[Policy], env: gymnasium.Env, episodes: int, seed: int) -> list[Figures]:
-    sides = [list(played(policy, env, episodes, seed)) for policy in policies]
-    has_success = any(each.success for side in sides for each in side)
-    return [
-        ({"success": [float(bool(each.success)) for each in side]} if has_success else {})
-        | {"return": [each.total_reward for each in side]}
-        for side in sides
-    ]
+    first, second = (played(policy, env, episodes, seed) for policy in policies)
+    # Where neither succeeds, only the return can tell them apart.
+    both = {name: values for name, values in figures_of(first + second).items() if name == "return" or any(values)}
+    return [{name: values[side] for name, values in both.items()} for side in (slice(episodes), slice(episodes, None))]
 
 
 def _lines(measure: str, first: Sequence[float], second: Sequence[float]) -> list[str]:
@@ -56,8 +55,8 @@ def compare_on(policies: Sequence[Policy], episodes: Sequence[Episode]) -> list[
     """Compares two policies by action error, on the episodes that are not known failures."""
     if len({policy.spec.chunk for policy in policies}) > 1:
         raise DpdtError("the two predict chunks of unlike lengths, so their action errors do not compare")
-    kept = [episode for episode in episodes if episode.success is not False] or episodes
-    return _lines("action_error", *([mean_error(p, [e]) for e in checked_episodes(p, kept)] for p in policies))
+    kept = worth_imitating(episodes)
+    return _lines("action_error", *(action_errors(Case.of(each), checked_episodes(each, kept)) for each in policies))
 
 
 def _evidence(
@@ -97,7 +96,7 @@ def adapt_and_compare(
     if env is None and not used:
         return after, lines
     if env is None:
-        figures = [{"action_error": [mean_error(p, [each]) for each in held_out or used]} for p in policies]
+        figures = [{"action_error": action_errors(Case.of(p), held_out or used)} for p in policies]
         where = f"on {len(held_out)} held-out episodes" if held_out else "on its own episodes, too few to hold any out"
     else:
         for count in EPISODES_TO_MEASURE:

@@ -2,8 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Callable, Iterator, Sequence
-from statistics import fmean
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
@@ -17,11 +16,9 @@ from dpdt.envs.registry import PLUGIN_HINT, build_suite, make_declared_env
 from dpdt.envs.rendering import prepare_rendering
 from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
-from dpdt.evaluation.measures import Case, action_error, held_chunks, predicted_chunks
-from dpdt.policy.actor import Actor
+from dpdt.evaluation.measures import Case, action_error, action_errors, held_chunks, means_of, play, worth_imitating
 from dpdt.policy.policy import Policy
-from dpdt.rollout import Rollout, roll_out
-from dpdt.seeding import seed_for
+from dpdt.rollout import Rollout, figures_of
 from dpdt.sensors import cameras_of
 
 
@@ -70,34 +67,24 @@ def open_env(policy: Policy, env: str, arguments: dict, render_mode: str | None 
 
 def played(
     policy: Policy, env: gymnasium.Env, episodes: int, seed: int, on_step: Callable[[int], None] | None = None
-) -> Iterator[Rollout]:
-    simulator = one_env(policy, env)
-    for start in (seed_for("evaluation", seed, number) for number in range(episodes)):
-        actor = Actor(policy, policy.conditioning(), policy.target_return[None], 1, seed=start, stops=True)
-        yield from roll_out(simulator, [("", start)], actor.act, on_step)
-        for cause in actor.stopped.values():
-            logging.getLogger("dpdt").warning("an episode was stopped: %s", cause)
+) -> list[Rollout]:
+    (rollouts,) = play([Case.of(policy)], one_env(policy, env), episodes, seed, on_step=on_step)
+    for cause in filter(None, (each.cause for each in rollouts)):
+        logging.getLogger("dpdt").warning("an episode was stopped: %s", cause)
+    return rollouts
 
 
 def simulated_scores(policy: Policy, env: gymnasium.Env, episodes: int, seed: int) -> dict[str, Any]:
-    rollouts = list(played(policy, env, episodes, seed))
-    returns, successes = [each.total_reward for each in rollouts], [each.success for each in rollouts]
-    # An environment may tell of success only when it happens.
-    success = {} if set(successes) == {None} else {"success": fmean(map(bool, successes))}
-    return {"episodes": episodes, **success, "return": fmean(returns), "lowest": min(returns), "highest": max(returns)}
+    returns = (figures := figures_of(played(policy, env, episodes, seed)))["return"]
+    return {"episodes": episodes, **means_of(figures), "lowest": min(returns), "highest": max(returns)}
 
 
 def recorded_scores(policy: Policy, episodes: Sequence[Episode]) -> dict[str, Any]:
-    """Returns the action error on recorded episodes. Known failures are left out, unless all episodes failed."""
-    checked = checked_episodes(policy, [episode for episode in episodes if episode.success is not False] or episodes)
+    checked = checked_episodes(policy, worth_imitating(episodes))
     left_out = {"failures_left_out": count} if (count := len(episodes) - len(checked)) else {}
-    repeated = fmean(action_error(held_chunks(policy.spec.chunk, None, episode), episode) for episode in checked)
-    return {"episodes": len(checked), "action_error": mean_error(policy, checked), "repeat_last": repeated} | left_out
-
-
-def mean_error(policy: Policy, episodes: Sequence[Episode]) -> float:
-    case = Case("", policy, policy.conditioning(), policy.target_return)
-    return fmean(action_error(predicted_chunks(case, episode), episode) for episode in episodes)
+    repeated = [action_error(held_chunks(policy.spec.chunk, None, episode), episode) for episode in checked]
+    errors = means_of({"action_error": action_errors(Case.of(policy), checked), "repeat_last": repeated})
+    return {"episodes": len(checked), **errors, **left_out}
 
 
 def film(agent: Agent, env: gymnasium.Env, seed: int) -> tuple[list[np.ndarray], float]:

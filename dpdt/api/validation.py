@@ -18,8 +18,6 @@ from dpdt.envs.sensing import sensing
 from dpdt.envs.simulators import OneEnv
 from dpdt.envs.spaces import as_vectors
 from dpdt.errors import DpdtError, nearest_choice
-from dpdt.policy.encoders.vision import ImageEncoder
-from dpdt.policy.guard import Guard
 from dpdt.policy.policy import Policy
 from dpdt.policy.transforms import IMAGE
 from dpdt.sensors import cameras_of, senses_of
@@ -29,7 +27,7 @@ GOAL_KEYS = ["goal", "desired_goal"]
 
 
 def contract_of(policy: Policy) -> Contract:
-    spec, origin, guard, encoder = policy.spec, policy.origin, policy.helper(Guard), policy.helper(ImageEncoder)
+    spec, origin, guard, encoder = policy.spec, policy.origin, policy.guard, policy.image_encoder
     mean, gain = policy.scaling.observation_mean.cpu().numpy(), policy.scaling.observation_gain.cpu().numpy()
     dims, states, gains = np.zeros(0, int), np.zeros(0), np.zeros(0)
     if guard:
@@ -145,7 +143,7 @@ def checked_observation(
 
 
 def _encoded(policy: Policy, images: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    if (encoder := policy.helper(ImageEncoder)) is None:
+    if (encoder := policy.image_encoder) is None:
         return {}
     if missing := [camera for camera in encoder.cameras if camera not in images]:
         raise DpdtError(f"the policy sees through the camera {missing[0]}; give its images under that name")

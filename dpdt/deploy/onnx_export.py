@@ -19,9 +19,6 @@ from dpdt.data.memory import MEMORY, memory_size, next_memory
 from dpdt.data.windows import Windows
 from dpdt.errors import DpdtError
 from dpdt.files import atomic, write_text
-from dpdt.policy.camera_check import CameraCheck
-from dpdt.policy.encoders.vision import ImageEncoder
-from dpdt.policy.guard import Guard
 from dpdt.policy.hardware import Hardware
 from dpdt.policy.policy import Policy
 from dpdt.policy.transforms import IMAGE, NO_ACTION, Step, apply, input_transforms, output_transforms
@@ -38,7 +35,7 @@ def controller_beside(destination: Path) -> Path:
 
 def _window(policy: Policy) -> int:
     """Returns the window's length. The guard and the memory need the previous step, even if the network does not."""
-    return max(policy.spec.context, 2 if policy.helper(Guard) or policy.spec.memory else 1)
+    return max(policy.spec.context, 2 if policy.guard or policy.spec.memory else 1)
 
 
 class _OneStep(nn.Module):
@@ -118,7 +115,7 @@ def _example(policy: Policy) -> dict[str, Tensor]:
     noise = 0.1 * torch.randn(steps, spec.state_dim, generator=generator)
     gain = torch.where(scaling.observation_gain > 0, scaling.observation_gain, 1)
     sensed = {name: values.contiguous() for name, values in spec.apart(scaling.observation_mean + noise / gain).items()}
-    inputs, encoder = {}, policy.helper(ImageEncoder)
+    inputs, encoder = {}, policy.image_encoder
     for name in spec.sensors:
         if encoder and (camera := spec.cameras.get(name)):
             grey = torch.randint(256, (steps, *encoder.cameras[camera], 1), generator=generator, dtype=torch.uint8)
@@ -137,12 +134,12 @@ def _example(policy: Policy) -> dict[str, Tensor]:
             if spec.memory
             else {}
         ),
-        **({CAMERA_MEMORY: check.no_memory(1)[0]} if (check := policy.helper(CameraCheck)) else {}),
+        **({CAMERA_MEMORY: check.no_memory(1)[0]} if (check := policy.camera_check) else {}),
     }
 
 
 def _metadata(policy: Policy) -> dict[str, object]:
-    spec, guard = policy.spec, policy.helper(Guard)
+    spec, guard = policy.spec, policy.guard
     low, high = guard.state_range[:, : spec.observation_dim].tolist() if guard else (None, None)
     limits = [float(limit) if limit.isfinite() else None for limit in guard.max_change] if guard else []
     # A controller clips by these limits, which is wrong where an angle wraps round. The graph limits angles itself.

@@ -20,6 +20,8 @@ from dpdt.errors import DpdtError
 Outcome = tuple[np.ndarray, float, bool, bool, bool | None]
 # With fewer environments than this, a worker costs more than it saves.
 ENVS_A_WORKER = 4
+# Enough to keep the matrix products efficient; a Meta-World environment takes 25 MB.
+EPISODES_A_BATCH = 50
 
 
 def usable_cores() -> int:
@@ -93,6 +95,8 @@ def _serve(make_env: Callable[[str], gymnasium.Env], pipe: Connection) -> None:
 
 
 class Simulators:
+    batch = EPISODES_A_BATCH
+
     def __init__(self, suite: Suite, cores: int | None = None, senses: Senses | None = None) -> None:
         if suite.make_env is None or suite.horizon is None:
             raise DpdtError(f"suite {suite.name} has no simulator; declare its env_id")
@@ -157,6 +161,8 @@ class UntilSuccess(Simulators):
 
 class OneEnv:
     """Presents a user's own environment as a batch that holds one episode."""
+
+    batch = 1
 
     def __init__(self, env: gymnasium.Env, horizon: int) -> None:
         self.env, self.horizon = env, horizon

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from dpdt.data.episodes import Episode
-from dpdt.evaluation.measures import Case, action_error, predicted_chunks, sampled_chunks, true_chunks
+from dpdt.evaluation.measures import Case, action_errors, sampled_chunks, true_chunks, worth_imitating
 
 MOST_EPISODES, MOST_JOINTS, MOST_POINTS, CHUNKS_DRAWN = 8, 12, 400, 25
 
@@ -46,9 +46,7 @@ def _chunk_lines(case: Case, episode: Episode) -> list[list[list[float]]]:
 
 def check_task(case: Case, trained_on: Sequence[Episode], measured: Sequence[Episode]) -> dict[str, Any]:
     """Returns a task's open-loop errors and plots. Give `trained_on` only if the `measured` episodes are held out."""
-    # Nobody wants a failure imitated.
-    used, measured = ([e for e in each if e.success is not False] or each for each in (trained_on, measured))
-    errors = [action_error(predicted_chunks(case, episode), episode) for episode in used[:MOST_EPISODES]]
+    errors, measured = action_errors(case, worth_imitating(trained_on)[:MOST_EPISODES]), worth_imitating(measured)
     return {
         "task": case.task,
         "names": case.policy.origin.action_names[:MOST_JOINTS],

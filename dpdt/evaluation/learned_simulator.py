@@ -14,7 +14,6 @@ from dpdt.data.rotations import wrapped
 from dpdt.data.windows import Windows
 from dpdt.evaluation.course import Course, Progress, coordinates
 from dpdt.evaluation.measures import Case
-from dpdt.policy.actor import Actor
 from dpdt.policy.policy import Policy
 from dpdt.rollout import Act, Rollout, roll_out
 from dpdt.seeding import generator_for, seed_for
@@ -68,6 +67,8 @@ class Dynamics(nn.Module):
 
 class LearnedSimulator:
     """Serves `roll_out` as environments that start where recordings do. Each task needs at least two episodes."""
+
+    batch = STARTS
 
     def __init__(self, policy: Policy, tasks: Mapping[str, Sequence[Episode]], steps: int, seed: int) -> None:
         self.policy, self.seed, self.tasks = policy, seed, list(tasks)
@@ -127,7 +128,7 @@ class LearnedSimulator:
             noise = random.standard_normal((ROWS, len(blur)), np.float32) * random.random((ROWS, 1), np.float32)
             return Batch(Windows((inputs[rows] + blur * blur.new_tensor(noise))[None], changes[rows][None]))
 
-        def loss(_: Policy, batch: Batch) -> Tensor:
+        def loss(_: Dynamics, batch: Batch) -> Tensor:
             (predicted, odds), true = self.dynamics(batch.windows.observations), batch.windows["actions"]
             moves = (true.abs() > REST).float()
             return ((predicted - true).abs() * moves).mean() + functional.binary_cross_entropy_with_logits(odds, moves)
@@ -135,7 +136,7 @@ class LearnedSimulator:
         torch.manual_seed(seed_for("learned simulator", self.seed))
         self.dynamics = Dynamics(inputs.shape[1], changes.shape[1]).to(inputs.device)
         phase = Phase("dynamics", steps, [(self.dynamics.parameters(), RATE)], batches, {"change": loss})
-        train(self.policy, phase, self.seed)
+        train(self.dynamics, phase, self.seed)
 
     def reset(self, starts: Sequence[tuple[str, int]]) -> list[np.ndarray]:
         self._now = torch.stack([self._states(self.starts[task][index])[0] for task, index in starts])
@@ -178,7 +179,7 @@ class LearnedSimulator:
         """Plays the policy as it would be deployed. If there are few recordings, their starts are reused."""
         count = -(-STARTS // len(self.tasks))
         seed = seed_for("learned simulator", self.seed, case.task)
-        actor = Actor(case.policy, case.conditioning, case.target_return[None], count, seed=seed, stops=True)
+        actor = case.actor(count, seed)
         return self._progress([(case.task, n % len(self.starts[case.task])) for n in range(count)], actor.act)
 
 

@@ -1,17 +1,19 @@
 """Takes the two measures of a policy: return in a simulator, and action error on held-out episodes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 import numpy as np
 import torch
 
 from dpdt.data.episodes import Episode
 from dpdt.data.windows import Windows, window_rows
+from dpdt.evaluation.statistics import Figures
 from dpdt.policy.actor import Actor
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
-from dpdt.rollout import EPISODES_A_BATCH, Envs, Rollout, roll_out
+from dpdt.rollout import Envs, Rollout, roll_out
 from dpdt.seeding import seed_for
 
 TOKENS_A_PASS, SAMPLES = 4096, 8
@@ -26,13 +28,29 @@ class Case:
     conditioning: Conditioning
     target_return: torch.Tensor
 
+    @staticmethod
+    def of(policy: Policy, task: str = "") -> "Case":
+        """Returns the policy with its own prompt and target return, as an adaptation left them."""
+        return Case(task, policy, policy.conditioning(), policy.target_return)
+
+    def actor(self, rows: int, seed: int) -> Actor:
+        return Actor(self.policy, self.conditioning, self.target_return[None], rows, seed=seed, stops=True)
+
 
 def own_prompt(policy: Policy, task: str) -> Case:
     index = policy.tasks.index(task)
     return Case(task, policy, policy.conditioning([index]), policy.scaling.task_targets[index])
 
 
-def play(cases: Sequence[Case], envs: Envs, episodes: int, seed: int, *, cached: bool = False) -> list[list[Rollout]]:
+def play(
+    cases: Sequence[Case],
+    envs: Envs,
+    episodes: int,
+    seed: int,
+    *,
+    cached: bool = False,
+    on_step: Callable[[int], None] | None = None,
+) -> list[list[Rollout]]:
     """Plays each case's episodes. Starts depend only on the seed and the task, so all methods meet the same ones."""
     policy = cases[0].policy
     if any(case.policy is not policy for case in cases):
@@ -40,13 +58,26 @@ def play(cases: Sequence[Case], envs: Envs, episodes: int, seed: int, *, cached:
     conditioning = Conditioning.join([case.conditioning for case in cases])
     targets = torch.stack([case.target_return for case in cases])
     played: list[list[Rollout]] = [[] for _ in cases]
-    for first in range(0, episodes, EPISODES_A_BATCH):
-        numbers = range(first, min(first + EPISODES_A_BATCH, episodes))
+    for first in range(0, episodes, envs.batch):
+        numbers = range(first, min(first + envs.batch, episodes))
         starts = [(case.task, seed_for("evaluation", seed, case.task, n)) for case in cases for n in numbers]
         actor = Actor(policy, conditioning, targets, len(numbers), cached=cached, stops=True, seed=starts[0][1])
-        for row, rollout in enumerate(roll_out(envs, starts, actor.act)):
-            played[row // len(numbers)].append(rollout)
+        for row, rollout in enumerate(roll_out(envs, starts, actor.act, on_step)):
+            played[row // len(numbers)].append(replace(rollout, cause=actor.stopped.get(row, "")))
     return played
+
+
+def means_of(figures: Figures) -> dict[str, float]:
+    return {measure: fmean(values) for measure, values in figures.items()}
+
+
+def worth_imitating(episodes: Sequence[Episode]) -> Sequence[Episode]:
+    """Returns the episodes that are not known failures, or all of them if all are."""
+    return [episode for episode in episodes if episode.success is not False] or episodes
+
+
+def action_errors(case: Case, episodes: Sequence[Episode]) -> list[float]:
+    return [action_error(predicted_chunks(case, episode), episode) for episode in episodes]
 
 
 @torch.no_grad()

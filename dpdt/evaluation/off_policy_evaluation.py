@@ -1,6 +1,6 @@
 """Estimates returns with no simulator: the policy plays in the learned dynamics, for the learned reward."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from dpdt.offline_rl.transitions import Steps
 from dpdt.policy.policy import Policy
 from dpdt.policy.world_models import MEMBERS, LearnedDynamics, LearnedReward
 from dpdt.seeding import seed_for
-from dpdt.training.phase import Phase
+from dpdt.training.phase import Run
 
 STARTS = 10
 # A state this many standard deviations out is unlike anything in the data.
@@ -30,7 +30,7 @@ class _ImaginedEnvs:
     ) -> None:
         self.reward, self.dynamics, self.code = reward, dynamics, code
         self.horizon = int(np.diff(data.episode_ends, prepend=0).max())
-        self.has_strayed = False
+        self.batch, self.has_strayed = STARTS * MEMBERS, False
         self.firsts = np.resize(data.episode_starts, STARTS).repeat(MEMBERS)
         self.states = torch.from_numpy(data.observations[self.firsts]).to(code.device)
 
@@ -51,7 +51,7 @@ class _ImaginedEnvs:
 
 
 def _why_no_estimate(policy: Policy, tasks: Sequence[Trajectories]) -> str | None:
-    if (reward := policy.helper(LearnedReward)) is None:
+    if (reward := policy.reward_model) is None:
         return "the rewards are missing or cannot be modelled, or the tasks may differ in their dynamics"
     if policy.spec.sensors:
         return "further sensed columns cannot be imagined"
@@ -63,7 +63,7 @@ def _why_no_estimate(policy: Policy, tasks: Sequence[Trajectories]) -> str | Non
 
 
 def estimate_returns(
-    cases: Sequence[Case], tasks: Sequence[Trajectories], steps: int, run: Callable[[Policy, Phase], object]
+    cases: Sequence[Case], tasks: Sequence[Trajectories], steps: int, run: Run
 ) -> list[dict[str, Any]] | str:
     """Returns each ensemble member's mean return and the expected error for each task, or else the reason for none.
 
@@ -72,11 +72,11 @@ def estimate_returns(
     policy = cases[0].policy
     if cause := _why_no_estimate(policy, tasks):
         return cause
-    reward, recorded, host = policy.helper(LearnedReward), Steps([TaskWindows(task) for task in tasks]), policy.fork()
+    reward, recorded = policy.reward_model, Steps([TaskWindows(task) for task in tasks])
     assert reward is not None
     torch.manual_seed(seed_for("estimate", policy.origin.seed))
-    host.judge = dynamics = LearnedDynamics(policy.spec.observation_dim, policy.spec.action_dim).to(policy.device)
-    run(host, dynamics_phase(dynamics, reward, recorded, steps))
+    dynamics = LearnedDynamics(policy.spec.observation_dim, policy.spec.action_dim).to(policy.device)
+    run(dynamics, dynamics_phase(dynamics, reward, recorded, steps, policy.hardware))
     measure_dynamics(dynamics, reward, recorded)
     if doubt := dynamics_doubt(dynamics):
         return doubt

@@ -8,7 +8,7 @@ from torch.nn import functional
 from dpdt.data.episodes import Episode
 from dpdt.data.windows import Windows
 from dpdt.evaluation.measures import Case
-from dpdt.policy.encoders.vision import IMAGES_A_PASS, ImageEncoder
+from dpdt.policy.encoders.vision import IMAGES_A_PASS
 
 STEPS, GRID = 3, 12
 
@@ -25,7 +25,7 @@ def _hidden_in_turn(image: Tensor) -> Tensor:
 @torch.no_grad()
 def saliency(case: Case, episode: Episode) -> dict[str, list[tuple[np.ndarray, np.ndarray]]]:
     """Returns a few of each camera's images, each with a (GRID, GRID) map of action changes in the head's units."""
-    policy, encoder = case.policy, case.policy.helper(ImageEncoder)
+    policy, encoder = case.policy, case.policy.image_encoder
     assert encoder is not None
     found: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {camera: [] for camera in encoder.cameras}
     for step in np.linspace(0, len(episode) - 1, STEPS + 2)[1:-1].astype(int).tolist():

@@ -12,7 +12,7 @@ import torch
 from dpdt.data.episodes import Trajectories
 from dpdt.data.windows import TaskWindows
 from dpdt.envs.simulators import UntilSuccess
-from dpdt.evaluation.measures import Case, own_prompt, play, predicted_chunks
+from dpdt.evaluation.measures import Case, means_of, own_prompt, play, predicted_chunks
 from dpdt.evaluation.rows import sign_of
 from dpdt.evaluation.statistics import Figures, is_worse
 from dpdt.experiment.plans import Forecast
@@ -22,6 +22,7 @@ from dpdt.policy.follower import Follower
 from dpdt.policy.policy import Policy
 from dpdt.policy.task_code import TaskCode
 from dpdt.progress import say
+from dpdt.rollout import figures_of
 from dpdt.seeding import generator_for, seed_for
 from dpdt.sensors import senses_of
 from dpdt.training import following as follower_training
@@ -73,9 +74,6 @@ class Adaptability:
     def _others(self, held: Sequence[int]) -> list[int]:
         return [task for task in range(len(self.data)) if task not in held]
 
-    def _case(self, task: int, adapted: Policy) -> Case:
-        return Case(self.policy.tasks[task], adapted, adapted.conditioning(), adapted.target_return)
-
     def _error(self, task: int, case: Case) -> float:
         """Returns the mean absolute action error on the task's last episode. The first episode was the evidence."""
         *_, episode = self.data[task].data
@@ -90,14 +88,12 @@ class Adaptability:
         count, seed = min(EPISODES, -(-self.steps // STEPS_AN_EPISODE)), seed_for("held-out tasks", self.run.seed)
         played = [each for case in cases.values() for each in play([case], self.envs, count, seed)[0]]
         # An episode ends at its success, so returns compare only where there is none.
-        if any(each.success is not None for each in played):
-            return {"success": [float(bool(each.success)) for each in played]} | figures
-        return {"return": [each.total_reward for each in played]} | figures
+        measure, values = next(iter(figures_of(played).items()))
+        return {measure: values} | figures
 
     def _forecast(self, evidence: str, way: str, cases: Mapping[int, Case]) -> Figures:
         figures = self._measure(cases)
-        means = {measure: fmean(values) for measure, values in figures.items()}
-        self.forecasts.append(Forecast(evidence=evidence, way=way, tasks=len(cases), figures=means))
+        self.forecasts.append(Forecast(evidence=evidence, way=way, tasks=len(cases), figures=means_of(figures)))
         say(str(self.forecasts[-1]))
         return figures
 
@@ -120,7 +116,7 @@ class Adaptability:
     def _trained_code(self, table: StepTable, held: Sequence[int], steps: int) -> TaskCode:
         network, tasks = self._new_code(), self._others(held)
         solving.fit_units(network, table, tasks)
-        self.run(self.policy.with_backbone(network), solving.code_phase(network, table, tasks, steps))
+        self.run(network, solving.code_phase(network, table, tasks, steps))
         rows = [table.rows_of(task, EPISODES_TO_SOLVE) for task in tasks]
         prompts = [solving.solved(network, "actions", table, each) for each in rows]
         network.prompts[:] = torch.cat(prompts).mean(0)
@@ -131,7 +127,10 @@ class Adaptability:
     def _coded(
         self, way: Callable[[TaskCode, TaskWindows], Policy], networks: Mapping[int, TaskCode]
     ) -> dict[int, Case]:
-        return {task: self._case(task, way(network, self._shown(task))) for task, network in networks.items()}
+        return {
+            task: Case.of(way(network, self._shown(task)), self.policy.tasks[task])
+            for task, network in networks.items()
+        }
 
     def _from_actions(self, network: TaskCode, shown: TaskWindows) -> Policy:
         return coded(self.policy, network, shown)[0]
@@ -150,7 +149,7 @@ class Adaptability:
         return {task: code for fold, code in zip(self.folds, codes, strict=True) for task in fold}
 
     def _adopt_code(self, held_out: Mapping[int, TaskCode], shown: Figures) -> None:
-        network = self.policy.helper(TaskCode)
+        network = self.policy.task_code
         assert network is not None
         network.is_adequate.fill_(True)
         seen = self._forecast(STATES, "a solved code", self._coded(self._from_states, held_out))
@@ -171,8 +170,9 @@ class Adaptability:
         def cases_after_training(tasks: Sequence[int]) -> dict[int, Case]:
             follower_training.fit_gain(network, table, tasks)
             phase = follower_training.follower_phase(network, table, tasks, -(-steps // 2))
-            self.run(self.policy.with_backbone(network), phase)
-            return {t: self._case(t, following(self.policy, network, self._shown(t), self.run.seed)) for t in held}
+            self.run(network, phase)
+            adapted = {task: following(self.policy, network, self._shown(task), self.run.seed) for task in held}
+            return {task: Case.of(policy, self.policy.tasks[task]) for task, policy in adapted.items()}
 
         shown = self._forecast(
             DEMONSTRATION, "the demonstration as the prompt", cases_after_training(self._others(held))

@@ -9,12 +9,13 @@ import torch
 
 from dpdt.envs.simulators import UntilSuccess
 from dpdt.evaluation.learned_simulator import DEAD, MOST_TASKS, WORKS, learn_simulator
-from dpdt.evaluation.measures import own_prompt, play
+from dpdt.evaluation.measures import means_of, own_prompt, play
 from dpdt.experiment.learners import Learner
 from dpdt.experiment.plans import Standing, TrainingPlan
 from dpdt.experiment.split import Split
 from dpdt.policy.policy import Policy
 from dpdt.progress import say
+from dpdt.rollout import figures_of
 from dpdt.seeding import seed_for
 from dpdt.sensors import senses_of
 from dpdt.training import processes
@@ -53,15 +54,15 @@ class Competition:
         cases, seed = [own_prompt(policy, task) for task in tasks], seed_for("competition", stage, self.seed)
         with torch.no_grad(), UntilSuccess(self.split.suite, senses=senses_of(policy)) as envs:
             played = [each for task in play(cases, envs, -(-episodes // len(tasks)), seed) for each in task]
-        outcomes = [each.success for each in played]
+        means = means_of(figures_of(played))
         return self._record(
             Standing(
                 learner=learner.name,
                 stage=stage,
                 steps=steps,
                 episodes=len(played),
-                success=None if set(outcomes) == {None} else fmean(map(bool, outcomes)),
-                mean_return=fmean(each.total_reward for each in played),
+                success=means.get("success"),
+                mean_return=means["return"],
             )
         )
 

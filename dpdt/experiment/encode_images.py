@@ -84,8 +84,8 @@ def _kept_encoder(plan: FeaturesPlan, split: Split, cameras: Sequence[str]) -> I
     """Returns the warm start's encoder, if it fits. Training skips a start that does not, and tells the user."""
     if plan.start:
         with suppress(UnfitStartError):
-            encoder = open_start(plan.start.unchanged(), split).helper(KeypointEncoder)
-            return encoder if encoder and set(encoder.cameras) == set(cameras) else None
+            encoder = open_start(plan.start.unchanged(), split).image_encoder
+            return encoder if isinstance(encoder, KeypointEncoder) and set(encoder.cameras) == set(cameras) else None
     return None
 
 

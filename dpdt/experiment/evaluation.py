@@ -18,7 +18,7 @@ from dpdt.adaptation.match import matched_conditioning
 from dpdt.data.episodes import Episode
 from dpdt.data.frame_archive import encoded
 from dpdt.data.robot import pose_matrix
-from dpdt.envs.simulators import Simulators
+from dpdt.envs.simulators import EPISODES_A_BATCH, Simulators
 from dpdt.evaluation.course import Course
 from dpdt.evaluation.learned_simulator import worth_following
 from dpdt.evaluation.measures import Case, action_error, held_chunks, own_prompt, play, predicted_chunks
@@ -34,7 +34,7 @@ from dpdt.methods.fitting import PhaseRunner
 from dpdt.policy.parts import Helper
 from dpdt.policy.policy import Policy
 from dpdt.policy.prompts import Demonstrated
-from dpdt.rollout import EPISODES_A_BATCH, Rollout
+from dpdt.rollout import Rollout
 from dpdt.training.checkpoint import TENSORS
 from dpdt.training.manifest import read_manifest
 
@@ -91,7 +91,7 @@ def protocols(
     def adapted(files: dict[str, str], task: str) -> Case:
         path = subjects.adapted / files[task]
         if (manifest := read_manifest(path)).base is None:
-            return Case(task, alone := open_policy(plan, job, path), alone.conditioning(), alone.target_return)
+            return Case.of(open_policy(plan, job, path), task)
         return Case(task, *with_changes(policy, load_file(path / TENSORS), manifest.aim))
 
     def snapshot(path: Path, task: str) -> Case:
@@ -99,7 +99,7 @@ def protocols(
         # It acts as the checkpoint does: with the same settings, guard and image encoder.
         earlier.spec = policy.spec
         for name, helper in policy.named_children():
-            if isinstance(helper, Helper) and not hasattr(earlier, name):
+            if isinstance(helper, Helper) and getattr(earlier, name, None) is None:
                 setattr(earlier, name, helper)
         return zero_shot(earlier, task, policy.origin.seed)
 

@@ -14,14 +14,13 @@ from dpdt.experiment.plans import ImprovePlan
 from dpdt.experiment.split import Split
 from dpdt.methods.fitting import PhaseRunner, measure_tasks
 from dpdt.offline_rl.improvement import MOST_ROWS, NothingToLearnError, improve
-from dpdt.policy.encoders.vision import ImageEncoder
 from dpdt.policy.policy import Policy
 
 
 def _rollouts(folder: Path, policy: Policy) -> tuple[dict[str, list[Episode]], Counter[str]]:
     """Returns the latest rollouts by training task, and counts of the skipped rollouts by reason."""
     found: dict[str, list[Episode]] = {}
-    passed, rows, origin, encoder = Counter[str](), 0, policy.origin, policy.helper(ImageEncoder)
+    passed, rows, origin, encoder = Counter[str](), 0, policy.origin, policy.image_encoder
     for recorded in filter(None, map(read_log, reversed(logs_in(folder)))):
         header, episode, task = recorded.header, recorded.episode, None
         with suppress(DpdtError):

@@ -9,12 +9,11 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from torch import Tensor
 
 from dpdt.adaptation.base import Occasion
 from dpdt.adaptation.chain import Chain, ChainSettings
+from dpdt.evaluation.measures import own_prompt
 from dpdt.policy.actor import Actor
-from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
 from dpdt.seeding import seed_for
 
@@ -25,8 +24,8 @@ REST = np.zeros((1, 4))
 class _Player:
     """Wraps a policy as a Meta-World agent for one environment. It sends zeros once the guard has refused a state."""
 
-    def __init__(self, policy: Policy, conditioning: Conditioning, target: Tensor, seed: int) -> None:
-        self.actor = Actor(policy, conditioning, target[None], 1, seed=seed, stops=True)
+    def __init__(self, actor: Actor) -> None:
+        self.actor = actor
 
     def eval_action(self, observations: np.ndarray) -> np.ndarray:
         return np.nan_to_num(self.actor.act(observations))
@@ -39,7 +38,7 @@ class _Learner(_Player):
     """Spends the adaptation episodes on `chain`. A policy with no prompts to choose among plays unchanged."""
 
     def __init__(self, policy: Policy, seed: int, horizon: int) -> None:
-        super().__init__(policy, policy.conditioning(), policy.target_return, seed)
+        super().__init__(Actor.of(policy, seed=seed))
         self.policy, self.seed, self.horizon, self._goals = policy, seed, horizon, 0
 
     def init(self) -> None:
@@ -64,7 +63,7 @@ class _Learner(_Player):
 
     def adapt(self) -> None:
         policy = self._chain.result() if self._chain else self.policy
-        self.actor = Actor(policy, policy.conditioning(), policy.target_return[None], 1, seed=self.seed, stops=True)
+        self.actor = Actor.of(policy, seed=self.seed)
 
 
 def multi_task_success(policy: Policy, task: str, goals: int, horizon: int, seed: int) -> float:
@@ -73,8 +72,7 @@ def multi_task_success(policy: Policy, task: str, goals: int, horizon: int, seed
     from metaworld.evaluation import evaluation
 
     make: Any = partial(make_mt_envs, task, seed, task_select="pseudorandom", max_episode_steps=horizon)
-    index = policy.tasks.index(task)
-    player = _Player(policy, policy.conditioning([index]), policy.scaling.task_targets[index], seed)
+    player = _Player(own_prompt(policy, task).actor(1, seed))
     with closing(gymnasium.vector.SyncVectorEnv([make], autoreset_mode="SameStep")) as envs:
         envs.call("toggle_sample_tasks_on_reset", True)
         return evaluation(player, envs, goals)[0]

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from dpdt.data.summary import MOST_NAMES, summarise
-from dpdt.envs.simulators import Simulators
+from dpdt.envs.simulators import EPISODES_A_BATCH, Simulators
 from dpdt.envs.spaces import discrete_dims
 from dpdt.evaluation.statistics import sample_of
 from dpdt.experiment.split import Split
 from dpdt.progress import progress, say
-from dpdt.rollout import EPISODES_A_BATCH, roll_out
+from dpdt.rollout import figures_of, roll_out
 from dpdt.seeding import generator_for, seed_for
 
 Once = Callable[[Any, Callable[[], Any]], Any]
@@ -31,13 +31,12 @@ def _random_samples(split: Split, envs: Simulators, tasks: Sequence[str], episod
     samples = {}
     for index, task in enumerate(tasks):
         played = rollouts[index * episodes : (index + 1) * episodes]
-        # A simulator may report success only when it happens.
-        reports_success = any(each.success is not None for each in played)
-        samples[task] = {
-            "return": sample_of([each.total_reward for each in played]),
-            "success": sample_of(bool(each.success) for each in played if reports_success),
-            "steps": sample_of([len(each.episode) for each in played]),
+        figures: dict[str, list] = {
+            "success": [],
+            **figures_of(played),
+            "steps": [len(each.episode) for each in played],
         }
+        samples[task] = {measure: sample_of(values) for measure, values in figures.items()}
     return samples
 
 

@@ -46,7 +46,7 @@ class PhaseRunner:
     losses: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     count: int = 0
 
-    def __call__(self, policy: Policy, phase: Phase, on_step: Callable[[int], None] = lambda _: None) -> None:
+    def __call__(self, module: torch.nn.Module, phase: Phase, on_step: Callable[[int], None] = lambda _: None) -> None:
         with progress(phase.name, phase.steps) as report:
 
             def stepped(done: int) -> None:
@@ -60,7 +60,7 @@ class PhaseRunner:
                     )
 
             saves = Saves(self.resume and self.resume / f"phase-{self.count}.pt")
-            history = train(policy, phase, self.seed, saves, stepped, show)
+            history = train(module, phase, self.seed, saves, stepped, show)
         self.losses[phase.name] = dict(zip(phase.terms(), history.T.tolist(), strict=True))
         self.count += 1
 

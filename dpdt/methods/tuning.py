@@ -4,7 +4,7 @@ A step on images costs a hundred times one on their features, so the real policy
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -25,7 +25,7 @@ from dpdt.training import processes
 from dpdt.training.batches import Batch
 from dpdt.training.image_batches import DISTURBED, LATER, RECORDED, ImageBatches, as_read, disturbed, images_at
 from dpdt.training.losses import conditioning_of
-from dpdt.training.phase import Phase
+from dpdt.training.phase import Phase, Run
 
 WINDOWS, MOST_TASKS, WIDTH, LONGEST_CHUNK = 32, 8, 192, 32
 RATE, PRETRAINED_RATE = 0.004, 0.0005
@@ -65,7 +65,7 @@ def tune(
     declared: Declared,
     steps: int,
     hardware: Hardware,
-    run: Callable[[Policy, Phase], object],
+    run: Run,
     *,
     pretrained: bool,
 ) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from statistics import median
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 
@@ -27,14 +27,12 @@ from dpdt.offline_rl.models import (
 from dpdt.offline_rl.ranking import Ranking, in_words, near_misses, rank, why_no_model, worth_cloning
 from dpdt.offline_rl.relabel import Views, start_alike
 from dpdt.offline_rl.transitions import Steps
-from dpdt.policy.conditioning import Conditioner
 from dpdt.policy.hardware import Hardware
 from dpdt.policy.parts import Helper
 from dpdt.policy.policy import Policy
-from dpdt.policy.spec import ModelSpec
 from dpdt.policy.world_models import LearnedDynamics, LearnedReward, ModelBasedPolicy
 from dpdt.seeding import seed_for
-from dpdt.training.phase import Phase
+from dpdt.training.phase import Run
 
 H = TypeVar("H", bound=Helper)
 # Cloning alone is not enough below this `Views.goodness` of the best episodes, or this median count of episodes.
@@ -71,24 +69,20 @@ class DataSelection:
     settings: RewardSettings
     seed: int
     hardware: Hardware
-    # Runs a phase through the one loop.
-    run: Callable[[Policy, Phase], object]
+    run: Run
     # The policy of an earlier stage, whose helpers are taken as they are.
     earlier: Policy | None = None
 
     def __post_init__(self) -> None:
         self.sizes = self.data[0].observations.shape[1], self.data[0].actions.shape[1]
         self.found = Selected(self.data, self.data)
-        # The method's own policy cannot be built until its data is chosen, so the smallest one stands in.
-        spec = ModelSpec(*self.sizes, blocks=1, heads=1, width=1, io_hidden=0)
-        self.host = Policy(spec, [], Conditioner()).run_on(self.hardware)
 
-    def _helper(self, name: str, make: Callable[[], H], kind: type[H], learn: Callable[[H], None]) -> H:
-        inherited = self.host.helper(kind) or (self.earlier.helper(kind) if self.earlier else None)
+    def _helper(self, name: str, make: Callable[[], H], learn: Callable[[H], None]) -> H:
+        """Returns the model that the policy will hold as `name`, and learns it unless an earlier stage has."""
+        known = self.found.helpers.get(name) or getattr(self.earlier, name, None)
         torch.manual_seed(seed_for(name, self.seed))
-        helper = self.found.helpers[name] = (inherited or make()).to(self.hardware.device)
-        setattr(self.host, name, helper)
-        if inherited is None:
+        helper = self.found.helpers[name] = cast(H, known or make()).to(self.hardware.device).requires_grad_(False)
+        if known is None:
             learn(helper)
         return helper
 
@@ -98,17 +92,17 @@ class DataSelection:
             rewards = steps.all["rewards"].double()
             deviation = rewards.std().nan_to_num().clamp(min=1e-9)
             model.moments.copy_(torch.stack([rewards.mean(), deviation, (rewards.max() - rewards.mean()) / deviation]))
-            self.run(self.host, reward_phase(model, steps, self.settings.reward_steps))
+            self.run(model, reward_phase(model, steps, self.settings.reward_steps))
             measure_reward(model, steps)
 
-        return self._helper("reward_model", lambda: LearnedReward(*self.sizes, len(self.data)), LearnedReward, learn)
+        return self._helper("reward_model", lambda: LearnedReward(*self.sizes, len(self.data)), learn)
 
     def _dynamics(self, reward: LearnedReward, steps: Steps) -> LearnedDynamics:
         def learn(dynamics: LearnedDynamics) -> None:
-            self.run(self.host, dynamics_phase(dynamics, reward, steps, self.settings.dynamics_steps))
+            self.run(dynamics, dynamics_phase(dynamics, reward, steps, self.settings.dynamics_steps, self.hardware))
             measure_dynamics(dynamics, reward, steps)
 
-        return self._helper("dynamics", lambda: LearnedDynamics(*self.sizes), LearnedDynamics, learn)
+        return self._helper("dynamics", lambda: LearnedDynamics(*self.sizes), learn)
 
     def _choose(self, rankings: Sequence[Ranking], views: Views | None) -> list[Trajectories]:
         chosen, borrowing = [], 0
@@ -152,14 +146,12 @@ class DataSelection:
             imagination = Imagination(reward, dynamics, planner, self.hardware)
             count, pessimism = self.settings.coach_steps, self.settings.pessimism
             for phase in imagination.phases(best, count, pessimism, is_cautious=reason == SCARCE):
-                self.run(self.host, phase)
+                self.run(planner, phase)
             gain, sure_gain = imagination.gain(best, pessimism)
             # On scarce data the planner need only match the data, which a clone of so few episodes would not.
             planner.is_followed.fill_({FORCED: True, SCARCE: gain > -SLACK, POOR: sure_gain > 0}[reason])
 
-        planner = self._helper(
-            "planner", lambda: ModelBasedPolicy(*self.sizes, len(self.data), ROWS), ModelBasedPolicy, learn
-        )
+        planner = self._helper("planner", lambda: ModelBasedPolicy(*self.sizes, len(self.data), ROWS), learn)
         if not planner.is_followed:
             return "a policy that was improved in learned dynamics fell short of the data there"
         imagination = Imagination(reward, dynamics, planner, self.hardware)

@@ -13,13 +13,13 @@ from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.screening.screened import without_broken
 from dpdt.data.windows import TaskWindows, window_rows
 from dpdt.errors import DpdtError
-from dpdt.offline_rl.outcomes import CREDIT, Attempts, Run, advantages, features_of
+from dpdt.offline_rl.outcomes import CREDIT, Attempts, advantages, features_of
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
 from dpdt.seeding import generator_for
 from dpdt.training.batches import FIRST_WEIGHT, Batch, TaskBatches
 from dpdt.training.losses import action_loss
-from dpdt.training.phase import Phase
+from dpdt.training.phase import Phase, Run
 
 # A batch's shares of corrections, high-advantage steps and successes (an anchor); and the share of steps ranked best.
 SHARES, BEST_STEPS = (0.5, 0.45, 0.05), 0.3
@@ -117,9 +117,6 @@ def improve(
     data = [_usable(policy, episodes) for episodes, _ in screened]
     prompts: list[Conditioning] = [policy.conditioning(None if task is None else [task]) for task in tasks]
 
-    def features(of: Policy) -> Tensor:
-        return torch.cat([features_of(of, prompt, each) for prompt, each in zip(prompts, data, strict=True)])
-
     attempts, bounds = Attempts.of(data), np.cumsum([len(each.actions) for each in data])
     (won, lost), steps = attempts.tally(), min(settings.steps, max(LEAST_STEPS, int(bounds[-1]) // ROWS_A_STEP))
     has_both = settings.from_failures and min(won, lost) >= LEAST_OF_EACH
@@ -127,7 +124,8 @@ def improve(
     has_value = has_both and policy.head.noise_dim > 0
     gains: list = [None] * len(data)
     if has_value:
-        gains = np.split(advantages(tuned, features(policy), attempts, 2 * steps, seed, run), bounds[:-1])
+        features = torch.cat([features_of(policy, prompt, each) for prompt, each in zip(prompts, data, strict=True)])
+        gains = np.split(advantages(features, attempts, 2 * steps, seed, run), bounds[:-1])
     chances = [_chances(each, Attempts.of([each]), gain) for each, gain in zip(data, gains, strict=True)]
     if not (taught := [index for index, each in enumerate(chances) if each.any()]):
         raise NothingToLearnError("no episode succeeded or was corrected by a person; give each episode its `success`")

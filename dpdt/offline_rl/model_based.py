@@ -13,7 +13,6 @@ from torch.nn import functional
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.offline_rl.transitions import Steps
 from dpdt.policy.hardware import Hardware
-from dpdt.policy.policy import Policy
 from dpdt.policy.world_models import MEMBERS, LearnedDynamics, LearnedReward, ModelBasedPolicy
 from dpdt.seeding import generator_for, seed_for
 from dpdt.training.batches import Batch
@@ -76,7 +75,7 @@ class Imagination:
             yield Imagined(states, intended, executed, rewards, doubt, alive, following)
             states, alive = following, alive * (-endings.mean(0)).sigmoid()
 
-    def _cloning(self, weight: float, _: Policy, batch: Batch) -> Tensor:
+    def _cloning(self, weight: float, _: ModelBasedPolicy, batch: Batch) -> Tensor:
         drawn, units = batch.windows, self.reward.units
         acted = self.planner(units.states(drawn.observations), functional.embedding(drawn["tasks"], self.planner.codes))
         return weight * ANCHOR * (acted - units.scaling.actions(drawn["labels"])).square().mean()
@@ -97,7 +96,7 @@ class Imagination:
             rows = np.concatenate([self._starts(steps, random, ROWS), random.integers(len(steps), size=2 * ROWS)])
             return Batch(steps.at(rows[None]), torch.from_numpy(random.integers(len(planner.codes), size=ROWS)))
 
-        def regret(_: Policy, batch: Batch) -> Tensor:
+        def regret(_: ModelBasedPolicy, batch: Batch) -> Tensor:
             assert batch.tasks is not None
             ends = torch.rand(ROWS, generator=batch.generator).to(batch.tasks.device) > GOES_ON
             ends |= ~(reward.units.states(planner.places).abs().amax(-1) < FARTHEST)

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dpdt.offline_rl.transitions import Steps, scaled
-from dpdt.policy.policy import Policy
+from dpdt.policy.hardware import Hardware
 from dpdt.policy.world_models import MEMBERS, LearnedDynamics, LearnedReward
 from dpdt.seeding import generator_for
 from dpdt.training.batches import Batch
@@ -24,7 +24,7 @@ STEPS_TO_MEASURE = 4096
 
 
 def reward_phase(model: LearnedReward, steps: Steps, count: int) -> Phase:
-    def error(_: Policy, batch: Batch) -> Tensor:
+    def error(_: LearnedReward, batch: Batch) -> Tensor:
         drawn = batch.windows
         predicted = model(*scaled(model.units, drawn), functional.embedding(drawn["tasks"], model.codes))
         weights = model.read.weight
@@ -59,14 +59,16 @@ def _held_back(steps: Steps) -> np.ndarray:
     return steps.all["episodes"].numpy() % HELD_BACK_EVERY == HELD_BACK_EVERY - 1
 
 
-def dynamics_phase(dynamics: LearnedDynamics, reward: LearnedReward, steps: Steps, count: int) -> Phase:
+def dynamics_phase(
+    dynamics: LearnedDynamics, reward: LearnedReward, steps: Steps, count: int, hardware: Hardware
+) -> Phase:
     usable = np.flatnonzero(~_held_back(steps))
 
-    def error(policy: Policy, batch: Batch) -> Tensor:
+    def error(_: LearnedDynamics, batch: Batch) -> Tensor:
         drawn = batch.windows
         states, actions, changes = scaled(reward.units, drawn)
         noise = torch.randn(states.shape, generator=batch.generator).to(states.device)
-        with policy.hardware.autocast():
+        with hardware.autocast():
             predicted, ending = dynamics(states + STATE_NOISE * noise * (states != 0), actions)
         moving = functional.smooth_l1_loss(predicted, changes, beta=0.1, reduction="none").mean(-1) * drawn["has_next"]
         return moving.mean() + 0.1 * functional.binary_cross_entropy_with_logits(ending, drawn["terminations"].float())

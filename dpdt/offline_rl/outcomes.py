@@ -1,7 +1,7 @@
 """Estimates each step's advantage from outcomes alone: whether the step brought success nearer."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,9 +16,8 @@ from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.policy import Policy
 from dpdt.seeding import seed_for
 from dpdt.training.batches import Batch
-from dpdt.training.phase import Phase
+from dpdt.training.phase import Phase, Run
 
-Run = Callable[[Policy, Phase], object]
 ROWS, RATE, ROUNDS, WINDOWS_A_PASS, HIDDEN = 256, 0.003, 12, 4096, 128
 # In shares of a usual episode: the delay that discounts success to 1/e, and the n-step spans with their weights.
 PATIENCE, SPANS = 0.4, {0.03: 0.4, 0.06: 0.3, 0.12: 0.2, 0.25: 0.1}
@@ -108,11 +107,11 @@ class _Chances:
             drawn = rows[random.integers(len(rows), size=ROWS)]
             return Batch(Windows(inputs[drawn][None], labels=labels[drawn][None]))
 
-        def loss(_: Policy, batch: Batch) -> Tensor:
+        def loss(_: nn.Module, batch: Batch) -> Tensor:
             odds = judge(batch.windows.observations)[..., 0]
             return functional.binary_cross_entropy_with_logits(odds, batch.windows["labels"])
 
-        def bootstrap(_: Policy) -> None:
+        def bootstrap(_: nn.Module) -> None:
             if next(counter) % max(1, steps // ROUNDS) == 0:
                 now = self.odds().sigmoid().numpy()
                 labels.copy_(labels.new_tensor(sum(weight * self.later(now, n) for n, weight in SPANS.items())))
@@ -120,13 +119,13 @@ class _Chances:
         return Phase("value", steps, [(judge.parameters(), RATE)], batches, {"outcome": loss}, after_step=bootstrap)
 
 
-def advantages(policy: Policy, features: Tensor, attempts: Attempts, steps: int, seed: int, run: Run) -> np.ndarray:
+def advantages(features: Tensor, attempts: Attempts, steps: int, seed: int, run: Run) -> np.ndarray:
     """Returns, for each step, how much the discounted chance of success rose over the next few steps."""
     torch.manual_seed(seed_for("value", seed))
     discount = np.exp(-1 / (PATIENCE * attempts.usual_length))
     layers = [part for size in (features.shape[1], HIDDEN, HIDDEN) for part in (nn.Linear(size, HIDDEN), nn.SiLU())]
     inputs = (features - features.mean(0)) * (1 / features.std(0).clamp(min=1e-6))
-    chances = _Chances(nn.Sequential(*layers, nn.Linear(HIDDEN, 1)).to(policy.device), inputs, attempts, discount)
-    run(policy, chances.phase(np.flatnonzero(attempts.counts), steps))
+    chances = _Chances(nn.Sequential(*layers, nn.Linear(HIDDEN, 1)).to(features.device), inputs, attempts, discount)
+    run(chances.judge, chances.phase(np.flatnonzero(attempts.counts), steps))
     now = chances.odds().sigmoid().numpy()
     return chances.later(now, CREDIT) - now

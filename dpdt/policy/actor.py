@@ -12,7 +12,6 @@ from dpdt.data.windows import Windows
 from dpdt.errors import DpdtError
 from dpdt.policy.backbone import Memory
 from dpdt.policy.conditioning import Conditioning
-from dpdt.policy.guard import Guard
 from dpdt.policy.policy import Policy
 from dpdt.policy.spec import ModelSpec
 from dpdt.policy.transforms import TOO_FAR, Step, apply, input_transforms, output_transforms
@@ -90,6 +89,11 @@ class Actor:
         self.elapsed = 1
         self.distance: Tensor | None = None
 
+    @classmethod
+    def of(cls, policy: Policy, rows: int = 1, *, seed: int = 0, stops: bool = True) -> "Actor":
+        """Returns an actor with the policy's own prompt and target return."""
+        return cls(policy, policy.conditioning(), policy.target_return[None], rows, seed=seed, stops=stops)
+
     def restart(self, rows: np.ndarray) -> None:
         """Begins new episodes in some rows. This turns off the KV cache, which needs windows of equal length."""
         self._lengths[rows] = self._steps_taken[rows] = 0
@@ -139,7 +143,7 @@ class Actor:
     @torch.no_grad()
     def planned(self, count: int) -> np.ndarray:
         """Returns the next actions without replanning, (count, rows, action). A chunk's last action is held."""
-        queue, action, guard, actions = self._queue, self._action, self.policy.helper(Guard), []
+        queue, action, guard, actions = self._queue, self._action, self.policy.guard, []
         for _ in range(count):
             wanted = torch.where(queue.counts[:, 0] > 0, queue.action, action)
             action = guard.limited(wanted, action) if guard else wanted

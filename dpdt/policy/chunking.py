@@ -27,7 +27,6 @@ class Chunking(nn.Module):
     pose_offset: Tensor
     mean: Tensor
     spread: Tensor
-    reach: Tensor
     turns: Tensor
     middles: Tensor
     # The switches' values, (level, action), padded with the last. Any other action's are all 0.
@@ -54,7 +53,6 @@ class Chunking(nn.Module):
             "spread": torch.ones(spec.chunk, spec.action_dim),
         }.items():
             self.register_buffer(name, initial, persistent=not self.is_plain)
-        self.register_buffer("reach", torch.ones(()), persistent=bool(spec.object_pose))
 
     def fit(self, tasks: Sequence[TaskWindows], scaling: Scaling) -> None:
         if self.is_plain:
@@ -95,21 +93,6 @@ class Chunking(nn.Module):
             return actions
         return torch.where(self.turns > 0, self.middles + wrapped(actions - self.middles, self.turns), actions)
 
-    def _turned(self, vectors: Tensor, observations: Tensor, sense: int) -> Tensor:
-        """Rotates (..., chunk, action) into the object's frame, or out of that frame if `sense` is -1."""
-        if not self.spec.object_pose:
-            return vectors
-        angle = sense * observations[..., None, self.spec.object_pose[2], None]
-        x, y, cos, sin = vectors[..., :1], vectors[..., 1:2], angle.cos(), angle.sin()
-        return torch.cat([x * cos + y * sin, y * cos - x * sin, vectors[..., 2:]], -1)
-
-    def from_object(self, observations: Tensor) -> Tensor | None:
-        """Returns the pose in the object's frame, in which a push looks the same wherever the object is."""
-        if not self.spec.object_pose:
-            return None
-        away = self.pose(observations)[..., :2] - observations[..., list(self.spec.object_pose[:2])]
-        return self._turned(away[..., None, :], observations, 1)[..., 0, :] / self.reach
-
     def _origin(self, observations: Tensor, scaling: Scaling) -> Tensor:
         return (scaling.actions(self.pose(observations)) * self.follows)[..., None, :]
 
@@ -121,7 +104,7 @@ class Chunking(nn.Module):
             offsets = torch.where(self.turns > 0, 2 * gaps / self.turns, offsets)
         if len(self.levels):
             offsets = torch.where(self.levels.any(0), offsets.cumsum(-2), offsets)
-        return self._turned(offsets, windows.observations, 1)
+        return offsets
 
     def _from_sums(self, sums: Tensor, scaling: Scaling) -> Tensor:
         """Decodes running sums: each step takes the level that keeps the sum nearest to the predicted sum."""
@@ -148,7 +131,7 @@ class Chunking(nn.Module):
         sizes = [self.mean.shape[1], *map(len, self.choices.values())]
         numbers, *scores = outputs.unflatten(-1, (len(self.mean), -1)).split(sizes, -1)
         offsets = numbers * self.spread + self.mean
-        actions = scaling.to_user_units(self._turned(offsets, observations, -1) + self._origin(observations, scaling))
+        actions = scaling.to_user_units(offsets + self._origin(observations, scaling))
         if self.has_angles:
             angles = self.pose(observations)[..., None, :] + offsets * self.turns / 2
             actions = torch.where(self.turns > 0, self.within_a_turn(angles), actions)

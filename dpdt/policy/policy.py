@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -36,6 +36,15 @@ from dpdt.policy.state_encoder import StateEncoder
 from dpdt.policy.step_network import StepNetwork
 from dpdt.policy.thread_parallel import across_threads
 
+if TYPE_CHECKING:
+    from dpdt.policy.camera_check import CameraCheck
+    from dpdt.policy.encoders.vision import ImageEncoder
+    from dpdt.policy.follower import Follower
+    from dpdt.policy.guard import Guard
+    from dpdt.policy.inverse_dynamics import InverseDynamics
+    from dpdt.policy.task_code import TaskCode
+    from dpdt.policy.world_models import LearnedDynamics, LearnedReward, ModelBasedPolicy
+
 NOISE_DIRECTIONS = 32
 H = TypeVar("H", bound=Helper)
 
@@ -47,6 +56,8 @@ class Policy(nn.Module):
     task_features: Tensor
     # The principal components of those statistics within a task: orthogonal rows, each as long as its spread.
     episode_noise: Tensor
+    # The classes of `state_encoder` and `chunking`. Old checkpoints have others.
+    codecs: ClassVar[tuple[type[StateEncoder], type[Chunking]]] = StateEncoder, Chunking
 
     def __init__(self, spec: ModelSpec, tasks: Sequence[str], conditioner: Conditioner) -> None:
         super().__init__()
@@ -63,7 +74,7 @@ class Policy(nn.Module):
             if spec.heads
             else Mlp(spec.blocks, spec.width, len(spec.layout))
         )
-        self.state_encoder, self.chunking = StateEncoder(spec), Chunking(spec)
+        self.state_encoder, self.chunking = self.codecs[0](spec), self.codecs[1](spec)
         sizes = {
             "to_go": (1, 0),
             "state": (self.state_encoder.output_dim, spec.io_hidden if spec.heads else 0),
@@ -75,6 +86,18 @@ class Policy(nn.Module):
         self.scaling = Scaling(spec.sensed, spec.action_dim, len(self.tasks), spec.rotations)
         self.conditioner = conditioner
         self.adapted: Fixed | None = None
+        # For acting.
+        self.guard: Guard | None = None
+        self.image_encoder: ImageEncoder | None = None
+        self.camera_check: CameraCheck | None = None
+        # For adapting. An adapted policy that acts with the task code or the follower has it as its backbone instead.
+        self.task_code: TaskCode | None = None
+        self.follower: Follower | None = None
+        self.inverse_dynamics: InverseDynamics | None = None
+        # What was learned from the rewards.
+        self.reward_model: LearnedReward | None = None
+        self.dynamics: LearnedDynamics | None = None
+        self.planner: ModelBasedPolicy | None = None
         self.register_buffer("task_features", torch.zeros(len(self.tasks), spec.blocks, 2, spec.width))
         self.register_buffer("episode_noise", torch.zeros(NOISE_DIRECTIONS, spec.blocks * 2 * spec.width))
         self.requires_grad_(False)
@@ -110,6 +133,7 @@ class Policy(nn.Module):
         return self
 
     def helper(self, kind: type[H]) -> H | None:
+        """Returns the module of this class, under whichever attribute it is."""
         return next((child for child in self.children() if isinstance(child, kind)), None)
 
     def io_parameters(self) -> list[nn.Parameter]:
@@ -176,11 +200,13 @@ class Policy(nn.Module):
         """Returns the autocast context. A backbone that reads states directly needs full precision, and gets none."""
         return self.hardware.autocast() if self.spec.embeds else nullcontext()
 
+    def _encoded(self, states: Tensor, windows: Windows) -> Tensor:
+        return self.state_encoder(states, windows.columns.get(MEMORY))
+
     def tokens(self, windows: Windows) -> Tensor:
         """Returns (tasks, windows, tokens, width), ending at the last state: no prediction reads the last action."""
         inputs = self.scaling.inputs(windows)
-        from_object = self.chunking.from_object(windows.observations)
-        inputs["state"] = self.state_encoder(inputs["state"], from_object, windows.columns.get(MEMORY))
+        inputs["state"] = self._encoded(inputs["state"], windows)
         if not self.spec.embeds:
             executed = inputs["action"] if windows.actions is None else windows.actions
             return torch.cat([inputs["state"], self.targets(Windows(windows.observations, executed))], -1)

@@ -47,8 +47,7 @@ class ModelSpec:
     angle_dims: Sequence[int] = ()
     arcs: Sequence[tuple[int, float, float]] = ()
     quaternions: Sequence[tuple[int, Sequence[float]]] = ()
-    # Only checkpoints of format 2 have these two. The pose is where the state holds x, y and angle of an object that
-    # the first two action dimensions move around.
+    # Only checkpoints of format 2 set these two, which format_2.py reads.
     fourier_features: int = 0
     object_pose: Sequence[int] = ()
     # The shape of a row of each sensed column besides the observations.

@@ -74,7 +74,7 @@ def encode_images(encoder: ImageEncoder, step: Step) -> None:
 
 def check_state(policy: Policy, step: Step) -> None:
     """Refuses bad states. These causes come first, since a bad state also looks like motion to the camera check."""
-    spec, guard, faults = policy.spec, policy.helper(Guard), {}
+    spec, guard, faults = policy.spec, policy.guard, {}
     columns = {name: step.observation[name].reshape(len(step.is_first), -1) for name in spec.sensed}
     for name, values in columns.items():
         what = "the state" if name == "observations" else f"the column {name}"
@@ -104,9 +104,9 @@ def check_action(step: Step) -> None:
 
 def image_transforms(policy: Policy) -> list[Transform]:
     """Returns the input transforms for images. A simulator runs them itself, and sends only their result."""
-    if (encoder := policy.helper(ImageEncoder)) is None:
+    if (encoder := policy.image_encoder) is None:
         return []
-    checks = [partial(check_cameras, check)] if (check := policy.helper(CameraCheck)) else []
+    checks = [partial(check_cameras, check)] if (check := policy.camera_check) else []
     return [partial(resize_images, encoder), *checks, partial(encode_images, encoder)]
 
 
@@ -117,7 +117,7 @@ def input_transforms(policy: Policy, *, has_images: bool = True) -> list[Transfo
 
 def output_transforms(policy: Policy) -> list[Transform]:
     """Returns the transforms from the network's action, which is within the bounds, to the robot's command."""
-    return [check_action, *([partial(limit_change, guard)] if (guard := policy.helper(Guard)) else [])]
+    return [check_action, *([partial(limit_change, guard)] if (guard := policy.guard) else [])]
 
 
 def apply(transforms: list[Transform], step: Step) -> Step:

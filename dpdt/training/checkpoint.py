@@ -1,17 +1,15 @@
 """A checkpoint is a folder with a safetensors file and a JSON manifest. docs/architecture.md gives the layout."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 import dpdt.policy.camera_check
 import dpdt.policy.encoders.keypoints
 import dpdt.policy.follower
+import dpdt.policy.guard
 import dpdt.policy.inverse_dynamics
 import dpdt.policy.prompts
 import dpdt.policy.task_code
@@ -19,11 +17,12 @@ import dpdt.policy.world_models  # noqa: F401  (their classes must be known by n
 from dpdt.errors import DpdtError
 from dpdt.files import atomic, file_digest, read_json
 from dpdt.policy.conditioning import Conditioner
-from dpdt.policy.guard import JUMP, ROOM, Guard, margins
+from dpdt.policy.format_2 import policy_class
 from dpdt.policy.parts import Part
 from dpdt.policy.policy import Policy
 from dpdt.policy.pretrained import weights_digest
 from dpdt.training.manifest import MANIFEST, Base, Blueprint, Manifest, read_manifest
+from dpdt.training.migrations import current_tensors
 
 TENSORS = "model.safetensors"
 
@@ -96,52 +95,18 @@ def _base_tensors(path: Path, base: Base, backbone: str | None) -> dict[str, Ten
     return load_checkpoint(folder, backbone).state_dict()
 
 
-def _guard_from_format_2(path: Path, policy: Policy, tensors: dict[str, Tensor]) -> None:
-    """Migrates a format 2 guard. It covered camera features, refused nothing, and knew only relative actions' pose."""
-    guard, limits_change = policy.helper(Guard), read_json(path / MANIFEST)["parts"]["guard"]["config"]["limits_change"]
-    assert guard is not None
-    del tensors["guard.first_action"]
-    poses, change = tensors.get("chunking.pose_matrix", guard.pose_matrix), tensors["guard.max_change"]
-    low, high = tensors["guard.state_range"][:, guard.dims]
-    is_pose = functional.pad(poses.any(1), (0, len(low) - len(poses)))
-    is_seen, jumps = tensors["scaling.observation_gain"][guard.dims] != 0, JUMP / ROOM * poses @ change
-    migrated = {
-        "landmarks": tensors["guard.landmarks"][:, guard.dims],
-        "state_range": torch.stack([low, high]),
-        "margin": torch.where(is_seen, margins(low, high, is_pose), torch.inf),
-        "max_jump": torch.where(jumps > 0, jumps, torch.inf),
-        "max_change": change if limits_change else guard.max_change,
-        "pose_matrix": poses,
-    }
-    tensors |= {f"guard.{name}": value for name, value in migrated.items()}
-
-
 def load_checkpoint(path: Path, backbone: str | None = None) -> Policy:
     """Loads a policy. `backbone` says where the pretrained weights are, if they have moved since training."""
     manifest = read_manifest(path)
     if not (path / TENSORS).is_file() or file_digest(path / TENSORS) != manifest.tensors_sha256:
         raise DpdtError(f"{path / TENSORS} is missing, cut short or altered; restore the checkpoint")
-    policy = Policy(manifest.spec, manifest.tasks, Conditioner())
-    tensors = safetensors.torch.load_file(path / TENSORS)
+    policy = policy_class(manifest.spec)(manifest.spec, manifest.tasks, Conditioner())
     for name, blueprint in manifest.parts.items():
-        if blueprint.kind == "Alarm" and "Alarm" not in Part.kinds:
-            # Release 0.3 gave improved policies a failure alarm, on which no action depended.
-            tensors = {key: value for key, value in tensors.items() if not key.startswith(f"{name}.")}
-        else:
-            setattr(policy, name, _rebuilt(path, blueprint))
+        setattr(policy, name, _rebuilt(path, blueprint))
     policy.aim, policy.origin, trained_on = manifest.aim, manifest.origin, manifest.pretrained
+    tensors = current_tensors(read_json(path / MANIFEST), policy, safetensors.torch.load_file(path / TENSORS))
     if manifest.base:
         tensors = _base_tensors(path, manifest.base, backbone) | tensors
-    if manifest.format_version < 3:
-        tensors = {re.sub(r"^lifting\.", "state_encoder.", name): value for name, value in tensors.items()}
-        if "chunking.pose_matrix" in tensors:
-            tensors["chunking.pose_offset"] = policy.chunking.pose_offset
-    if manifest.format_version == 1:
-        tensors = {re.sub(r"^head\.", "head.layers.", name): value for name, value in tensors.items()}
-        if (adapted := policy.origin.adaptation) and adapted.task:
-            policy.aim = float(tensors["scaling.task_targets"][policy.tasks.index(adapted.task)])
-    if "guard.first_action" in tensors:
-        _guard_from_format_2(path, policy, tensors)
     if trained_on and not manifest.backbone_stored:
         name = backbone or trained_on.name
         policy.start_from(name, trained_on.revision if name == trained_on.name else None)

@@ -58,7 +58,7 @@ def prompt_of(table: StepTable, episodes: Tensor) -> Tensor:
 
 
 def _loss(
-    network: Follower, anchor: Follower | None, table: StepTable, among: Tensor, prompts: int, _: Policy, batch: Batch
+    anchor: Follower | None, table: StepTable, among: Tensor, prompts: int, network: Follower, batch: Batch
 ) -> Tensor:
     random, uniform = batch.generator, partial(table.uniform, batch.generator)
     tasks = among[(uniform(prompts) * len(among)).long()]
@@ -92,7 +92,7 @@ def follower_phase(
     anchor: Follower | None = None,
 ) -> Phase:
     """Returns the phase. With an `anchor`, the network keeps that one's response to being off the recorded path."""
-    losses = {"action": partial(_loss, network, anchor, table, table.counts.new_tensor(tasks), prompts)}
+    losses = {"action": partial(_loss, anchor, table, table.counts.new_tensor(tasks), prompts)}
     return Phase("follower", steps, [(network.parameters(), rate)], no_batch, losses, optimiser=DECAYING_OPTIMISER)
 
 
@@ -104,5 +104,6 @@ def following(policy: Policy, network: Follower, data: TaskWindows, seed: int) -
     assert isinstance(adapted.backbone, Follower)
     # Several demonstrations show how to get from one's path to another's. A lone one would make it forget how.
     steps, anchor = min(MOST_TUNING_STEPS, STEPS_A_DEMONSTRATION * count), network if count == 1 else None
-    train(adapted, follower_phase(adapted.backbone, table, [0], steps, TUNING_RATE, TUNING_PROMPTS, anchor), seed)
+    phase = follower_phase(adapted.backbone, table, [0], steps, TUNING_RATE, TUNING_PROMPTS, anchor)
+    train(adapted.backbone, phase, seed)
     return adapted

@@ -80,7 +80,7 @@ def add_guard(policy: Policy, data: Sequence[TaskWindows], max_change: MaxChange
     guard.max_change[list(spec.choices)] = torch.inf
     notices = _notices(policy, guard, is_position)
     policy.guard = guard.to(policy.device)
-    if encoder := policy.helper(ImageEncoder):
+    if encoder := policy.image_encoder:
         check = _camera_check(policy, encoder, data)
         for camera, weights, most in zip(check.cameras, check.colour_weights, check.most_motion, strict=True):
             if not weights.any():

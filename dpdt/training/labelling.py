@@ -1,6 +1,6 @@
 """Trains a policy's inverse dynamics, and labels states with them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from dpdt.policy.inverse_dynamics import InverseDynamics, surroundings
 from dpdt.policy.policy import Policy
 from dpdt.seeding import generator_for, seed_for
 from dpdt.training.batches import Batch
-from dpdt.training.phase import Phase
+from dpdt.training.phase import Phase, Run
 
 MOST_STEPS, ROWS, RATE, SPARSITY = 4000, 256, 0.004, 0.01
 # The most values that the training examples may hold in all.
@@ -36,9 +36,7 @@ def _examples(policy: Policy, data: Sequence[TaskWindows], count: int, seed: int
     return torch.cat(arounds), torch.cat(offsets)
 
 
-def add_inverse_dynamics(
-    policy: Policy, data: Sequence[TaskWindows], steps: int, seed: int, run: Callable[[Policy, Phase], object]
-) -> None:
+def add_inverse_dynamics(policy: Policy, data: Sequence[TaskWindows], steps: int, seed: int, run: Run) -> None:
     torch.manual_seed(seed_for("inverse dynamics", seed))
     model = InverseDynamics(len(policy.spec.numeric_dims), policy.spec.action_dim).to(policy.device)
     policy.inverse_dynamics, steps = model, min(steps, MOST_STEPS)
@@ -52,8 +50,8 @@ def add_inverse_dynamics(
         rows = torch.from_numpy(random.integers(len(around), size=ROWS))
         return Batch(Windows(around[rows][None], targets[rows][None]))
 
-    def loss(_: Policy, batch: Batch) -> torch.Tensor:
+    def loss(_: InverseDynamics, batch: Batch) -> torch.Tensor:
         misses = model(batch.windows.observations[0]) - batch.windows["actions"][0]
         return misses.abs().mean() + SPARSITY * model.reliance()
 
-    run(policy, Phase("inverse_dynamics", steps, [(model.parameters(), RATE)], batches, {"action": loss}))
+    run(model, Phase("inverse_dynamics", steps, [(model.parameters(), RATE)], batches, {"action": loss}))

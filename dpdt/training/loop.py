@@ -6,11 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from dpdt.errors import DpdtError
-from dpdt.policy.policy import Policy
 from dpdt.resume import Saves
 from dpdt.seeding import generator_for, seed_for
 from dpdt.training import processes
@@ -29,10 +28,11 @@ BATCHES_AHEAD = 8
 class Trainer:
     """Runs a phase step by step. A step depends only on the seed and its number, so resuming changes no result."""
 
-    def __init__(self, policy: Policy, phase: Phase, seed: int) -> None:
-        self.policy, self.phase, self.seed = policy, phase, seed
+    def __init__(self, module: nn.Module, phase: Phase, seed: int) -> None:
+        self.module, self.phase, self.seed = module, phase, seed
         self.objectives, self.parameters = phase.objectives(), phase.parameters()
-        policy.requires_grad_(False)
+        self.device = self.parameters[0].device
+        module.requires_grad_(False)
         for parameter in self.parameters:
             # Forks share the memory of what they do not train.
             parameter.data = parameter.data.clone()
@@ -41,7 +41,7 @@ class Trainer:
             objective.optimiser([{"params": parameters, "lr": rate} for parameters, rate in objective.groups])
             for objective in self.objectives
         ]
-        self.losses = torch.zeros(phase.steps, len(phase.terms()), device=policy.device)
+        self.losses = torch.zeros(phase.steps, len(phase.terms()), device=self.device)
         self.done = 0
         self._ahead: dict[int, Future[Batch]] = {}
         # The other phases are small, and every process does all of them.
@@ -61,7 +61,7 @@ class Trainer:
 
     def _batch(self) -> Batch:
         """Returns this step's batch. It also seeds torch, for dropout and for losses that name no generator."""
-        seed, device = seed_for(self.phase.name, self.seed, self.done), self.policy.device
+        seed, device = seed_for(self.phase.name, self.seed, self.done), self.device
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             torch.cuda.manual_seed_all(seed)
@@ -69,7 +69,7 @@ class Trainer:
         return replace(batch, generator=torch.Generator().manual_seed(seed + 1)).to(device)
 
     def _terms(self, objective: Objective, batch: Batch) -> Tensor:
-        return torch.stack([loss(self.policy, batch) for loss in objective.losses.values()])
+        return torch.stack([loss(self.module, batch) for loss in objective.losses.values()])
 
     def _parts(self, batch: Batch) -> list[Batch]:
         if self.processes > 1 and batch.size < batch.parts * self.processes:
@@ -96,7 +96,7 @@ class Trainer:
                 parameter.grad = None
         if self.phase.after_step:
             with torch.no_grad():
-                self.phase.after_step(self.policy)
+                self.phase.after_step(self.module)
         self.losses[self.done] = torch.cat(logged)
         self.done += 1
 
@@ -120,7 +120,7 @@ class Trainer:
 
     def _changing(self) -> list[Tensor]:
         """Returns the tensors to save, with buffers and target networks. The large backbone has neither of those."""
-        others = [value for name, value in self.policy.state_dict().items() if not name.startswith("backbone.")]
+        others = [value for name, value in self.module.state_dict().items() if not name.startswith("backbone.")]
         return [*(parameter.detach() for parameter in self.parameters), *others]
 
     def state(self) -> dict[str, Any]:
@@ -138,7 +138,7 @@ class Trainer:
 
 
 def train(
-    policy: Policy,
+    module: nn.Module,
     phase: Phase,
     seed: int,
     saves: Saves | None = None,
@@ -149,7 +149,7 @@ def train(
 
     `on_losses` is given the step, and the terms' means since it was last called.
     """
-    trainer = Trainer(policy, phase, seed)
+    trainer = Trainer(module, phase, seed)
     saves = saves or Saves(None)
     if saved := saves.load():
         trainer.restore(saved)
@@ -175,5 +175,5 @@ def train(
         trainer.check()
         saves.save(trainer.state())
         trainer.check_last_update()
-    policy.requires_grad_(False)
+    module.requires_grad_(False)
     return trainer.losses.cpu()

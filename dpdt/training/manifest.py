@@ -10,6 +10,7 @@ from dpdt.files import json_digest, read_json, write_json
 from dpdt.policy.origin import Adapted, Origin
 from dpdt.policy.pretrained import Pretrained
 from dpdt.policy.spec import ModelSpec
+from dpdt.training.migrations import current_manifest
 
 FORMAT = "dpdt-checkpoint"
 FORMAT_VERSION = 4
@@ -53,29 +54,6 @@ class Manifest:
         write_json(folder / MANIFEST, {**fields, "sha256": json_digest(fields)})
 
 
-def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
-    about = dict(old["about"])
-    params = about.get("params", {})
-    known = {key: params[key] for key in ("suite", "held_out", "focus_steps") if key in params}
-    adapted = {} if old["adapted"] is None else {"adapted": {"kind": "Fixed", "config": old["adapted"]}}
-    return {key: old[key] for key in ("format_version", "spec", "tasks", "tensors_sha256")} | {
-        "backbone_stored": old["backbone"]["stored"],
-        "pretrained": old["backbone"]["pretrained"],
-        "parts": {"conditioner": old["conditioner"], **adapted},
-        "origin": known | {key: value for key, value in about.items() if key in Origin.__dataclass_fields__},
-    }
-
-
-def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
-    renamed = {"Eyes": "FrozenEncoder", "ImaginingCoach": "ModelBasedPolicy"}
-    parts = {name: part | {"kind": renamed.get(part["kind"], part["kind"])} for name, part in old["parts"].items()}
-    spec = ModelSpec(**old["spec"])
-    if "guard" in parts and parts["guard"]["kind"] == "Guard":
-        config = {"observation_dim": spec.observation_dim, "action_dim": spec.action_dim, "dims": spec.numeric_dims}
-        parts["guard"]["config"] = config
-    return old | {"parts": parts, "spec": old["spec"] | {"state_change": bool(spec.fourier_features)}}
-
-
 def _typed(fields: dict[str, Any]) -> Manifest:
     origin = dict(fields.get("origin", {}))
     origin |= {key: tuple(origin.get(key, ())) for key in ("observation_names", "action_names", "choices")}
@@ -105,8 +83,6 @@ def read_manifest(path: Path) -> Manifest:
             )
         if fields.pop("sha256") != json_digest(fields) or fields.pop("format") != FORMAT:
             raise ValueError
-        for migrate in (_from_format_1, _from_format_2)[fields["format_version"] - 1 :]:
-            fields = migrate(fields)
-        return _typed(fields)
+        return _typed(current_manifest(fields))
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise DpdtError(f"{path / MANIFEST} is cut short or altered; restore the checkpoint") from error

@@ -3,18 +3,19 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 
-from dpdt.policy.policy import Policy
 from dpdt.training.batches import Batch
 from dpdt.training.losses import action_loss
 
 # (parameters, peak learning rate)
 Groups = Sequence[tuple[Iterable[nn.Parameter], float]]
-Losses = Mapping[str, Callable[[Policy, Batch], Tensor]]
+# Each is given the module that is being trained, which for a method is its policy.
+Losses = Mapping[str, Callable[[Any, Batch], Tensor]]
 DEFAULT_OPTIMISER = partial(AdamW, betas=(0.9, 0.95), weight_decay=1e-4, fused=True)
 # Stronger weight decay, for a small network that must generalise to unseen tasks.
 DECAYING_OPTIMISER = partial(DEFAULT_OPTIMISER, weight_decay=0.05)
@@ -56,7 +57,7 @@ class Phase:
     # Further objectives. Each takes its own optimiser step on the same batch, after the main one.
     also: Sequence[Objective] = ()
     # Updates what no gradient moves, such as a critic's target network.
-    after_step: Callable[[Policy], None] | None = None
+    after_step: Callable[[Any], None] | None = None
     # Whether batches are slow to make. Threads then make them ahead, so they may draw only from their generator.
     reads_files: bool = False
     optimiser: Callable[[list[dict]], Optimizer] = DEFAULT_OPTIMISER
@@ -72,3 +73,7 @@ class Phase:
 
     def terms(self) -> list[str]:
         return [name for objective in self.objectives() for name in objective.losses]
+
+
+# Trains a module through a phase, with progress and resuming.
+Run = Callable[[nn.Module, Phase], object]

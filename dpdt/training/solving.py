@@ -37,7 +37,7 @@ def fit_units(network: TaskCode, table: StepTable, tasks: Sequence[int]) -> None
             network.model(name).fit_units(*examples, whiten=evidence == "steps")
 
 
-def _loss(network: TaskCode, table: StepTable, among: Tensor, _: Policy, batch: Batch) -> Tensor:
+def _loss(table: StepTable, among: Tensor, network: TaskCode, batch: Batch) -> Tensor:
     """Solves a code from each kind of evidence, and returns how badly it explains other steps of the same task."""
     random, shown = batch.generator, WINDOWS * WINDOW
     tasks = among[table.uniform(random, len(among)).argsort()[:TASKS]]
@@ -78,7 +78,7 @@ def _loss(network: TaskCode, table: StepTable, among: Tensor, _: Policy, batch: 
 
 
 def code_phase(network: TaskCode, table: StepTable, tasks: Sequence[int], steps: int) -> Phase:
-    losses = {"likelihood": partial(_loss, network, table, table.counts.new_tensor(tasks))}
+    losses = {"likelihood": partial(_loss, table, table.counts.new_tensor(tasks))}
     return Phase("task_code", steps, [(network.parameters(), RATE)], no_batch, losses, optimiser=DECAYING_OPTIMISER)
 
 

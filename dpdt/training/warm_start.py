@@ -55,7 +55,7 @@ def open_start(path: Path, split: "Split", backbone: str | None = None, method: 
 
 def is_same_encoder(start: Policy, encoder: KeypointEncoder) -> bool:
     """Returns whether `start` has this very encoder. Another's features have the same size but other meanings."""
-    own = start.helper(KeypointEncoder)
+    own = start.image_encoder
     return own is not None and tensor_bytes(own.state_dict()) == tensor_bytes(encoder.state_dict())
 
 

@@ -23,7 +23,7 @@ from dpdt.offline_rl.ranking import advantages, rank, worth_cloning
 from dpdt.offline_rl.relabel import Views
 from dpdt.offline_rl.transitions import Steps
 from dpdt.policy.hardware import Hardware
-from dpdt.policy.world_models import LearnedReward, ModelBasedPolicy
+from dpdt.policy.world_models import LearnedReward
 from tests import toy
 from tests.second_device import GPU, on_a_gpu
 
@@ -68,7 +68,7 @@ def own_return(policy):
 
 def test_mixed_data_teaches_as_much_as_its_best_part():
     policy, found = learned(mixed)
-    assert own_return(policy) > -6 and not policy.helper(ModelBasedPolicy)
+    assert own_return(policy) > -6 and not policy.planner
     assert "well below their task's best return, and are not cloned" in found.notices[-1]
 
 

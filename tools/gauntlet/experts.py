@@ -19,9 +19,9 @@ from dpdt.config.schema import Params, SuiteChoice
 from dpdt.data.episodes import Episode
 from dpdt.envs.locomotion import FAMILIES
 from dpdt.envs.registry import build_suite
-from dpdt.envs.simulators import OneEnv, Simulators, UntilSuccess
+from dpdt.envs.simulators import EPISODES_A_BATCH, OneEnv, Simulators, UntilSuccess
 from dpdt.resume import Saves
-from dpdt.rollout import EPISODES_A_BATCH, roll_out
+from dpdt.rollout import roll_out
 
 TRIES = 10
 
