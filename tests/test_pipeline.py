@@ -20,7 +20,7 @@ from dpdt.envs.locomotion import CheetahVel, task_index
 from dpdt.evaluation.rows import read_rows
 from dpdt.evaluation.statistics import estimate, grouped
 from dpdt.files import file_digest, read_json
-from dpdt.report.verdicts import policy_name
+from dpdt.report.policies import policy_name
 from dpdt.seeding import seed_for
 from tests import needs
 from tests.manual import blocks, controller_of, follow

@@ -1,5 +1,6 @@
 """What is declared agrees with what is there."""
 
+import inspect
 import re
 import sys
 import tomllib
@@ -7,6 +8,7 @@ from importlib.metadata import packages_distributions
 
 import pytest
 
+import dpdt
 from dpdt.stages.code import imported_names
 from tests.toy import ROOT
 from tools import command_page
@@ -41,6 +43,20 @@ def test_the_manual_states_the_supported_pythons():
 
 def test_the_command_reference_is_what_the_command_says():
     assert (ROOT / "docs/commands.md").read_text() == command_page.page(), "run python -m tools.command_page"
+
+
+def signature_text(function):
+    """Returns the signature as the manual writes it: with no types, and with its strings in double quotes."""
+    listed = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    return str(inspect.Signature([each.replace(annotation=each.empty) for each in listed])).replace("'", '"')
+
+
+def test_the_manuals_signatures_are_those_of_the_code():
+    assert f"`dpdt.train{signature_text(dpdt.train)}`" in (ROOT / "docs/your-own-data.md").read_text()
+    calls = re.findall(r"^\| `(dpdt|agent)\.(\w+)(\(.*?\))`", (ROOT / "docs/policy.md").read_text(), re.MULTILINE)
+    assert len(calls) > 5
+    for owner, name, written in calls:
+        assert written == signature_text(getattr(dpdt if owner == "dpdt" else dpdt.Agent, name)), name
 
 
 def test_no_file_is_over_a_megabyte():

@@ -200,7 +200,7 @@ class Agent:
         trained to reach goals. A step that is refused raises an error, and leaves the history as it was.
         """
         named, is_single = checked_observation(self.policy, self._contract, observation, goal)
-        jumps, was_far = self._jumps(named["observations"]), self.distance is not None and np.any(self.distance > 1)
+        jumps = self._jumps(named["observations"])
         notices = []
         if self._actor and jumps.any():
             # By default a Gymnasium vector environment ends a row with its last state, and begins anew a step later.
@@ -210,8 +210,9 @@ class Agent:
         is_named = by_name(self._contract, observation) is not None
         actions = self._act(named, reward, is_single=is_single, is_named=is_named)
 
-        if (distance := self.distance) is not None and np.any(distance > 1) and not was_far:
+        if (distance := self.distance) is not None and np.any(distance > 1) and FAR not in self._said:
             LOG.warning(FAR, distance.max())
+            self._said.add(FAR)
         if isinstance(observation, Mapping):
             known = known_keys(self.policy) + self._contract.observation_names * ("state" not in observation)
             places = places_of(self._contract.observation_names, fields_of(observation)) if is_named else []

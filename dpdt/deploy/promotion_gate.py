@@ -8,8 +8,9 @@ from scipy.special import stdtrit
 
 from dpdt.evaluation.rows import Row, sign_of
 from dpdt.evaluation.statistics import grouped
+from dpdt.report.policies import OWN_PROMPT
 from dpdt.report.tables import Table
-from dpdt.report.verdicts import OWN_PROMPT, candidates
+from dpdt.report.verdicts import candidates
 
 # The first measure that tells two policies apart decides. Success leads: if each step costs, a crash raises the return.
 RANKED_MEASURES = ("success", "return", "action_error")

@@ -18,7 +18,7 @@ from dpdt.adaptation.match import matched_conditioning
 from dpdt.data.episodes import Episode
 from dpdt.data.frame_archive import encoded
 from dpdt.data.robot import pose_matrix
-from dpdt.envs.simulators import EPISODES_A_BATCH, Simulators
+from dpdt.envs.simulators import EPISODES_A_BATCH, Simulators, lacks_cameras
 from dpdt.evaluation.course import Course
 from dpdt.evaluation.learned_simulator import worth_following
 from dpdt.evaluation.measures import Case, action_error, held_chunks, own_prompt, play, predicted_chunks
@@ -34,6 +34,7 @@ from dpdt.methods.fitting import PhaseRunner
 from dpdt.policy.parts import Helper
 from dpdt.policy.policy import Policy
 from dpdt.policy.prompts import Demonstrated
+from dpdt.progress import say
 from dpdt.rollout import Rollout
 from dpdt.training.checkpoint import TENSORS
 from dpdt.training.manifest import read_manifest
@@ -215,6 +216,7 @@ def _estimates(plan: EvaluatePlan, record: TrainingRecord, policy: Policy, split
     runner = PhaseRunner(policy.origin.seed)
     found = estimate_returns(cases, [split.usable(task) for task in policy.tasks], plan.dynamics_steps, runner)
     if isinstance(found, str):
+        say(f"There is no estimate of the policy's return, since {found}")
         return {"estimates": [], "no_estimate": found}
     labels = {"adaptation": "own_prompt" if policy.conditioner.per_task else "none", "split": "seen"}
     return {"estimates": [labels | each for each in found], "no_estimate": None}
@@ -230,6 +232,13 @@ def _saliency(policy: Policy, split: Split) -> dict[str, list]:
         camera: [[b64encode(encoded(image, SHOWN_SIDE)[1]).decode(), changes.tolist()] for image, changes in maps]
         for camera, maps in saliency(own_prompt(policy, task), episode).items()
     }
+
+
+def _why_no_cameras(policy: Policy, split: Split) -> str | None:
+    """Returns why the policy does not use the data's cameras, or None if it uses one or the data has none."""
+    if policy.spec.cameras or not split.store.cameras:
+        return None
+    return (split.simulated and lacks_cameras(split.suite, split.store.cameras)) or "vision.cameras lists none"
 
 
 def evaluate(plan: EvaluatePlan, subjects: Subjects, split: Split, job: Job) -> dict[str, Any]:
@@ -254,6 +263,7 @@ def evaluate(plan: EvaluatePlan, subjects: Subjects, split: Split, job: Job) -> 
         "checks": measured[-1] if checks else [],
         **_estimates(plan, subjects.record, policy, split),
         "saliency": _saliency(policy, split),
+        "no_cameras": _why_no_cameras(policy, split),
         "adapted": [entry.model_dump() for entry in subjects.entries],
         "training": subjects.record.model_dump(mode="json"),
     }

@@ -40,7 +40,8 @@ def with_settings(rows: Sequence[Row]) -> list[Row]:
 
 
 def with_runs(rows: Sequence[Row]) -> list[Row]:
-    """Adds `run` wherever rows with the same settings came from different code, base params or data."""
+    """Adds `settings`, and `run` wherever rows with the same settings came from different code, params or data."""
+    rows = with_settings(rows)
 
     def made_by(row: Row) -> str:
         return row.get("label") or row.get("setup") or row.get("commit") or ""
@@ -89,7 +90,7 @@ def _robust_figures(rows: Sequence[Row], rival: Sequence[Row], measure: str) -> 
 
 
 def comparison_table(rows: Sequence[Row], baseline: str | None = None, *, robust: bool = False) -> Table:
-    rows = distinct(with_runs(with_settings([row for row in rows if not row.get("curve")])))
+    rows = distinct(with_runs([row for row in rows if not row.get("curve")]))
     methods = [method for (method,) in grouped(rows, "method")]
     if baseline is not None and baseline not in methods:
         raise DpdtError(f"no row has the method {baseline!r}; {nearest_choice(baseline, methods)}")
@@ -125,19 +126,17 @@ def write_sections(name: str, sections: Sequence[Section], folder: Path, link: s
 
 def would_pool(layout: str, rows: Sequence[Row]) -> bool:
     """Returns whether a cell of the layout would pool runs with different code, params or data."""
-    runs = {(place_in(layout, row), row["settings"], row["run"]) for row in with_runs(with_settings(rows))}
+    runs = {(place_in(layout, row), row["settings"], row["run"]) for row in with_runs(rows)}
     return len({place for place, *_ in runs}) < len(runs)
 
 
 def sweep_report(name: str, rows: list[Row], folder: Path) -> str:
     """Writes a sweep's report. A named grid takes the paper's layout; any other gets a line for each combination."""
-    if name not in LAYOUTS:
-        is_mixed = any(row["run"] for row in with_runs(with_settings(rows)))
-        sections = [Section(name, UNLIKE_RUNS if is_mixed else "", comparison_table(rows))]
-    elif would_pool(name, rows):
-        sections = [Section(name, UNLIKE_RUNS, comparison_table(rows))]
-    else:
+    if name in LAYOUTS and not would_pool(name, rows):
         sections = LAYOUTS[name](rows)
+    else:
+        is_mixed = name in LAYOUTS or any(row["run"] for row in with_runs(rows))
+        sections = [Section(name, UNLIKE_RUNS if is_mixed else "", comparison_table(rows))]
     markdown = write_sections(name, sections, folder)
     write_text(folder / f"{name}.md", markdown)
     return markdown

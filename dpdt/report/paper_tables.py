@@ -122,7 +122,7 @@ def table1(rows: Rows) -> list[Section]:
         ),
     ]
     for (suite,), along in grouped(select(rows, curve="steps"), "suite").items():
-        plot = plots.curves(along, "return", "step", ("method",), suite, "training step")
+        plot = plots.curves(along, "return", "step", "method", suite, "training step")
         note = "Snapshots, which never select a checkpoint. Each acts as under `none`."
         sections.append(Section(f"Figure 2: return against training steps, {suite}", note, plot=plot))
     return sections
@@ -187,7 +187,7 @@ def prompt_len(rows: Rows) -> list[Section]:
             ]
             for (length,), each in sorted(grouped(of_suite, "length").items())
         ]
-        plot = plots.curves(of_suite, "return", "length", ("adaptation",), suite, "prompt length")
+        plot = plots.curves(of_suite, "return", "length", "adaptation", suite, "prompt length")
         table = Table(["prompt length", "trained parameters", *names], lines)
         sections.append(Section(f"{title}, {suite}", table=table, plot=plot))
     return sections or [Section(title, "Not run.")]

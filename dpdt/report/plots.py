@@ -81,17 +81,16 @@ def by_task(rows: Sequence[Row], measure: str, tasks: Mapping[str, Mapping[str, 
     return png(axes)
 
 
-def curves(rows: Sequence[Row], measure: str, x: str, series: Sequence[str], title: str, x_label: str) -> bytes:
-    """Plots a line for each value of the `series` columns, with the interval over seeds where there is one."""
+def curves(rows: Sequence[Row], measure: str, x: str, series: str, title: str, x_label: str) -> bytes:
+    """Plots a line for each value of the `series` column, with the interval over seeds where there is one."""
     axes = new_axes(title, x_label, measure)
-    lines = grouped(rows, *series)
-    for index, (label, of_series) in enumerate(lines.items()):
+    lines = grouped(rows, series)
+    for index, ((name,), of_series) in enumerate(lines.items()):
         estimates = ((float(at), estimate(each, measure)) for (at,), each in grouped(of_series, x).items())
         places, means, margins = np.array(sorted((at, e.mean, e.margin or 0) for at, e in estimates if e)).T
         marker = MARKERS[index % len(MARKERS)]
         # Side by side, or the last line's intervals would hide the others'.
         aside = (index - (len(lines) - 1) / 2) * 0.008 * np.ptp(places) * margins.any()
-        name = " ".join(map(str, label))
         axes.errorbar(places + aside, means, margins, marker=marker, markersize=5, elinewidth=0.7, label=name)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     return png(axes)

@@ -1,7 +1,7 @@
 """Renders tables for the terminal, Markdown and LaTeX. Cells are escaped, so that they stay text in each."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rich import box
@@ -29,6 +29,13 @@ def latex_text(text: str) -> str:
 class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+
+    @staticmethod
+    def of(lines: Iterable[Mapping[str, str]]) -> "Table":
+        """Builds a table from each line's cells by heading, and leaves out the columns that are empty."""
+        lines = list(lines)
+        header = list(dict.fromkeys(heading for line in lines for heading in line))
+        return Table(header, [[line.get(heading, "") for heading in header] for line in lines]).without_empty_columns()
 
     def without_empty_columns(self) -> "Table":
         kept = [index for index in range(len(self.header)) if any(row[index] for row in self.rows)]

@@ -32,17 +32,15 @@ def worth(rows: Sequence[Row], measure: str) -> list[str]:
     """Returns a sentence for each number of demonstrations, interpolating between the counts that `scratch` had."""
     tuned, alone = (_curve(rows, name, measure) for name in (_adaptation(rows), "scratch"))
     counts, levels = list(alone), np.maximum.accumulate([sign_of(measure) * mean for mean in alone.values()])
-    lines = []
+    lines, opening = [], "the other tasks were worth"
     for count in sorted(tuned.keys() & alone.keys()):
         level = sign_of(measure) * tuned[count]
         if level <= levels[counts.index(count)]:
-            value = "the other tasks were worth nothing"
+            value = f"{opening} nothing"
         elif level <= levels[-1]:
-            value = (
-                f"the other tasks were worth about {np.interp(level, levels, counts) - count:.1f} more demonstrations"
-            )
+            value = f"{opening} about {np.interp(level, levels, counts) - count:.1f} more demonstrations"
         elif count < counts[-1]:
-            value = f"the other tasks were worth over {counts[-1] - count} more demonstrations"
+            value = f"{opening} over {counted(counts[-1] - count, 'more demonstration')}"
         else:
             value = "the other tasks helped, by more than these counts can measure"
         ours, theirs = (figure_text(curve[count], measure) for curve in (tuned, alone))

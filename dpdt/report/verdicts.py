@@ -9,18 +9,9 @@ from typing import Any
 from dpdt.evaluation.rows import OFFICIAL_ML, OFFICIAL_MT, SHOWN_MEASURES, Row, sign_of
 from dpdt.evaluation.statistics import estimate, grouped, paired_difference, score
 from dpdt.report.grading import Grade, Shipped, by_return, by_success, without_simulator
+from dpdt.report.policies import BASELINES, OWN_PROMPT, policy_name
 from dpdt.report.tables import counted, listed
 
-OWN_PROMPT = "own_prompt"
-YARDSTICK_ROWS = ("repeat_last", "hold_pose", "nearest_task", "scratch")
-POLICY_NAMES = {
-    OWN_PROMPT: "as trained",
-    "none": "not adapted",
-    "repeat_last": "repeating the last action",
-    "hold_pose": "holding the pose",
-    "scratch": "from scratch",
-    "nearest_task": "the nearest task's prompt",
-}
 NOTHING_MEASURED = (
     "Verdict: cannot tell.",
     "Nothing could be measured: there is no simulator, and no task has enough episodes to hold one out.",
@@ -32,10 +23,6 @@ NOTES = {
     "action_error": "There is no simulator. Learned dynamics are optimistic: they can show that a policy is stuck, "
     "and cannot promise that it succeeds.",
 }
-
-
-def policy_name(adaptation: str) -> str:
-    return POLICY_NAMES.get(adaptation, adaptation)
 
 
 def leading_measure(rows: Sequence[Row]) -> str:
@@ -51,7 +38,7 @@ def _half(rows: list[Row], parity: int) -> list[Row]:
 def candidates(rows: Sequence[Row], split: str) -> list[list[Row]]:
     """Returns the rows of each policy that could be shipped for a split, ranked by their even episodes, best first."""
     groups: list[list[Row]] = []
-    policies = [row for row in rows if row["split"] == split and row["adaptation"] not in YARDSTICK_ROWS]
+    policies = [row for row in rows if row["split"] == split and row["adaptation"] not in BASELINES]
     for of_method in grouped(policies, "method").values():
         own = [row for row in of_method if row["adaptation"] == OWN_PROMPT]
         played = [row for row in of_method if row["adaptation"] not in (OFFICIAL_ML, OFFICIAL_MT)]
@@ -142,7 +129,7 @@ def verdict_lines(
     if headline != parts[-1][0]:
         turns = order(parts[0][0]) < order(Grade.UNRELIABLE) <= order(parts[-1][0])
         headline = (", but " if turns else ", and ").join(f"{grade} on {where}" for grade, where, _ in parts)
-    notes = [f"This is of the checkpoint {method}-{seed}, which would be shipped."] if len(cells) > 1 else []
+    notes = [f"The verdict is on the checkpoint {method}-{seed}, which would be shipped."] if len(cells) > 1 else []
     notes += ["Half of the episodes chose the best policy, and the other half score it."] * is_halved
     notes += [NOTES[measure] for measure in SHOWN_MEASURES if measure in measures]
     return [f"Verdict: {headline}.", *(text for _, _, text in parts), " ".join(notes)]

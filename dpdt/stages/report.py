@@ -70,9 +70,8 @@ def main() -> None:
                 next(iter(task_plots(results, results.measure)), None) or plots.losses(results.loss_curves())
             )
         write_text(RESULTS / "report.html", render(plan, results, trace(plan)))
-        for table in (results.table(), results.checks_table(), results.estimates_table()):
-            if table.rows:
-                print_table(table)
+        if (table := results.table()).rows:
+            print_table(table)
         print(f"The report is {RESULTS / 'report.html'}\n", *results.verdicts(), sep="\n")
 
 

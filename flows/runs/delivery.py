@@ -18,7 +18,7 @@ from dpdt.experiment.plans import AdaptedEntry
 from dpdt.files import atomic, read_json, write_json
 from dpdt.plugins import load_plugins, plugin_files
 from dpdt.report.about import ABOUT
-from dpdt.report.verdicts import OWN_PROMPT
+from dpdt.report.policies import OWN_PROMPT
 from dpdt.stages.finished import data_digest, report_plan
 from dpdt.stages.layout import ADAPTED_INDEX, PARAMS, RECORD, REFERENCE, RESULTS, cell_output, checkpoint_of
 from flows.runs.promotion import ROWS, Deliveries, delivery_digest, digest_of

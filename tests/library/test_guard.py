@@ -107,6 +107,10 @@ def test_a_far_state_that_a_new_task_or_a_runaway_reaches_gets_an_action(caplog)
     states = random.normal([0, 0.1, 0.02, 0], [0.5, 0.01, 1e-5, 0], (4, 30, 4))
     agent = dpdt.Agent(arm.untrained([Episode(each, random.normal(size=30)) for each in states])[0])
     with caplog.at_level(logging.WARNING):
+        # The warning is not repeated in a later episode.
+        agent.act([0, 0.9, 0.7, 3])
+        assert agent.distance > 1
+        agent.reset()
         actions = [agent.act([place, 0.9, 0.7, 3]) for place in range(0, 200, 5)]
     assert np.isfinite(actions).all() and agent.distance > 1000 and caplog.text.count("far from the training") == 1
 

@@ -87,7 +87,8 @@ def test_adapters_begin_by_changing_nothing_and_are_tuned(agent):
 
 
 @pytest.mark.parametrize(
-    ("tuned", "said"), [(0.1, "worth nothing"), (0.5, "worth about 2.0 more"), (0.9, "worth over 4 more")]
+    ("tuned", "said"),
+    [(0.1, "worth nothing"), (0.5, "worth about 2.0 more demonstrations"), (0.9, "worth over 4 more demonstrations")],
 )
 def test_the_worth_of_the_other_tasks_is_read_off_the_yardsticks_curve(tuned, said):
     figures = [("finetune", 1, tuned), ("scratch", 1, 0.2), ("scratch", 5, 0.8)]

@@ -1,12 +1,16 @@
 """The report's verdict and page, on made-up episodes."""
 
+import re
 import warnings
 
 import numpy as np
 import pytest
 import scipy
+from markupsafe import escape
 from typer.testing import CliRunner
 
+import dpdt
+from dpdt.adaptation import ADAPTATIONS
 from dpdt.config.presets import preset_values
 from dpdt.config.schema import Params, SuiteChoice
 from dpdt.config.yaml_file import read_yaml, set_values
@@ -21,6 +25,7 @@ from dpdt.experiment.report import render, report_plan
 from dpdt.experiment.split import Split
 from dpdt.report import plots
 from dpdt.report.about import write_about
+from dpdt.report.policies import KINDS
 from dpdt.report.summary import RunResults
 from flows.cli import app
 from tests import toy
@@ -68,7 +73,7 @@ def cell_of(tasks, played, checks=(), **training):
     entry = {"listed": True, "notice": "", "clipped": 0, "nearest": [], "evidence": "5 labelled episodes"}
     adapted = [entry | {"adaptation": adaptation, "task": task} for adaptation, task in played]
     cell = {"rows": rows, "checks": list(checks), "saliency": {}, "adapted": adapted, "training": TRAINING | training}
-    return cell | {"estimates": [], "no_estimate": None}
+    return cell | {"estimates": [], "no_estimate": None, "no_cameras": None}
 
 
 def results_of(tasks, *cells, keys=(("dpdt", 0), ("dpdt", 1), ("dpdt", 2))):
@@ -257,12 +262,19 @@ def test_with_no_simulator_the_verdict_follows_play_in_learned_dynamics_if_those
     assert first == f"Verdict: {verdict}." and words in " ".join(rest)
 
 
+@pytest.mark.parametrize(("replayed", "ours"), [(0.9, "75% (15 of 20)"), (0.2, "")])
+def test_with_no_simulator_the_table_has_the_figures_that_the_verdict_uses(replayed, ours):
+    table = recorded(check={"finished": 15, "replayed": replayed, "random": 0.05}).table()
+    finished = {line[0]: line[table.header.index("finished")] for line in table.rows}
+    assert finished == {"as trained": ours, "the data": f"{replayed:.0%}", "random actions": "5%"}
+
+
 def test_an_estimate_has_no_part_in_the_verdict():
     results = recorded(own=(1.0, 1.0, 1.0), data=returns(1))
     before = results.verdicts()
     estimated = {"adaptation": "own_prompt", "split": "seen", "task": "a", "members": [9, 9, 9], "model_error": 1}
     results.cells["dpdt", 0]["estimates"] = [estimated]
-    assert "9.0 ± 3.0" in results.estimates_table().rows[0] and results.verdicts() == before
+    assert "9.0 ± 3.0" in results.table().rows[0] and results.verdicts() == before
 
 
 def test_meta_worlds_own_protocol_is_judged_by_its_rates():
@@ -320,6 +332,47 @@ def test_the_page_opens_with_its_name_date_and_verdict_and_keeps_names_as_text()
         "1 evaluation episode a task",
     )
     assert all(words in opening for words in wanted) and "<i>b" not in page
+
+
+@pytest.mark.slow
+def test_the_log_says_when_learned_models_gave_no_estimate(capsys):
+    agent = dpdt.train(toy.demonstrations(1.0, 12), preset="smoke", settings={"train.use_rewards": True})
+    (cause,) = re.findall("There is no estimate of the policy's return, since (.*)", capsys.readouterr().err)
+    assert f"no estimate of return, since {escape(cause)}" in agent.report
+
+
+def test_every_built_in_adaptation_has_an_explanation():
+    assert {name for name, each in ADAPTATIONS.items() if each.run.__module__.startswith("dpdt.")} <= KINDS.keys()
+
+
+@pytest.mark.slow
+def test_the_page_explains_each_adaptation_and_marks_the_one_that_the_verdict_judges():
+    tasks = {"a": task_of(outcomes(90), outcomes(0), "unseen")}
+    rates = {"none": 10, "match": 96, "<i>mine": 50, "scratch": 100}
+    results = results_of(tasks, cell_of(tasks, {(name, "a"): outcomes(n, budget=1) for name, n in rates.items()}))
+    page = render(plan_with({}), results, {})
+    assert re.findall(r'<tr class="best"><td[^>]*>(.*?)<', page) == ["match (best)"] and "adapted by match" in page
+    assert re.findall("<dt>(.*)</dt>", page) == ["not adapted", "match", "&lt;i&gt;mine", "from scratch"]
+    assert "blends the prompts" in page and "comes from a plugin" in page and "<i>mine" not in page
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("successes", "tone", "advice"),
+    [(96, "fine", "dpdt export"), (75, "doubtful", "Do not rely on"), (0, "bad", "Keep the policy off the robot")],
+)
+def test_the_verdict_has_its_grades_colour_and_says_what_to_do_next(successes, tone, advice):
+    page = render(plan_with({}), one_task(outcomes(successes), outcomes(90), outcomes(0)), {})
+    assert advice in page.partition(f'<section class="verdict {tone}">')[2].partition("</section>")[0]
+
+
+@pytest.mark.slow
+def test_the_page_says_why_there_are_no_cameras_and_no_estimate():
+    results = recorded()
+    assert "cameras:" not in (page := render(plan_with({}), results, {})) and "no estimate" not in page
+    results.cells["dpdt", 0].update(no_cameras="it gives no <i>top", no_estimate="the models are off")
+    page = render(plan_with({}), results, {})
+    assert "cameras:</b> it gives no &lt;i&gt;top." in page and "no estimate of return, since the models are" in page
 
 
 @pytest.mark.parametrize(("seed", "setups", "lines"), [(0, None, 2), (1, None, 1), (1, "ab", 2), (1, "aa", 1)])

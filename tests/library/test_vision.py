@@ -135,8 +135,9 @@ def test_cameras_that_the_simulator_cannot_give_are_left_out_unless_they_are_nam
         for each in recordings(4, top=with_post, side=with_post)
     ]
     settings = BRIEF | {"train.minutes": 0.001, "suites.custom.env_id": "Pendulum-v1", "evaluate.episodes": 1}
-    assert not dpdt.train(episodes, settings=settings | {"max_steps": 3}).policy.spec.cameras
-    assert "The data's cameras are not used" in capsys.readouterr().err
+    agent = dpdt.train(episodes, settings=settings | {"max_steps": 3})
+    assert not agent.policy.spec.cameras and "The data's cameras are not used" in capsys.readouterr().err
+    assert "must give its image" in agent.report.partition("does not use the data's cameras")[2].partition("</p>")[0]
     with pytest.raises(dpdt.DpdtError, match="must give its image"):
         dpdt.train(episodes, settings=settings | {"vision.cameras": ["top", "side"]})
 
