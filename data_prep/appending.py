@@ -13,7 +13,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from data_prep.convert import Conversion, convert, given_options, not_read, resumable_archives, screening_lines
+from data_prep.convert import Conversion, convert, given_options, not_read, resumable_archives
 from data_prep.formats.dpdt_store import OPTIONS, STATED, given_names
 from data_prep.inputs import Input, find_inputs
 from data_prep.provenance import Origins, Record, origins_of, provenance_of, records_in
@@ -123,7 +123,7 @@ class _Append:
         self.unchanged = known if changed <= {"skip_bad"} and set(self.cameras) == set(old.cameras) else {}
         self.images = _archives_by_version(old)
         self.counts = Counter[str]()
-        self.latest: dict[str, list[Episode]] = {}
+        self.latest: dict[str, int] = {}
         # The origins of the episodes that the source no longer holds.
         self.left: dict[Record | None, None] = {}
 
@@ -170,7 +170,7 @@ class _Append:
                 if self.prune and self.left:
                     self._merge(None)
         skipped = [f"Passed over {counted(len(self.unchanged), 'unchanged source')}"] if self.unchanged else []
-        screened = screening_lines(old.path, None if conversion.held is None else self.latest) if self.latest else []
+        screened = conversion.screening_lines(old.path, self.latest) if self.latest else []
         return [*conversion.lines(stored=False), *skipped, *screened, *self._warnings(), self._result()]
 
     def _merged(self, task: str, new: Store | None, origins: Origins) -> list[_Entry]:
@@ -201,8 +201,7 @@ class _Append:
             for task in sorted({*old.tasks, *offered}, key=natural_order):
                 entries = self._merged(task, new, offered)
                 if count := sum(entry.is_new for entry in entries):
-                    stored = [entry.episode for entry in entries if entry.is_offered or not self.prune]
-                    self.latest[task] = stored[-max(COMPARED, 4 * count) :]
+                    self.latest[task] = max(COMPARED, 4 * count)
                 for entry in entries:
                     if not entry.is_offered:
                         self.left[entry.origin] = None

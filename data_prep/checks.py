@@ -8,7 +8,7 @@ import numpy as np
 
 from data_prep.formats.base import Fault, Reading
 from data_prep.formats.rows import outcome
-from dpdt.data.episodes import Episode
+from dpdt.data.episodes import Episode, as_fields
 
 RESTART = Fault("time starts again", "the episode was split there; give each recording a number of its own")
 GAP = Fault(
@@ -138,14 +138,8 @@ def examined(
         is_shuffled = _path_length(episode.observations[order]) < 0.9 * _path_length(episode.observations)
         reading.found(SORTED if is_shuffled and not episode.images else UNSORTED, name)
         if is_shuffled and not episode.images:
-            episode = replace(
-                episode,
-                observations=episode.observations[order],
-                actions=episode.actions[order],
-                rewards=None if episode.rewards is None else episode.rewards[order],
-                extras={key: values[order] for key, values in episode.extras.items()},
-                final_observation=None,
-            )
+            columns = {key: values[order] for key, values in episode.columns.items()}
+            episode = replace(episode, **as_fields(columns), final_observation=None)
             times, success = times[order], success[order]
     if times is not None and (tick := usual_tick(times)):
         cuts = breaks(times, tick)

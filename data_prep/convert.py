@@ -52,8 +52,7 @@ class Conversion:
         self.readings: list[Reading] = []
         self.records: list[Record] = []
         self.steps = Counter[str]()
-        self.held: dict[str, list[Episode]] | None = {}
-        self.held_bytes = 0
+        self.bytes = 0
         self.outcomes = Counter[bool | None]()
 
     def write(self, writer: StoreWriter) -> None:
@@ -82,7 +81,7 @@ class Conversion:
                     tasks.append((task, inner or source.called))
                     self.outcomes[episode.success] += 1
                     self.steps[task] += len(episode)
-                    self._hold(task, episode)
+                    self.bytes += episode.memory
                     report(self.steps.total() if rows else done)
                 if rate := reading.options.rate or (self.standard.rate if reading.stated.get("rate") else None):
                     reading.stated["rate"] = rate
@@ -97,12 +96,10 @@ class Conversion:
         writer.observation_names, writer.action_names = self.standard.observation_names, self.standard.action_names
         writer.provenance = provenance_of(origins, given_options(self.options), writer.archives.written)
 
-    def _hold(self, task: str, episode: Episode) -> None:
-        self.held_bytes += sum(values.nbytes for values in episode.columns.values()) + 1000
-        if self.held is None or self.held_bytes > MOST_COMPARED_BYTES:
-            self.held = None
-        else:
-            self.held.setdefault(task, []).append(episode)
+    def screening_lines(self, store: Path, latest: Mapping[str, int] | None = None) -> list[str]:
+        if self.bytes > MOST_COMPARED_BYTES:
+            return ["The episodes are too many to compare here; `dpdt inspect` and training do"]
+        return [one_line(f"warning: {each}") for each in Screened(Store(store), latest=latest).warnings()]
 
     def lines(self, *, stored: bool = True) -> list[str]:
         readings, steps = self.readings, self.steps
@@ -192,14 +189,8 @@ def convert(
                 writer.provenance.pop("origins", None)
         else:
             writer.sort_tasks(natural_order)
-    compared = screening_lines(destination, conversion.held) if compares else []
+    compared = conversion.screening_lines(destination) if compares else []
     return [*conversion.lines(), *compared, *not_read(not_data)]
-
-
-def screening_lines(store: Path, latest: Mapping[str, Sequence[Episode]] | None) -> list[str]:
-    if latest is None:
-        return ["The episodes are too many to compare here; `dpdt inspect` and training do"]
-    return [one_line(f"warning: {each}") for each in Screened(Store(store), latest=latest).warnings()]
 
 
 @contextmanager

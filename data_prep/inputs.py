@@ -13,7 +13,7 @@ from pathlib import Path, PurePath
 
 from data_prep import d4rl
 from data_prep.formats import FORMATS
-from data_prep.formats.base import Reading, file_version, first_bytes, stamp
+from data_prep.formats.base import Allowance, Reading, file_version, first_bytes, stamp
 from data_prep.formats.dpdt_store import OPTIONS
 from data_prep.mixing import weighted
 from data_prep.text import label, listed, natural_order, one_line
@@ -113,6 +113,7 @@ class Input:
                 # The other options are for the files beside it.
                 reading.options = ReadOptions(**reading.options.model_dump(include=OPTIONS))
             reading.version = partial(file_version, self.path) if self.path.is_file() else None
+            reading.allowance = Allowance(sum(file.stat().st_size for file in self._files()))
             for place, (task, episode) in enumerate(FORMATS[self.format].read(self.path, reading)):
                 # Counted here, in the file's order, since a store sorts the episodes by task.
                 if episode.number is None and self.format != "store":

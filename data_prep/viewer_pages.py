@@ -1,7 +1,6 @@
 """Makes `dpdt view`'s pages: the list of episodes, and for each episode its video, curves and review buttons."""
 
 import secrets
-import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -142,9 +141,10 @@ class Pages:
 
     def _image(self, query: Query) -> tuple[str, bytes]:
         row, camera = self._row(query), _number(query, "camera")
-        with zipfile.ZipFile(list(self.store.archives(row.entry.task).values())[camera][row.place].path) as archive:
-            stored = archive.infolist()[_number(query, "step")]
-            return f"image/{'png' if stored.filename.endswith('png') else 'jpeg'}", archive.read(stored)
+        if (step := _number(query, "step")) >= row.entry.steps:
+            raise LookupError(step)
+        content = list(self.store.archives(row.entry.task).values())[camera][row.place].content(step)
+        return f"image/{'png' if content[1:4] == b'PNG' else 'jpeg'}", content
 
     def at(self, path: str, query: Query) -> tuple[str, bytes]:
         """Returns the content type and the body for an address, or raises LookupError."""

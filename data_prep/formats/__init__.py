@@ -3,7 +3,6 @@
 from data_prep.formats import (
     csv_table,
     diffusion_policy,
-    dpdt_recording,
     dpdt_store,
     hdf5,
     lerobot,
@@ -18,7 +17,7 @@ from data_prep.formats.base import Format
 FORMATS: dict[str, Format] = {
     "diffusion_policy": Format(diffusion_policy.recognises, diffusion_policy.read, is_folder=True),
     "store": Format(dpdt_store.recognises, dpdt_store.read, is_folder=True),
-    "recording": Format(dpdt_recording.recognises, dpdt_recording.read, is_folder=True),
+    "recording": Format(dpdt_store.holds_recording, dpdt_store.read_recording, is_folder=True),
     "lerobot": Format(lerobot.recognises, lerobot.read, is_folder=True),
     "minari": Format(minari_dataset.recognises, minari_dataset.read, is_folder=True),
     "robomimic": Format(hdf5.is_robomimic, hdf5.read_robomimic),

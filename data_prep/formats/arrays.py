@@ -1,7 +1,7 @@
 """Reads episodes from named arrays, as HDF5, NumPy and pickle files hold them."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,27 +14,10 @@ from data_prep.formats.rows import UNKNOWN, Block, marks
 from dpdt.controller import is_depth
 from dpdt.data.frames import Frames
 from dpdt.errors import DpdtError
-from dpdt.limits import ARRAY_BYTES, DIMENSIONS, EXPANSION, EXPANSION_FREE_BYTES, check_limit
+from dpdt.limits import DIMENSIONS, check_limit
 
 BLOCK_VALUES = 2**21
 DEEPEST_NESTING = 6
-
-
-class Allowance:
-    """Limits how many bytes a file may unpack to, given its size, so that a small file cannot fill the memory."""
-
-    def __init__(self, file_bytes: int) -> None:
-        self.limit = EXPANSION_FREE_BYTES + EXPANSION * file_bytes
-        self.spent = 0
-
-    def spend(self, key: str, size: int) -> None:
-        check_limit(f"the size in bytes of {key}", size, ARRAY_BYTES)
-        self.spent += size
-        if self.spent > self.limit:
-            raise DpdtError(
-                f"{key} declares {size:,} bytes, which brings the file over the limit of {EXPANSION} times "
-                "its own size; it is damaged or was never filled, so write it again"
-            )
 
 
 def shape_of(values: Any) -> tuple[int, ...]:
@@ -91,7 +74,6 @@ def flattened(record: Mapping[Any, Any], depth: int = 0) -> dict[str, Any]:
 def read_arrays(
     arrays: Mapping[str, Any],
     reading: Reading,
-    allowance: Allowance,
     *,
     one_episode: bool = False,
     task_key: str | None = "task",
@@ -124,7 +106,7 @@ def read_arrays(
         fields = replace(fields, intervention=None)
     success = None
     if (key := fields.success) and shapes[key][:1] != shapes[first][:1]:
-        allowance.spend(key, 8 * math.prod(shapes[key]))
+        reading.allowance.spend(key, 8 * math.prod(shapes[key]))
         success = marks(_array(key, arrays[key][0 : shapes[key][0]]) if shapes[key] else _single_name(arrays[key]))
         success = success.max(keepdims=True, initial=UNKNOWN) if one_episode or not len(success) else success
         fields = replace(fields, success=None)
@@ -138,7 +120,7 @@ def read_arrays(
             )
         check_limit(f"the width of {key}", math.prod(shapes[key][1:]), DIMENSIONS)
         item_bytes = getattr(getattr(arrays[key], "dtype", None), "itemsize", 8)
-        allowance.spend(key, math.prod(shapes[key]) * item_bytes)
+        reading.allowance.spend(key, math.prod(shapes[key]) * item_bytes)
     version = (lambda: f"{of_file()} {name}") if (of_file := reading.version) else None
     frames = {camera: Frames.of(key, arrays[key], version) for camera, key in cameras.items()}
     for camera, images in frames.items():
@@ -152,17 +134,22 @@ def read_arrays(
     yield from split_episodes(_blocks(arrays, shapes, fields), fields, reading, holding)
 
 
-def read_episode_list(
-    records: Sequence[Any], reading: Reading, allowance: Allowance, *, task_key: str | None = "task"
+def read_episode(
+    name: str, arrays: Mapping[str, Any], reading: Reading, number: int | None = None, **usual: Any
 ) -> Episodes:
+    """Reads one of the episodes that a file holds apart, and names it in any error. `usual` goes to `read_arrays`."""
+    try:
+        for task, episode in read_arrays(arrays, reading, one_episode=True, name=name, **usual):
+            yield task, episode if number is None else replace(episode, number=number)
+    except DpdtError as error:
+        raise DpdtError(f"{name}: {error}") from error
+
+
+def read_episode_list(records: Iterable[Any], reading: Reading, *, task_key: str | None = "task") -> Episodes:
     for index, record in enumerate(records):
-        try:
-            if not isinstance(record, Mapping):
-                raise DpdtError(f"it is a {type(record).__name__}; save each episode as a dict of arrays")
-            arrays, name = flattened(record), f"episode {index}"
-            yield from read_arrays(arrays, reading, allowance, one_episode=True, task_key=task_key, name=name)
-        except DpdtError as error:
-            raise DpdtError(f"episode {index}: {error}") from error
+        if not isinstance(record, Mapping):
+            raise DpdtError(f"episode {index}: it is a {type(record).__name__}; save each episode as a dict of arrays")
+        yield from read_episode(f"episode {index}", flattened(record), reading, task_key=task_key)
 
 
 def _blocks(arrays: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]], fields: Fields) -> Iterator[Block]:

@@ -11,7 +11,7 @@ from dpdt.config.schema import ReadOptions
 from dpdt.data.episodes import Episode
 from dpdt.errors import DpdtError
 from dpdt.files import file_digest, json_digest
-from dpdt.limits import FILE_BYTES, check_limit
+from dpdt.limits import ARRAY_BYTES, EXPANSION, EXPANSION_FREE_BYTES, FILE_BYTES, check_limit
 
 # The task is None where the data names none; the file's path then decides.
 Episodes = Iterator[tuple[str | None, Episode]]
@@ -21,6 +21,23 @@ Episodes = Iterator[tuple[str | None, Episode]]
 class Fault:
     problem: str
     remedy: str
+
+
+class Allowance:
+    """Limits how many bytes a file may unpack to, given its size, so that a small file cannot fill the memory."""
+
+    def __init__(self, file_bytes: int = 0) -> None:
+        self.limit = EXPANSION_FREE_BYTES + EXPANSION * file_bytes
+        self.spent = 0
+
+    def spend(self, key: str, size: int) -> None:
+        check_limit(f"the size in bytes of {key}", size, ARRAY_BYTES)
+        self.spent += size
+        if self.spent > self.limit:
+            raise DpdtError(
+                f"{key} declares {size:,} bytes, which brings the file over the limit of {EXPANSION} times "
+                "its own size; it is damaged or was never filled, so write it again"
+            )
 
 
 @dataclass
@@ -34,6 +51,7 @@ class Reading:
     order: Sequence[str] = ()
     # Gives a digest of the source's bytes.
     version: Callable[[], str] | None = None
+    allowance: Allowance = field(default_factory=Allowance)
     observation_names: list[str] | None = None
     action_names: list[str] | None = None
     # What the data states of itself, for the store's provenance: `rate`, `reference_returns`.

@@ -12,7 +12,7 @@ from data_prep.formats.base import Episodes, Fault, Reading
 from data_prep.formats.fields import Fields
 from data_prep.formats.rows import UNREADABLE, Block, Rows, checked_rows, dimension_names, not_a_number
 from data_prep.text import listed
-from dpdt.data.episodes import Episode
+from dpdt.data.episodes import Episode, as_fields
 from dpdt.data.frames import Frames
 from dpdt.data.robot import INTEGER_ACTIONS
 from dpdt.errors import DpdtError
@@ -238,14 +238,11 @@ class _Cutter:
         if self.fields.is_cost:
             columns["rewards"] = -columns["rewards"]
         episode = Episode(
-            columns.pop("observations"),
-            columns.pop("actions"),
-            columns.pop("rewards", None),
-            bool(rows.terminated[last]),
-            final if is_state else None,
-            columns,
-            int(name) if re.fullmatch(r"[0-9]{1,15}", name) else None,
-            {camera: frames[start:stop][whole] for camera, frames in self.holding.frames.items()},
+            **as_fields(columns),
+            terminated=bool(rows.terminated[last]),
+            final_observation=final if is_state else None,
+            number=int(name) if re.fullmatch(r"[0-9]{1,15}", name) else None,
+            images={camera: frames[start:stop][whole] for camera, frames in self.holding.frames.items()},
         )
         times = [each.times[part] for each, part in pieces if each.times is not None]
         called = self.holding.name or f"episode {name or self.reading.endings.total() - 1}"

@@ -12,7 +12,7 @@ import numpy as np
 import zarr
 from zarr.storage import LocalStore, ZipStore
 
-from data_prep.formats.arrays import Allowance, read_arrays
+from data_prep.formats.arrays import read_arrays
 from data_prep.formats.base import Episodes, Reading, file_version, first_bytes
 from data_prep.formats.fields import success_among
 from dpdt.errors import DpdtError
@@ -71,7 +71,7 @@ class _Checked:
         return np.asarray(self.array[rows])
 
 
-def _episodes(group: zarr.Group, root: Path | zipfile.Path, size: int, reading: Reading) -> Episodes:
+def _episodes(group: zarr.Group, root: Path | zipfile.Path, reading: Reading) -> Episodes:
     arrays = {}
     entries: list[Path | zipfile.Path] = list((root / "data").iterdir())
     for entry in sorted(entries, key=lambda entry: entry.name):
@@ -85,16 +85,13 @@ def _episodes(group: zarr.Group, root: Path | zipfile.Path, size: int, reading: 
         raise DpdtError("meta/episode_ends must rise to the number of rows under data/; write the store again")
     for key, name in success_among({entry.name: entry.name for entry in (root / "meta").iterdir()}, reading).items():
         arrays.setdefault(key, _Checked(group, root, f"meta/{name}"))
-    allowance = Allowance(size)
-    allowance.spend("meta/episode_ends", 8 * int(ends[-1]))
-    yield from read_arrays({**arrays, "episode_index": np.repeat(np.arange(len(ends)), lengths)}, reading, allowance)
+    reading.allowance.spend("meta/episode_ends", 8 * int(ends[-1]))
+    yield from read_arrays({**arrays, "episode_index": np.repeat(np.arange(len(ends)), lengths)}, reading)
 
 
 def read(path: Path, reading: Reading) -> Episodes:
-    files = [file for file in sorted(path.rglob("*")) if file.is_file()]
-    reading.version = cache(partial(file_version, *files))
-    size = sum(file.stat().st_size for file in files)
-    yield from _episodes(zarr.open_group(LocalStore(path, read_only=True), mode="r"), path, size, reading)
+    reading.version = cache(partial(file_version, *sorted(filter(Path.is_file, path.rglob("*")))))
+    yield from _episodes(zarr.open_group(LocalStore(path, read_only=True), mode="r"), path, reading)
 
 
 def read_zipped(path: Path, reading: Reading) -> Episodes:
@@ -102,4 +99,4 @@ def read_zipped(path: Path, reading: Reading) -> Episodes:
         raise DpdtError(f"it holds {len(roots)} replay buffers, not one; unpack it")
     with closing(ZipStore(path, mode="r")) as store, zipfile.ZipFile(path) as archive:
         group = zarr.open_group(store, path=roots[0], mode="r")
-        yield from _episodes(group, zipfile.Path(archive, roots[0]), path.stat().st_size, reading)
+        yield from _episodes(group, zipfile.Path(archive, roots[0]), reading)

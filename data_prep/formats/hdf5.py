@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from data_prep.formats.arrays import Allowance, Stretch, read_arrays, shape_of, with_final_state
+from data_prep.formats.arrays import Stretch, read_arrays, read_episode, shape_of, with_final_state
 from data_prep.formats.base import Episodes, Reading
 from data_prep.formats.fields import EPISODE, TERMINATED, TRUNCATED, success_among
 from data_prep.text import label, listed, natural_order
@@ -49,7 +49,7 @@ def read_d4rl(path: Path, reading: Reading) -> Episodes:
     with h5py.File(path, "r") as file:
         # `metadata/` holds the behaviour policy's weights, not steps.
         arrays = {name: values for name, values in datasets(file, reading).items() if not name.startswith("metadata/")}
-        yield from read_arrays(arrays, reading, Allowance(path.stat().st_size))
+        yield from read_arrays(arrays, reading)
 
 
 ALOHA_FILE = re.compile(r"episode_(\d{1,15})", re.IGNORECASE)
@@ -87,9 +87,7 @@ def read_aloha(path: Path, reading: Reading) -> Episodes:
                 arrays[key] = _Compressed(values)
         action = ("action", "base_action") if "base_action" in arrays else ()
         state = (ALOHA_STATE,) if ALOHA_STATE in arrays else ()
-        for task, episode in read_arrays(
-            arrays, reading, Allowance(path.stat().st_size), one_episode=True, state=state, action=action
-        ):
+        for task, episode in read_arrays(arrays, reading, one_episode=True, state=state, action=action):
             # ACT keeps a task's episodes in a folder of its name.
             folder = path.absolute().parent.name if named else None
             yield task or folder, replace(episode, number=int(named[1]) if named else None)
@@ -123,16 +121,6 @@ def is_maniskill(path: Path, head: bytes) -> bool:
     return _has_numbered(path, head, "/", "traj")
 
 
-def _episode(
-    name: str, arrays: dict[str, Any], state: Sequence[str], reading: Reading, allowance: Allowance
-) -> Episodes:
-    try:
-        for task, episode in read_arrays(arrays, reading, allowance, one_episode=True, name=name, state=state):
-            yield task, replace(episode, number=int(name.rpartition("_")[2]))
-    except DpdtError as error:
-        raise DpdtError(f"{name}: {error}") from error
-
-
 def _described(data: h5py.Group, key: str) -> dict[str, Any]:
     return json.loads(data.attrs.get(key, "{}"))
 
@@ -148,14 +136,13 @@ def _paired_with_next_action(arrays: dict[str, Any]) -> dict[str, Any]:
 
 def read_robomimic(path: Path, reading: Reading) -> Episodes:
     """Reads one group per demonstration under `data`. LIBERO and MimicGen share this layout."""
-    allowance = Allowance(path.stat().st_size)
     with h5py.File(path, "r") as file:
         if not (names := _numbered(file.get("data"), "demo")):
             raise DpdtError("it has no groups data/demo_N; leave --format out")
         data = file["data"]
         if "mask/train" in file:
             splits = [key for key in ("mask/train", "mask/valid") if key in file]
-            allowance.spend("mask", sum(open_dataset(file, key).nbytes for key in splits))
+            reading.allowance.spend("mask", sum(open_dataset(file, key).nbytes for key in splits))
             kept = {label(name) for key in splits for name in file[key][:]}
             if left_out := [name for name in names if name not in kept]:
                 reading.note(f"Left out, as they are not in {' or '.join(splits)}: {listed(left_out)}")
@@ -180,17 +167,16 @@ def read_robomimic(path: Path, reading: Reading) -> Episodes:
             state += tuple(
                 key for first in state if "robot0" in first and (key := first.replace("robot0", "robot1")) in arrays
             )
-            for task, episode in _episode(name, arrays, state, reading, allowance):
+            for task, episode in read_episode(name, arrays, reading, int(name.rpartition("_")[2]), state=state):
                 yield task or own or sentence or None, episode
 
 
 def read_maniskill(path: Path, reading: Reading) -> Episodes:
     """Reads one group `traj_N` per episode, whose `obs` is either an array or a group."""
-    allowance = Allowance(path.stat().st_size)
     with h5py.File(path, "r") as file:
         for name in _numbered(file, "traj"):
             arrays = datasets(file[name], reading)
             arrays = with_final_state(arrays, len(arrays["actions"])) if "actions" in arrays else arrays
             # The rest of a group describes the cameras.
             state = [key for key in ("obs/state", "obs/agent", "obs/extra") if any(n.startswith(key) for n in arrays)]
-            yield from _episode(name, arrays, state, reading, allowance)
+            yield from read_episode(name, arrays, reading, int(name.rpartition("_")[2]), state=state)

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import h5py
 
-from data_prep.formats.arrays import Allowance, flattened, read_arrays
-from data_prep.formats.base import Episodes, Reading, first_bytes
+from data_prep.formats.arrays import flattened, read_episode, with_final_state
+from data_prep.formats.base import Allowance, Episodes, Reading, first_bytes
 from data_prep.formats.fields import INTERVENTION, SUCCESS, success_among
 from data_prep.formats.hdf5 import dataset_names, open_dataset
 from dpdt.errors import DpdtError
@@ -62,7 +61,6 @@ def read(path: Path, reading: Reading) -> Episodes:
     metadata = _checked_metadata(folder)
     storage = MinariStorage.read(folder)
     exported = metadata.get(EXPORT_KEY, {})
-    allowance = Allowance(sum(file.stat().st_size for file in folder.rglob("*")))
     indices = range(storage.total_episodes)
     for record, about in zip(_records(storage, indices), storage.get_episode_metadata(indices), strict=True):
         arrays = success_among(about, reading) | _arrays(record, (reading.options.success_key or "").rpartition("/")[2])
@@ -70,17 +68,11 @@ def read(path: Path, reading: Reading) -> Episodes:
             del arrays["rewards"]
         if about.get(REPEATS_LAST_STATE, bool(exported)):
             arrays = {key: values for key, values in arrays.items() if not key.startswith("next_observations")}
-        try:
-            for task, episode in read_arrays(
-                arrays, reading, allowance, one_episode=True, name=f"episode {record['id']}"
-            ):
-                if exported and not (reading.options.state_keys or reading.options.action_keys):
-                    reading.observation_names = exported["observation_names"]
-                    reading.action_names = exported["action_names"]
-                numbered = replace(episode, number=int(record["id"]))
-                yield task or str(about.get("task", metadata["dataset_id"])), numbered
-        except DpdtError as error:
-            raise DpdtError(f"episode {record['id']}: {error}") from error
+        for task, episode in read_episode(f"episode {record['id']}", arrays, reading, int(record["id"])):
+            if exported and not (reading.options.state_keys or reading.options.action_keys):
+                reading.observation_names = exported["observation_names"]
+                reading.action_names = exported["action_names"]
+            yield task or str(about.get("task", metadata["dataset_id"])), episode
     if reading.rows != metadata["total_steps"]:
         raise DpdtError(
             f"metadata.json gives total_steps {metadata['total_steps']}, but the episodes hold "
@@ -114,11 +106,8 @@ def _arrays(record: dict[str, Any], success_key: str) -> dict[str, Any]:
     del parts["id"]
     steps = len(record["rewards"])
     arrays = {key: values for key, values in flattened(parts).items() if hasattr(values, "__len__")}
-    # Observations and infos include the state after the last action.
-    for key in [key for key in arrays if key.startswith(("observations", "infos")) and len(arrays[key]) == steps + 1]:
-        if key.startswith("observations"):
-            arrays[f"next_{key}"] = arrays[key][1:]
+    for key in [key for key in arrays if key.startswith("infos") and len(arrays[key]) == steps + 1]:
         # These infos describe the step that led to their row; the first row comes from the reset.
-        is_about_step = key.startswith("infos") and key.rpartition("/")[2] in (*SUCCESS, *INTERVENTION, success_key)
+        is_about_step = key.rpartition("/")[2] in (*SUCCESS, *INTERVENTION, success_key)
         arrays[key] = arrays[key][1:] if is_about_step else arrays[key][:-1]
-    return arrays
+    return with_final_state(arrays, steps)

@@ -12,8 +12,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from data_prep.formats.arrays import Allowance, flattened, read_arrays, read_episode_list, with_final_state
-from data_prep.formats.base import Episodes, Reading
+from data_prep.formats.arrays import flattened, read_arrays, read_episode_list, with_final_state
+from data_prep.formats.base import Allowance, Episodes, Reading
 from data_prep.formats.pickles import unpickle
 from dpdt.errors import DpdtError
 
@@ -74,13 +74,12 @@ def is_npz(_path: Path, head: bytes) -> bool:
 
 def read_npz(path: Path, reading: Reading) -> Episodes:
     """Reads flat arrays with one row per step, or the rollouts of the `imitation` library."""
-    allowance = Allowance(path.stat().st_size)
     with zipfile.ZipFile(path) as archive:
-        arrays = archive_arrays(archive, allowance)
+        arrays = archive_arrays(archive, reading.allowance)
         if {"obs", "acts", "indices", "terminal"} <= arrays.keys():
-            yield from read_episode_list(list(_imitation_episodes(arrays, allowance)), reading, allowance)
+            yield from read_episode_list(_imitation_episodes(arrays, reading.allowance), reading)
         else:
-            yield from read_arrays(flattened(arrays), reading, allowance)
+            yield from read_arrays(flattened(arrays), reading)
 
 
 def _imitation_episodes(arrays: dict[str, Any], allowance: Allowance) -> Iterator[dict[str, Any]]:
@@ -119,19 +118,17 @@ def read_mtdiff(path: Path, reading: Reading) -> Episodes:
 
 
 def _episodes(path: Path, reading: Reading) -> Episodes:
-    size = path.stat().st_size
-    allowance = Allowance(size)
     with path.open("rb") as file:
         if is_npz(path, file.peek(4)):
             with zipfile.ZipFile(file) as archive:
-                arrays = flattened(archive_arrays(archive, allowance))
-                yield from read_arrays(arrays, reading, allowance, one_episode=True)
+                arrays = flattened(archive_arrays(archive, reading.allowance))
+                yield from read_arrays(arrays, reading, one_episode=True)
             return
-        array = NpyArray("the array", file, size)
+        array = NpyArray("the array", file, path.stat().st_size)
         records = array.unpickled() if array.dtype.hasobject else None
     if isinstance(records, dict):
-        yield from read_arrays(flattened(records), reading, allowance)
+        yield from read_arrays(flattened(records), reading)
     elif isinstance(records, np.ndarray):
-        yield from read_episode_list(list(records), reading, allowance)
+        yield from read_episode_list(records, reading)
     else:
         raise DpdtError("it holds one bare array; save `observations` and `actions` together with `numpy.savez`")

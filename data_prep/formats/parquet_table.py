@@ -6,9 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from data_prep.formats.arrays import Allowance
 from data_prep.formats.arrow_columns import block_of, is_list
-from data_prep.formats.base import Episodes, Reading
+from data_prep.formats.base import Allowance, Episodes, Reading
 from data_prep.formats.boundaries import split_episodes
 from data_prep.formats.fields import Fields, RowShapes, choose_fields
 from data_prep.formats.rows import Block

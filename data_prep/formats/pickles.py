@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from data_prep.formats.arrays import Allowance, flattened, read_arrays, read_episode_list
+from data_prep.formats.arrays import flattened, read_arrays, read_episode_list
 from data_prep.formats.base import Episodes, Reading
 from dpdt.errors import DpdtError
 
@@ -118,8 +118,8 @@ def read_prompt_dt(path: Path, reading: Reading) -> Episodes:
     records = unpickle(path.read_bytes())
     if not isinstance(records, list | tuple | np.ndarray) or getattr(records, "ndim", 1) != 1:
         raise DpdtError("the pickle is not a list of episodes; save a list of dicts of arrays")
-    named, allowance = PROMPT_DT_FILE.fullmatch(path.stem), Allowance(path.stat().st_size)
-    episodes = list(read_episode_list(list(records), reading, allowance, task_key=None if named else "task"))
+    named = PROMPT_DT_FILE.fullmatch(path.stem)
+    episodes = list(read_episode_list(records, reading, task_key=None if named else "task"))
     # Prompt-DT sets `terminals` at the time limit too, which only the longest episodes can have reached.
     time_limit = max((len(episode) for _, episode in episodes), default=0)
     for task, episode in episodes:
@@ -142,5 +142,5 @@ def read_meta_dt(path: Path, reading: Reading) -> Episodes:
     if not isinstance(arrays, dict):
         raise DpdtError("the pickle is not a dict of arrays; for a list of episodes give --format prompt_dt")
     named = META_DT_FILE.fullmatch(path.stem)
-    for task, episode in read_arrays(flattened(arrays), reading, Allowance(path.stat().st_size)):
+    for task, episode in read_arrays(flattened(arrays), reading):
         yield task or (named[1] if named else None), episode

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from data_prep.convert import convert
 from data_prep.text import with_keys
+from dpdt.data.reading import Store
+from dpdt.data.screening.screened import save_findings
 from dpdt.errors import DpdtError
 from dpdt.experiment.plans import Conversion
 from dpdt.progress import say
@@ -33,3 +35,4 @@ def convert_source(plan: Conversion, folder: Path, resume: Path) -> None:
         raise DpdtError(
             f"the files in {', '.join(map(str, sources))} changed while they were read; run `dvc repro` again"
         )
+    save_findings(Store(store))

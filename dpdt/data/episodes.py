@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,6 +54,12 @@ def _checked_frames(name: str, frames: Any, steps: int) -> Frames:
     if len(frames) != steps:
         raise DpdtError(f"the camera {name} has {len(frames):,} frames for {steps:,} steps; give one a step")
     return Frames.of(name, frames)
+
+
+def as_fields(columns: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Returns the arguments of `Episode` that hold these columns."""
+    extras = {name: values for name, values in columns.items() if name not in CORE}
+    return {name: columns.get(name) for name in CORE} | {"extras": extras}
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,19 +125,19 @@ class Episode:
     def __len__(self) -> int:
         return len(self.actions)
 
+    @property
+    def memory(self) -> int:
+        """Returns its size in bytes. The constant stands for the Python objects, which outweigh a short episode."""
+        return sum(values.nbytes for values in self.columns.values()) + 1000
+
     def part(self, start: int, stop: int) -> Episode:
         """Returns the steps from `start` to `stop`. A part that ends early is truncated, with no final observation."""
-        columns, is_last = {name: values[start:stop] for name, values in self.columns.items()}, stop == len(self)
-        return Episode(
-            columns.pop("observations"),
-            columns.pop("actions"),
-            columns.pop("rewards", None),
-            self.terminated and is_last,
-            self.final_observation if is_last else None,
-            columns,
-            self.number,
-            {name: frames[start:stop] for name, frames in self.images.items()},
-            self.success,
+        return replace(
+            self,
+            **as_fields({name: values[start:stop] for name, values in self.columns.items()}),
+            terminated=self.terminated and stop == len(self),
+            final_observation=self.final_observation if stop == len(self) else None,
+            images={name: frames[start:stop] for name, frames in self.images.items()},
         )
 
     def digest(self) -> bytes:
@@ -204,16 +210,12 @@ class Trajectories:
 
     def __iter__(self) -> Iterator[Episode]:
         for index, (start, end) in enumerate(zip(self.episode_starts, self.episode_ends, strict=True)):
-            extras = {name: values[start:end] for name, values in self.columns.items()}
             final, number = self.final_observations[index], int(self.episode_numbers[index])
             yield Episode(
-                extras.pop("observations"),
-                extras.pop("actions"),
-                extras.pop("rewards", None),
-                bool(self.terminated[index]),
-                None if np.isnan(final[0]) else final,
-                extras,
-                None if number < 0 else number,
-                {name: frames[index] for name, frames in self.images.items()},
-                None if self.success[index] < 0 else bool(self.success[index]),
+                **as_fields({name: values[start:end] for name, values in self.columns.items()}),
+                terminated=bool(self.terminated[index]),
+                final_observation=None if np.isnan(final[0]) else final,
+                number=None if number < 0 else number,
+                images={name: frames[index] for name, frames in self.images.items()},
+                success=None if self.success[index] < 0 else bool(self.success[index]),
             )

@@ -34,23 +34,19 @@ class FrameArchive:
 
     def at(self, rows: Iterable[int]) -> Iterator[np.ndarray]:
         self.verify()
-        with zipfile.ZipFile(self.path) as archive:
-            entries = archive.infolist()
-            yield from (decoded(archive.read(entries[row])) for row in rows)
+        yield from (decoded(self.content(row)) for row in rows)
 
     @cached_property
-    def _spans(self) -> np.ndarray:
+    def spans(self) -> np.ndarray:
         """Returns each image's byte offset, size in bytes and checksum."""
         with zipfile.ZipFile(self.path) as archive:
             entries = archive.infolist()
         return np.array([(e.header_offset + HEADER_BYTES + len(e.filename), e.file_size, e.CRC) for e in entries])
 
-    def shrunk(self, row: int, side: int) -> np.ndarray:
-        """Returns one image resized to a square, without reading the others. It is thread-safe."""
-        from PIL import Image
-
+    def content(self, row: int) -> bytes:
+        """Returns one image's PNG or JPEG file, without reading the others. It is thread-safe."""
         try:
-            start, size, checksum = self._spans[row]
+            start, size, checksum = self.spans[row]
             with self.path.open("rb") as file:
                 file.seek(start)
                 content = file.read(size)
@@ -58,7 +54,13 @@ class FrameArchive:
             raise self._damaged() from error
         if zlib.crc32(content) != checksum:
             raise self._damaged()
-        image = Image.open(io.BytesIO(content), formats=["PNG", "JPEG"])
+        return content
+
+    def shrunk(self, row: int, side: int) -> np.ndarray:
+        """Returns one image resized to a square."""
+        from PIL import Image
+
+        image = Image.open(io.BytesIO(self.content(row)), formats=["PNG", "JPEG"])
         image.draft("RGB", (2 * side, 2 * side))
         return np.asarray(image.convert("RGB").resize((side, side), Image.Resampling.BOX))
 
@@ -74,7 +76,7 @@ def encoded(frame: np.ndarray, longest_side: int | None = None) -> tuple[str, by
     if longest_side:
         image.thumbnail((longest_side, longest_side), Image.Resampling.BILINEAR)
     kind = "png" if image.width * image.height <= LOSSLESS_PIXELS else "jpeg"
-    image.save(content, kind, quality=JPEG_QUALITY, compress_level=3)
+    image.save(content, kind, quality=JPEG_QUALITY, compress_level=1)
     return kind, content.getvalue()
 
 
@@ -105,9 +107,7 @@ class ArchiveWriter:
     def write(self, frames: Frames, folder: Path) -> FrameArchive:
         if isinstance(frames.read, FrameArchive) and not self.longest_side:
             frames.read.verify()
-            with zipfile.ZipFile(frames.read.path) as archive:
-                is_whole = len(archive.infolist()) == len(frames)
-            if is_whole:
+            if len(frames.read.spans) == len(frames):
                 return FrameArchive(_share(frames.read.path, folder))
         version = frames.version and json_digest([frames.version(frames.rows), self.longest_side])[:32]
         if version and (earlier := self._earlier(version)):

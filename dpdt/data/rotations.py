@@ -22,6 +22,8 @@ WRAP, LEAP = 0.7, 0.3
 BINS, MEASURED_ROWS = 16, 2000
 # This share of a quaternion's rows may differ from length 1 by more than this tolerance.
 FAULTY, UNIT_TOLERANCE = 0.25, 0.02
+# Each quaternion's first dimension and usual values.
+Quaternions = Sequence[tuple[int, Sequence[float]]]
 
 
 def wrapped(differences: Rows, turns: Any) -> Rows:
@@ -44,8 +46,7 @@ class Rotations:
     circles: Sequence[tuple[int, float]] = ()
     # (dimension, a full turn, the middle) of angles that only straddle the wrap.
     arcs: Sequence[tuple[int, float, float]] = ()
-    # (first dimension, the usual four values)
-    quaternions: Sequence[tuple[int, Sequence[float]]] = ()
+    quaternions: Quaternions = ()
 
     @property
     def turns(self) -> dict[int, float]:
@@ -71,6 +72,20 @@ class Rotations:
                 library.where(nearness < 0, -each, each) for each in columns[first : first + 4]
             ]
         return library.stack(columns, -1)
+
+
+def continuous(values: np.ndarray, quaternions: Quaternions) -> np.ndarray:
+    """Unwraps angles and undoes quaternions' sign flips, in place, so that neither jumps."""
+    for first, usual in quaternions:
+        own = values[:, first : first + 4]
+        own *= np.where((own * np.vstack([usual, own[:-1]])).sum(1, keepdims=True) < 0, -1, 1).cumprod(0)
+    changes = np.diff(values, axis=0, prepend=values[:1])
+    sizes, largest = np.abs(changes), np.abs(values).max(0)
+    for turn in TURNS:
+        if len(dims := np.flatnonzero((largest < 1.01 * turn) & (sizes.max(0) > 0.85 * turn))):
+            wraps = np.sign(changes[:, dims]) * (sizes[:, dims] > 0.85 * turn)
+            values[:, dims] -= turn * wraps.cumsum(0)
+    return values
 
 
 def _turn(values: np.ndarray, changes: np.ndarray) -> tuple[float, bool] | None:
@@ -101,8 +116,9 @@ def find_quaternions(states: np.ndarray) -> list[tuple[int, list[float]]]:
     # The four dimensions nearest to length 1 come first, since overlapping groups come near it too.
     for first in sorted((first for first in misses if misses[first] < UNIT_TOLERANCE), key=lambda first: misses[first]):
         values = states[:, first : first + 4].astype(np.float64)
-        # A one-hot code also has length 1.
-        if any(abs(first - other) < 4 for other in taken) or len(np.unique(values[:, 0])) <= 2:
+        # A one-hot code also has length 1, and so have three small turns beside a gripper of -1 or 1.
+        levels = [len(np.unique(column)) for column in values.T]
+        if any(abs(first - other) < 4 for other in taken) or levels[0] == 1 or 2 in levels:
             continue
         taken.append(first)
         sums, differences = (np.linalg.norm(values[1:] + sign * values[:-1], axis=1) for sign in (1, -1))

@@ -200,8 +200,7 @@ class StoreWriter:
                 self._cameras[camera] = list(next(archive(range(1))).shape[:2])
         # A generator may fill the same arrays again for its next episode.
         self._tasks[task].buffer.append(copy.deepcopy(replace(episode, images={}) if episode.images else episode))
-        # The constant stands for the Python objects, which outweigh a very short episode.
-        self._buffered_bytes += sum(values.nbytes for values in episode.columns.values()) + 1000
+        self._buffered_bytes += episode.memory
         if self._buffered_bytes > BUFFER_BYTES:
             for each in self._tasks.values():
                 each.flush()

@@ -1,6 +1,5 @@
 """Summarises what a store holds, and warns of anything that deserves a second look."""
 
-import hashlib
 from typing import Any
 
 import numpy as np
@@ -37,20 +36,21 @@ def summarise(store: Store, screened: Screened | None = None) -> dict[str, Any]:
             for archive in archives:
                 archive.verify()
         whole_actions = whole_actions and not (data.actions % 1).any()
-        for start, end in zip(data.episode_starts, data.episode_ends, strict=True):
-            content = data.observations[start:end].tobytes() + data.actions[start:end].tobytes()
-            fingerprints.add((task, hashlib.sha256(content).digest()))
+        fingerprints |= {(task, episode.digest()) for episode in data}
 
     episodes, steps, successes, failures = (
         sum(row[count] for row in by_task) for count in ("episodes", "steps", "successes", "failures")
     )
     screened = screened or Screened(store)
-    warnings = [
-        *screened.warnings(),
-        *store.provenance.get("notices", ()),
-        *_constant("observation", store.observation_names, observation_ends),
-        *_constant("action", store.action_names, action_ends),
-    ]
+    warnings = [*screened.warnings(), *store.provenance.get("notices", ())]
+    ranges = {
+        "observation": _ranges(store.observation_names, observation_ends),
+        "action": _ranges(store.action_names, action_ends),
+    }
+    for field, dims in ranges.items():
+        if constant := [each["name"] for each in dims if each["min"] == each["max"]]:
+            shown = ", ".join(constant[:MOST_NAMES]) + (", ..." if len(constant) > MOST_NAMES else "")
+            warnings.append(f"{len(constant)} of {len(dims)} {field} dimensions are constant: {shown}")
     if outside:
         warnings.append(
             f"{outside:,} of {steps * len(store.action_names):,} action values lie outside their declared bounds, from "
@@ -76,8 +76,7 @@ def summarise(store: Store, screened: Screened | None = None) -> dict[str, Any]:
         "episode_lengths": {"min": min(lengths), "median": float(np.median(lengths)), "max": max(lengths)},
         "rate": store.provenance.get("rate"),
         "cameras": store.cameras,
-        "observation_ranges": _ranges(store.observation_names, observation_ends),
-        "action_ranges": _ranges(store.action_names, action_ends),
+        **{f"{field}_ranges": dims for field, dims in ranges.items()},
         "by_task": by_task,
         "left_out": [
             {"task": each.task, "episode": str(each.name), "why": each.why_left_out}
@@ -97,11 +96,3 @@ def _outcomes(successes: int, failures: int) -> dict[str, Any]:
 def _ranges(names: list[str], ends: list[np.ndarray]) -> list[dict[str, Any]]:
     lows, highs = np.min(ends, axis=0).tolist(), np.max(ends, axis=0).tolist()
     return [{"name": name, "min": low, "max": high} for name, low, high in zip(names, lows, highs, strict=True)]
-
-
-def _constant(field: str, names: list[str], ends: list[np.ndarray]) -> list[str]:
-    constant = [names[index] for index in np.flatnonzero(np.min(ends, axis=0) == np.max(ends, axis=0))]
-    if not constant:
-        return []
-    shown = ", ".join(constant[:MOST_NAMES]) + (", ..." if len(constant) > MOST_NAMES else "")
-    return [f"{len(constant)} of {len(names)} {field} dimensions are constant: {shown}"]

@@ -6,26 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from dpdt.data.columns import MARKS
-from dpdt.data.episodes import Episode, Trajectories
+from dpdt.data.episodes import Episode, Trajectories, as_fields
 
 # Recordings whose median length is in this range, in multiples of the time limit, are played FAST times as fast.
 TOO_SLOW, FAST = (1.1, 2.5), 2
 # These columns describe the action, so they are taken from its step.
-OF_ACTIONS = ("clean_actions", *MARKS)
+OF_ACTIONS = ("actions", "clean_actions", *MARKS)
 
 
 def paced(episode: Episode, pace: int) -> Episode:
     """Speeds up an episode: each run of `pace` steps becomes its first state, its last action and its total reward."""
     firsts = np.arange(0, len(episode), pace)
     lasts = np.minimum(firsts + pace, len(episode)) - 1
-    return replace(
-        episode,
-        observations=episode.observations[firsts],
-        actions=episode.actions[lasts],
-        rewards=None if episode.rewards is None else np.add.reduceat(episode.rewards, firsts),
-        extras={name: values[lasts if name in OF_ACTIONS else firsts] for name, values in episode.extras.items()},
-        images={name: frames[::pace] for name, frames in episode.images.items()},
-    )
+    columns = {name: values[lasts if name in OF_ACTIONS else firsts] for name, values in episode.columns.items()}
+    if episode.rewards is not None:
+        columns["rewards"] = np.add.reduceat(episode.rewards, firsts)
+    return replace(episode, **as_fields(columns), images={name: each[::pace] for name, each in episode.images.items()})
 
 
 def outlast(tasks: Sequence[Trajectories], time_limit: int) -> bool:

@@ -22,7 +22,7 @@ BLOCK_VALUES = st.sampled_from([1, 20, 50, 10_000])
 def split(arrays, block_values=10_000, **options):
     reading = Reading(ReadOptions(**options))
     with mock.patch.object(array_reading, "BLOCK_VALUES", block_values):
-        found = list(array_reading.read_arrays(arrays, reading, array_reading.Allowance(0)))
+        found = list(array_reading.read_arrays(arrays, reading))
     assert reading.rows == len(arrays["actions"]) == sum(len(episode) for _, episode in found)
     return [episode for _, episode in found], reading
 

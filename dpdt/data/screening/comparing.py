@@ -1,13 +1,13 @@
 """Finds outliers by comparing each episode, and each recording session, with the rest."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.rotations import find_quaternions
-from dpdt.data.screening.measures import Kind, Measure, Numbers, of_cameras
+from dpdt.data.screening.measures import Measure, Numbers, of_cameras
 
 LEAST_EPISODES, ENOUGH_ALONE, LEAST_STEPS, LEAST_SESSION = 4, 8, 8, 3
 # The outlier gap, in interquartile ranges. Few episodes estimate that range badly, so FEW widens the gap for them.
@@ -19,16 +19,16 @@ BENDING = 0.15
 SAMPLED_EPISODES, SAMPLED_STEPS = 24, 1000
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     episode: int
-    kind: Kind
     problem: str
+    advice: str
     # A dimension or a camera.
     subject: str
     # How far out the episode lies, in outlier gaps, from 1 up.
     severity: float
     is_broken: bool
+    may_be_skill: bool
 
     @property
     def camera(self) -> str:
@@ -90,7 +90,8 @@ def _findings(measure: Measure, places: Sequence[int], tasks: np.ndarray) -> Ite
     for row, column in np.argwhere(scores):
         if problem := kind.high if scores[row, column] > 0 else kind.low:
             subject, severity = str(measure.names[column]), abs(float(scores[row, column]))
-            yield Finding(places[row], kind, problem, subject, severity, bool(is_broken[row, column]))
+            broken = bool(is_broken[row, column])
+            yield Finding(places[row], problem, kind.advice, subject, severity, broken, kind.may_be_skill)
 
 
 def sample_of(episodes: Sequence[Episode]) -> Trajectories:
@@ -105,10 +106,7 @@ def compare(episodes: Sequence[Episode], names: Sequence[str], tasks: Sequence[i
     if len(places) < LEAST_EPISODES:
         return []
     sample = sample_of([episodes[place] for place in places])
-    values = np.hstack([sample.observations, sample.actions])
-    # Three small turns and a gripper of ±1 have length 1 too.
-    switches = {dim for dim, column in enumerate(values.T) if len(np.unique(column)) == 2}
-    quaternions = [each for each in find_quaternions(values) if switches.isdisjoint(range(each[0], each[0] + 4))]
+    quaternions = find_quaternions(np.hstack([sample.observations, sample.actions]))
 
     def found_by(measure: Callable[[list[Episode]], Iterable[Measure]], among: list[int]) -> list[Finding]:
         measures = measure([episodes[place] for place in among])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpdt.data.episodes import Episode
-from dpdt.data.rotations import TURNS
+from dpdt.data.rotations import Quaternions, continuous
 
 # The most steps per episode, episodes and dimensions that the model of how actions move states is fitted on.
 MOST_STEPS, MOST_FITTED, MOST_DIMS = 96, 96, 128
@@ -19,8 +19,6 @@ UNITS = 8
 # A dimension is unpredictable if the model's error is more than this share of its usual change.
 PREDICTABLE = 0.7
 IMAGES, THUMBNAIL = 12, 8
-# Each quaternion's first dimension and usual values.
-Quaternions = Sequence[tuple[int, Sequence[float]]]
 
 
 @dataclass(frozen=True)
@@ -71,20 +69,6 @@ class Measure:
     damning: np.ndarray | bool = False
 
 
-def _continuous(values: np.ndarray, quaternions: Quaternions) -> np.ndarray:
-    """Unwraps angles and undoes quaternions' sign flips, in place, so that neither jumps."""
-    for first, usual in quaternions:
-        own = values[:, first : first + 4]
-        own *= np.where((own * np.vstack([usual, own[:-1]])).sum(1, keepdims=True) < 0, -1, 1).cumprod(0)
-    changes = np.diff(values, axis=0, prepend=values[:1])
-    sizes, largest = np.abs(changes), np.abs(values).max(0)
-    for turn in TURNS:
-        if len(dims := np.flatnonzero((largest < 1.01 * turn) & (sizes.max(0) > 0.85 * turn))):
-            wraps = np.sign(changes[:, dims]) * (sizes[:, dims] > 0.85 * turn)
-            values[:, dims] -= turn * wraps.cumsum(0)
-    return values
-
-
 def _ridged(squares: np.ndarray) -> np.ndarray:
     return squares + np.diag(RIDGE * np.diag(squares) + 1e-9)
 
@@ -114,7 +98,7 @@ class Numbers:
         self.turning = [first + n for first, _ in quaternions for n in range(4)]
         rows, self.steps = [], []
         for episode in episodes:
-            values = _continuous(np.hstack([episode.observations, episode.actions]), quaternions)
+            values = continuous(np.hstack([episode.observations, episode.actions]), quaternions)
             at = np.linspace(1, len(values) - 2, min(MOST_STEPS, len(values) - 2)).astype(int)
             self.steps.append(np.stack([values[at - 1], values[at], values[at + 1]]).astype(np.float64))
             columns = np.ascontiguousarray(values.T)

@@ -2,22 +2,25 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import starmap
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dpdt.data.episodes import Episode, Trajectories
-from dpdt.data.frames import Frames
 from dpdt.data.rotations import find_rotations
 from dpdt.data.screening.comparing import LEAST_SESSION, Finding, compare, groups_of, sample_of
 from dpdt.data.screening.review import Name, Review, aliases_in, decisions, in_words, names_in
 from dpdt.data.spreads import jittering
+from dpdt.files import json_digest, read_json, write_json
 
 if TYPE_CHECKING:
     from dpdt.data.reading import Store
 
 MOST_SUBJECTS, SAMPLED_GROUPS = 4, 4
+FINDINGS = ".findings.json"
 DROPPED = "the review file drops it"
 FATES = {
     True: "left out of training, unless the review file says `keep`",
@@ -42,9 +45,14 @@ class Entry:
     success: bool | None
     total_reward: float | None
     # The review file's decision, which overrules any finding.
-    is_kept: bool | None
+    is_kept: bool | None = None
     findings: list[Finding] = field(default_factory=list)
     is_broken: bool = False
+
+    @classmethod
+    def of(cls, task: str, name: Name, episode: Episode) -> "Entry":
+        earned = None if episode.rewards is None else float(episode.rewards.sum(dtype=np.float64))
+        return cls(task, name, len(episode), episode.success, earned)
 
     @property
     def is_left_out(self) -> bool:
@@ -78,12 +86,9 @@ def _subjects(findings: Sequence[Finding]) -> str:
     return _listed(list(dict.fromkeys(each.subject for each in sorted(findings, key=lambda each: -each.severity))))
 
 
-def _judge(entries: Sequence[Entry], episodes: Sequence[Episode]) -> None:
-    """Decides which of one task's episodes are broken. What most of its best episodes share is skill, not a fault.
-
-    The outcomes are the files' own, so that a label in the review file changes no other episode.
-    """
-    best = [entry for entry, episode in zip(entries, episodes, strict=True) if episode.success]
+def _judge(entries: Sequence[Entry]) -> None:
+    """Decides which of one task's episodes are broken. What most of its best episodes share is skill, not a fault."""
+    best = [each for each in entries if each.success]
     returns = [each.total_reward for each in entries if each.total_reward is not None]
     if not best and returns and np.ptp(returns):
         high = np.quantile(returns, 0.9)
@@ -92,7 +97,7 @@ def _judge(entries: Sequence[Entry], episodes: Sequence[Episode]) -> None:
         each.is_broken = any(found.is_broken for found in each.findings)
     if sum(each.is_broken for each in best) > max(1, len(best) / 2):
         for each in best:
-            each.is_broken = any(found.is_broken and not found.kind.may_be_skill for found in each.findings)
+            each.is_broken = any(found.is_broken and not found.may_be_skill for found in each.findings)
     # If the review drops all the episodes that a session differed from, the fault lay in the dropped episodes.
     rest = [each for each in entries if each.is_kept is not False]
     if len(rest) >= min(len(entries), LEAST_SESSION) and all(each.is_left_out for each in rest):
@@ -102,27 +107,35 @@ def _judge(entries: Sequence[Entry], episodes: Sequence[Episode]) -> None:
 
 def without_broken(episodes: Sequence[Episode], dimensions: Sequence[str]) -> tuple[list[Episode], list[str]]:
     """Screens one task's unstored episodes as training would. Returns those kept, and notices about the rest."""
-    totals = [None if each.rewards is None else float(each.rewards.sum()) for each in episodes]
-    entries = [Entry("", Name("", n), len(e), e.success, totals[n], None) for n, e in enumerate(episodes)]
+    entries = [Entry.of("", Name("", number), each) for number, each in enumerate(episodes)]
     for finding in compare(episodes, dimensions, [0] * len(episodes)):
         entries[finding.episode].findings.append(finding)
-    _judge(entries, episodes)
+    _judge(entries)
     notices = [f"episode {each.name.number} is left out: {each.why_left_out}" for each in entries if each.is_left_out]
     return [episode for episode, each in zip(episodes, entries, strict=True) if not each.is_left_out], notices
+
+
+@lru_cache(2)
+def _comparisons(store: "Store") -> dict[str, list[Finding]]:
+    """Returns the findings so far by a digest of what was compared. No review changes them, so all screenings share."""
+    saved = read_json(path) if (path := Path(f"{store.path}{FINDINGS}")).is_file() else {}
+    return {key: list(starmap(Finding, found)) for key, found in saved.items()}
+
+
+def save_findings(store: "Store") -> None:
+    """Compares the store's episodes and writes the findings beside it, so that no later process compares them again."""
+    list(Screened(store).all_entries())
+    write_json(Path(f"{store.path}{FINDINGS}"), _comparisons(store))
 
 
 class Screened:
     """Screens a store's episodes. The tasks in `apart` must not influence the verdicts on the others.
 
-    With `latest`, only the given last episodes of some tasks are examined. All but their images are in memory.
+    With `latest`, only some tasks are examined, and of each only that many of its last episodes.
     """
 
     def __init__(
-        self,
-        store: "Store",
-        review: Review = (),
-        apart: Collection[str] = (),
-        latest: Mapping[str, Sequence[Episode]] | None = None,
+        self, store: "Store", review: Review = (), apart: Collection[str] = (), latest: Mapping[str, int] | None = None
     ) -> None:
         self.store, self._review, self._latest = store, review, latest or {}
         self.tasks = [task for task in store.tasks if not latest or task in latest]
@@ -138,35 +151,29 @@ class Screened:
         # A file also goes by the name that the notices of conversion give it.
         return (names := names_in(self.store)), *decisions(self._review, names, aliases_in(self.store))
 
-    def _episodes(self, task: str) -> Sequence[Episode]:
-        if task not in self._latest:
-            return list(self.store.load(task))
-        episodes, archives = self._latest[task], self.store.archives(task)
-        return [
-            replace(each, images={name: Frames(own[place], range(len(each))) for name, own in archives.items()})
-            if archives
-            else each
-            for place, each in enumerate(episodes, -len(episodes))
-        ]
-
     def _examine(self, group: Sequence[str]) -> None:
-        names, kept, succeeded = self._named
-        compared: list[tuple[Entry, Episode, int]] = []
-        for number, task in enumerate(group):
-            self._entries[task], own = [], self._episodes(task)
-            for name, episode in zip(names[task][-len(own) :], own, strict=True):
-                earned = None if episode.rewards is None else float(episode.rewards.sum(dtype=np.float64))
-                entry = Entry(task, name, len(episode), succeeded.get(name, episode.success), earned, kept.get(name))
-                self._entries[task].append(entry)
-                compared.append((entry, episode, number))
-        # Dropped episodes are compared too, or a review line about one episode could change the fate of others.
-        if self._compares:
-            entries, episodes, tasks = zip(*compared, strict=True)
-            for finding in compare(episodes, self.dimensions, tasks):
-                entries[finding.episode].findings.append(finding)
+        (names, kept, succeeded), entries, episodes = self._named, list[Entry](), list[Episode]()
         for task in group:
-            _judge(self._entries[task], [episode for entry, episode, _ in compared if entry.task == task])
-        if len(self._samples) < SAMPLED_GROUPS and (sound := [e for entry, e, _ in compared if not entry.is_left_out]):
+            own = list(zip(names[task], self.store.load(task), strict=True))[-self._latest.get(task, 0) :]
+            self._entries[task] = [Entry.of(task, name, episode) for name, episode in own]
+            entries += self._entries[task]
+            episodes += [episode for _, episode in own]
+        # Dropped episodes are compared too, or a review line about one episode could change the fate of others.
+        known = _comparisons(self.store)
+        key = json_digest([self.dimensions, [(self.store.digest(task), len(self._entries[task])) for task in group]])
+        if self._compares and key not in known:
+            known[key] = compare(episodes, self.dimensions, [group.index(each.task) for each in entries])
+        for finding in known.get(key, ()):
+            entries[finding.episode].findings.append(finding)
+        for each in entries:
+            each.is_kept = kept.get(each.name)
+        for task in group:
+            _judge(self._entries[task])
+        # The review's labels come after the verdicts, so that they change no other episode either.
+        for each in entries:
+            each.success = succeeded.get(each.name, each.success)
+        sound = [episode for episode, each in zip(episodes, entries, strict=True) if not each.is_left_out]
+        if sound and len(self._samples) < SAMPLED_GROUPS:
             self._samples.append(sample_of(sound))
 
     @property
@@ -227,7 +234,7 @@ class Screened:
                 findings.append(each)
         lines = [
             f"{problem} in {_subjects(findings)}, unlike the rest: {in_words(names)} ({FATES[is_broken]}); "
-            + findings[0].kind.advice
+            + findings[0].advice
             for (is_broken, problem, _), (names, findings) in sorted(found.items(), key=lambda item: not item[0][0])
         ]
         return [*lines, *(self._of_dimensions() if self._compares and self._samples else ())]
