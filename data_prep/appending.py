@@ -107,7 +107,7 @@ class _Append:
         held = records_in(self.origins)
         counts = Counter(record.digest for records in self.origins.values() for record in records if record)
         whole = {record.digest: record for record in held if counts[record.digest] == record.episodes and record.digest}
-        known = {each.name: whole[digest] for each in inputs if (digest := each.digest(self.cameras)) in whole}
+        known = {e.name: whole[digest] for e in inputs if (digest := e.digest_if_readable(self.cameras)) in whole}
         inherited = self._inherited(known)
         self.options = ReadOptions(**inherited | options.model_dump(exclude_unset=True))
         given = given_options(self.options)

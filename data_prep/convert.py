@@ -85,7 +85,7 @@ class Conversion:
                     report(self.steps.total() if rows else done)
                 if rate := reading.options.rate or (self.standard.rate if reading.stated.get("rate") else None):
                     reading.stated["rate"] = rate
-                digest = source.digest(self.cameras)
+                digest = source.digest_if_readable(self.cameras)
                 self.records.append(_record(source, digest if source.stamps() == stamps else "", reading, len(tasks)))
                 parts = {
                     called: replace(self.records[-1], called=called or None) for called in {each for _, each in tasks}

@@ -6,7 +6,7 @@ import re
 import traceback
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePath
@@ -24,7 +24,7 @@ from dpdt.data.recording import LOG, OUTCOME, is_recording
 from dpdt.data.store import is_store
 from dpdt.errors import DpdtError
 from dpdt.files import json_digest
-from dpdt.limits import FILE_BYTES
+from dpdt.limits import FILE_BYTES, check_limit
 
 NOT_DATA_NAMES = re.compile(
     r"(readme|licen[cs]e|notice|changelog|citation)(\.\w+)?|makefile|thumbs\.db|desktop\.ini", re.IGNORECASE
@@ -140,15 +140,19 @@ class Input:
             return [stamp(file) for file in self._files()]
 
     def digest(self, cameras: Sequence[str] | None) -> str:
-        """Returns a digest of all that decides the input's episodes except the options, or "" if it is unreadable."""
-        try:
+        """Returns a digest of all that decides the input's episodes except the options."""
+        with self.faults():
             files = [file for file in self._files() if cameras is None or cameras or file.suffix != ".mp4"]
-            if any(file.stat().st_size > FILE_BYTES for file in files):
-                return ""
+            for file in files:
+                check_limit(f"the size in bytes of {file.name}", file.stat().st_size, FILE_BYTES)
             names = [file.relative_to(self.path).as_posix() for file in files]
             return json_digest([self.name, self.default_task, list(COLUMNS), names, file_version(*files), self.weight])
-        except OSError:
-            return ""
+
+    def digest_if_readable(self, cameras: Sequence[str] | None) -> str:
+        """Returns the digest, or else "", which matches no record. The reader reports any file that it needs."""
+        with suppress(DpdtError):
+            return self.digest(cameras)
+        return ""
 
     @contextmanager
     def faults(self) -> Iterator[None]:

@@ -89,7 +89,7 @@ class Standard:
             known or [""] * size
             for known, size in zip((self.observation_names, self.action_names), widths, strict=True)
         ]
-        kinds = Kinds(options.state_kinds, [*kinds_in(reading.stated, [episode.actions]), *options.action_kinds])
+        kinds = kinds_in(reading.stated, [episode.actions]) | Kinds(options.state_kinds, options.action_kinds)
         return resampled(episode, rate, self.rate, describe([Trajectories.of([episode])], names[0], names[1], kinds))
 
     def check_units(self) -> None:

@@ -1,5 +1,6 @@
 """Converts Arrow columns to NumPy arrays. Text is parsed strictly, so an ambiguous cell is refused."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -98,25 +99,16 @@ class _Column:
             return np.full(self.rows, np.nan)
 
     def _parsed(self, cells: pa.Array) -> pa.Array:
-        try:
-            numbers = cells.cast(pa.float64())
-        except pa.ArrowInvalid:
-            text = pc.utf8_lower(pc.utf8_normalize(cells, "NFKC"))
-            for spelling, meaning in (("\u2212", "-"), ("^(true|yes)$", "1"), ("^(false|no)$", "0")):
-                text = pc.replace_substring_regex(text, spelling, meaning)
-            self._refuse(
-                pc.invert(pc.match_substring_regex(text, NUMBER)),
-                cells,
-                "write a plain number such as -1234.5, with a decimal point and no units or thousands marks",
-            )
-            numbers = text.cast(pa.float64())
-        # Discrete actions are recognised by an integer type. Zeros prove nothing: some writers spell 0.0 as 0.
-        if (
-            pc.match_substring_regex(cells, r"^[-+]?[0-9]{1,15}$").false_count == 0
-            and pc.any(pc.not_equal(numbers, 0)).as_py()
-        ):
-            return numbers.cast(pa.int64())
-        return numbers
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(pa.float64())
+        text = pc.utf8_lower(pc.utf8_normalize(cells, "NFKC"))
+        for spelling, meaning in (("\u2212", "-"), ("^(true|yes)$", "1"), ("^(false|no)$", "0")):
+            text = pc.replace_substring_regex(text, spelling, meaning)
+        remedy = "write a plain number such as -1234.5, with a decimal point and no units or thousands marks"
+        if not pc.match_substring_regex(cells, "[0-9]").true_count:
+            remedy = "if its words are choices, give each a whole number from 0"
+        self._refuse(pc.invert(pc.match_substring_regex(text, NUMBER)), cells, remedy)
+        return text.cast(pa.float64())
 
     def _row(self, bad: pa.BooleanArray) -> int:
         return self.rows_before + pc.index(bad, True).as_py() * self.rows // len(bad) + 1

@@ -19,6 +19,7 @@ from data_prep.formats.boundaries import split_episodes
 from data_prep.formats.fields import Fields, choose_fields
 from data_prep.formats.rows import Block
 from dpdt.config.schema import ReadOptions
+from dpdt.data.robot import INTEGER_ACTIONS
 from dpdt.errors import DpdtError
 
 SEPARATORS = ",;\t"
@@ -110,7 +111,12 @@ def read(path: Path, reading: Reading) -> Episodes:
         raise DpdtError(
             f"there are {header.names.count(repeated[0])} columns named {repeated[0]!r}; rename all but one"
         )
-    return split_episodes(_blocks(_tables(path, header, reading), header, fields, reading), fields, reading)
+    blocks = _blocks(_tables(path, header, reading), header, fields, reading)
+    for task, episode in split_episodes(blocks, fields, reading):
+        # Text has no types: one writer's `1` is another's `1.0`. Zeros alone prove nothing.
+        if episode.actions.any() and not (episode.actions % 1).any():
+            reading.stated[INTEGER_ACTIONS] = True
+        yield task, episode
 
 
 def _tables(path: Path, header: Header, reading: Reading) -> Iterator[pa.Table]:

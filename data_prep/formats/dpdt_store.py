@@ -16,7 +16,9 @@ from dpdt.data.screening.review import names_in
 from dpdt.errors import DpdtError
 
 OPTIONS = {"format", "task", "skip_bad", "rate", "image_size", "state_kinds", "action_kinds"}
-STATED = ("rate", "reference_returns", "action_bounds", "action_kinds", INTEGER_ACTIONS)
+# What an export needs to match the LeRobot dataset that a store came from.
+LEROBOT = "lerobot"
+STATED = ("rate", "reference_returns", "action_bounds", "action_kinds", INTEGER_ACTIONS, LEROBOT)
 
 
 def recognises(path: Path, _head: bytes) -> bool:

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from data_prep.formats import parquet_table
 from data_prep.formats.base import Episodes, Fault, Reading, first_bytes
 from data_prep.formats.boundaries import Holding, split_episodes
+from data_prep.formats.dpdt_store import LEROBOT
 from data_prep.formats.fields import Fields, choose_fields, success_among
 from data_prep.formats.lerobot_cameras import camera_frames, kept_cameras
 from data_prep.formats.rows import Block, marks, outcome
@@ -50,6 +51,9 @@ def read(path: Path, reading: Reading) -> Episodes:
     fields = choose_fields(
         shapes, reading, task_key="task_index", usual_state=state, cameras=kept_cameras(path, features, reading)
     )
+    if info.get("codebase_version") == "v3.0":
+        about = {key: info.get(key) for key in ("robot_type", "fps", "features")}
+        reading.stated[LEROBOT] = about | {"keys": _keys_of(fields)}
     described = _described_episodes(path)
     holding = Holding(
         tasks_alternate=True, frames=camera_frames(path, info, described, files, dict(fields.cameras), reading)
@@ -79,6 +83,20 @@ def read(path: Path, reading: Reading) -> Episodes:
     # Fetching only some episodes is usual, so this is no fault.
     if (declared := info.get("total_frames", reading.rows)) != reading.rows:
         reading.note(f"meta/info.json gives {declared} frames, but the files under data/ hold {reading.rows}")
+
+
+def _keys_of(fields: Fields) -> dict[str, list[str]]:
+    """Returns the dataset's own features for each column of an export, so that the export can have the same."""
+    single = {
+        "next.reward": None if fields.is_cost else fields.reward,
+        "next.done": fields.terminated,
+        "next.truncated": fields.truncated,
+        "next.success": fields.success,
+        "intervention": fields.intervention,
+        **{f"observation.images.{camera}": key for camera, key in fields.cameras.items()},
+    }
+    vectors = {"observation.state": fields.state, "action": fields.action, **fields.extras}
+    return {name: list(keys) for name, keys in vectors.items()} | {name: [key] for name, key in single.items() if key}
 
 
 def _judged_whole(parts: Episodes) -> Episodes:

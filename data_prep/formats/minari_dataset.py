@@ -84,9 +84,13 @@ def read(path: Path, reading: Reading) -> Episodes:
         and len({*scores.values()}) > 1
     ):
         reading.stated["reference_returns"] = scores
-    space = storage.action_space
-    if isinstance(space, spaces.Box) and space.is_bounded() and not reading.options.action_keys:
+    space = None if reading.options.action_keys else storage.action_space
+    if isinstance(space, spaces.Box) and space.is_bounded():
         reading.stated["action_bounds"] = [space.low.ravel().tolist(), space.high.ravel().tolist()]
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        reading.stated["action_kinds"] = ["*:discrete"]
+    elif space is not None and exported.get("action_kinds"):
+        reading.stated["action_kinds"] = exported["action_kinds"]
 
 
 def _records(storage: Any, indices: range) -> Iterator[dict[str, Any]]:

@@ -71,6 +71,12 @@ class Kinds:
     states: Sequence[str] = ()
     actions: Sequence[str] = ()
 
+    def __or__(self, later: "Kinds") -> "Kinds":
+        return Kinds([*self.states, *later.states], [*self.actions, *later.actions])
+
+    def of_actions(self, names: Sequence[str]) -> dict[int, str]:
+        return _stated(names, self.actions, ACTION_KINDS, "action_kinds")
+
 
 NOTHING_STATED = Kinds()
 
@@ -141,11 +147,12 @@ def _stated(names: Sequence[str], entries: Sequence[str], kinds: Sequence[str], 
     return stated
 
 
-def kinds_in(stated: Mapping[str, Any], actions: Sequence[np.ndarray]) -> list[str]:
-    """Returns the kinds of action that the data's files state, by their metadata or by an integer type."""
-    values = np.concatenate(actions) if stated.get(INTEGER_ACTIONS) else None
+def kinds_in(stated: Mapping[str, Any], actions: Sequence[np.ndarray]) -> Kinds:
+    """Returns the kinds that a provenance states: by the files' metadata, an integer type, or the reading options."""
+    values, options = np.concatenate(actions) if stated.get(INTEGER_ACTIONS) else None, stated.get("options", {})
     are_choices = values is not None and not (values % 1).any() and np.ptp(values) < DISCRETE_SPAN
-    return [*stated.get("action_kinds", ()), *(["*:discrete"] if are_choices else [])]
+    of_files = [*stated.get("action_kinds", ()), *(["*:discrete"] if are_choices else [])]
+    return Kinds(options.get("state_kinds", ()), [*of_files, *options.get("action_kinds", ())])
 
 
 def _rotations(tasks: Sequence[Trajectories], states: np.ndarray, stated: dict[int, str]) -> Rotations:
@@ -206,7 +213,7 @@ def describe(
 ) -> Robot:
     steps = Steps.of(tasks)
     rotations = _rotations(tasks, steps.states, _stated(state_names, kinds.states, STATE_KINDS, "state_kinds"))
-    stated = _stated(action_names, kinds.actions, ACTION_KINDS, "action_kinds")
+    stated = kinds.of_actions(action_names)
     # Small turns beside a gripper of -1 or 1 have unit length too, so the data alone never makes actions a quaternion.
     quaternions = {
         first: usual

@@ -16,7 +16,9 @@ from typing import Any
 
 import numpy as np
 import zarr
+from zarr.abc.buffer import Buffer
 from zarr.codecs import ZstdCodec
+from zarr.storage import LocalStore
 
 from dpdt.data.columns import CORE, MARKS
 from dpdt.data.episodes import Episode, Trajectories
@@ -79,11 +81,29 @@ class Layout:
         return f"{sizes} {rewards} rewards{extras}{cameras}"
 
 
+class _Folder(LocalStore):
+    """Writes one array's files, but links those that the same array in the `earlier` store has already.
+
+    An append therefore writes only its new chunks, and still never changes a file of the store that it replaces.
+    """
+
+    earlier: Path | None = None
+
+    async def set(self, key: str, value: Buffer) -> None:
+        path, content = self.root / key, value.to_bytes()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        if self.earlier and (same := self.earlier / key).is_file() and same.read_bytes() == content:
+            link_or_copy(same.resolve(), path)
+        else:
+            path.write_bytes(content)
+
+
 class _TaskWriter:
     """Writes one task. Its group is made only at the first write, so that a refusal never waits for the disk."""
 
-    def __init__(self, root: zarr.Group, task: str) -> None:
-        self.root, self.task = root, task
+    def __init__(self, root: Path, earlier: Path, task: str) -> None:
+        self.root, self.earlier, self.task = root, earlier, task
         self.steps = 0
         self.buffer: list[Episode] = []
         self.arrays: dict[str, Any] = {}
@@ -93,12 +113,14 @@ class _TaskWriter:
         self.archives: dict[str, list[str]] = {}
 
     @cached_property
-    def group(self) -> zarr.Group:
-        return self.root.create_group(group_key(self.task), attributes={"task": self.task})
+    def group(self) -> Path:
+        zarr.create_group(folder := self.root / group_key(self.task), zarr_format=3, attributes={"task": self.task})
+        return folder
 
     @cached_property
-    def frames_key(self) -> str:
-        return self.group.create_group(FRAMES).path
+    def frames(self) -> Path:
+        zarr.create_group(self.group / FRAMES, zarr_format=3)
+        return self.group / FRAMES
 
     def flush(self) -> None:
         if not self.buffer:
@@ -137,7 +159,7 @@ class _TaskWriter:
             self._append("success", success)
         digests = {name: digest.hexdigest() for name, digest in self.digests.items()}
         counts = {"episodes": len(ends), "steps": self.steps}
-        return {"name": self.task, "group": self.group.basename, **counts, "sha256": digests} | (
+        return {"name": self.task, "group": self.group.name, **counts, "sha256": digests} | (
             {"frames": self.archives} if self.archives else {}
         )
 
@@ -145,8 +167,10 @@ class _TaskWriter:
         if name in self.arrays:
             self.arrays[name].append(values)
         else:
-            self.arrays[name] = self.group.create_array(
-                name,
+            folder = _Folder(self.group / name)
+            folder.earlier = self.earlier / self.group.name / name
+            self.arrays[name] = zarr.create_array(
+                folder,
                 data=values,
                 chunks=(CHUNK_ROWS, *values.shape[1:]),
                 dimension_names=["episode" if name in BY_EPISODE else "step", name][: values.ndim],
@@ -162,14 +186,13 @@ class StoreWriter:
     The names and `provenance` may be set at any time before the store is finished.
     """
 
-    def __init__(self, path: Path, archives: ArchiveWriter | None = None) -> None:
+    def __init__(self, path: Path, earlier: Path, archives: ArchiveWriter | None = None) -> None:
         self.observation_names: Sequence[str] | None = None
         self.action_names: Sequence[str] | None = None
         self.provenance: dict[str, Any] = {}
         self.archives = archives or ArchiveWriter()
-        self._path = path
+        self._path, self._earlier = path, earlier
         self._cameras: dict[str, list[int]] = {}
-        self._root = zarr.open_group(path, mode="w-", zarr_format=3)
         self._tasks: dict[str, _TaskWriter] = {}
         self._buffered_bytes = 0
         self._layout: Layout | None = None
@@ -192,9 +215,9 @@ class StoreWriter:
         self._marks |= episode.extras.keys() & MARKS
         if task not in self._tasks:
             check_limit("the number of tasks", len(self._tasks) + 1, TASKS)
-            self._tasks[task] = _TaskWriter(self._root, task)
+            self._tasks[task] = _TaskWriter(self._path, self._earlier, task)
         for camera, frames in episode.images.items():
-            archive = self.archives.write(frames, self._path / self._tasks[task].frames_key)
+            archive = self.archives.write(frames, self._tasks[task].frames)
             self._tasks[task].archives.setdefault(camera, []).append(archive.path.stem)
             if camera not in self._cameras:
                 self._cameras[camera] = list(next(archive(range(1))).shape[:2])
@@ -226,7 +249,7 @@ class StoreWriter:
             "provenance": _as_json(self.provenance),
             "tasks": [task.finish(marks) for task in self._tasks.values()],
         }
-        self._root.update_attributes({**manifest, "sha256": json_digest(manifest)})
+        zarr.create_group(self._path, zarr_format=3, attributes={**manifest, "sha256": json_digest(manifest)})
 
 
 def _as_json(provenance: dict[str, Any]) -> Any:
@@ -275,7 +298,7 @@ def create_store(
 ) -> Iterator[StoreWriter]:
     """Yields a writer whose store appears at `destination` only if the block succeeds."""
     with atomic(destination, overwrite=overwrite, check=_only_a_store) as draft:
-        writer = StoreWriter(draft, archives)
+        writer = StoreWriter(draft, destination, archives)
         yield writer
         writer.finish()
         if overwrite and is_store(destination):

@@ -100,20 +100,12 @@ class Split:
 
     def robot_like(self, known: Sequence[Action]) -> Robot:
         """Describes the robot from the training tasks, overridden by `known`, the store's kinds, then this run's."""
-        store, stored = self.store, self.store.provenance.get("options", {})
+        store = self.store
         earlier = [f"{dim}:{action.kind}" for dim, action in enumerate(known)]
         tasks = [self.recorded(task) for task in self.training_tasks]
         simulated = np.flatnonzero(discrete_dims(self.suite.spaces[1])) if self.simulated else ()
-        kinds = Kinds(
-            [*stored.get("state_kinds", ()), *self._kinds.states],
-            [
-                *earlier,
-                *kinds_in(store.provenance, [task.actions for task in tasks]),
-                *(f"{dim}:discrete" for dim in simulated if dim < len(store.action_names)),
-                *stored.get("action_kinds", ()),
-                *self._kinds.actions,
-            ],
-        )
+        earlier += [f"{dim}:discrete" for dim in simulated if dim < len(store.action_names)]
+        kinds = Kinds(actions=earlier) | kinds_in(store.provenance, [task.actions for task in tasks]) | self._kinds
         return describe(tasks, store.observation_names, store.action_names, kinds)
 
     @cached_property

@@ -139,8 +139,8 @@ def convert(
     ):
         raise DpdtError(f"--to {to} exports a store as it is; convert with the reading flags first")
     if to is Target.lerobot:
-        export_lerobot(Store(source), destination, options.rate, overwrite=overwrite)
-        print(f"Wrote {destination}")
+        warnings = export_lerobot(Store(source), destination, options.rate, overwrite=overwrite)
+        print(*warnings, f"Wrote {destination}", sep="\n")
         return
     folder = export_minari(Store(source), destination.as_posix(), overwrite=overwrite)
     print(f"Wrote {folder}; open it with minari.load_dataset({destination.as_posix()!r})")

@@ -21,6 +21,7 @@ from dpdt import DpdtError, files, write_store
 from dpdt.config.schema import ReadOptions
 from dpdt.data import frame_archive
 from dpdt.data.reading import Store, read_store
+from dpdt.data.store import CHUNK_ROWS, StoreWriter
 from dpdt.data.summary import summarise
 from tests.data import samples
 from tests.data.checks import assert_same_episodes, contents
@@ -63,6 +64,22 @@ def test_changed_and_removed_files_are_noticed_and_dropped_only_when_asked(tmp_p
     assert "changed: lift/a.csv" in said and "not in the source: lift/b.csv" in said and "holds 5" in said
     assert "dropped 3" in grow(tmp_path, prune=True)
     assert_same_episodes(list(Store(tmp_path / "store").load("lift")), [EPISODES[0], EPISODES[5]])
+
+
+def test_an_append_writes_only_the_chunks_that_change(tmp_path):
+    long = samples.make_episodes([CHUNK_ROWS + 1])
+    write_store(tmp_path / "store", {"lift": long, "push": EPISODES[:1]})
+    # Links keep the old files, and show any change to them.
+    old = shutil.copytree(tmp_path / "store", tmp_path / "old", copy_function=os.link)
+    before = contents(old)
+    log(tmp_path, "a", EPISODES[1:2])
+    grow(tmp_path)
+    chunks = [name for name in before if "actions/c" in name.as_posix()]
+    assert [name.as_posix() for name in chunks if not (tmp_path / "store" / name).samefile(old / name)] == [
+        "lift/actions/c/1/0"
+    ]
+    assert contents(old) == before
+    assert_same_episodes(read_store(tmp_path / "store")["lift"], [*long, EPISODES[1]])
 
 
 def test_images_are_carried_over(tmp_path):
@@ -199,7 +216,8 @@ def test_a_kill_leaves_the_old_or_the_new_whole(moment, episodes, tmp_path):
     log(tmp_path, "a", EPISODES[:2])
     grow(tmp_path)
     log(tmp_path, "b", EPISODES[2:4])
-    process = multiprocessing.get_context("spawn").Process(target=killed_at, args=(moment, tmp_path))
+    # Zarr starts its threads anew in a forked child.
+    process = multiprocessing.get_context("fork").Process(target=killed_at, args=(moment, tmp_path), daemon=True)
     process.start()
     process.join()
     assert process.exitcode == -signal.SIGKILL and summarise(Store(tmp_path / "store"))["episodes"] == episodes
@@ -209,8 +227,6 @@ def test_a_kill_leaves_the_old_or_the_new_whole(moment, episodes, tmp_path):
 
 
 def killed_at(moment, folder: Path):
-    from dpdt.data.store import StoreWriter
-
     exchange = files._exchanged
 
     def die(*paths):

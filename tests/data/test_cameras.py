@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import h5py
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,7 +18,7 @@ from data_prep.formats.lerobot_cameras import Clip
 from data_prep.lerobot_export import export_lerobot, write_video
 from dpdt import DpdtError, Episode, write_store
 from dpdt.config.schema import ReadOptions
-from dpdt.data.frame_archive import ArchiveWriter, FrameArchive
+from dpdt.data.frame_archive import ArchiveWriter, FrameArchive, encoded
 from dpdt.data.frames import Frames
 from dpdt.data.reading import Store
 from dpdt.data.summary import summarise
@@ -116,6 +117,51 @@ def test_an_export_to_lerobot_converts_back(dataset, converter):
     assert_same_episodes(found, EPISODES)
     assert_same_images(found, EPISODES, 6)
     assert (converter.last.tasks, converter.last.action_names) == (["Pick the cube"], ["pan", "lift"])
+
+
+def merged_by(dataset):
+    """What LeRobot's `validate_all_metadata` compares before it merges two datasets."""
+    info = json.loads((dataset / "meta/info.json").read_text())
+    return info["fps"], info["robot_type"], info["features"]
+
+
+def test_an_export_has_the_features_and_the_codec_of_its_lerobot_source(tmp_path, converter):
+    import av
+
+    source = ROOT / "tests/fixtures/makers/lerobot_0.4.4"
+    episodes, out = converter.episodes(source), tmp_path / "out"
+    assert export_lerobot(converter.last, out) == [] and merged_by(out) == merged_by(source)
+    ours, theirs = (pq.read_schema(each / "data/chunk-000/file-000.parquet") for each in (out, source))
+    assert sorted(ours.names) == sorted(theirs.names)
+    with av.open(out / VIDEO) as video:
+        assert video.streams.video[0].codec_context.codec.canonical_name == "av1"
+    found = converter.episodes(out)
+    assert_same_episodes(found, episodes)
+    assert_same_images(found, episodes, 6)
+    (warning,) = export_lerobot(converter.store(source, cameras=["top"]), tmp_path / "blind")
+    assert "will not merge" in warning and "observation.images.wrist" in warning
+
+
+def test_an_export_splits_the_state_and_keeps_images_and_outcomes_as_its_source_has_them(tmp_path, converter):
+    episodes = samples.filmed(samples.make_episodes(actions=1))
+    source = samples.save_lerobot(tmp_path / "a", episodes)
+    columns = pq.read_table(file := source / "data/chunk-000/file-000.parquet").to_pydict()
+    columns["observation.environment_state"] = [[7.0, 8.0]] * 13
+    columns["image"] = [{"bytes": encoded(image)[1]} for each in episodes for image in each.images["top"]]
+    samples.save_parquet(file, columns)
+    described = {"episode_index": [0, 1, 2], "success": [True, False, None]}
+    samples.save_parquet(source / "meta/episodes/chunk-000/file-000.parquet", described)
+    arrays = {key: np.array(values) for key, values in columns.items()}
+    features = {key: {"dtype": str(values.dtype), "shape": [np.size(values[0])]} for key, values in arrays.items()}
+    features["image"] = {"dtype": "image", "shape": [16, 24, 3]}
+    info = {"codebase_version": "v3.0", "fps": 10, "robot_type": "koch", "features": features}
+    (source / "meta/info.json").write_text(json.dumps(info))
+    stored, out = converter.episodes(source), tmp_path / "out"
+    assert export_lerobot(converter.last, out) == [] and merged_by(out) == merged_by(source)
+    found = converter.episodes(out)
+    assert_same_episodes(found, stored)
+    assert_same_images(found, stored)
+    assert [each.success for each in found] == described["success"]
 
 
 def test_lerobot_v2_has_a_video_an_episode(tmp_path, converter):

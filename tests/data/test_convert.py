@@ -4,15 +4,20 @@ import shutil
 import subprocess
 import sys
 from pathlib import PurePath
+from unittest import mock
 
 import pytest
 import zarr
 
 from data_prep.convert import convert
+from data_prep.formats import base
 from data_prep.inputs import task_of
+from data_prep.stages import source as source_stage
 from dpdt import DpdtError, write_store
 from dpdt.config.schema import ReadOptions
 from dpdt.data.reading import Store
+from dpdt.files import write_json
+from dpdt.stages.layout import SOURCE_PATHS
 from dpdt.training.checkpoint import save_checkpoint
 from tests import arm
 from tests.data.checks import assert_same_episodes, contents
@@ -167,3 +172,15 @@ def test_a_checkpoint_inside_the_source_is_passed_over(tmp_path, converter):
 def test_a_recording_among_a_datasets_files_is_refused(tmp_path, converter):
     shutil.copytree(ROOT / "tests/fixtures/recording_v1", save_lerobot(tmp_path / "log", EPISODES), dirs_exist_ok=True)
     assert "a recording among a dataset's files" in converter.refusal(tmp_path / "log")
+
+
+def test_a_source_that_cannot_be_read_gets_no_digest(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["source", "lab"])
+    log(tmp_path / "lab/pick.csv")
+    write_json(SOURCE_PATHS, {"lab": "lab"})
+    # File modes would not stop a test that runs as root.
+    with mock.patch.object(base, "file_digest", side_effect=PermissionError), pytest.raises(SystemExit):
+        source_stage.main()
+    assert "lab: permission to read it was denied" in capsys.readouterr().err
+    assert not SOURCE_PATHS.with_name("lab.digest").exists()

@@ -8,6 +8,7 @@ import pytest
 from data_prep.convert import convert, converted
 from dpdt.config.schema import ReadOptions
 from dpdt.data.reading import Store
+from dpdt.data.robot import kinds_in
 from tests.data.checks import assert_same_episodes, read
 from tests.data.samples import flat_arrays, make_episodes, save_csv
 
@@ -148,3 +149,30 @@ def test_an_episodes_first_and_last_rows_may_lack_values(missing, tmp_path, conv
 def test_a_single_column_keeps_a_name_that_says_something(tmp_path, converter):
     store = converter.store(saved(tmp_path, "obs,valve_pct,done\n0.5,12.5,1\n"), action_keys=["valve_pct"])
     assert (store.observation_names, store.action_names) == (["observation_0"], ["valve_pct"])
+
+
+CHOICES = "episode,obs_x,action_gear,action_horn\n0,0.5,1,0\n0,0.25,2,0\n0,0.75,0,0\n1,0.5,1,0\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CHOICES,
+        re.sub(r"(?<=,)\d(?=[,\n])", r"\g<0>.0", CHOICES),
+        re.sub(r"(?<=;)\d(?=[;\n])", r"\g<0>,00", CHOICES.replace(",", ";").replace(".", ",")),
+        "\ufeff" + CHOICES.upper().replace(",", "\t").replace("\n", "\r\n\r\n"),
+        CHOICES.replace(",0\n", ",False\n"),
+        CHOICES.replace("\n1,", "\n0,0.1,,\n1,"),
+    ],
+)
+def test_choices_are_discrete_however_they_are_spelled(text, tmp_path):
+    found, reading = read(saved(tmp_path, text))
+    actions = [episode.actions for _, episode in found]
+    assert np.concatenate(actions).tolist() == [[1, 0], [2, 0], [0, 0], [1, 0]]
+    assert reading.action_names == ["action_gear", "action_horn"]
+    assert kinds_in(reading.stated, actions).of_actions(reading.action_names) == {0: "discrete", 1: "discrete"}
+
+
+def test_choices_as_words_are_refused_with_the_remedy(tmp_path, converter):
+    message = converter.refusal(saved(tmp_path, "episode,obs,action\n0,0.5,left\n0,0.25,right\n"))
+    assert "action holds 'left' in row 1; if its words are choices, give each a whole number" in message

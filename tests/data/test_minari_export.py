@@ -3,10 +3,13 @@ from dataclasses import replace
 import minari
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from data_prep.minari_export import export_minari
-from dpdt import DpdtError, write_store
+from dpdt import DpdtError, Episode, write_store
+from dpdt.config.schema import SuiteChoice
 from dpdt.data.reading import Store
+from dpdt.experiment.split import Split
 from tests.data.checks import assert_same_episodes
 from tests.data.samples import make_episodes, save_store
 
@@ -55,3 +58,25 @@ def test_an_export_overwrites_only_a_dataset_and_only_if_asked(tmp_path):
         export_minari(store, "lab-v1", overwrite=True)
     export_minari(store, "lab-v1/arm-v0", overwrite=True)
     assert minari.load_dataset("lab-v1/arm-v0").total_episodes == 3
+
+
+@pytest.mark.parametrize(
+    ("actions", "stated", "space", "kinds"),
+    [
+        ([1, 2, 1], [], Discrete(3), ["discrete"]),
+        ([[-1, 0], [1, 3], [0, 1]], [], MultiDiscrete([3, 4], start=[-1, 0]), ["discrete"] * 2),
+        ([0.0, 99.0, 5.0], ["0:discrete"], Discrete(100), ["discrete"]),
+        ([[0.5, 0], [0.25, 1], [1, 0]], ["0:force", "1:discrete"], Box(-1, 1, (2,)), ["force", "discrete"]),
+    ],
+)
+def test_discrete_actions_get_a_discrete_space_and_come_back_discrete(
+    actions, stated, space, kinds, tmp_path, converter
+):
+    episode = Episode([0.1, 0.7, 0.2], actions)
+    write_store(tmp_path / "a", {"arm": [episode]}, provenance={"options": {"action_kinds": stated}})
+    folder = export_minari(Store(tmp_path / "a"), "lab/arm-v0")
+    dataset = minari.load_dataset("lab/arm-v0")
+    assert dataset.action_space == space and all(action in space for action in dataset[0].actions)
+    split = Split(converter.store(folder), SuiteChoice(name="custom"), None)
+    assert [action.kind for action in split.robot.actions] == kinds
+    np.testing.assert_array_equal(split.recorded("arm").actions, episode.actions)

@@ -3,6 +3,7 @@
 import re
 import shutil
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 import dpdt
 from data_prep.appending import append
+from data_prep.stages.converting import convert_source
 from dpdt.config.schema import ReadOptions, SuiteChoice
 from dpdt.data.reading import Store
 from dpdt.data.scaling import Declared, Scaling
@@ -176,6 +178,19 @@ def test_a_line_about_one_episode_changes_no_other(tmp_path, converter):
     dpdt.write_store(tmp_path / "unlabelled", {"a": episodes})
     dpdt.write_store(tmp_path / "labelled", {"a": [replace(e, success=n == 4 or None) for n, e in enumerate(episodes)]})
     assert left_out(Store(tmp_path / "unlabelled"), ("success", "4")) == left_out(Store(tmp_path / "labelled")) == [4]
+
+
+def test_a_store_is_compared_once_whatever_the_review_and_not_again_after_the_data_stage(tmp_path):
+    plan = mock.Mock(source=SESSIONS / "raw_ticks_in_episode_7.csv", more={}, read=ReadOptions(), cameras=None)
+    with mock.patch("dpdt.data.screening.screened.compare", wraps=compare) as compared:
+        convert_source(plan, tmp_path, tmp_path / "resume")
+        store = Store(tmp_path / "train.zarr")
+        assert (left_out(store), left_out(store, ("drop", "2")), compared.call_count) == ([7], [2, 7], 1)
+        saved = Screened(store).warnings()
+        # Findings belong to the episodes that were compared, and not to the path.
+        dpdt.write_store(store.path, {"other": arm.sweeps(8)}, overwrite=True)
+        assert left_out(Store(store.path)) == [] and compared.call_count == 2
+    assert any("episode 7 of raw_ticks" in each for each in saved)
 
 
 def test_an_unseen_task_has_no_say_in_what_training_keeps(tmp_path):

@@ -99,7 +99,7 @@ def test_a_refused_write_leaves_nothing(tasks, options, cause, tmp_path):
 
 def test_a_full_disk_keeps_the_old_store(path):
     with (
-        mock.patch.object(zarr.Group, "create_array", side_effect=OSError(errno.ENOSPC, "No space left")),
+        mock.patch.object(zarr, "create_array", side_effect=OSError(errno.ENOSPC, "No space left")),
         pytest.raises(OSError, match="No space left"),
     ):
         write_store(path, {"new": EPISODES}, overwrite=True)
@@ -174,7 +174,7 @@ def test_a_store_of_format_2_opens_whole():
 
 
 def test_too_many_tasks_are_refused_before_any_is_written(tmp_path):
-    with mock.patch.object(zarr.Group, "create_group", side_effect=AssertionError):
+    with mock.patch.object(zarr, "create_group", side_effect=AssertionError):
         with pytest.raises(DpdtError, match="10,001, over the limit"):
             write_store(tmp_path / "a", {str(number): EPISODES[:1] for number in range(10_001)})
         with pytest.raises(DpdtError, match="10,001, over the limit"), writing.create_store(tmp_path / "a") as writer:
