@@ -127,7 +127,7 @@ def test_integer_episodes_in_memory_are_choices_and_adapt():
 
 
 @pytest.mark.parametrize(
-    ("spelled", "kind"), [("{}", "discrete"), (" +{}", "discrete"), ("{}.0", "switch"), ("{}00", "switch")]
+    ("spelled", "kind"), [("{}", "discrete"), (" +{}", "discrete"), ("{}.0", "discrete"), ("{}00", "switch")]
 )
 def test_a_column_of_small_integers_is_discrete(spelled, kind, tmp_path):
     rows = [f"{step / 7:.3f},{spelled.format(step * step % 3)},{int(step % 10 == 9)}" for step in range(30)]
