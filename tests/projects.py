@@ -72,6 +72,9 @@ def warm_shell():
     atexit.register(lambda: (server.kill(), shutil.rmtree(folder)))
     client = shlex.join([sys.executable, "-S", str(script), str(folder / "socket")])
     scripts = {name: f'exec {client} {name} "$@"' for name in ("dvc", "dpdt")}
+    # `python -m` is left to the real Python, for tests of what a process does as it starts.
+    real = shlex.quote(sys.executable)
+    scripts["python"] = f'case "$1" in -c | *.py) exec {client} python "$@";; esac; exec {real} "$@"'
     scripts["shell"] = f'case "$2" in "python -m "*) eval exec {shlex.quote(client)} "$2";; esac; exec sh "$@"'
     for name, script in scripts.items():
         (folder / name).write_text(f"#!/bin/sh\n{script}\n")

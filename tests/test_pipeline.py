@@ -139,7 +139,7 @@ def test_a_run_killed_in_each_stage_gives_the_same_bytes(project, tmp_path):
         if command:
             content = saved.read_bytes()
             saved.write_bytes(b"spoilt")
-            with again.start("python", "-m", *command.split()) as process:
+            with again.start(again.environment().get("SHELL", "sh"), "-c", f"python -m {command}") as process:
                 assert "Resuming" in process.communicate()[0] and process.returncode
             saved.write_bytes(content)
     assert again.repro()[-1] == "report"

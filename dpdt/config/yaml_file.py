@@ -1,7 +1,9 @@
 """Reads and edits YAML as DVC does (YAML 1.2, where `1e-4` is a number), within size limits."""
 
+import copy
 import io
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -31,14 +33,24 @@ def _check_expansion(path: Path, content: bytes) -> None:
         check_limit(f"the number of values in {path}", total, YAML_NODES)
 
 
+@lru_cache(maxsize=32)
+def _plain(path: Path, content: bytes) -> Any:
+    """Parses a file once for each content, since the parser is pure Python and one run reads params.yaml often."""
+    _check_expansion(path, content)
+    return YAML(typ="safe", pure=True).load(content)
+
+
 def read_yaml(path: Path, *, keep_comments: bool = False) -> dict[str, Any]:
     check_limit(f"the size in bytes of {path}", path.stat().st_size, YAML_BYTES)
     content = path.read_bytes()
     try:
-        _check_expansion(path, content)
-        reader = YAML(typ="rt" if keep_comments else "safe", pure=True)
-        reader.preserve_quotes = True
-        document = reader.load(content)
+        if keep_comments:
+            _check_expansion(path, content)
+            reader = YAML(pure=True)
+            reader.preserve_quotes = True
+            document = reader.load(content)
+        else:
+            document = copy.deepcopy(_plain(path, content))
     except (YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         cause = " ".join(str(getattr(error, "problem", None) or error).split())

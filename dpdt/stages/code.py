@@ -1,6 +1,7 @@
 """Finds the code that a stage can run, ours and that of plugins, by following imports."""
 
 import ast
+import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
@@ -18,9 +19,20 @@ from dpdt.stages.layout import CODE_ROOT, PACKAGES
 REGISTRIES = ("dpdt", "dpdt.adaptation", "dpdt.methods", "dpdt.policy.heads")
 
 
-def imported_names(file: Path, package: str = "", *, late: bool = True) -> Iterator[str]:
-    """Yields the dotted names that a file imports, some ending in an attribute. `late` adds imports in functions."""
-    waiting: list[ast.AST] = [ast.parse(file.read_bytes())]
+def imported_names(file: Path, package: str = "", *, late: bool = True) -> frozenset[str]:
+    """Returns the dotted names that a file imports, some ending in an attribute. `late` adds imports in functions."""
+    return _names_in(file.read_bytes(), package, late)
+
+
+@cache
+def _names_in(source: bytes, package: str, late: bool) -> frozenset[str]:
+    # Most nodes are in expressions, which matter only if they name an attribute of `dpdt`.
+    skipped = (ast.FunctionDef,) * (not late) + (ast.expr,) * (not re.search(rb"(?<!from )dpdt\s*\.", source))
+    return frozenset(_walk(ast.parse(source), package, skipped))
+
+
+def _walk(module: ast.AST, package: str, skipped: tuple[type, ...]) -> Iterator[str]:
+    waiting = [module]
     while waiting:
         node = waiting.pop()
         if isinstance(node, ast.Import):
@@ -30,10 +42,11 @@ def imported_names(file: Path, package: str = "", *, late: bool = True) -> Itera
             yield from (".".join(filter(None, [*parents, node.module, alias.name])) for alias in node.names)
         elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == "dpdt":
             yield f"dpdt.{node.attr}"
-        elif late or not isinstance(node, ast.FunctionDef):
+        elif not isinstance(node, skipped):
             waiting += ast.iter_child_nodes(node)
 
 
+@cache
 def _files_of(name: str) -> list[Path]:
     """Returns our files that importing a name runs: the module, and the `__init__` of each package above it."""
     parts = (

@@ -1,9 +1,7 @@
-"""Delivers a run's policy: writes a dated folder with its card, decides on promotion, and pushes the experiment."""
+"""Delivers a run's policy: writes a dated folder with its card, and decides on promotion."""
 
 import os
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,7 +10,6 @@ from typing import Any
 from dpdt.config.yaml_file import read_yaml
 from dpdt.deploy.card import CARD, Card
 from dpdt.deploy.promotion_gate import Decision, best_rows
-from dpdt.errors import DpdtError
 from dpdt.evaluation.rows import read_rows
 from dpdt.experiment.plans import AdaptedEntry
 from dpdt.files import atomic, read_json, write_json
@@ -22,7 +19,6 @@ from dpdt.report.policies import OWN_PROMPT
 from dpdt.stages.finished import data_digest, report_plan
 from dpdt.stages.layout import ADAPTED_INDEX, PARAMS, RECORD, REFERENCE, RESULTS, cell_output, checkpoint_of
 from flows.runs.promotion import ROWS, Deliveries, delivery_digest, digest_of
-from flows.runs.stages import environment
 from flows.runs.template import with_defaults
 
 
@@ -84,12 +80,3 @@ def deliver(run: Path, deliveries: Deliveries, experiment: str, **about: Any) ->
         with atomic(folder, overwrite=False) as draft:
             _write_delivery(run, draft, checkpoints, about | {"experiment": experiment})
         return folder, deliveries.consider(folder)
-
-
-def push_experiment(root: Path, git_remote: str, experiment: str) -> None:
-    command = [sys.executable, "-m", "dvc", "exp", "push", "--", git_remote, experiment]
-    done = subprocess.run(
-        command, cwd=root, env=environment(), stdin=subprocess.DEVNULL, capture_output=True, text=True
-    )
-    if done.returncode:
-        raise DpdtError(f"dvc exp push failed: {done.stderr.strip()}")

@@ -14,6 +14,7 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 # Sets the child's messages apart from what stages print.
 MARK = "\0dpdt "
+REPLAN = "python -m dpdt.stages.replan"
 
 
 def project_dvc_config(root: Path) -> dict[str, Any]:
@@ -67,12 +69,28 @@ def work_key(stage: Stage) -> str:
 
 def plan_for_this_machine(repo: Repo, *, shares: bool) -> None:
     """Updates the plans for this machine, since cached plans may be from a host with another GPU or libraries."""
+    from dvc.stage.run import _make_cmd, get_executable
+
     if ASKED_DEVICE.exists():
-        if subprocess.run([sys.executable, "-m", "dpdt.stages.replan"], stdin=subprocess.DEVNULL).returncode:
+        # Through the shell that DVC runs stages in, so that it sees the Python and the GPUs that they will see.
+        if subprocess.run(_make_cmd(get_executable(), REPLAN), stdin=subprocess.DEVNULL).returncode:
             raise DvcException("the plan does not fit this machine")
         repo.commit("plan", force=True)
         if shares:
             repo.push(["plan"])
+
+
+def reproduce_stage(repo: Repo, stage: Stage, *, pulls: bool) -> None:
+    """Does what `repo.reproduce` does for one stage, without parsing dvc.yaml, dvc.lock and params.yaml again."""
+    from dvc.repo import lock_repo
+    from dvc.repo.reproduce import _reproduce
+    from dvc.stage.cache import RunCacheNotSupported
+
+    with lock_repo(repo):
+        if pulls:
+            with suppress(RunCacheNotSupported):
+                repo.stage_cache.pull(None)
+        _reproduce([stage], pull=pulls)
 
 
 def reproduce(repo: Repo, order: dict[str, Any], orders: "queue.SimpleQueue[str]") -> None:
@@ -95,7 +113,7 @@ def reproduce(repo: Repo, order: dict[str, Any], orders: "queue.SimpleQueue[str]
             continue
         tell(stage=stage.addressing, key=work_key(stage))
         orders.get()
-        repo.reproduce(stage.addressing, single_item=True, pull=shares and bool(given))
+        reproduce_stage(repo, stage, pulls=shares and bool(given))
         if stage.addressing == "plan" and not PLANNED_HERE.exists():
             plan_for_this_machine(repo, shares=False)
         if shares:

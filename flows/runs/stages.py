@@ -1,4 +1,4 @@
-"""Steps DVC through a copy's stages, in DVC's order."""
+"""Steps DVC through a copy's stages, in DVC's order, and has it push experiments."""
 
 import json
 import os
@@ -29,6 +29,15 @@ def environment() -> dict[str, str]:
     """Returns environment variables that make a stage's `python` this one, even with no activated environment."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
     return {**os.environ, "PATH": path, "PYTHONUNBUFFERED": "1", "DVC_NO_ANALYTICS": "1", "DO_NOT_TRACK": "1"}
+
+
+def push_experiment(root: Path, git_remote: str, experiment: str) -> None:
+    command = [sys.executable, "-m", "dvc", "exp", "push", "--", git_remote, experiment]
+    done = subprocess.run(
+        command, cwd=root, env=environment(), stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    if done.returncode:
+        raise DpdtError(f"dvc exp push failed: {done.stderr.strip()}")
 
 
 def in_terminal(stage: str, reproduce: Callable[[Log], bool]) -> None:

@@ -1,6 +1,6 @@
 """Defines the three flows. Prefect makes each one's form from its signature and its docstring.
 
-Every run starts a process that imports this, so the readers and the plots are imported only where they are used.
+Every run starts a process that imports this, so what needs torch, a reader or a plot is imported where it is used.
 """
 
 import re
@@ -17,11 +17,9 @@ from dpdt.config.presets import preset_values
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.stages.layout import PARAMS
 from flows.runs.copies import Copy, copy_of_project
-from flows.runs.delivery import deliver, push_experiment
 from flows.runs.overrides import Overrides, checked
-from flows.runs.promotion import Deliveries
 from flows.runs.snapshot import Snapshot
-from flows.runs.stages import Log, run_stages
+from flows.runs.stages import Log, push_experiment, run_stages
 from flows.runs.sweeps.cells import Cell, plan_sweep
 from flows.runs.sweeps.gathering import Executor, Gathered, complete, one_by_one
 from flows.scheduled import artifacts
@@ -140,8 +138,13 @@ def pipeline(
         "suite": suite, "prompt_len": prompt_len, "methods": methods, "seeds": seeds, "adaptations": adaptations,
         "data.source": source, "data.quality": quality,
     }  # fmt: skip
-    # Someone else's files are refused before any work is done.
-    deliveries = Deliveries(Path(deliver_to).expanduser()) if deliver_to else None
+    deliveries = None
+    if deliver_to:
+        from flows.runs.delivery import deliver
+        from flows.runs.promotion import Deliveries
+
+        # Someone else's files are refused before any work is done.
+        deliveries = Deliveries(Path(deliver_to).expanduser())
     changes, inputs, news = form_overrides(snapshot.params, preset, fields, overrides), "", ""
     if incremental:
         if deliveries is None:

@@ -3,6 +3,7 @@
 Prefect reads its settings when first imported, so it is imported late here.
 """
 
+import gc
 import os
 import secrets
 import socket
@@ -167,6 +168,8 @@ def _exit_with_parent() -> None:
 
 def main() -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    # All that the imports and the routes allocate is kept, so there is no garbage to look for.
+    gc.disable()
     import uvicorn
     from prefect.server.api.server import create_app
     from starlette.middleware.trustedhost import TrustedHostMiddleware
@@ -178,6 +181,8 @@ def main() -> None:
     app.routes.insert(0, Mount(PLOTS_URL, StaticFiles(directory=os.environ[PLOTS_VARIABLE])))
     # A web page could otherwise reach loopback under a host name of its own (DNS rebinding).
     guarded = TrustedHostMiddleware(app, allowed_hosts=[HOST, "localhost"], www_redirect=False)
+    gc.freeze()
+    gc.enable()
     uvicorn.run(guarded, host=HOST, port=int(sys.argv[1]), log_level="warning")
 
 

@@ -1,4 +1,4 @@
-"""When a night is skipped, and what it begins from. test_serve.py runs whole nights."""
+"""When a night is skipped, and what it begins from. serve/test_nights.py runs whole nights."""
 
 import pytest
 
