@@ -70,6 +70,13 @@ def _gap_closed(rows: Sequence[Row]) -> str:
     return f"{(online - none) / (expert - none):.0%}"
 
 
+def summary(rows: Sequence[Row]) -> str:
+    groups = columns(rows)
+    titles = "drones", "arm_payload, beyond", "ML45's five, goals shown", "ML45's five, goals hidden"
+    lines = [line for line in _lines([groups[title] for title in titles]) if line[0] not in ("explore", "imitate")]
+    return Table(["adaptation", "sees", *titles], lines).markdown()
+
+
 def families(rows: Sequence[Row]) -> str:
     groups = {title: own for title, own in columns(rows).items() if "goals" not in title}
     histories = [cell([row for row in own if row["variant"] == "history"]) for own in groups.values()]
@@ -120,4 +127,4 @@ def plot(rows: Sequence[Row]) -> bytes:
     return plots.png(axes)
 
 
-TABLES = families, skills, zero_shot
+TABLES = summary, families, skills, zero_shot

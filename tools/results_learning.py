@@ -8,9 +8,7 @@ from dpdt.report.paper_tables import NOT_RUN
 from dpdt.report.tables import Table
 
 SEES = {
-    ("finetune", 1): "1 demonstration",
     ("scratch", 1): "1 demonstration, and no other task",
-    ("finetune", 5): "5 demonstrations",
     ("scratch", 5): "5 demonstrations, and no other task",
     (OFFICIAL_ML, 0): "rewards of 10 own rollouts at the same goal",
 }
@@ -48,7 +46,8 @@ def transfer(rows: Sequence[Row]) -> dict[str, str]:
     lines = [[name, saw, *(rate(part(rows, s, name, count)) for s in suites)] for (name, count), saw in SEES.items()]
     one, five = (_gain(rows, ("finetune", count, "default"), ("scratch", count, "default")) for count in (1, 5))
     lead = (
-        f"On `ml45`, `finetune` less `scratch`, paired by seed, is {one} with one demonstration and {five} with five."
+        f"On `ml45`, that release's `finetune` led `scratch` by {one} with one demonstration, "
+        f"and by {five} with five. The differences are paired by seed."
     )
     claims = [
         [claim, *(rate(part(rows, "ml45", *side)) for side in sides), _gain(rows, *sides)]
@@ -57,7 +56,7 @@ def transfer(rows: Sequence[Row]) -> dict[str, str]:
     return {
         "scores": Table(["adaptation", "sees", *suites], lines).markdown(),
         "lead": lead,
-        "claims": Table(["the paper's part", "with", "without", "gain, paired by seed"], claims).markdown(),
+        "claims": Table(["component", "with", "without", "gain, paired by seed"], claims).markdown(),
     }
 
 

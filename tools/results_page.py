@@ -16,36 +16,26 @@ from jinja2 import Environment, StrictUndefined
 import dpdt
 from dpdt.evaluation.rows import COLUMNS, YARDSTICKS, Row, read_rows, write_rows
 from dpdt.evaluation.statistics import (
-    Estimate,
     estimate,
     grouped,
     interval,
     normalised_score,
-    paired_difference,
     score,
     seed_means,
     yardstick,
 )
 from dpdt.files import write_bytes, write_text
+from dpdt.report import published
 from dpdt.report.about import described_rows
 from dpdt.report.comparison import write_sections
-from dpdt.report.paper_tables import LAYOUTS, NOT_RUN, Rows, cell, select
+from dpdt.report.paper_tables import LAYOUTS, NOT_RUN, ZERO_SHOT, Rows, cell, select
 from dpdt.report.tables import Table
 from tools import results_adaptation, results_learning, results_pixels, results_zoo
 from tools.gauntlet import summary
 from tools.gauntlet.logs import LOGS
-from tools.results_claims import PLAIN_PROMPT, claims_table
+from tools.results_claims import BASELINES, PLAIN_PROMPT, claims_table
 
 ROOT = Path(__file__).resolve().parents[1]
-EVIDENCE = {
-    "none": "nothing",
-    "align": "states of 1 expert episode",
-    "match": "states of 1 expert episode",
-    "imitate": "states of 1 expert episode",
-    "explore": "returns of 10 own rollouts",
-    "finetune": "5 labelled episodes",
-    "own_prompt": "(training tasks, own prompts)",
-}
 QUALITIES = [
     ("cheetah_vel", "expert", "expert", {"data.quality": "expert"}),
     *(("cheetah_vel", "expert", each, {"data.finetune_quality": each}) for each in ("medium", "random", "mixed")),
@@ -77,7 +67,7 @@ def publish(name: str, title: str, episodes: Path) -> None:
 
 
 def single_runs() -> str:
-    """Those that `publish` wrote."""
+    """Tabulates the runs that `publish` wrote."""
     names = sorted(path.name.removesuffix(".csv.gz") for path in ROOT.glob("docs/results/*.csv.gz"))
     titled = [row for name in names for row in rows_of(name) if "run" in row]
     lines, columns = [], ("data_success", "random_success", "data_return")
@@ -89,13 +79,23 @@ def single_runs() -> str:
     return Table(header, lines).without_empty_columns().markdown()
 
 
-def adaptations() -> str:
-    rows, suites = select([*rows_of("table1"), *rows_of("table2")], method="dpdt"), ("cheetah_vel", "ant_dir", "ml10")
-    lines = [
-        [name, saw, *(cell(select(rows, suite=suite, adaptation=name)) for suite in suites)]
-        for name, saw in EVIDENCE.items()
-    ]
-    return Table(["adaptation", "sees", *suites], lines).markdown()
+def paper_summary() -> str:
+    """Tabulates DPDT's return in the paper's two main tables, beside the best baseline's and the paper's own."""
+    settings = {
+        "zero-shot": (rows_of("table1"), ZERO_SHOT, published.ZERO_SHOT),
+        "few-shot": (rows_of("table2"), dict.fromkeys(published.FEW_SHOT, "finetune"), published.FEW_SHOT),
+    }
+    lines = {suite: {"suite": suite} for suite in published.SUITES}
+    for title, (rows, adaptations, theirs) in settings.items():
+        for suite, figure in theirs["dpdt"].items():
+            means = {m: estimate(select(rows, suite=suite, method=m, adaptation=a)) for m, a in adaptations.items()}
+            best = max((method for method in means if method in BASELINES), key=lambda method: means[method].mean)
+            lines[suite] |= {
+                f"{title} DPDT": means["dpdt"].text(),
+                f"best {title} baseline": f"{means[best].text()} ({best})",
+                f"the paper's {title} DPDT": f"{figure:.1f}",
+            }
+    return Table.of(lines.values()).markdown()
 
 
 def qualities() -> str:
@@ -131,33 +131,31 @@ def pusht_success() -> str:
 
 def sentences() -> str:
     ant = select(rows_of("qualities"), {"data.quality": "expert"}, suite="ant_dir")
-    names, lines = ("none", "describe", "reworded", "finetune"), []
-    for (suite,), rows in grouped([*rows_of("sentences"), *ant, *rows_of("meta_world")], "suite").items():
+    names, lines = ("none", "describe", "finetune"), []
+    for (suite,), rows in grouped([*rows_of("sentences"), *ant], "suite").items():
         sides = [select(rows, adaptation=name) for name in names]
-        none, described, _, tuned = map(estimate, sides)
-        if none and described and tuned:
-            closed = (described.mean - none.mean) / (tuned.mean - none.mean)
-            lines.append([suite, *(cell(side) if side else "" for side in sides), f"{closed:.0%}"])
-    return Table(["suite", *names, "of the gap"], lines).markdown()
-
-
-def gain_text(gain: Estimate | None) -> str:
-    return gain.text(sign="+") if gain else NOT_RUN
-
-
-def sentence_gain(adaptation: str) -> str:
-    sides = [select(rows_of("meta_world"), suite="ml45", adaptation=name) for name in (adaptation, "none")]
-    return gain_text(paired_difference(*sides))
+        none, described, tuned = (estimate(side).mean for side in sides)
+        lines.append([suite, *map(cell, sides), f"{(described - none) / (tuned - none):.0%}"])
+    return Table(["suite", *names, "gap closed"], lines).markdown()
 
 
 def defaults() -> str:
-    """The gauntlet's logs that were run again with today's learners."""
+    """Tabulates the gauntlet's logs that were run again with the current learners."""
     lines = []
     for (name,), own in grouped(rows_of("defaults"), "suite").items():
         if LOGS[name].measure != "action_error":
             earlier = summary.cell(summary.of(rows_of("gauntlet"), name))
-            lines.append([name, own[0]["learner"], f"{summary.seconds(own):.0f}", summary.cell(own), earlier])
-    return Table(["log", "the learner that won", "seconds", "dpdt", "release 0.3"], lines).markdown()
+            seconds = f"{summary.seconds(own):.0f}"
+            lines.append([name, LOGS[name].what, own[0]["learner"], seconds, summary.cell(own), earlier])
+    return Table(["log", "holds", "the learner that won", "seconds", "dpdt", "release 0.3"], lines).markdown()
+
+
+def not_superseded() -> Rows:
+    """Returns the gauntlet's rows, except those of a log that `defaults` has and that no baseline was run on."""
+    rows = rows_of("gauntlet")
+    compared = {row["suite"] for row in rows if row["method"] in summary.RIVALS}
+    rerun = {row["suite"] for row in rows_of("defaults") if LOGS[row["suite"]].measure != "action_error"}
+    return [row for row in rows if row["suite"] not in rerun - compared]
 
 
 def headline() -> str:
@@ -195,7 +193,7 @@ def headline() -> str:
 
 
 def pages(plots: Path) -> dict[str, str]:
-    """The text of each page, by its path. LaTeX tables and plots are written to `plots`."""
+    """Returns the text of each page, by its path. LaTeX tables and plots are written to `plots`."""
     template = Environment(undefined=StrictUndefined, keep_trailing_newline=True).from_string(
         (ROOT / "tools/results.md.j2").read_text()
     )
@@ -204,20 +202,18 @@ def pages(plots: Path) -> dict[str, str]:
         zoo_rows=rows_of("zoo"),
         defaults=defaults(),
         pusht_today=results_learning.rate(summary.of(rows_of("defaults"), "pusht")),
-        adaptations=adaptations(),
+        paper_summary=paper_summary(),
         claims=claims_table(*map(rows_of, ("methods", "table3", "claims"))).markdown(),
-        gain_over_plain_prompt=gain_text(PLAIN_PROMPT.effect(rows_of("table3"))),
+        gain_over_plain_prompt=PLAIN_PROMPT.effect(rows_of("table3")).text(sign="+"),
         transfer=results_learning.transfer(rows_of("transfer")),
         adapting={table.__name__: table(rows_of("adaptation")) for table in results_adaptation.TABLES},
         flywheel=results_learning.flywheel(rows_of("flywheel")),
-        sentence_gain=sentence_gain,
         qualities=qualities(),
-        gauntlet={table.__name__: table(rows_of("gauntlet")).markdown() for table in summary.TABLES},
+        gauntlet={table.__name__: table(not_superseded()).markdown() for table in summary.TABLES},
         door_score=door_score(),
         pusht_success=pusht_success,
         with_gpt2=summary.cell(summary.of(rows_of("gauntlet"), "mt10", "dpdt_gpt2")) or NOT_RUN,
         pixels={table.__name__: table(rows_of("pixels")) for table in results_pixels.TABLES},
-        detour=lambda name: cell(select(rows_of("people"), suite="detour", adaptation=name)),
         sentences=sentences(),
         two_directions=lambda name: cell(select(rows_of("qualities"), suite="cheetah_dir", adaptation=name)),
         single_runs=single_runs(),

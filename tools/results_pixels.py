@@ -41,11 +41,12 @@ def scores(rows: Sequence[Row]) -> str:
     for key, each in grouped([row for row in rows if row["view"] == AS_RECORDED], "suite", "variant").items():
         measured = figure(each, "return"), figure(each, "success"), _under_holding(each)
         lines.append([*key, f"{seconds(each):.0f}", str(len(grouped(each, "seed"))), *measured])
-    return Table(["log", "learner", "seconds", "n", "score", "success", "under holding the pose"], lines).markdown()
+    header = ["log", "learner", "seconds", "n", "score", "success", "error below holding the pose"]
+    return Table(header, lines).markdown()
 
 
 def views(rows: Sequence[Row]) -> str:
-    """Each against the same starts as recorded."""
+    """Returns the share of the score that is kept with each altered view, from the same initial states."""
     changed = [row for row in rows if row["view"] != AS_RECORDED]
     starts = set(grouped(changed, "seed", "episode"))
     plain = [row for row in part(rows, "pusht") if (row["seed"], row["episode"]) in starts]

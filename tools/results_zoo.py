@@ -29,11 +29,18 @@ def _of(rows: Sequence[Row], method: str, tag: str) -> list[Row]:
 
 
 def means(rows: Sequence[Row], half: str) -> dict[str, str]:
-    """Over the half's logs, for each learner that ran on all of them."""
+    """Returns the mean score over the half's logs, for each learner that ran on all of them."""
     own = [row for row in rows if row["half"] == half]
     by_log = {title: grouped(_of(own, *key), "suite").values() for title, key in LEARNERS.items()}
     count = len(grouped(own, "suite"))
     return {title: f"{fmean(map(mean, logs)):.2f}" for title, logs in by_log.items() if count and len(logs) == count}
+
+
+def summary(rows: Sequence[Row]) -> str:
+    halves = {half: means(rows, half) for half in ("sealed", "open")}
+    shared = [title for title in LEARNERS if all(title in each for each in halves.values())]
+    lines = [[f"the {half} half", *(each[title] for title in shared)] for half, each in halves.items()]
+    return Table(["logs", *shared], lines).markdown()
 
 
 def scores(rows: Sequence[Row], half: str) -> str:
@@ -60,7 +67,7 @@ def on_square(rows: Sequence[Row]) -> str:
 
 
 def verdicts(rows: Sequence[Row]) -> str:
-    """Of every policy that was trained with no simulator."""
+    """Counts the verdicts on the policies that were trained with no simulator, by their true scores."""
     ours = [row for row in rows if row["method"] == "dpdt" and row["tag"] != "release"]
     counts = Counter[tuple[str, str]]()
     for own in grouped(ours, "suite", "tag", "seed").values():

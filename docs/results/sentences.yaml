@@ -1,4 +1,4 @@
-# Unseen tasks from their sentences alone. The rows of Ant-dir are those of qualities.yaml, and of ML45 meta_world.yaml.
+# Unseen tasks from their sentences alone. The rows of Ant-dir are those of qualities.yaml.
 set:
   adaptations: [none, describe, finetune]
   evaluate.own_prompt: false

@@ -117,13 +117,13 @@ def table1(rows: Rows) -> list[Section]:
         ),
         Section(
             "DPDT outside the paper's protocols",
-            "`own_prompt` is on the training tasks. `match` and `imitate` see states; `explore` its own returns.",
+            "`own_prompt` plays the training tasks. `match` and `imitate` see states, and `explore` sees returns.",
             _by_suite(others, {}),
         ),
     ]
     for (suite,), along in grouped(select(rows, curve="steps"), "suite").items():
         plot = plots.curves(along, "return", "step", "method", suite, "training step")
-        note = "Snapshots, which never select a checkpoint. Each acts as under `none`."
+        note = "Each point scores a snapshot of training with no adaptation. Snapshots never select a checkpoint."
         sections.append(Section(f"Figure 2: return against training steps, {suite}", note, plot=plot))
     return sections
 
@@ -152,7 +152,7 @@ def table4(rows: Rows) -> list[Section]:
     sizes = {", ".join(map(str, size)): size for size in published.SIZES}
     variants = {name: select(rows, dict(zip(_SIZE, s, strict=True)), adaptation="align") for name, s in sizes.items()}
     table = _by_suite(variants, {name: published.SIZES[size] for name, size in sizes.items()}, "12, 12, 768")
-    note = "By blocks, heads and width. Only the middle size has pretrained weights; the others are random and frozen."
+    note = "A size is blocks, heads and width. Only the middle one is pretrained; the others are random and frozen."
     return [Section("Table 4: model size, zero-shot", note, table)]
 
 

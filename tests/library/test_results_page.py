@@ -28,7 +28,7 @@ def test_no_published_cell_pools_unlike_runs(name):
     assert not would_pool(name, results_page.rows_of(name))
 
 
-@pytest.mark.parametrize("name", ["claims", "meta_world", "people", "qualities", "sentences"])
+@pytest.mark.parametrize("name", ["claims", "qualities", "sentences"])
 def test_no_other_published_figure_pools_unlike_runs(name, tmp_path):
     rows = results_page.rows_of(name)
     assert rows and UNLIKE_RUNS not in sweep_report(name, rows, tmp_path)
