@@ -43,12 +43,13 @@ data:
     cost_key: null  # in its place, one of costs, where less is better
     episode_key: null  # a column whose value changes between episodes
     task_key: null  # a column that names each row's task
+    controller_key: null  # a column that names the controller in charge; only the best one is cloned
     terminated_key: null  # a flag: the task ended the episode
     truncated_key: null  # a flag: the episode was cut short
     success_key: null  # a flag: the episode did its task
     # as in ["yaw:angle"]; a kind is number or angle
     state_kinds: []
-    # as in ["*:delta", "gripper:switch"]; also position, angle, quaternion, velocity and force
+    # as in ["*:delta", "gripper:switch"]; also position, angle, quaternion, velocity, force and integral
     action_kinds: []
     task: null  # put every episode in this one task
     skip_bad: false  # list and skip unreadable files

@@ -94,7 +94,7 @@ def _fate(entry: Entry, place: int, steps: Sequence[Counter[int]] | None) -> tup
     if entry.is_left_out:
         return "left out", DROPPED if entry.is_kept is False else "screening finds it broken"
     if steps is None:
-        return "not cloned", "training does not use its task"
+        return "not cloned", "training does not use its task or its controller"
     usable, chosen, cloned = (each[place] for each in steps)
     if not usable:
         return "held out", "action error is measured on it"

@@ -30,13 +30,22 @@ def block_of(table: pa.Table, fields: Fields, rows_before: int) -> Block:
             block[key] = _marks(table[key].combine_chunks())
             continue
         if key == fields.time or (key in fields.next_state and not fields.jumps_cut):
-            block[key] = column.where_known(table[key].combine_chunks())
+            cells = table[key].combine_chunks()
+            block[key] = column.where_known(_in_seconds(cells) if key == fields.time else cells)
             continue
         cells = _with_nan(table[key].combine_chunks()) if key in numbers else table[key].combine_chunks()
         block[key] = column.array(cells, as_text=key in (*fields.labels, fields.step))
         if key == fields.step and block[key].dtype == object:
             block[key] = _step_numbers(block[key])
     return block
+
+
+def _in_seconds(clock: pa.Array) -> pa.Array:
+    """Converts dates, as a type or as ISO 8601 text with or without a zone, to seconds. Other values are unchanged."""
+    for zone in (None, "UTC") if pa.types.is_timestamp(clock.type) or pa.types.is_string(clock.type) else ():
+        with suppress(pa.ArrowInvalid):
+            return pa.array(clock.cast(pa.timestamp("ns", zone)).cast(pa.int64()).to_numpy(False) / 1e9)
+    return clock
 
 
 def _with_nan(cells: pa.Array) -> pa.Array:

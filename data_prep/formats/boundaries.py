@@ -12,6 +12,7 @@ from data_prep.formats.base import Episodes, Fault, Reading
 from data_prep.formats.fields import Fields
 from data_prep.formats.rows import UNREADABLE, Block, Rows, checked_rows, dimension_names, not_a_number
 from data_prep.text import listed
+from dpdt.data.controllers import CONTROLLERS
 from dpdt.data.episodes import Episode, as_fields
 from dpdt.data.frames import Frames
 from dpdt.data.robot import INTEGER_ACTIONS
@@ -98,7 +99,7 @@ class _Cutter:
         self.fields, self.reading, self.holding, self.one_episode = fields, reading, holding, holding.one_episode
         self.count, self.is_sticky = 0, reading.options.sticky_terminals
         # Where episodes are named or held apart, a flag says only how each one ended.
-        self.flags_cut = not self.one_episode and fields.episode is None
+        self.flags_cut = not (self.one_episode or fields.is_run) and fields.episode is None
         self.horizon = reading.options.horizon
         self.pieces: list[tuple[Rows, slice]] = []
         self.length = self.rows_before = self.jumps = self.flags = 0
@@ -106,6 +107,8 @@ class _Cutter:
         self.left_open: set[tuple[str, str]] = set()
         # `terminals` alone proves nothing until one is set: many files leave out the time limits.
         self.marked = not self.flags_cut or any([self.horizon, fields.truncated, fields.jumps_cut])
+        if fields.is_run:
+            reading.note("No field marks episodes, so the rows are read as one continuous run")
         if not self.marked and fields.terminated is None:
             raise DpdtError(f"no field marks where episodes end; {ASK_FOR_MARKS}")
 
@@ -201,6 +204,8 @@ class _Cutter:
 
     def _check_together(self, rows: Rows, last: int, finished: bool) -> None:
         """Refuses interleaved rows of parallel episodes, which would otherwise become many short episodes."""
+        if self.fields.is_run or CONTROLLERS in self.reading.stated:
+            return
         name = "" if self.holding.tasks_alternate else str(rows.tasks[last]), str(rows.episodes[last])
         if name in self.left_open and name != self.latest:
             raise DpdtError(

@@ -104,7 +104,7 @@ def recognises(path: Path, head: bytes) -> bool:
 def read(path: Path, reading: Reading) -> Episodes:
     header = find_header(path, reading.options)
     try:
-        fields = choose_fields(dict.fromkeys(header.names, ()), reading)
+        fields = choose_fields(dict.fromkeys(header.names, ()), reading, is_table=True)
     except DpdtError as error:
         raise DpdtError(f"{error} (column names are taken from line {header.lines or 1})") from error
     if repeated := [key for key in fields.keys if header.names.count(key) > 1]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from data_prep.formats.base import Episodes, Reading
 from data_prep.formats.fields import chosen_cameras
 from data_prep.text import listed
+from dpdt.data.controllers import CONTROLLERS
 from dpdt.data.episodes import Episode
 from dpdt.data.reading import Store
 from dpdt.data.recording import is_recording, logs_in, read_log
@@ -18,7 +19,7 @@ from dpdt.errors import DpdtError
 OPTIONS = {"format", "task", "skip_bad", "rate", "image_size", "state_kinds", "action_kinds"}
 # What an export needs to match the LeRobot dataset that a store came from.
 LEROBOT = "lerobot"
-STATED = ("rate", "reference_returns", "action_bounds", "action_kinds", INTEGER_ACTIONS, LEROBOT)
+STATED = ("rate", "reference_returns", "action_bounds", "action_kinds", INTEGER_ACTIONS, LEROBOT, CONTROLLERS)
 
 
 def recognises(path: Path, _head: bytes) -> bool:

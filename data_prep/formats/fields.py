@@ -9,6 +9,7 @@ from typing import Any
 from data_prep.formats.base import Reading
 from data_prep.text import listed, natural_order, plain
 from dpdt.data.columns import COLUMNS, CORE
+from dpdt.data.controllers import CONTROLLERS
 from dpdt.errors import DpdtError
 
 STATE = ("observations", "observation.state", "observation", "obs", "states", "state")
@@ -19,6 +20,8 @@ TRUNCATED = ("timeouts", "timeout", "truncations", "truncated", "next.truncated"
 EPISODE = ("episode_index", "episode_id", "episode_ids", "episode", "trajectory_id", "traj_id")
 STEP = ("frame_index", "step_index", "timestep", "step")
 TIME = ("timestamp", "timestamps", "time")
+# Only a continuous run is searched for these two.
+CONTROLLER, COST = ("controller", "tuning"), ("cost", "costs")
 NEXT_STATE = ("next_observations", "next_observation", "next_obs", "next_states", "next_state")
 SUCCESS = ("success", "is_success", "successes", "succeeded", "successful", "episode_success", "is_episode_successful")
 INTERVENTION = ("intervention", "is_intervention", "interventions", "intervened")
@@ -49,6 +52,8 @@ class Fields:
     # Where the state after each step is given, and whether a jump in it is all that marks an episode's end.
     next_state: tuple[str, ...]
     jumps_cut: bool
+    # Whether the rows are one continuous run: a table with a clock, in which nothing marks episodes.
+    is_run: bool
     # The fields of each further column that the file has.
     extras: Mapping[str, tuple[str, ...]]
     # By camera, its field.
@@ -187,6 +192,7 @@ def choose_fields(
     usual_state: Sequence[str] = (),
     usual_action: Sequence[str] = (),
     cameras: Mapping[str, str] | None = None,
+    is_table: bool = False,
 ) -> Fields:
     """Chooses the field for each role, and notes the choices in `reading`.
 
@@ -201,7 +207,6 @@ def choose_fields(
     if options.cost_key and options.reward_key:
         raise DpdtError("give --reward-key or --cost-key, and not both")
     flag = "--cost-key" if options.cost_key else "--reward-key"
-    earned = chooser.single(options.cost_key or options.reward_key, REWARD, flag)
     action = chooser.vector("action", options.action_keys or usual_action, ACTION)
     episode = chooser.single(options.episode_key, EPISODE, "--episode-key")
     truncated = chooser.single(options.truncated_key, TRUNCATED, "--truncated-key")
@@ -214,6 +219,15 @@ def choose_fields(
     )
     marked = episode is not None or truncated is not None or options.horizon is not None
     next_state = chooser.following(state)
+    time = next((name for key in TIME for name in chooser.spellings.get(key, ()) if shapes[name] == ()), None)
+    is_run = is_table and time is not None and not (marked or terminated or next_state)
+    earned = chooser.single(options.cost_key or options.reward_key, REWARD + COST * is_run, flag)
+    if controller := chooser.single(options.controller_key, CONTROLLER * (is_run and not task), "--controller-key"):
+        if task:
+            raise DpdtError(f"{task} names tasks, which cannot have controllers too; give --task-key none")
+        # Each controller's episodes are stored as a task of their own.
+        task, reading.stated[CONTROLLERS] = controller, True
+        reading.note(f"Controller: {controller}")
     fields = Fields(
         state=state,
         action=action,
@@ -223,13 +237,14 @@ def choose_fields(
         truncated=truncated,
         episode=episode,
         step=chooser.single(None, STEP) if episode is not None else None,
-        time=next((name for key in TIME for name in chooser.spellings.get(key, ()) if shapes[name] == ()), None),
+        time=time,
         task=task,
         success=success,
         intervention=chooser.nested(INTERVENTION),
         cameras=chosen_cameras((), reading) if cameras is None else cameras,
         next_state=next_state,
         jumps_cut=len(next_state) == 1 and plain(state[0]) in STATE and not marked,
+        is_run=is_run,
         extras={
             name: keys
             for name, column in COLUMNS.items()

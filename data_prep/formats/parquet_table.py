@@ -68,5 +68,5 @@ def _check_size(metadata: pq.FileMetaData, fields: Fields, allowance: Allowance)
 
 
 def read(path: Path, reading: Reading) -> Episodes:
-    fields = choose_fields(row_shapes(path), reading)
+    fields = choose_fields(row_shapes(path), reading, is_table=True)
     return split_episodes(blocks(path, fields), fields, reading)

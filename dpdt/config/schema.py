@@ -25,6 +25,7 @@ class ReadOptions(Settings):
     cost_key: str | None = None
     episode_key: str | None = None
     task_key: str | None = None
+    controller_key: str | None = None
     terminated_key: str | None = None
     truncated_key: str | None = None
     success_key: str | None = None

@@ -1,4 +1,4 @@
-"""Infers from the data which actions command a position that the state measures, and which command a velocity."""
+"""Infers from the data which actions command a position that the state measures, a velocity, or an integral."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +21,10 @@ PARKED = 0.02
 TRACKS, LEADS = 0.75, 0.15
 # The correlation of an action with a state's change above which it sets that change.
 SETS = 0.8
+# An action is integral if, over SPAN steps, a fit with no integral term misses the share MATTERS of its change, and
+# that term leaves only the share EXPLAINS of the miss.
+SPAN, MATTERS, EXPLAINS = 16, 0.1, 0.4
+ROWS_A_WEIGHT, MOST_ROWS = 100, 20_000
 
 
 @dataclass(frozen=True)
@@ -139,3 +143,31 @@ def setpoints(steps: Steps, stated: Mapping[int, bool]) -> tuple[np.ndarray, np.
     matrix[dims[follows], follows] = gains[follows]
     offsets[follows] = (actions.mean(0) - gains * states.mean(0)[dims])[follows]
     return matrix, offsets
+
+
+def integrating(steps: Steps) -> np.ndarray:
+    """Marks the actions that a linear controller with integral action explains, and one without it does not.
+
+    Changes are taken over several steps, since the integral grows with time and a sensor's noise does not.
+    """
+    (count, size), cumulative = steps.states.shape, np.cumsum(steps.states - steps.states.mean(0), 0)
+    episodes = np.searchsorted(steps.ends, np.arange(count), side="right")
+    starts = np.flatnonzero(episodes[: max(0, count - SPAN - 1)] == episodes[SPAN + 1 :]) + 1
+
+    def is_integral(action: np.ndarray) -> bool:
+        # At its limit, an action follows no linear law.
+        limited = np.cumsum((action == action.min()) | (action == action.max()))
+        rows = starts[limited[starts + SPAN] == limited[starts - 1]]
+        # Overlapping spans are not independent, and few would fit any smooth motion.
+        if min(len(rows), MOST_ROWS) < ROWS_A_WEIGHT * 3 * size:
+            return False
+        rows = rows[:: len(rows) // MOST_ROWS or 1]
+        wanted, now, before, sums = (
+            values[at + SPAN] - values[at]
+            for values, at in ((action, rows), (steps.states, rows), (steps.states, rows - 1), (cumulative, rows))
+        )
+        inputs = (np.column_stack([np.ones(len(rows)), now, before, *more]) for more in ([], [sums]))
+        without, with_sums = (np.abs(wanted - given @ np.linalg.lstsq(given, wanted)[0]).mean() for given in inputs)
+        return bool(without > MATTERS * np.abs(wanted).mean() and with_sums < EXPLAINS * without)
+
+    return np.array([is_integral(action) for action in steps.actions.T])

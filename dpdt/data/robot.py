@@ -13,15 +13,16 @@ from typing import Any
 import numpy as np
 
 from dpdt.data.episodes import Trajectories
-from dpdt.data.poses import Steps, are_speeds, are_velocities, setpoints
+from dpdt.data.poses import Steps, are_speeds, are_velocities, integrating, setpoints
 from dpdt.data.rotations import Rotations, circular_mean, find_quaternions, find_rotations, full_turn, wrapped
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.limits import DIMENSIONS
 
 # A position is a target, and an angle one that wraps around. A delta adds up over steps. A velocity and a force, such
 # as a torque or a throttle, are held during a step. A switch takes only a few values. A discrete action is one of
-# several choices, whose numbers have no order.
-ACTION_KINDS = ("position", "angle", "quaternion", "delta", "velocity", "force", "switch", "discrete")
+# several choices, whose numbers have no order. An integral action is a controller's output that builds up for as long
+# as an error lasts, as a PI controller's does.
+ACTION_KINDS = ("position", "angle", "quaternion", "delta", "velocity", "force", "switch", "discrete", "integral")
 STATE_KINDS = ("number", "angle")
 # The words in a name that give its kind away. The first kind that fits is taken.
 NAMED_KINDS = {
@@ -86,6 +87,10 @@ class Robot:
     actions: Sequence[Action] = ()
     # The angles and quaternions in the state.
     rotations: Rotations = field(default_factory=Rotations)
+
+    @property
+    def integrates(self) -> bool:
+        return any(action.kind == "integral" for action in self.actions)
 
     def without(self, hidden_dims: Sequence[int]) -> "Robot":
         """Returns the description for a policy that may not read these dimensions of the state."""
@@ -188,7 +193,8 @@ def _action(steps: Steps, index: int, values: np.ndarray, stated: str | None, fo
     shown = {
         "angle": found.turn,
         "delta": _is_delta(steps, index),
-        "position": found.dim is not None and not has_levels,
+        # A controller's output may follow the value that it regulates as closely as a commanded position does.
+        "position": found.dim is not None and not has_levels and found.kind != "integral",
         "switch": has_levels,
     }
     kind = stated or next((kind for kind, fits in shown.items() if fits), found.kind)
@@ -229,8 +235,10 @@ def describe(
     matrix[Rotations(quaternions=rotations.quaternions).rewritten_dims] = 0
     usual_kind = "velocity" if are_speeds(steps) else "force"
     labels, actions = np.concatenate([task.columns.get("clean_actions", task.actions) for task in tasks]), []
+    are_integral = integrating(steps)
     for index, values in enumerate(labels.T):
-        found = Action(usual_kind, turn=turns.get(index, 0), usual=quaternions.get(index, ()))
+        kind = "integral" if are_integral[index] else usual_kind
+        found = Action(kind, turn=turns.get(index, 0), usual=quaternions.get(index, ()))
         for dim in np.flatnonzero(matrix[:, index]).tolist():
             gain = float(matrix[dim, index])
             # A command that goes round several times cannot be told from a pose that wraps.

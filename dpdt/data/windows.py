@@ -64,6 +64,12 @@ class Windows:
         """Returns the action chunk at each step: its label and the following labels, as (..., chunk, action)."""
         return self["chunks"] if "chunks" in self else self.labels[..., None, :]
 
+    @property
+    def previous(self) -> Tensor:
+        """Returns the action and then the state of the step before each, which are NaN at a window's first."""
+        steps = torch.cat([self["actions"], self.observations], -1)
+        return torch.nn.functional.pad(steps[..., :-1, :], (0, 0, 1, 0), value=torch.nan)
+
     def map(self, change: Callable[[Tensor], Tensor]) -> Windows:
         return Windows(**{name: change(values) for name, values in self.columns.items()})
 

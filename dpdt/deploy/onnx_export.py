@@ -77,7 +77,7 @@ class _OneStep(nn.Module):
         outputs = self.act(features[0], *([given["noise"]] if "noise" in given else []))
 
         step, chunk = Step({"observations": seen}, length == 1, window.state[before], window.previous_action), []
-        for action in policy.chunks(outputs, seen[0]):
+        for action in policy.chunks(outputs, seen[0], step.previous[0]):
             step.action = action[None]
             chunk.append(apply(output_transforms(policy), step).action)
             step.previous_action, step.is_first = step.action, torch.zeros(1, dtype=torch.bool)

@@ -94,7 +94,7 @@ def sampled_chunks(case: Case, episode: Episode) -> np.ndarray:
         windows, lasts = windows.to(policy.device), (0, np.arange(len(part)), part - starts[part])
         features = policy.features(windows, case.conditioning)[lasts]
         outputs = torch.stack([policy.head.predict(features, generator) for _ in range(SAMPLES)])
-        parts.append(policy.chunks(outputs, windows.observations[lasts]))
+        parts.append(policy.chunks(outputs, windows.observations[lasts], windows.previous[lasts]))
     return torch.cat(parts, dim=1).cpu().numpy()
 
 

@@ -22,7 +22,7 @@ def check_without_simulator(
             task for task in group if any(task in tasks for _, tasks in shipped.values()) and split.measured(task)
         ]
         recorded = {task: list(split.episodes(task)) for task in wanted[:MOST_TASKS]}
-        simulator = None if split.goals else learn_simulator(policy, recorded, steps, policy.origin.seed)
+        simulator = learn_simulator(policy, recorded, steps, policy.origin.seed) if split.has_stages else None
         trust = simulator.trust() if simulator else Trust()
         for adaptation, (case_of, tasks) in shipped.items():
             for task in (task for task in recorded if task in tasks):

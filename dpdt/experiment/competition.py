@@ -99,7 +99,7 @@ class Competition:
 
     def winner(self, learners: Sequence[Learner]) -> tuple[Learner, int]:
         """Returns the learner to ship, and its number of training steps."""
-        # Learned dynamics judge by the stages of one task, which play towards any goal does not have.
-        if len(learners) == 1 or (self.split.goals and not self.split.simulated):
+        # Learned dynamics judge by the stages of a task.
+        if len(learners) == 1 or not (self.split.simulated or self.split.has_stages):
             return learners[0], learners[0].steps()
         return self._in_simulator(learners) if self.split.simulated else self._in_learned_dynamics(learners)

@@ -23,6 +23,7 @@ from dpdt.evaluation.course import Course
 from dpdt.evaluation.learned_simulator import worth_following
 from dpdt.evaluation.measures import Case, action_error, held_chunks, own_prompt, play, predicted_chunks
 from dpdt.evaluation.off_policy_evaluation import estimate_returns
+from dpdt.evaluation.replay import beside_controllers
 from dpdt.evaluation.rows import OFFICIAL_ML, OFFICIAL_MT
 from dpdt.evaluation.saliency import saliency
 from dpdt.experiment.acting import occasion_of, open_policy, open_simulators
@@ -146,7 +147,7 @@ def _scores(rollout: Rollout) -> dict[str, Any]:
 def _stops(case: Case, split: Split, rollouts: Sequence[Rollout]) -> dict | None:
     """Returns the stage of the task at which the failed rollouts end, or None if that cannot be measured."""
     failures = [rollout.episode.observations for rollout in rollouts if rollout.success is False]
-    is_staged = failures and case.task in split.stored_as and not split.goals
+    is_staged = failures and case.task in split.stored_as and split.has_stages
     if not (is_staged and (recorded := worth_following(list(split.usable(case.task))))):
         return None
     course = Course(case.policy, recorded)
@@ -222,6 +223,11 @@ def _estimates(plan: EvaluatePlan, record: TrainingRecord, policy: Policy, split
     return {"estimates": [labels | each for each in found], "no_estimate": None}
 
 
+def _controllers(plan: EvaluatePlan, policy: Policy, split: Split) -> list[dict[str, Any]]:
+    logged = split.logged()
+    return beside_controllers(own_prompt(policy, policy.tasks[0]), logged, plan.simulator_steps) if logged else []
+
+
 def _saliency(policy: Policy, split: Split) -> dict[str, list]:
     """Returns, for each camera, some images of an episode as base64 PNGs, each with its saliency map."""
     if not policy.spec.cameras:
@@ -262,6 +268,7 @@ def evaluate(plan: EvaluatePlan, subjects: Subjects, split: Split, job: Job) -> 
         "rows": sorted(rows, key=lambda row: (names.index(row["adaptation"]), split.suite.tasks.index(row["task"]))),
         "checks": measured[-1] if checks else [],
         **_estimates(plan, subjects.record, policy, split),
+        "controllers": _controllers(plan, policy, split),
         "saliency": _saliency(policy, split),
         "no_cameras": _why_no_cameras(policy, split),
         "adapted": [entry.model_dump() for entry in subjects.entries],

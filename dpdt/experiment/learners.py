@@ -89,7 +89,7 @@ def _sized(plan: TrainingPlan, name: str, values: dict[str, Any], data: Sequence
 
 def default_learner(actions: Sequence[Action]) -> str:
     """A robot that is driven by forces or choices alone does not hold its course while a chunk is played."""
-    return "feedback" if all(action.kind in ("force", "discrete") for action in actions) else "chunks"
+    return "feedback" if all(action.kind in ("force", "discrete", "integral") for action in actions) else "chunks"
 
 
 def learners(
@@ -106,18 +106,17 @@ def learners(
     given = {f"{group}.{key}": value for group in ("model", "batch") for key, value in getattr(plan, group)}
     given = {key: value for key, value in given.items() if key not in plan.from_data}
     # Absolute error finds only a majority's action. One-hot choices and hindsight labels often have no majority.
-    heads = (
-        {"feedback": {"model.head": "mean_squared"}}
-        if has_goals or any(a.kind == "discrete" for a in robot.actions)
-        else {}
-    )
+    has_no_majority = has_goals or any(action.kind == "discrete" for action in robot.actions)
+    feedback = {"model.state_change": robot.integrates} | ({"model.head": "mean_squared"} if has_no_majority else {})
     names = [default_learner(robot.actions), *LEARNERS] if plan.learner == "auto" else [plan.learner]
     if earlier:
         known = {f"model.{name}": value for name, value in vars(earlier.spec).items()}
         known |= {f"batch.{n}": v for n, v in earlier.origin.params.get("batch", {}).items() if n.endswith("noise")}
         given |= {key: known[key] for key in plan.from_data if key in known}
         names = [had if (had := earlier.origin.params.get("learner")) in LEARNERS else names[0]]
-    listed = [_sized(plan, name, LEARNERS[name] | heads.get(name, {}) | given, data) for name in names]
+    listed = [
+        _sized(plan, name, LEARNERS[name] | (feedback if name == "feedback" else {}) | given, data) for name in names
+    ]
     return [
         one for n, one in enumerate(listed) if all((one.model, one.batch) != (e.model, e.batch) for e in listed[:n])
     ]

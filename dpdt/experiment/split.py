@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from dpdt.controller import part_dims
+from dpdt.data.controllers import ranked_controllers
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.goals import Goals, goals_of
 from dpdt.data.held_out import HELD_OUT, divided
@@ -39,7 +40,10 @@ class Split:
     ) -> None:
         """`image_features` returns a task's camera columns. If `held_out` is None, only unseen tasks hold any out."""
         self.store, self._given_pace, self._image_features = store, choice.pace, image_features
-        self.suite = build_suite(choice, store.tasks)
+        # Controllers share one task, and only the best of them is cloned.
+        self.controllers = ranked_controllers(screened := Screened(store, review))
+        tasks = self.controllers[:1] or store.tasks
+        self.suite = build_suite(choice, tasks)
         self.simulated = self.suite.make_env is not None
         if choice.env_id and self.suite.make_env:
             make_env = partial(make_as_vectors, self.suite.make_env, store.observation_names, store.action_names)
@@ -47,9 +51,9 @@ class Split:
         # With a simulator, fresh episodes do the measuring.
         self._share = 0 if self.simulated else HELD_OUT if held_out is None else held_out
         self._trains_on_all, self._kinds, self._goal_dims = held_out is None, kinds, goal_dims
-        every_task = build_suite(choice.model_copy(update={"tuning_tasks": ()}), store.tasks).tasks
+        every_task = build_suite(choice.model_copy(update={"tuning_tasks": ()}), tasks).tasks
         self.stored_as: dict[str, str] = {}
-        for stored in store.tasks:
+        for stored in tasks:
             try:
                 task = find_task(stored, every_task)
             except DpdtError as error:
@@ -61,7 +65,7 @@ class Split:
                 raise DpdtError(f"the data's tasks {self.stored_as[task]!r} and {stored!r} both mean {task}")
         seen = set(self.suite.tasks) - set(self.suite.unseen)
         apart = {stored for task, stored in self.stored_as.items() if task not in seen}
-        self.screened = Screened(store, review, apart)
+        self.screened = Screened(store, review, apart) if apart else screened
         self.stored_as = {task: stored for task, stored in self.stored_as.items() if not self.screened.is_empty(stored)}
         self.training_tasks = [t for t in self.suite.tasks if t in self.stored_as and t not in self.suite.unseen]
         if not self.training_tasks:
@@ -130,6 +134,17 @@ class Split:
         """Returns the task's episodes that screening keeps, with any further `columns`."""
         data = self.store.load(self.stored_as[task])
         return self.screened.kept(self.stored_as[task], replace(data, columns={**data.columns, **(columns or {})}))
+
+    def logged(self) -> dict[str, Trajectories]:
+        """Returns the episodes of each controller of a process log, best first, and nothing for any other log."""
+        is_regulated = self.robot.integrates and self.has_one_task and self.store.has_rewards
+        names = self.controllers or (list(self.stored_as.values()) if is_regulated else [])
+        return {name: self.screened.kept(name, self.store.load(name)) for name in names}
+
+    @property
+    def has_stages(self) -> bool:
+        """Returns whether episodes pass through one task's stages. Play towards any goal and regulation do not."""
+        return not (self.goals or self.controllers or self.robot.integrates)
 
     def episodes(self, task: str) -> Trajectories:
         """Returns the task's episodes with their camera features, at the pace that they are played at."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from safetensors.torch import load_file
 
 from dpdt.config.recipes import NOMINAL_STEPS
@@ -55,6 +56,10 @@ def _declared(plan: TrainingPlan, split: Split) -> Declared:
     low, high, store, key = plan.action_low, plan.action_high, split.store, f"suites.{split.suite.name}"
     if low is None and split.simulated and split.suite.spaces[1].is_bounded():
         low, high = split.suite.spaces[1].low.tolist(), split.suite.spaces[1].high.tolist()
+    if low is None and split.controllers:
+        # The best controller may never have needed an actuator's whole range.
+        actions = np.concatenate([data.actions for data in split.logged().values()])
+        low, high = actions.min(0).tolist(), actions.max(0).tolist()
     if low and len(low) != len(store.action_names):
         raise DpdtError(f"{key}.action_low needs one bound for each of the {len(store.action_names)} action dimensions")
     check_ignored_dims(plan.ignored_dims, split)
@@ -175,6 +180,8 @@ def _told(lines: Sequence[str]) -> tuple[str, ...]:
 def _about_data(plan: TrainingPlan, split: Split) -> list[str]:
     paced = f"recordings are played {split.pace} times as fast, since they outlast the simulator's time limit"
     described = split.robot.in_words(split.store.observation_names, split.store.action_names)
+    if split.controllers[1:]:
+        described.append(f"of {len(split.controllers)} controllers, only the best is cloned: {split.controllers[0]}")
     if split.goals:
         names = ", ".join(split.store.observation_names[dim] for dim in split.goals.achieved)
         described.append(f"episodes are relabelled by hindsight, with goals in {names}")
@@ -208,8 +215,8 @@ def _train(
     if plan.rewards:
         runner = PhaseRunner(seed, job.resume / "selection")
         selection = DataSelection(data, declared, plan.rewards, seed, hardware, runner, earlier.policy)
-        # The planner that improves on the data in learned dynamics has continuous actions only.
-        is_continuous = all(action.kind != "discrete" for action in robot.actions)
+        # The planner that improves on the data in learned dynamics has continuous actions only, and no integral.
+        is_continuous = all(action.kind not in ("discrete", "integral") for action in robot.actions)
         selected = selection.select(has_simulator=split.simulated and is_continuous)
         declared = replace(declared, ignored_dims=sorted({*declared.ignored_dims, *selected.hidden_dims}))
     origin = replace(_origin(plan, name, seed, split, job), teacher_params=earlier.record.params)

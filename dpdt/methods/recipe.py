@@ -100,7 +100,7 @@ class Setup:
 
     def batches(self, demonstration_steps: int = 0) -> TaskBatches:
         settings = self.batch.model_dump() | {"demonstration_steps": demonstration_steps}
-        return TaskBatches.of(self.data, self.model, self.robot.rotations, **settings)
+        return TaskBatches.of(self.data, self.model, self.robot, **settings)
 
 
 @dataclass(frozen=True)

@@ -183,7 +183,7 @@ class Actor:
         if not (due := self._steps_taken % spec.execute == 0).any():
             return self._queue
         outputs = self._extend_window() if self.cached else self._recompute_window()
-        chunks = self.policy.chunks(outputs, step.observation["observations"])
+        chunks = self.policy.chunks(outputs, step.observation["observations"], step.previous)
         return self._queue.adding(chunks, self._marked(due), step.is_first, spec)
 
     def _tokens(self, steps: int) -> Tensor:

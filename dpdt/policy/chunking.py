@@ -1,7 +1,8 @@
 """Action chunking: a head predicts a chunk of actions side by side, each encoded according to its kind.
 
 A position or an angle is encoded as its offset from the pose. A switch is encoded as its running sum, so that a pulse
-becomes a step, which a small error in timing does not average away. A discrete action is one-hot.
+becomes a step, which a small error in timing does not average away. A discrete action is one-hot. An integral action
+is encoded as its offset from a linear control law.
 """
 
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from dpdt.data.rotations import Rotations, wrapped
 from dpdt.data.scaling import Scaling
 from dpdt.data.windows import TaskWindows, Windows, draw_windows
+from dpdt.policy.integral import IntegralLaw
 from dpdt.policy.spec import ModelSpec
 
 STEPS_TO_FIT = 20_000
@@ -37,7 +39,8 @@ class Chunking(nn.Module):
         actions, self.has_angles = spec.actions, any(action.turn for action in spec.actions)
         self.spec, self.is_plain = spec, spec.chunk == 1 and not (spec.relative_actions or self.has_angles)
         self.signs = Rotations(quaternions=[(dim, a.usual) for dim, a in enumerate(actions) if len(a.usual) > 1])
-        self.choices = spec.choices
+        self.choices, dims = spec.choices, spec.integral_dims
+        self.law = IntegralLaw(spec.observation_dim, spec.action_dim, dims) if dims else None
         levels = [() if dim in self.choices else action.levels for dim, action in enumerate(actions)]
         most = max(map(len, levels), default=0) if spec.chunk > 1 else 0
         for name, values in {
@@ -62,8 +65,11 @@ class Chunking(nn.Module):
                 self.pose_matrix[action.dim, index], self.pose_offset[index] = action.gain, action.offset
             elif action.turn:
                 self.pose_offset[index] = action.usual[0]
-        windows = draw_windows(tasks, np.random.default_rng(0), STEPS_TO_FIT // len(tasks) + 2, 1, self.spec.chunk)
-        offsets = self._offsets(windows, scaling).flatten(0, 2)
+        count = STEPS_TO_FIT // len(tasks) + 2
+        windows = draw_windows(tasks, np.random.default_rng(0), count, 2 if self.law else 1, self.spec.chunk)
+        if self.law:
+            self.law.fit(windows, scaling.observation_gain[: self.spec.observation_dim] != 0)
+        offsets = self._offsets(windows, scaling)[:, :, -1].flatten(0, 1)
         self.mean.copy_(offsets.mean(0))
         least = torch.tensor(LEAST_SPREAD)
         if self.has_angles:
@@ -72,6 +78,9 @@ class Chunking(nn.Module):
             least = torch.where(
                 self.turns > 0, least * ((angles.amax(0) - angles.amin(0)) / self.turns).clamp(least), least
             )
+        if self.law:
+            # The network's errors add up over steps, so they must be small.
+            least = torch.where(self.law.is_integral, LEAST_SPREAD**2, least)
         self.spread.copy_(offsets.std(0).maximum(least))
 
     @property
@@ -93,12 +102,18 @@ class Chunking(nn.Module):
             return actions
         return torch.where(self.turns > 0, self.middles + wrapped(actions - self.middles, self.turns), actions)
 
-    def _origin(self, observations: Tensor, scaling: Scaling) -> Tensor:
-        return (scaling.actions(self.pose(observations)) * self.follows)[..., None, :]
+    def _origin(self, observations: Tensor, scaling: Scaling, previous: Tensor | None = None) -> Tensor:
+        poses, is_relative = self.pose(observations), self.follows
+        if self.law:
+            poses = torch.where(self.law.is_integral, self.law(observations, previous), poses)
+            is_relative = is_relative | self.law.is_integral
+        return (scaling.actions(poses) * is_relative)[..., None, :]
 
     def _offsets(self, windows: Windows, scaling: Scaling) -> Tensor:
         chunks = self.signs.unwrapped(windows.chunks)
-        offsets = scaling.actions(chunks) - self._origin(windows.observations, scaling)
+        offsets = scaling.actions(chunks) - self._origin(
+            windows.observations, scaling, windows.previous if self.law else None
+        )
         if self.has_angles:
             gaps = self.from_pose(chunks, windows.observations[..., None, :])
             offsets = torch.where(self.turns > 0, 2 * gaps / self.turns, offsets)
@@ -126,12 +141,12 @@ class Chunking(nn.Module):
             encoded = torch.cat([encoded * (torch.arange(encoded.shape[-1], device=misses.device) != dim), one_hot], -1)
         return encoded.flatten(-2)
 
-    def to_user_units(self, outputs: Tensor, observations: Tensor, scaling: Scaling) -> Tensor:
-        """Decodes the head's outputs into actions, (..., chunk, action), clipped to the bounds."""
+    def to_user_units(self, outputs: Tensor, observations: Tensor, scaling: Scaling, previous: Tensor | None) -> Tensor:
+        """Decodes the head's outputs into bounded actions, (..., chunk, action). At a first step, `previous` is NaN."""
         sizes = [self.mean.shape[1], *map(len, self.choices.values())]
         numbers, *scores = outputs.unflatten(-1, (len(self.mean), -1)).split(sizes, -1)
         offsets = numbers * self.spread + self.mean
-        actions = scaling.to_user_units(offsets + self._origin(observations, scaling))
+        actions = scaling.to_user_units(offsets + self._origin(observations, scaling, previous))
         if self.has_angles:
             angles = self.pose(observations)[..., None, :] + offsets * self.turns / 2
             actions = torch.where(self.turns > 0, self.within_a_turn(angles), actions)

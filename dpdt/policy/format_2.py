@@ -135,7 +135,7 @@ class _Chunking(Chunking):
     def _offsets(self, windows: Windows, scaling: Scaling) -> Tensor:
         return self._turned(super()._offsets(windows, scaling), windows.observations, 1)
 
-    def to_user_units(self, outputs: Tensor, observations: Tensor, scaling: Scaling) -> Tensor:
+    def to_user_units(self, outputs: Tensor, observations: Tensor, scaling: Scaling, previous: Tensor | None) -> Tensor:
         offsets = self._turned(outputs.unflatten(-1, self.mean.shape) * self.spread + self.mean, observations, -1)
         actions = scaling.to_user_units(offsets + self._origin(observations, scaling))
         return actions.clamp(scaling.action_low, scaling.action_high)

@@ -169,6 +169,7 @@ class Policy(nn.Module):
             self.spec, embeds=False, blocks=0, heads=0, width=self.spec.encoded_dim, head="mean_absolute", prefix_len=0,
             context=context, returns=False, past_actions=False, state_change=False, memory=False,
             chunk=1, execute=1, blend=False, fade=0,
+            relative_actions=self.spec.relative_actions and not self.spec.integral_dims,
         )  # fmt: skip
         prompts = TaskPrompts(*network.prompts.shape)
         prompts.prompts.data.copy_(network.prompts)
@@ -227,9 +228,9 @@ class Policy(nn.Module):
         """Returns what the head should predict at each step."""
         return self.chunking.targets(windows, self.scaling)
 
-    def chunks(self, outputs: Tensor, observations: Tensor) -> Tensor:
+    def chunks(self, outputs: Tensor, observations: Tensor, previous: Tensor | None = None) -> Tensor:
         """Decodes the head's outputs at these states into action chunks in the user's units, (..., chunk, action)."""
-        return self.chunking.to_user_units(outputs, observations, self.scaling)
+        return self.chunking.to_user_units(outputs, observations, self.scaling, previous)
 
     def features(self, windows: Windows, conditioning: Conditioning) -> Tensor:
         """Returns the features that the head reads at each step, (tasks, windows, steps, width)."""

@@ -75,6 +75,12 @@ class ModelSpec:
         return {dim: action.levels for dim, action in enumerate(self.actions) if action.kind == "discrete"}
 
     @property
+    def integral_dims(self) -> list[int]:
+        """Returns the actions that are predicted as an offset from an `IntegralLaw`, which needs the state's change."""
+        is_able = self.relative_actions and self.state_change and self.context > 1
+        return [dim for dim, action in enumerate(self.actions) if is_able and action.kind == "integral"]
+
+    @property
     def is_discrete(self) -> bool:
         return len(self.choices) == self.action_dim
 

@@ -45,6 +45,12 @@ class Step:
     faults: dict[str, Tensor] = field(default_factory=dict)
 
     @property
+    def previous(self) -> Tensor:
+        """Returns the previous step as `Windows.previous` does."""
+        observations = self.previous_state[:, : self.observation["observations"].shape[-1]]
+        return torch.where(self.is_first[:, None], torch.nan, torch.cat([self.previous_action, observations], -1))
+
+    @property
     def is_refused(self) -> Tensor:
         return torch.stack(list(self.faults.values())).any(0)
 

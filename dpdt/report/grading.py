@@ -208,9 +208,31 @@ def by_return(policy: Shipped) -> Finding:
 
 def _distrust(trust: Trust) -> str:
     if not trust.episodes:
-        return "learned dynamics can only be checked with at least two good episodes of a task, and not with goals"
+        return "learned dynamics need at least two good episodes of a task that has stages, and no goals"
     whose, share = ("recorded", trust.replayed) if trust.replayed < WORKS else ("random", trust.random)
     return f"the learned dynamics cannot be trusted, since {whose} actions finish {share:.0%} of their episodes there"
+
+
+def estimated_cost(controller: Mapping[str, Any]) -> str:
+    if "estimate" not in controller:
+        return "unknown"
+    return "stopped by the guard" if controller["estimate"] is None else f"{controller['estimate']:.3g}"
+
+
+def by_replay(controllers: Sequence[Mapping[str, Any]]) -> Finding:
+    """Grades a policy by its estimated cost where each controller was in charge. The cloned one comes first."""
+    replayed = [each for each in controllers if "estimate" in each]
+    figures = " ".join(
+        f"Where {each['controller']} cost {each['logged']:.3g} a step, the policy's estimate is {estimated_cost(each)}."
+        for each in controllers
+    )
+    if not replayed:
+        return Finding(Grade.UNKNOWN, "the log is too short, or has too many dimensions, to be replayed", figures)
+    if any(each["estimate"] is None for each in replayed):
+        return Finding(Grade.UNPROVEN, "the guard stops it in a replay of the log", figures)
+    if any(each["estimate"] - each["logged"] > (1 - GOOD_FROM) * abs(each["logged"]) for each in replayed):
+        return Finding(Grade.BELOW_DATA, "it costs more than a logged controller in a replay of the log", figures)
+    return Finding(Grade.TRIAL, "it keeps up with every logged controller in a replay of the log", figures)
 
 
 def without_simulator(policy: Shipped, cell: Mapping[str, Any]) -> Finding:

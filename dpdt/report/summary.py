@@ -20,6 +20,7 @@ from dpdt.evaluation.statistics import (
     score,
     yardstick,
 )
+from dpdt.report.grading import estimated_cost
 from dpdt.report.policies import kind_of, policy_name
 from dpdt.report.tables import Table, counted
 from dpdt.report.verdicts import candidates, verdict_lines
@@ -222,6 +223,19 @@ class RunResults:
                 "return": _mean([each], "mean_return", "return"),
             }
             for each in self.gathered("leaderboard")
+        )
+
+    def controllers(self) -> Table:
+        """Tabulates each logged controller's cost beside the policy's on the same stretches of the log."""
+        return Table.of(
+            {
+                "controller": each["controller"],
+                "run": f"{each['method']}-{each['seed']}" if len(self.cells) > 1 else "",
+                "steps": f"{each['steps']:,}",
+                "its cost": f"{each['logged']:.3g}",
+                "the policy's cost": estimated_cost(each),
+            }
+            for each in self.gathered("controllers")
         )
 
     def forecasts(self) -> Table:

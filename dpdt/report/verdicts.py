@@ -8,7 +8,7 @@ from typing import Any
 
 from dpdt.evaluation.rows import OFFICIAL_ML, OFFICIAL_MT, SHOWN_MEASURES, Row, sign_of
 from dpdt.evaluation.statistics import estimate, grouped, paired_difference, score
-from dpdt.report.grading import Grade, Shipped, by_return, by_success, without_simulator
+from dpdt.report.grading import Grade, Shipped, by_replay, by_return, by_success, without_simulator
 from dpdt.report.policies import BASELINES, OWN_PROMPT, policy_name
 from dpdt.report.tables import counted, listed
 
@@ -113,7 +113,8 @@ def verdict_lines(
         policy = Shipped(_half(shipped, 1) if len(groups) > 1 and measure != "action_error" else shipped, tasks)
         is_halved |= len(policy.rows) < len(shipped)
         if measure == "action_error":
-            found = without_simulator(policy, cells[method, seed])
+            cell = cells[method, seed]
+            found = by_replay(cell["controllers"]) if cell["controllers"] else without_simulator(policy, cell)
         else:
             found = by_success(policy) if measure == "success" else by_return(policy)
         setting = _setting(chosen[0], len(policy.by_task), evidence[method, chosen[0]["adaptation"]])

@@ -13,6 +13,7 @@ from torch import Tensor
 from dpdt.data.columns import AS_READ, SIGHT, SIGHT_NOISE, SOURCE_WEIGHT
 from dpdt.data.memory import MEMORY, STATE_PARTS
 from dpdt.data.pauses import hesitation_weights
+from dpdt.data.robot import Robot
 from dpdt.data.rotations import Rotations
 from dpdt.data.windows import TaskWindows, Windows, draw_windows
 from dpdt.policy.policy import Policy
@@ -87,18 +88,27 @@ class TaskBatches:
     rotations: Rotations = field(default_factory=Rotations)
 
     @classmethod
-    def of(cls, data: Sequence[TaskWindows], model: Any, rotations: Rotations, **settings: Any) -> "TaskBatches":
+    def of(cls, data: Sequence[TaskWindows], model: Any, robot: Robot, **settings: Any) -> "TaskBatches":
         """Builds all batches from episodes. `model` is a spec or its settings; `settings` are the `batch` keys."""
         # A first step shows no change. That teaches chunks to start from rest, but only harms single-step feedback.
         usual: dict = {"first_weight": FIRST_WEIGHT} if model.state_change and model.chunk == 1 else {}
+        # Nor does it show the previous action, which an integral action builds on.
+        needed = {"first_weight": 0} if robot.integrates and model.state_change and model.context > 1 else {}
         data = [_discounted(task, model.chunk // 2) for task in data] if model.chunk > 1 else data
-        return cls(data, model.context, chunk=model.chunk, memory=model.memory, rotations=rotations, **usual | settings)
+        return cls(
+            data,
+            model.context,
+            chunk=model.chunk,
+            memory=model.memory,
+            rotations=robot.rotations,
+            **usual | settings | needed,
+        )
 
     @classmethod
     def like(cls, policy: Policy, data: Sequence[TaskWindows], **settings: Any) -> "TaskBatches":
         """Returns batches for fine-tuning a trained policy, with the noise that it was trained with."""
         noise = {key: value for key, value in policy.origin.params.get("batch", {}).items() if key.endswith("noise")}
-        return cls.of(data, policy.spec, policy.spec.rotations, **noise | settings)
+        return cls.of(data, policy.spec, Robot(policy.spec.actions, policy.spec.rotations), **noise | settings)
 
     @cached_property
     def _deviations(self) -> np.ndarray:

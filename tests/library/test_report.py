@@ -73,7 +73,7 @@ def cell_of(tasks, played, checks=(), **training):
     entry = {"listed": True, "notice": "", "clipped": 0, "nearest": [], "evidence": "5 labelled episodes"}
     adapted = [entry | {"adaptation": adaptation, "task": task} for adaptation, task in played]
     cell = {"rows": rows, "checks": list(checks), "saliency": {}, "adapted": adapted, "training": TRAINING | training}
-    return cell | {"estimates": [], "no_estimate": None, "no_cameras": None}
+    return cell | {"estimates": [], "no_estimate": None, "no_cameras": None, "controllers": []}
 
 
 def results_of(tasks, *cells, keys=(("dpdt", 0), ("dpdt", 1), ("dpdt", 2))):
