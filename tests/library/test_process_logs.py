@@ -39,10 +39,10 @@ def agent(log):
     return names["agent"]
 
 
-def test_a_run_is_read_with_its_clock_its_cost_and_its_controllers(store):
+def test_a_run_is_read_with_its_cost_and_its_controllers(store):
     split = Split(store, SuiteChoice(name="custom"), None)
     assert split.controllers == ["balanced", "twitchy", "sluggish"] and split.training_tasks == ["balanced"]
-    assert split.rate == pytest.approx(0.2) and split.robot.actions[0].kind == "integral"
+    assert split.robot.actions[0].kind == "integral"
     rows = fates(store, Params(suite="custom"), Review())[1]
     assert [row.fate for row in rows] == ["cloned", "not cloned", "not cloned"]
 
