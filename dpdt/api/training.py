@@ -30,7 +30,7 @@ from dpdt.experiment.encode_images import encode_images
 from dpdt.experiment.evaluation import Subjects, evaluate
 from dpdt.experiment.inputs import split_of
 from dpdt.experiment.params import checked_settings
-from dpdt.experiment.plans import MANIFEST, SNAPSHOTS, Device
+from dpdt.experiment.plans import SNAPSHOTS, Device
 from dpdt.experiment.reference import measure_reference
 from dpdt.experiment.report import render, report_plan
 from dpdt.experiment.split import Split
@@ -39,6 +39,7 @@ from dpdt.experiment.workers import Job
 from dpdt.files import file_digest, json_digest, temporary_folder
 from dpdt.plugins import ORIGINS
 from dpdt.policy.hardware import Hardware, choose_hardware
+from dpdt.policy.origin import MANIFEST
 from dpdt.progress import say
 from dpdt.report.summary import RunResults
 from dpdt.training import processes

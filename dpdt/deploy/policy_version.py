@@ -14,8 +14,8 @@ from dpdt.deploy.card import LIVE, read_card
 from dpdt.envs.suite import find_task
 from dpdt.errors import DpdtError
 from dpdt.files import file_digest
+from dpdt.policy.origin import MANIFEST
 from dpdt.policy.policy import Policy
-from dpdt.training.manifest import MANIFEST
 
 PROMPTS_KEPT, TASKS_LISTED = 256, 10
 

@@ -89,7 +89,11 @@ def _serve(make_env: Callable[[str], gymnasium.Env], pipe: Connection) -> None:
     try:
         while True:
             request, items = pipe.recv()
-            pipe.send(getattr(share, request)(items))
+            try:
+                reply = getattr(share, request)(items)
+            except Exception as error:  # any class may be raised here, and not all can be pickled
+                reply = DpdtError(f"the simulator failed in its {request}: {type(error).__name__}: {error}")
+            pipe.send(reply)
     except (EOFError, ConnectionError):  # the parent has finished, or was killed
         return
 
@@ -129,7 +133,9 @@ class Simulators:
         results: list[Any] = [None] * len(items)
         results[::shares] = getattr(self._local, request)(items[::shares])
         for index, pipe in pipes:
-            results[index::shares] = pipe.recv()
+            if isinstance(reply := pipe.recv(), DpdtError):
+                raise reply
+            results[index::shares] = reply
         return results
 
     def __enter__(self) -> Self:

@@ -21,8 +21,8 @@ from dpdt.methods.recipe import Method
 from dpdt.plugins import load_plugins, plugin_files
 from dpdt.policy.hardware import choose_hardware
 from dpdt.policy.heads import HEADS
+from dpdt.policy.origin import MANIFEST
 from dpdt.policy.pretrained import check_size
-from dpdt.training.manifest import MANIFEST
 
 
 def method_settings(params: Params, name: str, recipe: Method) -> Settings:

@@ -19,9 +19,8 @@ from dpdt.config.schema import (
 )
 from dpdt.errors import DpdtError
 from dpdt.files import file_digest
+from dpdt.policy.origin import MANIFEST
 
-# A checkpoint's manifest, which holds the digest of its tensors.
-MANIFEST = "checkpoint.json"
 # Where training leaves its snapshots, by step.
 SNAPSHOTS = "snapshots"
 

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+# The file of a checkpoint that holds these records, and the digest of its tensors.
+MANIFEST = "checkpoint.json"
+
 
 @dataclass(frozen=True)
 class Adapted:

@@ -10,8 +10,8 @@ from dpdt.config.schema import Params
 from dpdt.config.yaml_file import read_yaml
 from dpdt.errors import DpdtError, exit_on_error
 from dpdt.experiment.params import load_params
-from dpdt.experiment.plans import MANIFEST
 from dpdt.files import atomic, file_digest, json_digest, write_json, write_text
+from dpdt.policy.origin import MANIFEST
 from dpdt.stages.gitignore import keep_out_of_git
 from dpdt.stages.key import Key
 from dpdt.stages.keys import Keys, plans

@@ -18,10 +18,11 @@ from dpdt.errors import DpdtError
 from dpdt.files import atomic, file_digest, read_json
 from dpdt.policy.conditioning import Conditioner
 from dpdt.policy.format_2 import policy_class
+from dpdt.policy.origin import MANIFEST
 from dpdt.policy.parts import Part
 from dpdt.policy.policy import Policy
 from dpdt.policy.pretrained import weights_digest
-from dpdt.training.manifest import MANIFEST, Base, Blueprint, Manifest, read_manifest
+from dpdt.training.manifest import Base, Blueprint, Manifest, read_manifest
 from dpdt.training.migrations import current_tensors
 
 TENSORS = "model.safetensors"

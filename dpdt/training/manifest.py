@@ -7,14 +7,13 @@ from typing import Any
 
 from dpdt.errors import DpdtError
 from dpdt.files import json_digest, read_json, write_json
-from dpdt.policy.origin import Adapted, Origin
+from dpdt.policy.origin import MANIFEST, Adapted, Origin
 from dpdt.policy.pretrained import Pretrained
 from dpdt.policy.spec import ModelSpec
 from dpdt.training.migrations import current_manifest
 
 FORMAT = "dpdt-checkpoint"
 FORMAT_VERSION = 4
-MANIFEST = "checkpoint.json"
 
 
 @dataclass(frozen=True)

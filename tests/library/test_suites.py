@@ -115,6 +115,14 @@ def test_tasks_are_found_as_files_and_users_name_them():
 
 
 @pytest.mark.slow
+def test_a_simulator_that_fails_in_a_worker_says_why():
+    with Simulators(suite_of("ant_dir"), cores=2) as envs:
+        envs.reset([("ant_dir-0", row) for row in range(8)])
+        with pytest.raises(DpdtError, match="the simulator failed in its step: ValueError"):
+            envs.step([np.zeros(8), np.zeros(3)] * 4)
+
+
+@pytest.mark.slow
 def test_episodes_that_end_early_stop_alone():
     suite, random = suite_of("ant_dir"), np.random.default_rng(0)
     pushes = random.uniform(-1, 1, (200, 8, 8)).astype(np.float32)
