@@ -83,7 +83,7 @@ def test_every_read_option_is_a_flag(dpdt, tmp_path):
         "action_kinds": ["u:force"],
     }
     switches = dict.fromkeys(["skip_bad", "sticky_terminals", "trim_idle"], True)
-    assert {*options, *switches, "cost_key"} == set(ReadOptions.model_fields)
+    assert {*options, *switches, "cost_key", "controller_key"} == set(ReadOptions.model_fields)
     flags = [
         f"--{key.replace('_', '-')}={','.join(value) if isinstance(value, list) else value}"
         for key, value in options.items()
@@ -96,6 +96,8 @@ def test_every_read_option_is_a_flag(dpdt, tmp_path):
         "convert", "a.txt", "costs", "--format=csv", "--state-keys=v", "--action-keys=u", "--cost-key=r", "--horizon=5"
     )
     assert Store(tmp_path / "costs").load("a").rewards.tolist() == [-1, -1]
+    flags = "--format=csv", "--state-keys=v", "--action-keys=u", "--controller-key=g", "--horizon=5"
+    assert "Controller: g" in dpdt("convert", "a.txt", "turns", *flags)
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def test_the_actor_executes_a_part_of_each_chunk_blends_them_or_fades_them(blend
     policy = METHODS["dpdt"].build(setup)
     policy.spec = replace(policy.spec, fade=fade)
     # The chunk made in state s is 5s, 5s + 1, ...
-    monkeypatch.setattr(policy, "chunks", lambda _, seen: (5 * seen + torch.arange(4))[..., None])
+    monkeypatch.setattr(policy, "chunks", lambda _, seen, _previous: (5 * seen + torch.arange(4))[..., None])
     agent = Agent(policy)
     assert [agent.act([step])[0] for step in range(6)] == expected
     agent.reset()

@@ -52,7 +52,7 @@ def agent():
     acting = policy.with_backbone(network)
     table = StepTable(acting, [windows(task, 8) for task in range(16)])
     training.fit_gain(network, table, range(16))
-    train(acting, training.follower_phase(network, table, range(16), 500), 0)
+    train(network, training.follower_phase(network, table, range(16), 500), 0)
     return dpdt.Agent(policy)
 
 

@@ -4,9 +4,11 @@ import pytest
 from metaworld.policies import ENV_POLICY_MAP
 
 from dpdt.adaptation import chain
-from dpdt.evaluation import official
+from dpdt.evaluation import measures
 from dpdt.evaluation.rows import read_rows
+from dpdt.experiment import official
 from dpdt.files import read_json
+from dpdt.policy.actor import Actor
 from tests import toy
 from tests.projects import smoke_project
 
@@ -25,6 +27,8 @@ def scripted(monkeypatch):
                 self.prompt = int((prompts - conditioning.prefix).abs().sum((1, 2)).argmin())
                 self.policy, self.is_new = policy, True
 
+            of = classmethod(Actor.of.__func__)
+
             def switch(self, _):
                 """It keeps to its script."""
 
@@ -37,7 +41,7 @@ def scripted(monkeypatch):
                 self.is_new = False
                 return ENV_POLICY_MAP[task]().get_action(states[0].copy()).clip(-1, 1)[None] * (self.prompt == 3)
 
-        for module in (official, chain):
+        for module in (official, chain, measures):
             monkeypatch.setattr(module, "Actor", Scripted)
         monkeypatch.setattr(chain, "learn_route", lambda _, start, *__: start)
         monkeypatch.setattr(chain.Search, "next_round", lambda *_: [0, 3, 4])

@@ -27,7 +27,7 @@ def project(tmp_path_factory):
         write_log(project / f"logs/{task}.csv", seed)
     (project / "endless").mkdir()
     (project / "endless/endless.py").write_text(PLUGIN)
-    project.run("git", "add", "logs", "endless")
+    project.run("git", "add", "logs")
     return project
 
 

@@ -54,6 +54,8 @@ def test_pause_cancel_and_delete_each_leave_no_process_and_no_lock(served, new_p
 
 
 def test_cancelling_a_terminals_sweep_ends_the_stage_on_a_schedulers_worker(served, scheduled_run, tmp_path):
+    # A scheduler's workers get only the files that git knows, and the project's own plugins.
+    served.project.run("git", "add", "endless")
     (served.project / "endless.yaml").write_text(json.dumps({"set": {"prompt_len": 10} | ENDLESS["overrides"]}))
     given = {"PREFECT_API_URL": f"{served.address}/api", "PREFECT_API_AUTH_STRING": served.password}
     terminal = Project(served.project.root, given | {"PREFECT_HOME": str(tmp_path / "home")})
