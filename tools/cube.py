@@ -2,7 +2,7 @@
 
 python -m tools.cube FOLDER [--episodes N] [--seed N]
 
-It needs `pip install ogbench`. The play is kept in FOLDER.
+It needs `pip install ogbench dm_control==1.0.28`, which suits MuJoCo 3.3. The play is kept in FOLDER.
 """
 
 import argparse
