@@ -8,7 +8,6 @@ from data_prep.viewed import fates
 from dpdt.config.schema import Params, ReadOptions, SuiteChoice
 from dpdt.controller import Controller
 from dpdt.data.poses import Steps, integrating
-from dpdt.data.screening.review import Review
 from dpdt.deploy.onnx_export import export_onnx
 from dpdt.evaluation.measures import own_prompt
 from dpdt.evaluation.replay import beside_controllers
@@ -43,7 +42,7 @@ def test_a_run_is_read_with_its_cost_and_its_controllers(store):
     split = Split(store, SuiteChoice(name="custom"), None)
     assert split.controllers == ["balanced", "twitchy", "sluggish"] and split.training_tasks == ["balanced"]
     assert split.robot.actions[0].kind == "integral"
-    rows = fates(store, Params(suite="custom"), Review())[1]
+    rows = fates(store, Params(suite="custom"), ())[1]
     assert [row.fate for row in rows] == ["cloned", "not cloned", "not cloned"]
 
 
