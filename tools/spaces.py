@@ -1,8 +1,8 @@
 """Scores the defaults on logs with discrete actions or Dict observations, and prints the results.
 
-python -m tools.spaces [CartPole-v1 Acrobot-v1 LunarLander-v3 FetchPickAndPlace-v4] [--seed N]
+python -m tools.spaces [CartPole-v1 Acrobot-v1 LunarLander-v3 FetchPickAndPlace-v4] [--seed N] [--peers]
 
-LunarLander needs `pip install box2d`.
+LunarLander needs `pip install box2d`, and --peers needs `pip install d3rlpy`.
 """
 
 import argparse
@@ -10,7 +10,7 @@ import os
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -27,6 +27,8 @@ import dpdt
 EPISODES, STARTS = 100, 50
 # The chance that a discrete action is random, and the standard deviation of the noise on a continuous one.
 RANDOM_SHARE, NOISE = 0.3, 0.1
+# A peer trains for this many times our CPU time.
+PEERS, PEERS_TIME = ("DiscreteBC", "DiscreteCQL"), 5
 
 
 def _lander(_env: gymnasium.Env, state: np.ndarray) -> int:
@@ -69,7 +71,32 @@ def _score(played: list[tuple[EpisodeBuffer, bool | None]]) -> str:
     return f"success {fmean(success for _, success in played):.0%}"
 
 
-def measure(env_id: str, seed: int, folder: Path) -> str:
+def _peer(name: str, recorded: list[EpisodeBuffer], seconds: float, seed: int) -> Callable[[np.ndarray], int]:
+    """Trains one of d3rlpy's learners with its defaults, on standardised states."""
+    import d3rlpy
+
+    d3rlpy.seed(seed)
+    episodes = [
+        d3rlpy.dataset.Episode(
+            np.float32(each.observations[:-1]),
+            np.c_[each.actions],
+            np.float32(np.c_[each.rewards]),
+            each.terminations[-1],
+        )
+        for each in recorded
+    ]
+    buffer = d3rlpy.dataset.ReplayBuffer(d3rlpy.dataset.InfiniteBuffer(), episodes=episodes)
+    scaler = d3rlpy.preprocessing.StandardObservationScaler()
+    scaler.fit_with_transition_picker(episodes, buffer.transition_picker)
+    learner = getattr(d3rlpy.algos, f"{name}Config")(observation_scaler=scaler).create(device="cpu:0")
+    learner.build_with_dataset(buffer)
+    until = time.process_time() + seconds
+    while time.process_time() < until:
+        learner.update(buffer.sample_transition_batch(learner.batch_size))
+    return lambda state: learner.predict(state[None])[0]
+
+
+def measure(env_id: str, seed: int, folder: Path, peers: tuple[str, ...]) -> Iterator[str]:
     env, random, script = gymnasium.make(env_id), np.random.default_rng(0), SCRIPTS[env_id]
 
     def noisy(seen: Any) -> Any:
@@ -88,19 +115,25 @@ def measure(env_id: str, seed: int, folder: Path) -> str:
     for start in range(STARTS):
         agent.reset(seed=start)
         played.append(_play(env, agent.act, 10**6 * (seed + 1) + start))
-    return f"{env_id}: {_score(played)} after {seconds:.0f} s, from a log with {_score(recorded)}"
+    yield f"{env_id}: {_score(played)} after {seconds:.0f} s, from a log with {_score(recorded)}"
+    for name in peers if isinstance(env.action_space, gymnasium.spaces.Discrete) else ():
+        act = _peer(name, [episode for episode, _ in recorded], PEERS_TIME * seconds, seed)
+        played = [_play(env, act, 10**6 * (seed + 1) + start) for start in range(STARTS)]
+        yield f"{env_id}, {name}: {_score(played)} after {PEERS_TIME * seconds:.0f} s"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("envs", nargs="*", default=list(SCRIPTS))
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--peers", action="store_const", const=PEERS, default=(), help="train d3rlpy's learners too")
     given = parser.parse_args()
     torch.set_num_threads(1)
     gymnasium.register_envs(gymnasium_robotics)
     for env_id in given.envs:
         with tempfile.TemporaryDirectory() as folder:
-            print(measure(env_id, given.seed, Path(folder)), flush=True)
+            for line in measure(env_id, given.seed, Path(folder), given.peers):
+                print(line, flush=True)
 
 
 if __name__ == "__main__":
