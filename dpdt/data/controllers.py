@@ -17,4 +17,4 @@ def ranked_controllers(screened: "Screened") -> list[str]:
     if not (store.provenance.get(CONTROLLERS) and store.has_rewards):
         return []
     kept = (name for name in store.tasks if not screened.is_empty(name))
-    return sorted(kept, key=lambda name: -np.mean(screened.kept(name, store.load(name)).columns["rewards"]))
+    return sorted(kept, key=lambda name: -np.mean(screened.kept(name).columns["rewards"]))

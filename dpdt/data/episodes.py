@@ -219,3 +219,8 @@ class Trajectories:
                 images={name: frames[index] for name, frames in self.images.items()},
                 success=None if self.success[index] < 0 else bool(self.success[index]),
             )
+
+
+def joined_ends(tasks: Sequence[Trajectories]) -> np.ndarray:
+    """Returns the episodes' ends when the tasks are laid end to end."""
+    return np.concatenate([task.episode_ends - task.episode_starts for task in tasks]).cumsum()

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dpdt.data.episodes import Trajectories
+from dpdt.data.episodes import Trajectories, joined_ends
 
 # An action follows a state dimension if their RMS difference is below this share of the action's standard deviation.
 # Half the actions must be within CLOSE, since a torque on a sprung joint can come within NEAR.
@@ -40,7 +40,7 @@ class Steps:
         return cls(
             np.concatenate([task.observations for task in tasks], dtype=np.float64),
             np.concatenate([task.actions for task in tasks], dtype=np.float64),
-            np.concatenate([task.episode_ends - task.episode_starts for task in tasks]).cumsum(),
+            joined_ends(tasks),
         )
 
     @cached_property

@@ -20,6 +20,7 @@ from dpdt.errors import DpdtError, nearest_choice
 from dpdt.files import json_digest
 from dpdt.limits import ARRAY_BYTES, check_limit
 
+READ_ROWS = 8 * CHUNK_ROWS
 DTYPES = {
     "terminations": "bool",
     "truncations": "bool",
@@ -61,13 +62,16 @@ class Store:
             self._entries = {entry["name"]: entry for entry in manifest["tasks"]}
         self.tasks: list[str] = list(self._entries)
 
-    def load(self, task: str) -> Trajectories:
+    def load(self, task: str, kept: np.ndarray | None = None) -> Trajectories:
+        """Returns the task's episodes, or only those that `kept` marks. The others are never all in memory."""
         if task not in self._entries:
             raise DpdtError(f"{self.path} has no task {task!r}; {nearest_choice(task, self.tasks)}")
         entry = self._entries[task]
-        fields = {field: self._read(entry, field) for field in entry["sha256"]}
-        ends = fields["episode_ends"]
-        lengths = np.diff(ends, prepend=0)
+        lengths = np.diff(self._read(entry, "episode_ends"), prepend=0)
+        kept = np.ones(len(lengths), bool) if kept is None else kept
+        marks = {"episodes": kept, "steps": np.repeat(kept, lengths)}
+        fields = {f: self._read(entry, f, marks[self._unit(f)]) for f in entry["sha256"] if f != "episode_ends"}
+        ends = lengths[kept].cumsum()
         success = fields.get("success", np.full(len(ends), -1, np.int8))
         if "success" in self._stored:
             success = np.array([steps.max() >= 0.5 for steps in np.split(success, ends[:-1])], np.int8)
@@ -78,7 +82,7 @@ class Store:
             fields.get("final_observations", np.full((len(ends), len(self.observation_names)), np.nan, np.float32)),
             fields.get("episode_numbers", np.full(len(ends), -1)),
             {
-                camera: [Frames(archive, range(steps)) for archive, steps in zip(archives, lengths, strict=True)]
+                camera: [Frames(archives[n], range(lengths[n])) for n in np.flatnonzero(kept)]
                 for camera, archives in self.archives(task).items()
             },
             success,
@@ -111,23 +115,30 @@ class Store:
         """Returns a digest of the task's episodes, which does not depend on what else the store holds."""
         return json_digest([self._entries[task].get(part) for part in ("sha256", "frames")])
 
-    def _read(self, entry: dict[str, Any], field: str) -> np.ndarray:
+    def _unit(self, field: str) -> str:
+        return "episodes" if field in BY_EPISODE and field not in self._stored else "steps"
+
+    def _read(self, entry: dict[str, Any], field: str, wanted: np.ndarray | None = None) -> np.ndarray:
         key = f"{entry['group']}/{field}"
         row = self._stored.get("observations" if field == "final_observations" else field, [])
-        is_column = field in self._stored
-        shape = (entry["episodes" if field in BY_EPISODE and not is_column else "steps"], *row)
+        shape = (entry[self._unit(field)], *row)
         with self._damage_in(key):
             array = self._root[key]
             if not isinstance(array, zarr.Array) or array.shape != shape or array.chunks != (CHUNK_ROWS, *row):
                 raise ValueError("its shape is not the recorded one")
             # The digest covers bytes only, and the same bytes are other numbers under another type.
-            if array.dtype != ("float32" if is_column else DTYPES.get(field, "float32")):
+            if array.dtype != ("float32" if field in self._stored else DTYPES.get(field, "float32")):
                 raise ValueError("its type is not the recorded one")
             check_limit(f"{self.path}: the size in bytes of {key}", array.nbytes, ARRAY_BYTES)
             if sum(file.is_file() for file in (self.path / key / "c").rglob("*")) < array.nchunks:
                 raise ValueError("a chunk is missing")
-            values = np.ascontiguousarray(array[...])
-            if hashlib.sha256(values.data).hexdigest() != entry["sha256"][field]:
+            wanted = np.ones(shape[0], bool) if wanted is None else wanted
+            values, digest, filled = np.empty((wanted.sum(), *row), array.dtype), hashlib.sha256(), 0
+            for first in range(0, shape[0], READ_ROWS):
+                block, own = np.ascontiguousarray(array[first : first + READ_ROWS]), wanted[first : first + READ_ROWS]
+                digest.update(block.data)
+                values[filled : (filled := filled + own.sum())] = block if own.all() else block[own]
+            if digest.hexdigest() != entry["sha256"][field]:
                 raise ValueError("it does not match its digest")
         return values
 

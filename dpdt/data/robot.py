@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from dpdt.data.episodes import Trajectories
+from dpdt.data.episodes import Trajectories, joined_ends
 from dpdt.data.poses import Steps, are_speeds, are_velocities, integrating, setpoints
 from dpdt.data.rotations import Rotations, circular_mean, find_quaternions, find_rotations, full_turn, wrapped
+from dpdt.data.sampling import sampled
 from dpdt.errors import DpdtError, nearest_choice
 from dpdt.limits import DIMENSIONS
 
@@ -185,11 +186,13 @@ def _is_delta(steps: Steps, index: int) -> bool:
     return bool(len(dims)) and not are_velocities(steps, dims).all()
 
 
-def _action(steps: Steps, index: int, values: np.ndarray, stated: str | None, found: Action) -> Action:
+def _action(
+    steps: Steps, index: int, values: np.ndarray, ends: np.ndarray, stated: str | None, found: Action
+) -> Action:
     """Describes the action with these `values`. `found` holds the default kind, and any pose or turn in the data."""
     levels = np.unique(values)
     # A value that only differs between episodes, such as each task's speed, may take others on a new task.
-    has_levels = len(levels) <= MOST_LEVELS and (values[steps.rows + 1] != values[steps.rows]).any()
+    has_levels = len(levels) <= MOST_LEVELS and np.delete(np.diff(values), ends[:-1] - 1).any()
     shown = {
         "angle": found.turn,
         "delta": _is_delta(steps, index),
@@ -217,7 +220,9 @@ def describe(
     action_names: Sequence[str] = (),
     kinds: Kinds = NOTHING_STATED,
 ) -> Robot:
-    steps = Steps.of(tasks)
+    # A rare level must be known, so the labels are all read.
+    labels, ends = [task.columns.get("clean_actions", task.actions) for task in tasks], joined_ends(tasks)
+    steps = Steps.of(tasks := sampled(tasks))
     rotations = _rotations(tasks, steps.states, _stated(state_names, kinds.states, STATE_KINDS, "state_kinds"))
     stated = kinds.of_actions(action_names)
     # Small turns beside a gripper of -1 or 1 have unit length too, so the data alone never makes actions a quaternion.
@@ -234,9 +239,9 @@ def describe(
     matrix, offsets = setpoints(_unwound(steps, turns, rotations), is_position)
     matrix[Rotations(quaternions=rotations.quaternions).rewritten_dims] = 0
     usual_kind = "velocity" if are_speeds(steps) else "force"
-    labels, actions = np.concatenate([task.columns.get("clean_actions", task.actions) for task in tasks]), []
-    are_integral = integrating(steps)
-    for index, values in enumerate(labels.T):
+    are_integral, actions = integrating(steps), []
+    for index in range(len(are_integral)):
+        values = np.concatenate([each[:, index] for each in labels])
         kind = "integral" if are_integral[index] else usual_kind
         found = Action(kind, turn=turns.get(index, 0), usual=quaternions.get(index, ()))
         for dim in np.flatnonzero(matrix[:, index]).tolist():
@@ -244,5 +249,5 @@ def describe(
             # A command that goes round several times cannot be told from a pose that wraps.
             if (turn := gain * rotations.turns.get(dim, 0)) == 0 or np.ptp(values) <= turn:
                 found = replace(found, dim=dim, gain=gain, offset=float(offsets[index]), turn=turn or found.turn)
-        actions.append(_action(steps, index, values, stated.get(index), found))
+        actions.append(_action(steps, index, values, ends, stated.get(index), found))
     return Robot(actions, rotations)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from dpdt.data.episodes import Trajectories
+from dpdt.data.episodes import Trajectories, joined_ends
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -136,8 +136,7 @@ def find_rotations(
     quaternions: bool = True,
 ) -> Rotations:
     states = np.concatenate([task.columns[column] for task in tasks])
-    ends = np.cumsum([length for task in tasks for length in task.episode_ends - task.episode_starts])
-    changes = np.delete(np.diff(states, axis=0), ends[:-1] - 1, axis=0)
+    changes = np.delete(np.diff(states, axis=0), joined_ends(tasks)[:-1] - 1, axis=0)
     flipping = find_quaternions(states) if quaternions else []
     flipping = [each for each in flipping if set(ignored_dims).isdisjoint(range(each[0], each[0] + 4))]
     taken, circles, arcs = {*ignored_dims, *Rotations(quaternions=flipping).rewritten_dims}, [], []

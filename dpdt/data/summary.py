@@ -18,6 +18,8 @@ def summarise(store: Store, screened: Screened | None = None) -> dict[str, Any]:
     fingerprints = set()
     outside, whole_actions, lengths = 0, True, []
     low, high = store.provenance.get("action_bounds") or (-np.inf, np.inf)
+    screened = screened or Screened(store)
+    warnings = [*screened.warnings(), *store.provenance.get("notices", ())]
     for task in store.tasks:
         data = store.load(task)
         task_returns = data.returns
@@ -35,14 +37,12 @@ def summarise(store: Store, screened: Screened | None = None) -> dict[str, Any]:
         for archives in store.archives(task).values():
             for archive in archives:
                 archive.verify()
-        whole_actions = whole_actions and not (data.actions % 1).any()
+        whole_actions = whole_actions and not any((episode.actions % 1).any() for episode in data)
         fingerprints |= {(task, episode.digest()) for episode in data}
 
     episodes, steps, successes, failures = (
         sum(row[count] for row in by_task) for count in ("episodes", "steps", "successes", "failures")
     )
-    screened = screened or Screened(store)
-    warnings = [*screened.warnings(), *store.provenance.get("notices", ())]
     ranges = {
         "observation": _ranges(store.observation_names, observation_ends),
         "action": _ranges(store.action_names, action_ends),

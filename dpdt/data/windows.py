@@ -11,11 +11,14 @@ from torch import Tensor
 
 from dpdt.data.columns import ACTION_UNKNOWN, SOURCE_WEIGHT, is_sensed
 from dpdt.data.episodes import Trajectories
-from dpdt.data.memory import MEMORY, memories
+from dpdt.data.memory import MEMORY, memories, memory_size, next_memory
+from dpdt.data.spreads import spreads
 from dpdt.errors import DpdtError
 
 # The share of windows that start within the focus, where a suite has one.
 FOCUS_SHARE = 0.75
+# The most values of the memory that a task keeps. It is four times as wide as the state.
+KEPT_MEMORY = 50_000_000
 
 
 class Windows:
@@ -107,6 +110,8 @@ class TaskWindows:
         self.returns = returns_to_go(data)
         self.starts, self.ends = data.episode_starts, data.episode_ends
         self.focus_steps = focus_steps
+        self._memory_size = memory_size(self.observations.shape[1], self.actions.shape[1])
+        self._memory_stride = -(-len(self.actions) * self._memory_size // KEPT_MEMORY)
 
     @property
     def sensed(self) -> dict[str, np.ndarray]:
@@ -115,12 +120,30 @@ class TaskWindows:
 
     @cached_property
     def deviation(self) -> np.ndarray:
-        return self.observations.std(0, dtype=np.float64)
+        return spreads([self.observations])[1]
 
     @cached_property
     def memory(self) -> np.ndarray:
-        episodes = (np.split(values, self.ends[:-1]) for values in (self.observations, self.actions))
-        return np.concatenate(list(map(memories, *episodes)))
+        """Returns the memory at each step. Of a large log it returns every few steps', from each episode's first."""
+        kept = np.empty((self._memory_bounds[-1], self._memory_size), np.float32)
+        for start, end, own in zip(self.starts, self.ends, np.split(kept, self._memory_bounds[1:-1]), strict=True):
+            own[:] = memories(self.observations[start:end], self.actions[start:end])[:: self._memory_stride]
+        return kept
+
+    @cached_property
+    def _memory_bounds(self) -> np.ndarray:
+        return np.append(0, -((self.starts - self.ends) // self._memory_stride)).cumsum()
+
+    def memory_at(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the memory at these rows, by stepping on from the latest one that is kept."""
+        episodes = np.searchsorted(self.ends, rows, side="right")
+        kept, behind = np.divmod(rows - self.starts[episodes], self._memory_stride)
+        memory = self.memory[self._memory_bounds[episodes] + kept]
+        for back in range(behind.max(), 0, -1):
+            at = rows[is_due := behind >= back] - back
+            given = memory[is_due], self.observations[at + 1] - self.observations[at], self.actions[at]
+            memory[is_due] = next_memory(*map(torch.from_numpy, given)).numpy()
+        return memory
 
     def steps(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Returns every column at these rows, and each next state. Where `has_next` is false, the state repeats."""
@@ -169,7 +192,7 @@ def draw_windows(
     if chunk > 1:
         columns["chunks"] = np.stack([task.chunks(rows, chunk) for task, (rows, _) in zip(tasks, drawn, strict=True)])
     if memory:
-        columns[MEMORY] = np.stack([task.memory[rows] for task, (rows, _) in zip(tasks, drawn, strict=True)])
+        columns[MEMORY] = np.stack([task.memory_at(rows) for task, (rows, _) in zip(tasks, drawn, strict=True)])
     mask = np.stack([real for _, real in drawn])
     # Weights average 1, so that the losses of a batch's parts average to the loss of the whole.
     weights = mask.astype(np.float32) * columns.get(SOURCE_WEIGHT, 1)

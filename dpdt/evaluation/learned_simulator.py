@@ -17,7 +17,7 @@ from dpdt.evaluation.measures import Case
 from dpdt.policy.policy import Policy
 from dpdt.rollout import Act, Rollout, roll_out
 from dpdt.seeding import generator_for, seed_for
-from dpdt.training.batches import Batch
+from dpdt.training.batches import Batch, torch_generator
 from dpdt.training.loop import train
 from dpdt.training.phase import Phase
 
@@ -125,8 +125,9 @@ class LearnedSimulator:
 
         def batches(random: np.random.Generator) -> Batch:
             rows = torch.from_numpy(np.searchsorted(chances, chances[-1] * random.random(ROWS)))
-            noise = random.standard_normal((ROWS, len(blur)), np.float32) * random.random((ROWS, 1), np.float32)
-            return Batch(Windows((inputs[rows] + blur * blur.new_tensor(noise))[None], changes[rows][None]))
+            generator = torch_generator(random)
+            noise = torch.randn(ROWS, len(blur), generator=generator) * torch.rand(ROWS, 1, generator=generator)
+            return Batch(Windows((inputs[rows] + blur * noise.to(blur.device))[None], changes[rows][None]))
 
         def loss(_: Dynamics, batch: Batch) -> Tensor:
             (predicted, odds), true = self.dynamics(batch.windows.observations), batch.windows["actions"]

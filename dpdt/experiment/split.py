@@ -1,6 +1,6 @@
 """Splits a store's episodes into training data, evidence for adaptation, and held-out episodes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -130,16 +130,15 @@ class Split:
     def label(self, task: str) -> str:
         return "unseen" if task in self.suite.unseen else "seen"
 
-    def recorded(self, task: str, columns: Mapping[str, np.ndarray] | None = None) -> Trajectories:
-        """Returns the task's episodes that screening keeps, with any further `columns`."""
-        data = self.store.load(self.stored_as[task])
-        return self.screened.kept(self.stored_as[task], replace(data, columns={**data.columns, **(columns or {})}))
+    def recorded(self, task: str) -> Trajectories:
+        """Returns the task's episodes that screening keeps."""
+        return self.screened.kept(self.stored_as[task])
 
     def logged(self) -> dict[str, Trajectories]:
         """Returns the episodes of each controller of a process log, best first, and nothing for any other log."""
         is_regulated = self.robot.integrates and self.has_one_task and self.store.has_rewards
         names = self.controllers or (list(self.stored_as.values()) if is_regulated else [])
-        return {name: self.screened.kept(name, self.store.load(name)) for name in names}
+        return {name: self.screened.kept(name) for name in names}
 
     @property
     def has_stages(self) -> bool:
@@ -148,7 +147,7 @@ class Split:
 
     def episodes(self, task: str) -> Trajectories:
         """Returns the task's episodes with their camera features, at the pace that they are played at."""
-        data = self.recorded(task, self._image_features(self.stored_as[task]))
+        data = self.screened.kept(self.stored_as[task], self._image_features(self.stored_as[task]))
         data = data if self.pace == 1 else Trajectories.of(paced(episode, self.pace) for episode in data)
         return self.goals.at_ends(data) if self.goals else data
 

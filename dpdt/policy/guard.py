@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dpdt.data.robot import pose_matrix
 from dpdt.data.rotations import wrapped
+from dpdt.data.sampling import sampled
 from dpdt.data.scaling import Scaling
 from dpdt.data.windows import TaskWindows
 from dpdt.policy.parts import Helper
@@ -24,11 +25,15 @@ LEAST_MARGIN = 2 * np.pi
 LEAST_CHANGE = 0.02
 
 
+def _sample(tasks: Sequence[TaskWindows]) -> list[TaskWindows]:
+    return list(map(TaskWindows, sampled([task.data for task in tasks])))
+
+
 def _spread_out(states: Tensor) -> Tensor:
     """Chooses landmarks by farthest-point sampling."""
-    chosen, nearest = [0], torch.full([len(states)], torch.inf)
+    chosen, nearest, squares = [0], torch.full([len(states)], torch.inf), states.square().sum(1)
     while len(chosen) < LANDMARKS:
-        nearest = torch.minimum(nearest, (states - states[chosen[-1]]).square().sum(1))
+        nearest = torch.minimum(nearest, squares + squares[chosen[-1]] - 2 * (states @ states[chosen[-1]]))
         chosen.append(int(nearest.argmax()))
     return states[chosen]
 
@@ -45,7 +50,7 @@ def largest_change(episodes: Sequence[np.ndarray]) -> np.ndarray:
     also smooths honest noise, so most of the raw changes count too.
     """
     padded = [np.vstack([each[:1], each[:1], each]) for each in episodes]
-    smooth = [np.median([each[:-2], each[1:-1], each[2:]], axis=0) for each in padded]
+    smooth = [each[2:].clip(np.minimum(each[:-2], each[1:-1]), np.maximum(each[:-2], each[1:-1])) for each in padded]
     peaks = [np.abs(np.diff(each, axis=0)).max(0, initial=0) for each in smooth]
     raw = np.abs(np.concatenate([np.diff(each[1:], axis=0) for each in padded]))
     spans = np.median([np.ptp(each, axis=0) for each in smooth], axis=0)
@@ -100,6 +105,10 @@ class Guard(Helper):
     def fit_states(self, tasks: Sequence[TaskWindows], spec: ModelSpec, scaling: Scaling) -> None:
         self.pose_matrix.copy_(torch.from_numpy(pose_matrix(spec.actions, spec.observation_dim)))
         names = [name for name in spec.sensed if name not in spec.cameras]
+        # The range must hold every recorded state. The other limits are estimates.
+        ends = [np.hstack([end(t.data.columns[name], 0) for name in names]) for t in tasks for end in (np.min, np.max)]
+        self.state_range.copy_(torch.tensor(np.array([np.min(ends, 0), np.max(ends, 0)])))
+        tasks = _sample(tasks)
         states = np.concatenate([np.column_stack([task.data.columns[name] for name in names]) for task in tasks])
         lengths = np.concatenate([task.ends - task.starts for task in tasks])
         is_odd = np.repeat(np.arange(len(lengths)) % 2 == 1, lengths)
@@ -115,7 +124,6 @@ class Guard(Helper):
         self.far.fill_(ROOM * max(float(strays), float(_to_nearest(scaled, self.landmarks).max()), 0.1))
 
         is_pose, is_seen = self.pose_matrix.any(1), gain != 0
-        self.state_range.copy_(torch.tensor(np.array([states.min(0), states.max(0)])))
         low, high = torch.tensor(np.quantile(states[rows], [0.005, 0.995], axis=0)).float() * is_seen
         padded = torch.cat([is_pose, is_pose.new_zeros(len(low) - len(is_pose))])
         self.margin.copy_(torch.where(is_seen, margins(low, high, padded), torch.inf))
@@ -128,7 +136,7 @@ class Guard(Helper):
     def fit_limit(self, tasks: Sequence[TaskWindows], is_position: np.ndarray, *, everywhere: bool) -> None:
         """Fits the limit on an action's change in a step. An episode's first action is a change from the pose."""
         poses, changes = self.pose_matrix.numpy(), []
-        for task in tasks:
+        for task in _sample(tasks):
             starts = np.where(poses.any(0), task.observations[task.starts] @ poses, task.actions[task.starts])
             episodes = zip(starts, np.split(task.actions, task.ends[:-1]), strict=True)
             changes.append(largest_change([self._unwound(np.vstack([start, actions])) for start, actions in episodes]))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dpdt.data.memory import ACTION_SPANS, STATE_PARTS
+from dpdt.data.sampling import sampled
 from dpdt.data.scaling import Scaling, standardiser
 from dpdt.data.windows import TaskWindows
 from dpdt.policy.spec import ModelSpec
@@ -51,10 +52,10 @@ class StateEncoder(nn.Module):
         if not self.spec.state_change:
             return
         changes = []
-        for task in tasks:
-            scaled = scaling.observations(torch.from_numpy(self.spec.side_by_side(task.sensed)))
+        for task in sampled([task.data for task in tasks]):
+            scaled = scaling.observations(torch.from_numpy(self.spec.side_by_side(task.columns)))
             states = self._unwrapped(scaled)
-            changes.append(np.delete(np.diff(states.numpy(), axis=0), task.ends[:-1] - 1, axis=0))
+            changes.append(np.delete(np.diff(states.numpy(), axis=0), task.episode_ends[:-1] - 1, axis=0))
         squares = np.square(np.concatenate(changes))
         self.change_gain.copy_(1 / torch.from_numpy(squares.sum(0) / max(1, len(squares))).sqrt().clamp(LEAST_CHANGE))
 

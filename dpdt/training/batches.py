@@ -1,6 +1,6 @@
 """A batch groups its windows by task, so that each task's prompt is computed once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,6 +15,7 @@ from dpdt.data.memory import MEMORY, STATE_PARTS
 from dpdt.data.pauses import hesitation_weights
 from dpdt.data.robot import Robot
 from dpdt.data.rotations import Rotations
+from dpdt.data.spreads import spreads
 from dpdt.data.windows import TaskWindows, Windows, draw_windows
 from dpdt.policy.policy import Policy
 
@@ -58,9 +59,19 @@ class Batch:
         return replace(self, windows=windows, share=(self.size, own) if processes > 1 else None)
 
 
+def torch_generator(random: np.random.Generator) -> torch.Generator:
+    """Returns a generator that is seeded from `random`. Torch draws normal numbers twice as fast as NumPy."""
+    return torch.Generator().manual_seed(int(random.integers(2**63)))
+
+
 def no_batch(_: np.random.Generator) -> Batch:
     """Returns a placeholder, for a loss that needs no data or draws its own with the batch's generator."""
     return Batch(Windows(torch.zeros(1, 1)))
+
+
+def _deviations_of(tasks: Iterable[np.ndarray]) -> Tensor:
+    """Returns the standard deviations of each task's rows, (tasks, 1, 1, values)."""
+    return torch.from_numpy(np.stack([spreads([rows])[1] for rows in tasks])).float()[:, None, None]
 
 
 def _discounted(task: TaskWindows, steps: int) -> TaskWindows:
@@ -69,6 +80,15 @@ def _discounted(task: TaskWindows, steps: int) -> TaskWindows:
     weights = columns.get(SOURCE_WEIGHT, 1) * hesitation_weights(list(task.sensed.values()), labels, task.ends, steps)
     discounted.data = replace(task.data, columns={**columns, SOURCE_WEIGHT: weights})
     return discounted
+
+
+def _jolt(values: Tensor, size: float | Tensor, generator: torch.Generator) -> None:
+    """Adds input noise. Actions stay as recorded, which teaches recovery; low-noise windows teach precision."""
+    tasks, windows, steps, dims = values.shape
+    sizes = 2 * torch.rand(tasks, windows, 1, 1, generator=generator) * size
+    values += torch.randn(tasks, windows, 1, dims, generator=generator).mul_(sizes)
+    if steps > 1:
+        values.addcmul_(torch.randn(values.shape, generator=generator), sizes, value=OWN_SHARE)
 
 
 @dataclass(frozen=True)
@@ -111,24 +131,15 @@ class TaskBatches:
         return cls.of(data, policy.spec, Robot(policy.spec.actions, policy.spec.rotations), **noise | settings)
 
     @cached_property
-    def _deviations(self) -> np.ndarray:
-        """Returns the standard deviation of each task's states, (tasks, 1, 1, state)."""
-        return np.stack([self.rotations.unwrapped(task.observations).std(0) for task in self.data])[:, None, None]
+    def _deviations(self) -> Tensor:
+        return _deviations_of(self.rotations.unwrapped(task.observations) for task in self.data)
 
     @cached_property
-    def _memory_noise(self) -> np.ndarray:
-        sizes = ACTION_MEMORY_NOISE * np.stack([task.memory.std(0) for task in self.data])[:, None, None]
-        sizes[..., : STATE_PARTS * self._deviations.shape[-1]] = STATE_MEMORY_NOISE * np.tile(
-            self._deviations, STATE_PARTS
-        )
+    def _memory_noise(self) -> Tensor:
+        sizes = ACTION_MEMORY_NOISE * _deviations_of(task.memory for task in self.data)
+        of_state = STATE_MEMORY_NOISE * self._deviations.tile(STATE_PARTS)
+        sizes[..., : of_state.shape[-1]] = of_state
         return sizes
-
-    def _jolts(self, random: np.random.Generator, shape: torch.Size, size: float | np.ndarray) -> Tensor:
-        """Draws input noise. Actions stay as recorded, which teaches recovery; low-noise windows teach precision."""
-        tasks, windows, steps, dims = shape
-        noise = random.standard_normal((tasks, windows, 1, dims), np.float32)
-        noise = noise + OWN_SHARE * random.standard_normal(shape, np.float32) if steps > 1 else noise
-        return torch.from_numpy(2 * random.random((tasks, windows, 1, 1), np.float32) * size * noise)
 
     def __call__(self, random: np.random.Generator) -> Batch:
         chosen = random.choice(len(self.data), min(self.tasks, len(self.data)), replace=False)
@@ -141,19 +152,17 @@ class TaskBatches:
         if self.first_weight != 1:
             windows["weights"][:, :, 0] *= self.first_weight
             windows.columns["weights"] /= windows["weights"].mean().clamp(min=1e-9)
+        tasks, generator = torch.from_numpy(chosen), torch_generator(random)
         if self.state_noise:
-            size = self.state_noise * self._deviations[chosen]
-            windows.columns["observations"] += self._jolts(random, windows.observations.shape, size)
+            _jolt(windows.observations, self.state_noise * self._deviations[tasks], generator)
         if self.memory:
-            windows.columns[MEMORY] += self._jolts(random, windows[MEMORY].shape, self._memory_noise[chosen])
+            _jolt(windows[MEMORY], self._memory_noise[tasks], generator)
         for name in [name for name in windows.columns if name.startswith(SIGHT)]:
             # Single-step feedback on a small object must be precise, so it gets less noise than action chunks do.
-            size = SIGHT_NOISE if self.chunk > 1 else SIGHT_NOISE / 3
-            windows.columns[name] += self._jolts(random, windows[name].shape, size)
+            _jolt(windows[name], SIGHT_NOISE if self.chunk > 1 else SIGHT_NOISE / 3, generator)
         if self.input_noise:
             # Relative actions keep the true pose as their origin, so motion comes to count for more than place.
-            shifts = random.standard_normal(windows.observations[:, :, :1].shape, np.float32) * self.input_noise
-            shifts *= self._deviations[chosen]
-            windows.columns[AS_READ] = windows.observations + torch.from_numpy(shifts)
+            shifts = torch.randn(windows.observations[:, :, :1].shape, generator=generator) * self.input_noise
+            windows.columns[AS_READ] = windows.observations + shifts * self._deviations[tasks]
         shown = draw_windows(data, random, 1, self.demonstration_steps) if self.demonstration_steps else None
-        return Batch(windows, torch.from_numpy(chosen), shown, self.accumulation)
+        return Batch(windows, tasks, shown, self.accumulation)

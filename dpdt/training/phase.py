@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
-from torch.optim import AdamW, Optimizer
+from torch.optim import Optimizer
 
+from dpdt.training.adamw import AdamW
 from dpdt.training.batches import Batch
 from dpdt.training.losses import action_loss
 
@@ -16,9 +17,10 @@ from dpdt.training.losses import action_loss
 Groups = Sequence[tuple[Iterable[nn.Parameter], float]]
 # Each is given the module that is being trained, which for a method is its policy.
 Losses = Mapping[str, Callable[[Any, Batch], Tensor]]
-DEFAULT_OPTIMISER = partial(AdamW, betas=(0.9, 0.95), weight_decay=1e-4, fused=True)
+# From torch's list of parameter groups to an optimiser; any class of `torch.optim` will do.
+MakeOptimiser = Callable[[list[dict]], Optimizer | AdamW]
 # Stronger weight decay, for a small network that must generalise to unseen tasks.
-DECAYING_OPTIMISER = partial(DEFAULT_OPTIMISER, weight_decay=0.05)
+DECAYING_OPTIMISER = partial(AdamW, weight_decay=0.05)
 
 
 def _listed(groups: Groups) -> Groups:
@@ -35,8 +37,7 @@ class Objective:
 
     groups: Groups
     losses: Losses
-    # From torch's list of parameter groups to an optimiser; any class of `torch.optim` will do.
-    optimiser: Callable[[list[dict]], Optimizer] = DEFAULT_OPTIMISER
+    optimiser: MakeOptimiser = AdamW
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "groups", _listed(self.groups))
@@ -60,7 +61,7 @@ class Phase:
     after_step: Callable[[Any], None] | None = None
     # Whether batches are slow to make. Threads then make them ahead, so they may draw only from their generator.
     reads_files: bool = False
-    optimiser: Callable[[list[dict]], Optimizer] = DEFAULT_OPTIMISER
+    optimiser: MakeOptimiser = AdamW
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "groups", _listed(self.groups))

@@ -90,24 +90,33 @@ def _both(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.minimum(*(each / (np.median(each, 0) + 1e-30) for each in (first, second)))
 
 
+def _triples(values: np.ndarray) -> np.ndarray:
+    """Returns evenly spread steps with the steps before and after them, (3, steps, dimensions)."""
+    at = np.linspace(1, len(values) - 2, min(MOST_STEPS, len(values) - 2)).astype(int)
+    return values[at + np.array([[-1], [0], [1]])].astype(np.float64)
+
+
 class Numbers:
     """Computes the measures of the episodes' states and actions, with their dimensions side by side."""
 
     def __init__(self, episodes: Sequence[Episode], names: Sequence[str], quaternions: Quaternions) -> None:
         self.names, self.states = np.array(list(names)), episodes[0].observations.shape[1]
         self.turning = [first + n for first, _ in quaternions for n in range(4)]
-        rows, self.steps = [], []
-        for episode in episodes:
-            values = continuous(np.hstack([episode.observations, episode.actions]), quaternions)
-            at = np.linspace(1, len(values) - 2, min(MOST_STEPS, len(values) - 2)).astype(int)
-            self.steps.append(np.stack([values[at - 1], values[at], values[at + 1]]).astype(np.float64))
+        self._episodes, self._quaternions = episodes, quaternions
+        table = np.empty((8, len(episodes), len(names)))
+        for index, values in enumerate(map(self._values, episodes)):
+            before, now, after = _triples(values)
             columns = np.ascontiguousarray(values.T)
             changes = np.abs(np.diff(columns))
             stats = columns.min(1), columns.max(1), columns.mean(1), changes.max(1)
-            rows.append([values[0], values[-1], *stats, (changes == 0).mean(1)])
-        table = np.array(rows, np.float64).transpose(1, 0, 2)
-        self.first, self.last, self.lowest, self.highest, self.mean, self.leap, self.still = table
-        rough = np.array([np.abs(a - 2 * b + c).mean(0) for a, b, c in self.steps])
+            table[:, index] = (
+                values[0],
+                values[-1],
+                *stats,
+                (changes == 0).mean(1),
+                abs(before - 2 * now + after).mean(0),
+            )
+        self.first, self.last, self.lowest, self.highest, self.mean, self.leap, self.still, rough = table
         self.span = self.highest - self.lowest
         usual, size = np.median(self.span, 0), np.abs(np.median(self.mean, 0))
         varies = np.quantile(self.span, 0.3, axis=0) > 1e-6 * size
@@ -118,31 +127,40 @@ class Numbers:
         # The range of a typical episode, plus the spread between the episodes' means.
         self.range = np.where(self.moves, usual, typical) + np.median(np.abs(self.mean - np.median(self.mean, 0)), 0)
 
+    def _values(self, episode: Episode) -> np.ndarray:
+        return continuous(np.hstack([episode.observations, episode.actions]), self._quaternions)
+
     def _misses(self, dims: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns each dimension's error under linear models fitted on other episodes, and how much it varies.
 
         A forward model predicts the change of state from the action, and an inverse model the action from that change.
         """
-        centre, is_state, rows = np.median(self.mean, 0)[dims], dims < self.states, []
-        for steps in self.steps:
-            before, now, after = (steps[..., dims] - centre) / self.range[dims]
+        centre, is_state = np.median(self.mean, 0)[dims], dims < self.states
+
+        def rows_of(episode: Episode) -> np.ndarray:
+            before, now, after = (_triples(self._values(episode))[..., dims] - centre) / self.range[dims]
             context = now[:, is_state], (now - before)[:, is_state], np.ones(len(now))
-            rows.append(np.column_stack([np.where(is_state, after - now, now), *context]))
-        count, stride = len(rows), -(-len(rows) // MOST_FITTED)
-        moments = np.array([each.T @ each / len(each) for each in rows[::stride]])
-        trusted = _alike(moments, [np.abs(each[:, is_state.sum() :]).max() < WILD for each in rows[::stride]])
-        folds, misses = np.arange(count) // stride % FOLDS, np.full((count, len(dims)), np.inf)
+            return np.column_stack([np.where(is_state, after - now, now), *context])
+
+        count, stride = len(self._episodes), -(-len(self._episodes) // MOST_FITTED)
+        some = list(map(rows_of, self._episodes[::stride]))
+        moments = np.array([each.T @ each / len(each) for each in some])
+        trusted = _alike(moments, [np.abs(each[:, is_state.sum() :]).max() < WILD for each in some])
+        # Each fold has two matrices, from an episode's rows to each dimension's error.
+        folds, models = np.arange(count) // stride % FOLDS, np.zeros((FOLDS, 2, moments.shape[1], len(dims)))
         # A model fitted on untrusted episodes too also counts, since it knows the rarer ways of moving.
-        for fold, fitted, side in itertools.product(range(FOLDS), (trusted, np.ones_like(trusted)), (True, False)):
+        for fold, takes_all, side in itertools.product(range(FOLDS), (0, 1), (True, False)):
+            fitted, model = trusted | bool(takes_all), models[fold, takes_all]
             others, targets = fitted & (folds[::stride] != fold), np.flatnonzero(is_state == side)
             inputs = np.delete(np.arange(moments.shape[1]), targets)
             total = moments[others if others.any() else fitted].mean(0)[inputs]
-            model = np.linalg.solve(_ridged(total[:, inputs]), total[:, targets])
-            for n in np.flatnonzero(folds == fold):
-                missed = np.abs(rows[n][:, inputs] @ model - rows[n][:, targets]).mean(0)
-                misses[n, targets] = np.minimum(misses[n, targets], missed)
-        wanted = (each[:, : len(dims)] for each in rows)
-        return misses, np.array([np.abs(each - each.mean(0) * ~is_state).mean(0) for each in wanted])
+            model[np.ix_(inputs, targets)] = np.linalg.solve(_ridged(total[:, inputs]), total[:, targets])
+            model[targets, targets] = -1
+        misses, changes = np.empty((2, count, len(dims)))
+        for n, rows in enumerate(map(rows_of, self._episodes)):
+            misses[n], wanted = np.abs(rows @ models[folds[n]]).mean(1).min(0), rows[:, : len(dims)]
+            changes[n] = np.abs(wanted - wanted.mean(0) * ~is_state).mean(0)
+        return misses, changes
 
     def _responses(self) -> Iterator[Measure]:
         dims = np.flatnonzero(self.moves)

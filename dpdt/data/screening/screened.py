@@ -143,6 +143,7 @@ class Screened:
         sides = ({task: store.episodes(task) for task in self.tasks if (task in apart) == side} for side in (0, 1))
         self._groups = {task: group for side in sides for group in groups_of(side) for task in group}
         self._entries: dict[str, list[Entry]] = {}
+        self._kept: dict[str, Trajectories] = {}
         # What a simulator gave us has no faults of recording.
         self._compares = store.provenance.get("source") != "collected"
 
@@ -190,18 +191,23 @@ class Screened:
         names, kept, _ = self._named if self._review else ({}, {}, {})
         return False in map(kept.get, names.get(task, ())) and all(each.is_left_out for each in self.entries(task))
 
-    def kept(self, task: str, data: Trajectories) -> Trajectories:
-        """Returns the kept episodes with their labels. `data` is the whole stored task, with any further columns."""
-        if not (self._compares or self._review):
-            return data
+    def kept(self, task: str, columns: Mapping[str, np.ndarray] | None = None) -> Trajectories:
+        """Returns the kept episodes with their labels. Any further `columns` cover the whole stored task."""
+        if task not in self._kept:
+            self._kept[task] = self._load_kept(task) if self._compares or self._review else self.store.load(task)
+        data = self._kept[task]
+        if columns and len(data) < self.store.episodes(task):
+            rows = np.repeat([not e.is_left_out for e in self.entries(task)], [e.steps for e in self.entries(task)])
+            columns = {name: values[rows] for name, values in columns.items()}
+        return replace(data, columns={**data.columns, **(columns or {})})
+
+    def _load_kept(self, task: str) -> Trajectories:
         entries = self.entries(task)
-        data = replace(data, success=np.array([-1 if e.success is None else e.success for e in entries], np.int8))
-        if not any(each.is_left_out for each in entries):
-            return data
+        data = self.store.load(task, kept := np.array([not each.is_left_out for each in entries]))
         # They keep their numbers, by which results name them.
-        if (data.episode_numbers < 0).all():
-            data = replace(data, episode_numbers=np.arange(len(data)))
-        return Trajectories.of(episode for episode, each in zip(data, entries, strict=True) if not each.is_left_out)
+        if not kept.all() and (data.episode_numbers < 0).all():
+            data = replace(data, episode_numbers=np.flatnonzero(kept))
+        return replace(data, success=np.array([-1 if e.success is None else e.success for e in entries], np.int8)[kept])
 
     def all_entries(self) -> Iterator[Entry]:
         return (each for task in self.tasks for each in self.entries(task))
