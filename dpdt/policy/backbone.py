@@ -15,6 +15,8 @@ from dpdt.policy.packed_linear import PackedLinear
 
 KeysValues = tuple[Tensor, Tensor]
 EVERY_TOKEN = slice(None)
+# The most tokens of windows that share one sequence in `Backbone.in_one_pass`. Attention costs their square.
+MOST_TOKENS = 512
 
 
 @dataclass(frozen=True)
@@ -39,23 +41,35 @@ class Memory:
         return update + (functional.gelu(update.flatten(1, 2) @ down.mT) @ up).view_as(update)
 
 
-def attend(queries: Tensor, own: KeysValues, prefix: KeysValues | None, hidden: Tensor) -> Tensor:
-    """Attends to the prefix and the window. `hidden` masks the window's keys that lie in each query's future."""
+def _mask(is_hidden: Tensor) -> Tensor:
+    """Returns the mask as a term of the attention scores, in their precision, so that no block has to convert it."""
+    kind = is_hidden.device.type
+    dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
+    return torch.where(is_hidden, -math.inf, 0.0).to(dtype)
+
+
+def _causal_mask(tokens: Tensor, earlier: int = 0) -> Tensor:
+    places = torch.arange(earlier + tokens.shape[2], device=tokens.device)
+    return _mask(places > places[earlier:, None])
+
+
+def attend(queries: Tensor, own: KeysValues, prefix: KeysValues | None, mask: Tensor) -> Tensor:
+    """Attends to the prefix, and to the window's keys that `mask` leaves."""
     keys, values = own
     if prefix is None:
-        mixed = functional.scaled_dot_product_attention(
-            queries.flatten(0, 1), keys.flatten(0, 1), values.flatten(0, 1), attn_mask=~hidden
-        )
-        return mixed.unflatten(0, queries.shape[:2])
+        # In this order, the fused kernel reads and writes the layers' memory with no copy.
+        by_window = (each.transpose(1, 2).flatten(0, 1) for each in (queries, keys, values))
+        mixed = functional.scaled_dot_product_attention(*by_window, attn_mask=mask)  # type: ignore[misc]
+        return mixed.unflatten(0, (len(queries), -1)).transpose(1, 2)
     # A fused kernel would need the prefix copied for every window, which costs more than it saves.
     prefix_keys, prefix_values = (part.squeeze(2) for part in prefix)
     queries = queries * queries.shape[-1] ** -0.5
-    by_window = queries.shape[2:4]
-    to_prefix = (queries.flatten(2, 3) @ prefix_keys.mT).unflatten(2, by_window)
-    to_own = (queries @ keys.mT).masked_fill(hidden, -math.inf)
+    shape = queries.shape[2:4]
+    to_prefix = (queries.flatten(2, 3) @ prefix_keys.mT).unflatten(2, shape)
+    to_own = queries @ keys.mT + mask
     shares = torch.cat([to_prefix, to_own], dim=-1).softmax(dim=-1)
     on_prefix, on_own = shares.split([to_prefix.shape[-1], to_own.shape[-1]], dim=-1)
-    return (on_prefix.flatten(2, 3) @ prefix_values).unflatten(2, by_window) + on_own @ values
+    return (on_prefix.flatten(2, 3) @ prefix_values).unflatten(2, shape) + on_own @ values
 
 
 class Block(nn.Module):
@@ -75,19 +89,19 @@ class Block(nn.Module):
 
     def keys_values(self, normed: Tensor) -> KeysValues:
         keys, values = self.key_value(normed).chunk(2, dim=-1)
-        return self._by_head(keys).contiguous(), self._by_head(values).contiguous()
+        return self._by_head(keys), self._by_head(values)
 
-    def forward(self, tokens: Tensor, memory: Memory, index: int, read: slice) -> tuple[Tensor, KeysValues]:
+    def forward(
+        self, tokens: Tensor, memory: Memory, index: int, mask: Tensor, read: slice = EVERY_TOKEN
+    ) -> tuple[Tensor, KeysValues]:
         """Returns the outputs at `read`, and the keys and values of the window so far."""
         normed = self.attention_norm(tokens)
         own = self.keys_values(normed)
         if memory.past:
             keys, values = (torch.cat(pair, dim=3) for pair in zip(memory.past[index], own, strict=True))
             own = keys, values
-        places = torch.arange(own[0].shape[3], device=tokens.device)
-        hidden = places > places[-tokens.shape[2] :][read, None]
         queries = self._by_head(self.query(normed[:, :, read]))
-        mixed = attend(queries, own, memory.prefix[index] if memory.prefix else None, hidden)
+        mixed = attend(queries, own, memory.prefix[index] if memory.prefix else None, mask[read])
         tokens = tokens[:, :, read] + self.attention_out(mixed.permute(0, 2, 3, 1, 4).flatten(3))
         update = self.mlp_out(functional.gelu(self.mlp_in(self.mlp_norm(tokens)), approximate="tanh"))
         return tokens + memory.adapted(update, index), own
@@ -116,21 +130,37 @@ class Backbone(nn.Module):
             return memory
         tokens = (conditioning.prefix + self.positions[: conditioning.prefix.shape[1]])[:, None]
         *earlier, last = self.blocks
-        prefix = []
+        prefix, mask = [], _causal_mask(tokens)
         for index, block in enumerate(earlier):
-            tokens, keys_values = block(tokens, memory, index, EVERY_TOKEN)
+            tokens, keys_values = block(tokens, memory, index, mask)
             prefix.append(keys_values)
         # Nobody reads the last block's outputs at the prefix.
         assert isinstance(last, Block)
-        return replace(memory, prefix=[*prefix, last.keys_values(last.attention_norm(tokens))])
+        prefix.append(last.keys_values(last.attention_norm(tokens)))
+        return replace(memory, prefix=[(keys.contiguous(), values.contiguous()) for keys, values in prefix])
 
     def forward(self, tokens: Tensor, memory: Memory, read: slice = EVERY_TOKEN) -> tuple[list[Tensor], Memory]:
         """Returns each block's outputs at `read`, and the memory with these tokens added."""
         tokens = tokens + self.positions[memory.length : memory.length + tokens.shape[2]]
-        outputs, past = [], []
+        outputs, past, mask = [], [], _causal_mask(tokens, memory.past[0][0].shape[3] if memory.past else 0)
         for index, block in enumerate(self.blocks):
             is_last = index == len(self.blocks) - 1
-            tokens, keys_values = block(tokens, memory, index, read if is_last else EVERY_TOKEN)
+            tokens, keys_values = block(tokens, memory, index, mask, read if is_last else EVERY_TOKEN)
             outputs.append(tokens if is_last else tokens[:, :, read])
             past.append(keys_values)
         return outputs, replace(memory, past=past)
+
+    def in_one_pass(self, tokens: Tensor, prefix: Tensor, adapters: Tensor | None = None) -> Tensor:
+        """Returns the last block's outputs, with a task's prefix and several of its windows in one masked sequence.
+
+        This takes more arithmetic than `remember` and `forward`, but far fewer kernels, which is what a GPU waits for.
+        """
+        (_, windows, size, _), length = tokens.shape, prefix.shape[1]
+        joined = next(n for n in range(max(1, min(windows, MOST_TOKENS // size)), 0, -1) if windows % n == 0)
+        tokens = (tokens + self.positions[length : length + size]).unflatten(1, (-1, joined)).flatten(2, 3)
+        tokens = torch.cat([(prefix + self.positions[:length])[:, None].expand(-1, tokens.shape[1], -1, -1), tokens], 2)
+        places = torch.arange(-length, joined * size, device=tokens.device)
+        mask = _mask((places > places[:, None]) | ((places >= 0) & (places // size != places[:, None] // size)))
+        for index, block in enumerate(self.blocks):
+            tokens, _ = block(tokens, Memory(adapters=adapters), index, mask)
+        return tokens[:, :, length:].unflatten(2, (joined, size)).flatten(1, 2)

@@ -7,6 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+# From this many rows on, torch's usual kernel is a sixth faster than oneDNN's, unless the processor has AVX-512.
+MANY_ROWS = 64
+
+
+def _packing_pays(rows: int, dtype: torch.dtype) -> bool:
+    is_plain = dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX2"
+    return torch.backends.mkldnn.is_available() and not (is_plain and rows >= MANY_ROWS)
+
 
 class _Frozen:
     """Holds one frozen layer in one precision. Every copy of a policy shares it."""
@@ -68,6 +76,6 @@ class PackedLinear(nn.Linear):
         if self._frozen is None or self._frozen[0] != key:
             self._frozen = key, _Frozen(weight, bias, dtype)
         frozen = self._frozen[1]
-        if input.is_cpu and torch.backends.mkldnn.is_available():
+        if input.is_cpu and _packing_pays(input.numel() // self.in_features, dtype):
             return _PackedLinear.apply(input.to(dtype), frozen)
         return functional.linear(input, frozen.weight, frozen.bias)

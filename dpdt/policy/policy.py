@@ -217,9 +217,12 @@ class Policy(nn.Module):
 
     def transform(self, tokens: Tensor, memory: Memory, read: slice | None = None) -> tuple[list[Tensor], Memory]:
         """Returns each block's outputs at `read`, by default at every state token, and the updated memory."""
-        layout = self.spec.layout
         with self._precision():
-            return self.backbone(tokens, memory, read or slice(layout.index("state"), None, len(layout)))
+            return self.backbone(tokens, memory, read or self._state_tokens)
+
+    @property
+    def _state_tokens(self) -> slice:
+        return slice(self.spec.layout.index("state"), None, len(self.spec.layout))
 
     def read_features(self, outputs: list[Tensor]) -> Tensor:
         return self.backbone.final_norm(outputs[-1].float())
@@ -235,6 +238,9 @@ class Policy(nn.Module):
     def features(self, windows: Windows, conditioning: Conditioning) -> Tensor:
         """Returns the features that the head reads at each step, (tasks, windows, steps, width)."""
         tokens, given, threads = self.tokens(windows), conditioning.tensors(), self.hardware.threads
+        if isinstance(self.backbone, Backbone) and "prefix" in given and not tokens.is_cpu:
+            with self._precision():
+                return self.read_features([self.backbone.in_one_pass(tokens, **given)[:, :, self._state_tokens]])
         if threads == 1 or not torch.is_grad_enabled():
             return self.read_features(self.transform(tokens, self.remember(conditioning))[0])
 

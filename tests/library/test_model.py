@@ -36,7 +36,9 @@ def test_blocks_match_transformers_in_outputs_and_prompt_gradients(blocks):
     expected = theirs(inputs_embeds=sequences).last_hidden_state[:, 6::3].unflatten(0, (2, 3))
 
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-5)
-    gradients = [torch.autograd.grad((side * direction).sum(), prompt)[0] for side in (found, expected)]
+    # The reference gradient is in double precision, so that only our own rounding counts.
+    exact = theirs.double()(inputs_embeds=sequences.double()).last_hidden_state[:, 6::3].unflatten(0, (2, 3))
+    gradients = [torch.autograd.grad((side * direction).sum(), prompt)[0] for side in (found, exact)]
     assert gradients[1].abs().max() > 0.01
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
 
@@ -50,6 +52,21 @@ def test_a_folder_gives_the_same_weights_as_the_name(tmp_path):
     assert weights_digest(by_name) == weights_digest(by_folder)
     with pytest.raises(DpdtError, match=r"no pretrained weights for \(2, 12, 768\)"):
         load_pretrained(Backbone(2, 12, 768, 8), str(tmp_path))
+
+
+@pytest.mark.parametrize(("windows", "size"), [(1, 1), (6, 5), (6, 200), (7, 200), (2, 600)])
+def test_one_pass_gives_the_outputs_and_gradients_of_two(windows, size):
+    torch.manual_seed(0)
+    backbone = Backbone(2, 2, 16, 610).requires_grad_(False)
+    backbone.randomise()
+    tokens, prefix, adapters = (
+        torch.randn(2, *shape, 16, requires_grad=True) for shape in ([windows, size], [3], [2, 2, 4])
+    )
+    expected = backbone(tokens, backbone.remember(Conditioning(prefix, adapters / 8)))[0][-1]
+    found, direction = backbone.in_one_pass(tokens, prefix, adapters / 8), torch.randn(expected.shape)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    gradients = [torch.autograd.grad(side, [tokens, prefix, adapters], direction) for side in (found, expected)]
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
 
 
 def random_windows(steps, envs=2):

@@ -1,12 +1,16 @@
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dpdt.data.episodes import Episode, Trajectories
 from dpdt.data.held_out import divided
+from dpdt.data.memory import memories
+from dpdt.data.sampling import sampled
 from dpdt.data.scaling import Declared, Scaling
 from dpdt.data.windows import TaskWindows, Windows, draw_windows
 from dpdt.policy.spec import ModelSpec
@@ -38,6 +42,25 @@ def test_a_window_is_consecutive_steps_of_one_episode(lengths, context, focus):
         assert np.array_equal(returns[: len(steps)], lengths[number] - steps)
         seen.add(number)
     assert seen == set(range(len(lengths)))
+
+
+@given(LENGTHS, st.integers(1, 200))
+def test_the_memory_is_the_same_however_little_of_it_is_kept(lengths, kept):
+    random = np.random.default_rng(0)
+    episodes = [Episode(*random.normal(size=(2, 3 * length, 2))) for length in lengths]
+    with patch("dpdt.data.windows.KEPT_MEMORY", kept):
+        task = TaskWindows(Trajectories.of(episodes))
+    expected, rows = np.vstack([memories(e.observations, e.actions) for e in episodes]), np.arange(task.ends[-1])
+    np.testing.assert_allclose(task.memory_at(rows[None, ::-1])[0], expected[::-1], atol=1e-5)
+    assert task.memory.size <= kept + len(lengths) * expected.shape[1]
+
+
+@pytest.mark.parametrize("lengths", [[100] * 500, [50_000], [3] * 9])
+def test_a_sample_is_bounded_and_spread_over_the_whole_log(lengths):
+    (sample,), steps = sampled([data := numbered(lengths)], 30_000), sum(lengths)
+    assert min(steps, 8000) <= len(sample.actions) <= 11_000
+    assert all((np.diff(episode.observations, axis=0) == [0, 1]).all() for episode in sample)
+    assert (sample.observations.max(0) >= 0.8 * data.observations.max(0)).all()
 
 
 @given(LENGTHS, st.integers(1, 6))
