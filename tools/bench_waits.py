@@ -16,6 +16,7 @@ import sys
 import time
 import urllib.request
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import h5py
@@ -114,8 +115,10 @@ def main() -> None:
     for name in given.logs:
         (steps, tasks, dims), folder, cells = LOGS[name], given.folder / name.replace(" ", "_"), []
         if not folder.exists():
-            for task in range(tasks):
-                write_log(folder / f"logs/task{task}.hdf5", steps // tasks // HORIZON, dims, task, 0)
+            # A process that this one starts would inherit its peak memory.
+            with ProcessPoolExecutor(1) as pool:
+                for task in range(tasks):
+                    pool.submit(write_log, folder / f"logs/task{task}.hdf5", steps // tasks // HORIZON, dims, task, 0)
             write_log(folder / "new/task0.hdf5", 10, dims, 0, 1)
         for job in given.jobs:
             times, memory = run(job, folder)

@@ -6,6 +6,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -209,6 +210,14 @@ class Trajectories:
         return len(self.episode_ends)
 
     def __iter__(self) -> Iterator[Episode]:
+        return iter(self._episodes)
+
+    @cached_property
+    def _episodes(self) -> list[Episode]:
+        """Returns views of the arrays. They are kept, since building an episode checks all its values."""
+        return list(self._cut())
+
+    def _cut(self) -> Iterator[Episode]:
         for index, (start, end) in enumerate(zip(self.episode_starts, self.episode_ends, strict=True)):
             final, number = self.final_observations[index], int(self.episode_numbers[index])
             yield Episode(

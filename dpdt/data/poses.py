@@ -71,10 +71,10 @@ def _pursuit(states: np.ndarray, changes: np.ndarray, actions: np.ndarray) -> np
     return cosines * (1 - cosines**2 < (1 - _cosines(changes, actions) ** 2) / 2 - 1e-6)
 
 
-def are_velocities(steps: Steps, dims: np.ndarray) -> np.ndarray:
-    """Returns whether each of these state dimensions is the rate of change of another dimension."""
+def are_velocities(steps: Steps, dims: np.ndarray, *, of_each_other: bool = False) -> np.ndarray:
+    """Returns whether each of these state dimensions is the rate of change of another, by default outside `dims`."""
     later, changes = steps.states[steps.rows + 1][:, dims], steps.changes
-    others = np.delete(changes, dims, axis=1)
+    others = changes if of_each_other else np.delete(changes, dims, axis=1)
     # The distance to a goal shrinks in proportion to the position too, but it only mirrors that position.
     is_rate = _cosines(others - others.mean(0), later - later.mean(0)) > ALIKE
     return (is_rate & (np.abs(_cosines(others, changes[:, dims])) < ALIKE)).any(0)
@@ -86,8 +86,8 @@ def are_speeds(steps: Steps) -> bool:
         return False
     actions = steps.actions[steps.rows]
     cosines = np.abs(_cosines(steps.changes - steps.changes.mean(0), actions - actions.mean(0)))
-    for dim in np.flatnonzero((cosines > SETS).any(1)):
-        cosines[dim] *= ~are_velocities(steps, np.array([dim]))
+    dims = np.flatnonzero((cosines > SETS).any(1))
+    cosines[dims[are_velocities(steps, dims, of_each_other=True)]] = 0
     return bool(np.median(cosines.max(0)) > SETS)
 
 

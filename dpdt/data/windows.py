@@ -18,7 +18,7 @@ from dpdt.errors import DpdtError
 # The share of windows that start within the focus, where a suite has one.
 FOCUS_SHARE = 0.75
 # The most values of the memory that a task keeps. It is four times as wide as the state.
-KEPT_MEMORY = 50_000_000
+KEPT_MEMORY = 40_000_000
 
 
 class Windows:

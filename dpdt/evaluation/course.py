@@ -65,9 +65,11 @@ class Course:
     def _follow(self, paths: Sequence[Tensor], barred: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the progress and the distance from the data, each (paths, steps). A path holds its last state."""
         steps, progress, found = torch.arange(max(map(len, paths))), torch.zeros(len(paths)), []
+        known = self._known.square().sum(1)
         for states in torch.stack([path[steps.clamp(max=len(path) - 1)] for path in paths], 1):
             is_away = barred | ((self._progress - progress[:, None]).abs() > STRIDE)
-            distances, nearest = torch.cdist(states, self._known).masked_fill(is_away, 1e9).min(1)
+            nearest = torch.addmm(known, states, self._known.T, alpha=-2).masked_fill_(is_away, torch.inf).argmin(1)
+            distances = (states - self._known[nearest]).norm(dim=1).masked_fill(is_away.all(1), 1e9)
             progress = torch.maximum(progress, self._progress[nearest])
             found.append(torch.stack([progress, distances]))
         progress, distances = torch.stack(found, -1)

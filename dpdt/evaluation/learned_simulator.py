@@ -13,7 +13,7 @@ from dpdt.data.episodes import Episode
 from dpdt.data.rotations import wrapped
 from dpdt.data.windows import Windows
 from dpdt.evaluation.course import Course, Progress, coordinates
-from dpdt.evaluation.measures import Case
+from dpdt.evaluation.measures import Case, actor_for
 from dpdt.policy.policy import Policy
 from dpdt.rollout import Act, Rollout, roll_out
 from dpdt.seeding import generator_for, seed_for
@@ -55,7 +55,9 @@ class Dynamics(nn.Module):
 
     def __init__(self, inputs: int, state_dim: int) -> None:
         super().__init__()
-        self.linear = nn.Linear(inputs, state_dim)
+        # A wide state passes through a bottleneck, so that the cost does not grow with its square.
+        sizes = [inputs, *[HIDDEN] * (state_dim > HIDDEN), state_dim]
+        self.linear = nn.Sequential(*itertools.starmap(nn.Linear, itertools.pairwise(sizes)))
         self.deep = nn.Sequential(
             nn.Linear(inputs, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, 2 * state_dim)
         )
@@ -176,12 +178,17 @@ class LearnedSimulator:
         shares = (np.mean([each.finished for _, each in self._progress(starts, act)]) for act in (replay, flail))
         return Trust(len(starts), *map(float, shares))
 
-    def play(self, case: Case) -> list[tuple[Rollout, Progress]]:
-        """Plays the policy as it would be deployed. If there are few recordings, their starts are reused."""
-        count = -(-STARTS // len(self.tasks))
-        seed = seed_for("learned simulator", self.seed, case.task)
-        actor = case.actor(count, seed)
-        return self._progress([(case.task, n % len(self.starts[case.task])) for n in range(count)], actor.act)
+    def play(self, cases: Sequence[Case]) -> dict[str, list[tuple[Rollout, Progress]]]:
+        """Plays each task's policy as it would be deployed. If there are few recordings, their starts are reused."""
+        count, played = -(-STARTS // len(self.tasks)), dict[str, list]()
+        for _, group in itertools.groupby(cases, lambda case: case.policy):
+            together = list(group)
+            tasks = [case.task for case in together]
+            actor = actor_for(together, count, seed_for("learned simulator", self.seed, tasks[0]))
+            starts = [(task, n % len(self.starts[task])) for task in tasks for n in range(count)]
+            found = self._progress(starts, actor.act)
+            played |= {task: found[index * count :][:count] for index, task in enumerate(tasks)}
+        return played
 
 
 def worth_following(episodes: Sequence[Episode]) -> list[Episode]:

@@ -33,8 +33,12 @@ class Case:
         """Returns the policy with its own prompt and target return, as an adaptation left them."""
         return Case(task, policy, policy.conditioning(), policy.target_return)
 
-    def actor(self, rows: int, seed: int) -> Actor:
-        return Actor(self.policy, self.conditioning, self.target_return[None], rows, seed=seed, stops=True)
+
+def actor_for(cases: Sequence[Case], rows: int, seed: int, *, cached: bool = False) -> Actor:
+    """Returns one actor with `rows` rows for each of these cases, which must share their policy."""
+    conditioning = Conditioning.join([case.conditioning for case in cases])
+    targets = torch.stack([case.target_return for case in cases])
+    return Actor(cases[0].policy, conditioning, targets, rows, cached=cached, stops=True, seed=seed)
 
 
 def own_prompt(policy: Policy, task: str) -> Case:
@@ -52,16 +56,13 @@ def play(
     on_step: Callable[[int], None] | None = None,
 ) -> list[list[Rollout]]:
     """Plays each case's episodes. Starts depend only on the seed and the task, so all methods meet the same ones."""
-    policy = cases[0].policy
-    if any(case.policy is not policy for case in cases):
+    if any(case.policy is not cases[0].policy for case in cases):
         return [play([case], envs, episodes, seed, cached=cached)[0] for case in cases]
-    conditioning = Conditioning.join([case.conditioning for case in cases])
-    targets = torch.stack([case.target_return for case in cases])
     played: list[list[Rollout]] = [[] for _ in cases]
     for first in range(0, episodes, envs.batch):
         numbers = range(first, min(first + envs.batch, episodes))
         starts = [(case.task, seed_for("evaluation", seed, case.task, n)) for case in cases for n in numbers]
-        actor = Actor(policy, conditioning, targets, len(numbers), cached=cached, stops=True, seed=starts[0][1])
+        actor = actor_for(cases, len(numbers), starts[0][1], cached=cached)
         for row, rollout in enumerate(roll_out(envs, starts, actor.act, on_step)):
             played[row // len(numbers)].append(replace(rollout, cause=actor.stopped.get(row, "")))
     return played

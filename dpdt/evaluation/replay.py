@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from dpdt.data.episodes import Trajectories
 from dpdt.data.scaling import standardiser
 from dpdt.data.windows import Windows
-from dpdt.evaluation.measures import Case
+from dpdt.evaluation.measures import Case, actor_for
 from dpdt.policy.integral import least_absolute
 from dpdt.seeding import seed_for
 from dpdt.training.batches import Batch
@@ -68,7 +68,7 @@ class Plant:
 
     def replay(self, case: Case, log: np.ndarray) -> float | None:
         """Returns the policy's mean cost a step, or None if the guard stops it."""
-        actor, size, logged = case.actor(len(log), case.policy.origin.seed), self.weights.shape[1], log[..., :-1]
+        actor, size, logged = actor_for([case], len(log), case.policy.origin.seed), self.weights.shape[1], log[..., :-1]
         # How far each step is from the log, after LAGS steps that follow it.
         apart = np.zeros((len(log), LAGS + log.shape[1], logged.shape[-1]))
         for step in range(log.shape[1]):

@@ -25,13 +25,14 @@ def check_without_simulator(
         simulator = learn_simulator(policy, recorded, steps, policy.origin.seed) if split.has_stages else None
         trust = simulator.trust() if simulator else Trust()
         for adaptation, (case_of, tasks) in shipped.items():
-            for task in (task for task in recorded if task in tasks):
-                case, held_out = case_of(task), split.held_out(task)
+            cases = [case_of(task) for task in recorded if task in tasks]
+            plays = simulator.play([c for c in cases if c.task in simulator.tasks]) if simulator and trust.holds else {}
+            for case in cases:
+                held_out = split.held_out(task := case.task)
                 trained_on = list(split.usable(task)) if held_out and task in split.training_tasks else []
                 check = check_task(case, trained_on, split.measured(task))
                 check |= {"adaptation": adaptation, "trust": asdict(trust), "finished": [], "stuck": 0, "stops": None}
-                if simulator and task in simulator.tasks and trust.holds:
-                    played = simulator.play(case)
+                if simulator and (played := plays.get(task)):
                     failures = [progress for _, progress in played if not progress.finished]
                     check["finished"] = [progress.finished for _, progress in played]
                     check["stuck"] = sum(progress.is_stuck for progress in failures)

@@ -90,7 +90,8 @@ class Competition:
             return default
         for learner, steps in [default, *((each, each.steps(HEATS / len(learners))) for each in learners[1:])]:
             policy = self.trained(learner, steps, learner is learners[0])
-            played = [each for task in simulator.tasks for _, each in simulator.play(own_prompt(policy, task))]
+            by_task = simulator.play([own_prompt(policy, task) for task in simulator.tasks])
+            played = [progress for task in by_task.values() for _, progress in task]
             finished, stuck = fmean(each.finished for each in played), fmean(each.is_stuck for each in played)
             self._record(Standing(learner=learner.name, steps=steps, episodes=len(played), success=finished))
             if _agreed(stuck < 1 - DEAD if learner is learners[0] else finished >= WORKS):

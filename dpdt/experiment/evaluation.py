@@ -43,7 +43,7 @@ from dpdt.training.manifest import read_manifest
 NEAREST_TASK_EPISODES, SHOWN_SIDE = 5, 128
 # With 100 episodes, a success rate near 90% is known to some 6 points.
 EPISODES_A_TASK, EPISODES_IN_ALL = 10, 100
-# With no simulator, action error is measured on about this many steps in all, and at least two episodes of a task.
+# With no simulator, action error is measured on about this many steps in all, and on at least one episode of each task.
 MEASURED_STEPS = 10_000
 
 
@@ -136,8 +136,8 @@ def episodes_a_task(plan: EvaluatePlan, split: Split) -> int:
     return plan.episodes or max(EPISODES_A_TASK, -(-EPISODES_IN_ALL // tasks))
 
 
-def _enough(episodes: Sequence[Episode], steps: int) -> Sequence[Episode]:
-    return episodes[:: max(1, min(sum(map(len, episodes)) // max(1, steps), len(episodes) // 2))]
+def _enough(episodes: Sequence[Episode], tasks: int) -> Sequence[Episode]:
+    return episodes[:: sum(map(len, episodes)) * tasks // MEASURED_STEPS or 1]
 
 
 def _scores(rollout: Rollout) -> dict[str, Any]:
@@ -177,7 +177,7 @@ def measure(
             assert predict is not None
             scores[task] = [
                 {"episode": held.number, "action_error": action_error(predict(held), held)}
-                for held in _enough(split.measured(task), MEASURED_STEPS // len(protocol.tasks))
+                for held in _enough(split.measured(task), len(protocol.tasks))
             ]
     return [
         {**protocol.labels, "split": split.label(task), "task": task, **score}

@@ -8,6 +8,7 @@ from typing import Any
 from dpdt.config.recipes import LEARNERS, NOMINAL_STEPS
 from dpdt.config.schema import BatchSettings, ModelSettings
 from dpdt.data.columns import SIGHT
+from dpdt.data.memory import STATE_PARTS
 from dpdt.data.robot import Action, Robot
 from dpdt.data.windows import TaskWindows
 from dpdt.experiment.plans import TrainingPlan
@@ -41,6 +42,7 @@ class Learner:
 
 def _step_seconds(model: ModelSettings, batch: BatchSettings, data: Sequence[TaskWindows]) -> float:
     ends = sum(values[0].size for values in data[0].sensed.values()) * (1 + model.state_change)
+    ends += model.memory * STATE_PARTS * data[0].observations.shape[1]
     width, hidden, outputs = model.width, model.io_hidden, model.chunk * data[0].actions.shape[1]
     trained = ends * width + (hidden or width) * outputs + 2 * width * (hidden if model.heads else model.blocks * width)
     trained += 7 * hidden**2 if _samples(model.head) else 0

@@ -12,7 +12,7 @@ import numpy as np
 
 from dpdt.adaptation.base import Occasion
 from dpdt.adaptation.chain import Chain, ChainSettings
-from dpdt.evaluation.measures import own_prompt
+from dpdt.evaluation.measures import actor_for, own_prompt
 from dpdt.policy.actor import Actor
 from dpdt.policy.policy import Policy
 from dpdt.seeding import seed_for
@@ -72,7 +72,7 @@ def multi_task_success(policy: Policy, task: str, goals: int, horizon: int, seed
     from metaworld.evaluation import evaluation
 
     make: Any = partial(make_mt_envs, task, seed, task_select="pseudorandom", max_episode_steps=horizon)
-    player = _Player(own_prompt(policy, task).actor(1, seed))
+    player = _Player(actor_for([own_prompt(policy, task)], 1, seed))
     with closing(gymnasium.vector.SyncVectorEnv([make], autoreset_mode="SameStep")) as envs:
         envs.call("toggle_sample_tasks_on_reset", True)
         return evaluation(player, envs, goals)[0]

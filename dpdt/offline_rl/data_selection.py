@@ -10,7 +10,6 @@ import torch
 
 from dpdt.config.schema import RewardSettings
 from dpdt.data.episodes import Trajectories
-from dpdt.data.sampling import sampled
 from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows
 from dpdt.offline_rl.model_based import ROWS, Imagination
@@ -46,12 +45,6 @@ TOO_FEW = "too few to check learned dynamics on"
 SLACK = 0.2
 # The share of pairs of tasks that must start alike. Among hundreds of pairs, a few differ by chance.
 MOST_PAIRS = 0.9
-# The models learn from a sample of this many values, which is more than their training reads.
-MODELLED_VALUES = 25_000_000
-
-
-def _sample(tasks: Sequence[TaskWindows]) -> list[TaskWindows]:
-    return list(map(TaskWindows, sampled([task.data for task in tasks], MODELLED_VALUES)))
 
 
 @dataclass
@@ -144,7 +137,7 @@ class DataSelection:
             return "the tasks start in unlike states and may not share a world"
         if reason != FORCED and (doubt := reward_doubt(reward) or dynamics_doubt(self._dynamics(reward, steps))):
             return doubt
-        dynamics, best = self._dynamics(reward, steps), Steps(_sample(self.found.recorded))
+        dynamics, best = self._dynamics(reward, steps), Steps(self.found.recorded)
 
         def learn(planner: ModelBasedPolicy) -> None:
             # Poor dynamics would make every dimension seem needless.
@@ -180,13 +173,13 @@ class DataSelection:
         if len(tasks) == 1 and len(tasks[0]) < HELD_BACK_EVERY and self.settings.imagine is not True:
             no_model = no_model or TOO_FEW
         if not no_model:
-            steps = Steps(modelled := _sample(self.data))
+            steps = Steps(self.data)
             reward = self._reward(steps)
             if len(tasks) > 1 and self.settings.imagine is not True and self._differ_in_dynamics(reward, steps):
                 # One task's episodes, or dynamics that are learned from all, then say nothing of another task.
                 no_model, reward = SAME_REWARDS, None
                 found.helpers.clear()
-            views = Views(reward, steps, modelled) if reward and not reward_doubt(reward) else None
+            views = Views(reward, steps) if reward and not reward_doubt(reward) else None
         chosen = self._choose(rankings, views)
         found.recorded = found.cloned = [TaskWindows(each, self.data[0].focus_steps) for each in chosen]
         if len(tasks) == 1 and rankings[0].kept.sum() < PLENTY and (near := near_misses(tasks[0])).any():

@@ -37,7 +37,8 @@ class Views:
     """Holds the reward that each task would give at evenly spread steps of some episodes, in the user's units."""
 
     @torch.no_grad()
-    def __init__(self, model: LearnedReward, steps: Steps, tasks: Sequence[TaskWindows]) -> None:
+    def __init__(self, model: LearnedReward, steps: Steps) -> None:
+        tasks = steps.tasks
         self.model, self.episodes = model, [episode for task in tasks for episode in task.data]
         numbers, firsts, counts = np.unique(steps.all["episodes"].numpy(), return_index=True, return_counts=True)
         stride = -(-len(numbers) * len(tasks) * STEPS_AN_EPISODE // MOST_EVALUATIONS)

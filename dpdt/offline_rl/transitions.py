@@ -6,19 +6,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dpdt.data.sampling import sampled
 from dpdt.data.windows import TaskWindows, Windows
 from dpdt.policy.world_models import Units
 
 # Every task's episodes begin alike, so these steps show a task's reward in states that are not its own.
 EARLY_STEPS, EARLY_SHARE = 20, 0.25
+# A log with more values than this is sampled. The models' training would not read them all.
+MOST_VALUES = 25_000_000
 
 
 class Steps:
     """Holds some tasks' transitions end to end. An episode's last step is left out unless its outcome is known."""
 
     def __init__(self, tasks: Sequence[TaskWindows]) -> None:
+        self.tasks = list(map(TaskWindows, sampled([task.data for task in tasks], MOST_VALUES)))
         parts, earlier = [], 0
-        for index, task in enumerate(tasks):
+        for index, task in enumerate(self.tasks):
             rows = np.arange(len(task.actions))
             step, episodes = task.steps(rows), np.searchsorted(task.ends, rows, side="right")
             part = {name: step[name] for name in ("observations", "actions", "rewards", "has_next", "terminations")}

@@ -43,9 +43,8 @@ class Memory:
 
 def _mask(is_hidden: Tensor) -> Tensor:
     """Returns the mask as a term of the attention scores, in their precision, so that no block has to convert it."""
-    kind = is_hidden.device.type
-    dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
-    return torch.where(is_hidden, -math.inf, 0.0).to(dtype)
+    is_bf16 = torch.is_autocast_enabled("cpu" if is_hidden.is_cpu else "cuda")
+    return torch.where(is_hidden, -math.inf, 0.0).to(torch.bfloat16 if is_bf16 else torch.float32)
 
 
 def _causal_mask(tokens: Tensor, earlier: int = 0) -> Tensor:
@@ -58,9 +57,10 @@ def attend(queries: Tensor, own: KeysValues, prefix: KeysValues | None, mask: Te
     keys, values = own
     if prefix is None:
         # In this order, the fused kernel reads and writes the layers' memory with no copy.
-        by_window = (each.transpose(1, 2).flatten(0, 1) for each in (queries, keys, values))
-        mixed = functional.scaled_dot_product_attention(*by_window, attn_mask=mask)  # type: ignore[misc]
-        return mixed.unflatten(0, (len(queries), -1)).transpose(1, 2)
+        tasks = len(queries)
+        queries, keys, values = (each.transpose(1, 2).flatten(0, 1) for each in (queries, keys, values))
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, attn_mask=mask)
+        return mixed.unflatten(0, (tasks, -1)).transpose(1, 2)
     # A fused kernel would need the prefix copied for every window, which costs more than it saves.
     prefix_keys, prefix_values = (part.squeeze(2) for part in prefix)
     queries = queries * queries.shape[-1] ** -0.5

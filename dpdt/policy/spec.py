@@ -120,7 +120,7 @@ class ModelSpec:
                 raise DpdtError(
                     f"the policy takes rows of {math.prod(shape)} {what} values, not {columns[name][0].size}"
                 )
-        return np.column_stack([columns[name] for name in self.sensed])
+        return np.column_stack([columns[name] for name in self.sensed]) if self.sensors else columns["observations"]
 
     def apart(self, states: Tensor) -> dict[str, Tensor]:
         """Splits whole states into their columns."""

@@ -160,7 +160,7 @@ def test_the_checks_tell_a_policy_that_moves_from_one_that_stands_still():
     assert action_error(predicted_chunks(standing, held[0]), held[0]) == pytest.approx(holding, rel=0.02)
     assert action_error(predicted_chunks(moving, held[0]), held[0]) < holding / 2
     simulator = learn_simulator(arm(), {"task": used}, 400, 0)
-    moved, stood = ([each.reached for _, each in simulator.play(case)] for case in (moving, standing))
+    moved, stood = ([each.reached for _, each in simulator.play([case])[case.task]] for case in (moving, standing))
     assert min(moved) > 0.8 and max(stood) < 0.2
 
 

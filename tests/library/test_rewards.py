@@ -111,7 +111,7 @@ def test_a_reward_model_that_pays_for_speed_either_way_is_not_believed():
     model.moments.copy_(torch.tensor([0, 1, 99]))
     model.features = lambda states, actions, changes: actions
     model.forward = lambda states, actions, changes, codes: 60 * actions[..., 0].abs()
-    views = Views(model, steps, tasks)
+    views = Views(model, steps)
     assert not views.better_than_own(0, tasks[0].data, 0.2)
     assert views.rewards[0, views.owners == 1].mean() < tasks[0].data.rewards.mean()
 

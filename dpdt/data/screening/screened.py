@@ -196,10 +196,12 @@ class Screened:
         if task not in self._kept:
             self._kept[task] = self._load_kept(task) if self._compares or self._review else self.store.load(task)
         data = self._kept[task]
-        if columns and len(data) < self.store.episodes(task):
+        if not columns:
+            return data
+        if len(data) < self.store.episodes(task):
             rows = np.repeat([not e.is_left_out for e in self.entries(task)], [e.steps for e in self.entries(task)])
             columns = {name: values[rows] for name, values in columns.items()}
-        return replace(data, columns={**data.columns, **(columns or {})})
+        return replace(data, columns={**data.columns, **columns})
 
     def _load_kept(self, task: str) -> Trajectories:
         entries = self.entries(task)
