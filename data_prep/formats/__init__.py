@@ -22,6 +22,7 @@ FORMATS: dict[str, Format] = {
     "minari": Format(minari_dataset.recognises, minari_dataset.read, is_folder=True),
     "robomimic": Format(hdf5.is_robomimic, hdf5.read_robomimic),
     "maniskill": Format(hdf5.is_maniskill, hdf5.read_maniskill),
+    "d3rlpy": Format(hdf5.is_d3rlpy, hdf5.read_d3rlpy),
     "aloha": Format(hdf5.is_aloha, hdf5.read_aloha),
     "d4rl": Format(hdf5.is_hdf5, hdf5.read_d4rl),
     "prompt_dt": Format(pickles.is_prompt_dt, pickles.read_prompt_dt),

@@ -1,7 +1,8 @@
-"""Reads HDF5 files in the layouts of D4RL, ALOHA, robomimic and ManiSkill."""
+"""Reads HDF5 files in the layouts of D4RL, ALOHA, robomimic, ManiSkill and d3rlpy."""
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -180,3 +181,24 @@ def read_maniskill(path: Path, reading: Reading) -> Episodes:
             # The rest of a group describes the cameras.
             state = [key for key in ("obs/state", "obs/agent", "obs/extra") if any(n.startswith(key) for n in arrays)]
             yield from read_episode(name, arrays, reading, int(name.rpartition("_")[2]), state=state)
+
+
+def is_d3rlpy(path: Path, head: bytes) -> bool:
+    if not is_hdf5(path, head):
+        return False
+    with h5py.File(path, "r") as file:
+        return all(key in file for key in ("num_episodes", "columns", "actions_0"))
+
+
+def read_d3rlpy(path: Path, reading: Reading) -> Episodes:
+    """Reads a dumped replay buffer, which has an array `FIELD_N` for episode N, or `FIELD_N_PART` for a tuple."""
+    with h5py.File(path, "r") as file:
+        episodes = defaultdict[int, dict[str, Any]](dict)
+        for name in dataset_names(file):
+            if named := re.fullmatch(r"(.+?)_(\d{1,15})(_\d+)?", name):
+                episodes[int(named[2])][named[1] + (named[3] or "")] = open_dataset(file, name)
+        for number, arrays in sorted(episodes.items()):
+            # One flag stands for the whole episode.
+            is_terminated = "terminated" in arrays and bool(arrays.pop("terminated")[()])
+            for task, episode in read_episode(f"episode {number}", arrays, reading, number):
+                yield task, replace(episode, terminated=is_terminated)

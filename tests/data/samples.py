@@ -212,6 +212,14 @@ def save_maniskill(path, episodes):
     return save_hdf5(path, arrays)
 
 
+def save_d3rlpy(path, episodes):
+    arrays = {"columns": [b"observations", b"actions", b"rewards", b"terminated"], "num_episodes": len(episodes)}
+    for number, episode in enumerate(episodes):
+        fields = {"observations": episode.observations, "actions": episode.actions, "rewards": episode.rewards[:, None]}
+        arrays |= {f"{key}_{number}": values for key, values in (fields | {"terminated": episode.terminated}).items()}
+    return save_hdf5(path, arrays | {"version": b"2.1"})
+
+
 def save_aloha(path, episode):
     arrays = {"observations/qpos": episode.observations, "observations/qvel": 0 * episode.observations}
     arrays |= {f"observations/images/{camera}": np.asarray(frames) for camera, frames in episode.images.items()}
@@ -240,6 +248,7 @@ SAMPLES = {
     "diffusion_policy_zip": save_zipped_replay_buffer,
     "robomimic": save_robomimic,
     "maniskill": save_maniskill,
+    "d3rlpy": save_d3rlpy,
     "store": save_store,
     "lerobot": save_lerobot,
     "minari": save_minari,
