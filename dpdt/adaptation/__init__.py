@@ -16,7 +16,7 @@ from dpdt.adaptation.scratch import SCRATCH
 from dpdt.plugins import register
 
 ADAPTATIONS = {"none": NONE, "align": ALIGN, "match": MATCH, "explore": EXPLORE, "finetune": FINETUNE}
-# A method supports these adaptations only if it lists them.
+# A method supports those five only if it lists them. The following ones run on every method.
 BUILT_IN = tuple(ADAPTATIONS)
 ADAPTATIONS |= {
     "online": ONLINE,

@@ -1,4 +1,7 @@
-"""Defines the settings of params.yaml and their only defaults. Methods and adaptations have classes of their own."""
+"""Defines the settings of params.yaml and their defaults. Methods and adaptations have classes of their own.
+
+The keys that may be `auto` have the `paper` recipe's values here. recipes.py gives the general recipe's.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
