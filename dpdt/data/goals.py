@@ -1,4 +1,4 @@
-"""Hindsight relabelling: pieces of unlabelled play become demonstrations of how to reach a goal."""
+"""Hindsight relabelling: segments of unlabelled play become demonstrations of how to reach a goal."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,13 +10,13 @@ from dpdt.controller import GOAL, part_dims
 from dpdt.data.episodes import Trajectories
 from dpdt.errors import DpdtError, nearest_choice
 
-# Each of the two kinds of piece adds up to this many times the recorded steps, but at most to MOST_STEPS.
-COPIES, MOST_STEPS = 10, 300_000
-# A piece that is labelled with its own end has from SHORTEST to LONGEST steps, with a log-uniform length.
+# The log is relabelled this many times, or as often as makes MOST_STEPS.
+COPIES, MOST_STEPS = 20, 600_000
+# A segment that is labelled with its own end has from SHORTEST to LONGEST steps, with a log-uniform length.
 SHORTEST, LONGEST = 4, 128
-# A piece that is labelled with a distant goal has STRIDE steps. Of TRIES random goals, it takes the first that it and
-# the AHEAD steps after it bring nearer by the share DIRECT of the way that they go.
-STRIDE, AHEAD, TRIES, DIRECT = 8, 24, 8, 0.8
+# The share STITCHED of the segments of STRIDE steps seek a distant goal. Of TRIES random goals, one takes the first
+# that it and the AHEAD steps after it bring nearer by the share DIRECT of the way that they go.
+STITCHED, STRIDE, AHEAD, TRIES, DIRECT = 0.5, 8, 24, 8, 0.8
 # The graph of recorded goals has at most this many nodes, and at least STEPS_A_NODE steps for each.
 NODES, STEPS_A_NODE = 600, 20
 # Episodes aim at their desired goal if, in the median, they end within this share of their first distance from it.
@@ -38,26 +38,33 @@ def _route_lengths(points: np.ndarray, is_last: np.ndarray, random: np.random.Ge
     return nodes, scipy.sparse.csgraph.dijkstra(is_edge * scipy.spatial.distance.cdist(centres, centres))
 
 
-def _pieces(data: Trajectories, points: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, ...]:
-    """Returns each piece's first and last row, and the row whose state is its goal."""
-    rows = np.arange(len(points))
-    lasts = data.episode_ends[np.searchsorted(data.episode_ends, rows, side="right")] - 1
-    steps = min(COPIES * len(points), MOST_STEPS)
-    lengths = np.geomspace(SHORTEST, LONGEST, 64).astype(int)
-    firsts = random.integers(len(points), size=int(steps / lengths.mean()) + 1)
-    ends = np.minimum(firsts + random.choice(lengths, len(firsts)), lasts[firsts])
+def _segments(lengths: np.ndarray, is_last: np.ndarray) -> np.ndarray:
+    """Cuts the rows into segments of these lengths and at the episodes' ends, and returns each segment's last row."""
+    ends = lengths.cumsum() - 1
+    return np.union1d(ends[ends < len(is_last)], np.flatnonzero(is_last))
 
-    # Stitching: a piece leads to any goal that it brings nearer, even if only other episodes go the rest of the way.
-    nodes, routes = _route_lengths(points, lasts == rows, random)
-    starts = random.integers(len(points), size=steps // STRIDE + 1)
-    goals = random.integers(len(points), size=(TRIES, len(starts)))
+
+def _goal_rows(points: np.ndarray, is_last: np.ndarray, copies: int, random: np.random.Generator) -> np.ndarray:
+    """Returns the row whose state is each step's goal, for copies of the log that are laid end to end."""
+    nodes, routes = _route_lengths(points, is_last, random)
+    nodes, is_last = np.tile(nodes, copies), np.tile(is_last, copies)
+    lengths = random.choice(np.geomspace(SHORTEST, LONGEST, 64).astype(int), len(nodes) // SHORTEST)
+    ends = _segments(lengths, is_last)
+    reached = np.repeat(ends, np.diff(ends, prepend=-1))
+
+    # Stitching: a segment leads to any goal that it brings nearer, even if only other episodes go the rest of the way.
+    ends, lasts = _segments(np.full(len(nodes) // STRIDE, STRIDE), is_last), np.flatnonzero(is_last)
+    starts, goals = np.append(0, ends[:-1] + 1), random.integers(len(points), size=(TRIES, len(ends)))
     # Its last actions are judged too, by where they lead.
-    stops, ahead = (np.minimum(starts + each, lasts[starts]) for each in (STRIDE - 1, STRIDE + AHEAD))
+    ahead = np.minimum(ends + AHEAD, lasts[np.searchsorted(lasts, ends)])
     before, after = routes[nodes[starts], nodes[goals]], routes[nodes[ahead], nodes[goals]]
     progress = np.subtract(before, after, out=np.zeros(goals.shape), where=np.isfinite(before + after))
     is_on_route = progress > DIRECT * routes[nodes[starts], nodes[ahead]]
-    best, goals = is_on_route.any(0), goals[is_on_route.argmax(0), np.arange(len(starts))]
-    return np.append(firsts, starts[best]), np.append(ends, stops[best]), np.append(ends, goals[best])
+    is_stitched = is_on_route.any(0) & (random.random(len(ends)) < STITCHED)
+    distant = np.repeat(
+        np.where(is_stitched, goals[is_on_route.argmax(0), np.arange(len(ends))], -1), ends - starts + 1
+    )
+    return np.where(distant < 0, reached % len(points), distant)
 
 
 @dataclass(frozen=True)
@@ -80,22 +87,15 @@ class Goals:
         return self._with(data, data.observations[lasts][:, self.achieved])
 
     def relabelled(self, data: Trajectories, random: np.random.Generator) -> Trajectories:
-        """Cuts the episodes into overlapping pieces, each a success for its goal. Recorded rewards do not apply."""
-        achieved = data.observations[:, self.achieved]
-        firsts, lasts, goals = _pieces(data, achieved / achieved.std(0).clip(min=1e-9), random)
-        lengths, episodes = lasts - firsts + 1, np.searchsorted(data.episode_ends, firsts, side="right")
-        rows = np.concatenate([np.arange(first, last + 1) for first, last in zip(firsts, lasts, strict=True)])
-        spans = list(zip(episodes, firsts - data.episode_starts[episodes], lengths, strict=True))
-        pieces = Trajectories(
-            {name: values[rows] for name, values in data.columns.items() if name != "rewards"},
-            np.cumsum(lengths),
-            np.zeros(len(lengths), bool),
-            np.full((len(lengths), data.observations.shape[1]), np.nan, np.float32),
-            data.episode_numbers[episodes],
-            {camera: [own[e][at : at + n] for e, at, n in spans] for camera, own in data.images.items()},
-            np.ones(len(lengths), np.int8),
-        )
-        return self._with(pieces, achieved[np.repeat(goals, lengths)])
+        """Returns copies of the episodes whose goal changes every few steps. Recorded rewards do not apply.
+
+        The episodes stay whole, since an action chunk and the memory reach past the steps that share a goal.
+        """
+        achieved, steps = data.observations[:, self.achieved], len(data.observations)
+        copies, is_last = min(COPIES, -(-MOST_STEPS // steps)), np.isin(np.arange(1, steps + 1), data.episode_ends)
+        goals = _goal_rows(achieved / achieved.std(0).clip(min=1e-9), is_last, copies, random)
+        copied = Trajectories.of([replace(episode, rewards=None, success=True) for episode in data] * copies)
+        return self._with(copied, achieved[goals])
 
 
 def _aim_at_their_goals(tasks: Sequence[Trajectories], goals: Goals) -> bool:

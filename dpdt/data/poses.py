@@ -24,7 +24,7 @@ SETS = 0.8
 # An action is integral if, over SPAN steps, a fit with no integral term misses the share MATTERS of its change, and
 # that term leaves only the share EXPLAINS of the miss.
 SPAN, MATTERS, EXPLAINS = 16, 0.1, 0.4
-ROWS_A_WEIGHT, MOST_ROWS = 100, 20_000
+ROWS_A_WEIGHT, MOST_ROWS, MOST_PROBES = 100, 20_000, 500
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,20 @@ class Steps:
     @cached_property
     def changes(self) -> np.ndarray:
         return self.states[self.rows + 1] - self.states[self.rows]
+
+    @cached_property
+    def are_held(self) -> np.ndarray:
+        """Marks the actions that are held, as a person holds a key. A program chooses anew from each state."""
+        rows = np.intersect1d(self.rows, self.rows - 1)[:: 1 + len(self.rows) // MOST_PROBES]
+        known = np.arange(0, len(self.states), 1 + len(self.states) // MOST_ROWS)
+        states = (self.states - self.states.mean(0)) / self.states.std(0).clip(1e-9)
+        distances = np.square(states[known]).sum(1) - 2 * states[rows] @ states[known].T
+        is_own = np.equal.outer(*(np.searchsorted(self.ends, each, "right") for each in (rows, known)))
+        nearest = known[np.where(is_own, np.inf, distances).argmin(1)]
+        soon, later, elsewhere = ((self.actions[rows] != self.actions[r]).sum(0) for r in (rows + 1, rows + 2, nearest))
+        # A held action differs twice as often after two steps as after one, and noise equally often. It also says more
+        # about the next action than another episode's action in the nearest state does.
+        return (later > 1.5 * soon) & (soon < elsewhere)
 
     def episodes(self, values: np.ndarray) -> list[np.ndarray]:
         return np.split(values, self.ends[:-1])

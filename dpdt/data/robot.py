@@ -53,6 +53,8 @@ class Action:
     levels: Sequence[float] = ()
     # An angle's mean; or in the first dimension of a quaternion, its usual four values.
     usual: Sequence[float] = ()
+    # Whether a discrete action is held for a while, as a person holds a key.
+    is_held: bool = False
 
     def __post_init__(self) -> None:
         # One form of each value, whether or not it has been through JSON.
@@ -207,7 +209,7 @@ def _action(
     if kind == "discrete":
         if (levels % 1).any() or len(levels) > DIMENSIONS:
             raise DpdtError(f"action {index} is discrete, so it must take at most {DIMENSIONS:,} whole numbers")
-        return Action(kind, levels=levels.tolist())
+        return Action(kind, levels=levels.tolist(), is_held=bool(steps.are_held[index]))
     if kind == "position":
         return replace(found, kind=kind, turn=0)
     is_few = len(levels) <= MOST_LEVELS if kind == "switch" else kind == "delta" and has_levels

@@ -90,8 +90,9 @@ def _sized(plan: TrainingPlan, name: str, values: dict[str, Any], data: Sequence
 
 
 def default_learner(actions: Sequence[Action]) -> str:
-    """A robot that is driven by forces or choices alone does not hold its course while a chunk is played."""
-    return "feedback" if all(action.kind in ("force", "discrete", "integral") for action in actions) else "chunks"
+    """Forces do not hold a robot's course while a chunk is played, and a chunk of choices would copy their noise."""
+    reacts = all(action.kind in ("force", "discrete", "integral") and not action.is_held for action in actions)
+    return "feedback" if reacts else "chunks"
 
 
 def learners(

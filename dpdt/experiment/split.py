@@ -160,7 +160,7 @@ class Split:
         return Trajectories.of(divided(data, self._share)[0]) if self.holds_out(task) else data
 
     def to_train_on(self, task: str) -> Trajectories:
-        """Returns the task's usable episodes, or with goals the relabelled pieces of those."""
+        """Returns the task's usable episodes, or with goals relabelled copies of those."""
         data = self.usable(task)
         return self.goals.relabelled(data, generator_for("goals", task)) if self.goals else data
 

@@ -1,8 +1,8 @@
 """Action chunking: a head predicts a chunk of actions side by side, each encoded according to its kind.
 
 A position or an angle is encoded as its offset from the pose. A switch is encoded as its running sum, so that a pulse
-becomes a step, which a small error in timing does not average away. A discrete action is one-hot. An integral action
-is encoded as its offset from a linear control law.
+becomes a step, which a small error in timing does not average away. For the same reason, a discrete action is encoded
+as each choice's running share of the steps. An integral action is encoded as its offset from a linear control law.
 """
 
 from collections.abc import Sequence
@@ -20,6 +20,20 @@ from dpdt.policy.spec import ModelSpec
 STEPS_TO_FIT = 20_000
 # The floor on the standard deviation of an action in [-1, 1], so that a nearly still joint is not amplified.
 LEAST_SPREAD = 0.01
+
+
+def _votes(scores: Tensor) -> Tensor:
+    """Returns 1 for the best choice, and -1 for the others."""
+    return torch.where(scores == scores.amax(-1, keepdim=True), 1.0, -1.0)
+
+
+def _choices(shares: Tensor) -> Tensor:
+    """Decodes running shares, (..., chunk, choice): each step takes the choice that lags its share the most."""
+    lags, taken = [], torch.zeros_like(shares[..., :1, :])
+    for step, share in enumerate(shares.split(1, -2), 1):
+        lags.append(step * share - taken)
+        taken = taken + _votes(lags[-1])
+    return torch.cat(lags, -2).argmax(-1, keepdim=True)
 
 
 class Chunking(nn.Module):
@@ -136,9 +150,9 @@ class Chunking(nn.Module):
         """Returns the standardised action chunks, (..., chunk * encoded action)."""
         encoded = (self._offsets(windows, scaling) - self.mean) / self.spread
         for dim, values in self.choices.items():
-            misses = (windows.chunks[..., dim, None] - encoded.new_tensor(values)).abs()
-            one_hot = torch.where(misses == misses.amin(-1, keepdim=True), 1.0, -1.0)
-            encoded = torch.cat([encoded * (torch.arange(encoded.shape[-1], device=misses.device) != dim), one_hot], -1)
+            votes = _votes(-(windows.chunks[..., dim, None] - encoded.new_tensor(values)).abs())
+            shares = votes.cumsum(-2) / torch.ones_like(votes).cumsum(-2)
+            encoded = torch.cat([encoded * (torch.arange(encoded.shape[-1], device=votes.device) != dim), shares], -1)
         return encoded.flatten(-2)
 
     def to_user_units(self, outputs: Tensor, observations: Tensor, scaling: Scaling, previous: Tensor | None) -> Tensor:
@@ -153,6 +167,6 @@ class Chunking(nn.Module):
         if len(self.levels):
             actions = torch.where(self.levels.any(0), self._from_sums(offsets, scaling), actions)
         for (dim, values), own in zip(self.choices.items(), scores, strict=True):
-            chosen = own.new_tensor(values)[own.argmax(-1, keepdim=True)] + 0 * own.sum(-1, keepdim=True)
+            chosen = own.new_tensor(values)[_choices(own)] + 0 * own.sum(-1, keepdim=True)
             actions = torch.where(torch.arange(sizes[0], device=own.device) == dim, chosen, actions)
         return actions.clamp(scaling.action_low, scaling.action_high)

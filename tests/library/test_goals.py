@@ -136,11 +136,12 @@ def test_demonstrations_that_reach_their_desired_goals_are_cloned_as_they_are():
 
 
 @given(st.lists(st.integers(1, 60), min_size=1, max_size=4), st.integers(0, 99))
-def test_every_piece_is_consecutive_steps_of_one_episode_with_one_goal_that_it_can_reach(lengths, seed):
+def test_relabelled_episodes_stay_whole_and_each_step_has_a_goal_that_it_can_reach(lengths, seed):
     # The state counts the steps, with a gap between episodes.
     counts = [1000 * number + np.arange(length) for number, length in enumerate(lengths)]
     data = Trajectories.of(dpdt.Episode(each, each + 0.5, each) for each in counts)
-    for piece in Goals([0]).relabelled(data, np.random.default_rng(seed)):
-        states, (goal,) = piece.observations[:, 0], np.unique(piece.extras[GOAL])
-        assert (np.diff(states) == 1).all() and (piece.actions[:, 0] == states + 0.5).all()
-        assert piece.rewards is None and goal in data.observations and goal // 1000 >= states[0] // 1000
+    for number, copy in enumerate(Goals([0]).relabelled(data, np.random.default_rng(seed))):
+        states, goals = copy.observations[:, 0], copy.extras[GOAL][:, 0]
+        assert (states == counts[number % len(counts)]).all() and (copy.actions[:, 0] == states + 0.5).all()
+        assert copy.rewards is None and np.isin(goals, data.observations).all()
+        assert (goals // 1000 >= states // 1000).all()

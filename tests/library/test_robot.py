@@ -21,6 +21,7 @@ from dpdt.data.memory import memories, next_memory
 from dpdt.data.reading import Store
 from dpdt.data.robot import Kinds, describe
 from dpdt.data.rotations import wrapped
+from dpdt.data.scaling import Declared
 from dpdt.data.windows import TaskWindows
 from dpdt.deploy.onnx_export import export_onnx
 from dpdt.experiment.split import Split
@@ -93,6 +94,18 @@ def test_every_encoded_chunk_decodes_to_the_recorded_actions(seed, centre, is_re
     windows = policy.draw([TaskWindows(Trajectories.of(episodes))], np.random.default_rng(seed), 50)
     misses = policy.chunks(policy.targets(windows), windows.observations) - windows.chunks
     assert wrapped(misses, torch.tensor([0, 360, 0, 0])).abs().max() < 1e-2 and not misses[..., 3].any()
+
+
+def test_choices_decode_as_recorded_and_a_tap_of_unsure_timing_is_not_averaged_away():
+    episodes = [Episode(np.linspace(0, 1, 12), 3 * (np.arange(12) == step)) for step in range(1, 6)]
+    data = [TaskWindows(Trajectories.of(episodes))]
+    robot = describe([data[0].data], (), ["key"], Kinds(actions=["key:discrete"]))
+    policy = arm.untrained(episodes, declared=Declared(robot=robot), chunk=8)[0]
+    windows = policy.draw(data, np.random.default_rng(0), 300)
+    targets, are_first = policy.targets(windows), windows.observations[..., 0] == 0
+    assert (policy.chunks(targets, windows.observations) == windows.chunks).all()
+    averaged = policy.chunks(targets[are_first].mean(0, keepdim=True), windows.observations[are_first][:1])
+    assert sorted(averaged.flatten().tolist()) == [0] * 7 + [3]
 
 
 def test_the_seam_changes_neither_the_targets_nor_the_limit():

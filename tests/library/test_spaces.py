@@ -15,8 +15,11 @@ from data_prep.convert import opened
 from dpdt.api.validation import by_name
 from dpdt.config.schema import ReadOptions, SuiteChoice
 from dpdt.controller import Contract, Controller, fields_of, joined
+from dpdt.data.episodes import Trajectories
+from dpdt.data.robot import Kinds, describe
 from dpdt.deploy.onnx_export import export_onnx
 from dpdt.envs.spaces import as_vectors, discrete_dims
+from dpdt.experiment.learners import default_learner
 from dpdt.experiment.split import Split
 from tests import toy
 from tests.flows.test_host import client_of, serving
@@ -124,6 +127,20 @@ def test_integer_episodes_in_memory_are_choices_and_adapt():
     for acting, turn in ((agent.for_task("plain"), 0), (agent.for_task("turned"), 1), (adapted, 2)):
         assert acting.act(8 * MOVES).tolist() == [(choice + turn) % 4 for choice in range(4)]
     assert toy.seeded(agent.adapt(how="online")).act([0.5, 0]) in range(4)
+
+
+@pytest.mark.parametrize(("noise", "hold", "learner"), [(0, 1, "feedback"), (0.3, 1, "feedback"), (0.3, 6, "chunks")])
+def test_choices_that_are_held_get_chunks_and_those_of_a_program_do_not(noise, hold, learner):
+    random, episodes = np.random.default_rng(0), []
+    for _ in range(40):
+        places, choices = [random.uniform(-4, 4, 2)], []
+        for step in range(36):
+            if step % hold == 0:
+                choice = random.integers(4) if random.random() < noise else (MOVES @ -places[-1].round()).argmax()
+            places.append(places[-1] + MOVES[choice]), choices.append(choice)
+        episodes.append(dpdt.Episode(places[:-1], choices))
+    robot = describe([Trajectories.of(episodes)], (), ["move"], Kinds(actions=["*:discrete"]))
+    assert default_learner(robot.actions) == learner
 
 
 @pytest.mark.parametrize(
