@@ -17,6 +17,7 @@ from dpdt.data.store import write_store
 from dpdt.envs.meta_world import HORIZON, SeededGoal
 from tools.gauntlet import experts
 from tools.gauntlet.spoiling import SPOILS, spoiled, spoiled_env
+from tools.zoo.square import SOURCE
 
 Episodes = dict[str, list[Episode]]
 gymnasium.register("gauntlet/MetaWorld-v0", partial(SeededGoal, show_goal=True), max_episode_steps=HORIZON)
@@ -76,6 +77,7 @@ def _collected(suite: str, quality: str) -> Log:
 SPEEDS = _env("dpdt/CheetahVel-v0", **_seen({f"cheetah_vel-{n}": {"task": n} for n in range(40)}))
 LOGS = {
     "pusht": Log("People's 206 episodes", _files("pusht/pusht_cchi_v7_replay.zarr"), {"suite": "pusht"}, episodes=100),
+    "square": Log("A person's 200 episodes", _files(SOURCE), _env("tools.zoo.logs:zoo/Square-v0"), "success", 50),
     "door": Log("People's 25 episodes", _files("minari"), {"suite": "door"}, episodes=100),
     "so101_cube": Log("A person's 4 episodes on a real arm", _files("lerobot/so101_pick_cube"), measure="action_error"),
     "so101_cloth": Log(
