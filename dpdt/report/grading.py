@@ -243,7 +243,8 @@ def without_simulator(policy: Shipped, cell: Mapping[str, Any]) -> Finding:
     ]
     trust, played = Trust(**checks[0]["trust"]), {c["task"]: c["finished"] for c in checks if c["finished"]}
     outcomes, faults = f"The data's success is {data.text('success')}." if data else "", []
-    if not data:
+    # Play and regulation have no outcomes, and no dynamics are learned from them.
+    if not data and trust.episodes:
         faults.append("No outcome was read, so any failures were cloned too; success_key names a field that has them.")
     if not played:
         advice = "Give it a simulator, or record more episodes; until then, try it only where a failure does no harm."

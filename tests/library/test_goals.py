@@ -83,7 +83,7 @@ def agent():
 
 @pytest.mark.slow
 def test_it_goes_round_the_wall_by_a_route_of_several_episodes(agent):
-    assert "Verdict: cannot tell" in agent.report
+    assert "Verdict: cannot tell" in agent.report and "No outcome was read" not in agent.report
     for seed in range(4):
         assert arrives(lambda seen: agent.act(seen["achieved_goal"], goal=seen["desired_goal"]), seed)
         agent.reset()
