@@ -132,7 +132,9 @@ def improve(
 
     count = min(len(taught), MOST_TASKS)
     chosen = [_Chosen(data[index], chances[index]) for index in taught]
-    drawn = TaskBatches.like(policy, chosen, tasks=count, windows=ROWS // count, first_weight=FIRST_WEIGHT)
+    # Training's state noise has already smoothed the policy's own actions. Adding it again would cost their precision.
+    exact = {"state_noise": 0, "input_noise": 0}
+    drawn = TaskBatches.like(policy, chosen, tasks=count, windows=ROWS // count, first_weight=FIRST_WEIGHT, **exact)
 
     def batches(random: np.random.Generator) -> Batch:
         batch = drawn(random)

@@ -55,6 +55,14 @@ def test_outcomes_alone_remove_a_third_of_the_failures(own, improved):
 
 
 @pytest.mark.slow
+def test_rollouts_are_not_blurred_by_the_noise_that_the_policy_was_trained_with(agent, own, improved):
+    noisy = agent.policy.fork()
+    noisy.origin = replace(noisy.origin, params={"batch": {"state_noise": 0.5, "input_noise": 0.5}})
+    better = dpdt.Agent(noisy).improve(own, settings=BRIEF)
+    assert toy.same_tensors(toy.snapshot(better.policy), toy.snapshot(improved.policy))
+
+
+@pytest.mark.slow
 def test_a_few_corrections_are_enough_and_those_of_unknown_actions_are_not_cloned(agent):
     corrected = puck.rollouts(agent, range(8), takes_over=lambda state: abs(state[1]) > 0.15 and state[0] > -0.7)
     assert puck.success(agent.improve(corrected, settings=BRIEF)) > 0.8
