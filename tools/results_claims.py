@@ -1,11 +1,10 @@
 """A table of docs/results.md: each claim of the paper, its effect here, and the verdict."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from dpdt.evaluation.statistics import Estimate, estimate, paired_difference
 from dpdt.report import published
-from dpdt.report.paper_tables import NOT_RUN, ZERO_SHOT, Rows, select
+from dpdt.report.paper_tables import ZERO_SHOT, Rows, select
 from dpdt.report.tables import Table
 
 SUITE = "cheetah_vel"
@@ -59,7 +58,6 @@ CLAIMS = [
         max(published.ZERO_SHOT[method][SUITE] for method in BASELINES),
     ),
     Claim("Ours: alignment by task (match) helps", "none", Arm("none"), ours=_MATCHED),
-    Claim("Ours: pretraining helps match", "dpdt_wp", Arm("match", _RANDOM), ours=_MATCHED),
     Claim("Ours: distillation helps match", "no teachers", Arm("match", distill=False), ours=_MATCHED),
 ]
 PLAIN_PROMPT = Claim("Decomposition helps", "one prompt with no teachers", Arm(decompose=False, distill=False))
@@ -74,28 +72,12 @@ def verdict(effect: Estimate, published_gain: float | None) -> str:
     return "no gain, and less than the paper's" if is_ruled_out else "no gain shown"
 
 
-def _verdicts(effects: dict[str, Estimate], published_gain: float | None) -> str:
-    """Settings are named only where they disagree. One seed says nothing beside an interval."""
-    settled = {name: effect for name, effect in effects.items() if effect.margin is not None} or effects
-    where: dict[str, list[str]] = {}
-    for name, effect in settled.items():
-        where.setdefault(verdict(effect, published_gain).capitalize(), []).append(name)
-    if len(where) > 1:
-        return " ".join(f"{words} ({'; '.join(names)})." for words, names in where.items())
-    return next(iter(where), NOT_RUN.capitalize()) + "."
-
-
-def claims_table(methods: Rows, table3: Rows, deep: Rows) -> Table:
-    settings: dict[str, Callable[[Claim], Estimate | None]] = {
-        # Both sides of a comparison come from one sweep, so that they share their code and data.
-        "2 blocks": lambda claim: claim.effect(table3) or claim.effect(methods),
-        "12 blocks": lambda claim: claim.effect(select(deep, {"data.episodes": 20})),
-        "12 blocks, scarce data": lambda claim: claim.effect(select(deep, {"data.episodes": 2})),
-    }
+def claims_table(*sweeps: Rows) -> Table:
+    """Takes both sides of each comparison from the first sweep that has them, so that they share code and data."""
     lines = []
     for claim in CLAIMS:
-        effects = {name: effect for name, measure in settings.items() if (effect := measure(claim))}
-        texts = [f"{e.text(sign='+')} (n={e.seeds})" if (e := effects.get(name)) else NOT_RUN for name in settings]
         theirs = "" if claim.published_gain is None else f"{claim.published_gain:+.1f}"
-        lines.append([claim.title, claim.against, theirs, *texts, _verdicts(effects, claim.published_gain)])
-    return Table(["claim", "against", "the paper's", *settings, "verdict"], lines)
+        if effect := next(filter(None, map(claim.effect, sweeps)), None):
+            ours, words = f"{effect.text(sign='+')} (n={effect.seeds})", verdict(effect, claim.published_gain)
+            lines.append([claim.title, claim.against, theirs, ours, f"{words.capitalize()}."])
+    return Table(["claim", "against", "the paper's", "ours", "verdict"], lines)

@@ -7,7 +7,7 @@ from dpdt.evaluation.rows import YARDSTICKS, write_rows
 from dpdt.evaluation.statistics import Estimate, estimate, grouped
 from dpdt.report.about import write_about
 from dpdt.report.comparison import UNLIKE_RUNS, sweep_report, would_pool
-from dpdt.report.paper_tables import LAYOUTS, select
+from dpdt.report.paper_tables import select
 from tests.library.test_tables import rows_of
 from tools import results_page
 from tools.results_claims import claims_table, verdict
@@ -23,15 +23,15 @@ def test_the_pages_agree_with_the_published_rows(tmp_path):
         assert (ROOT / "docs/results" / table.name).read_text() == table.read_text()
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize("name", results_page.PAPER_TABLES)
 def test_no_published_cell_pools_unlike_runs(name):
-    assert not would_pool(name, results_page.rows_of(name))
-
-
-@pytest.mark.parametrize("name", ["claims", "qualities", "sentences"])
-def test_no_other_published_figure_pools_unlike_runs(name, tmp_path):
     rows = results_page.rows_of(name)
-    assert rows and UNLIKE_RUNS not in sweep_report(name, rows, tmp_path)
+    assert rows and not would_pool(name, rows)
+
+
+def test_no_other_published_figure_pools_unlike_runs(tmp_path):
+    rows = results_page.rows_of("qualities")
+    assert rows and UNLIKE_RUNS not in sweep_report("qualities", rows, tmp_path)
 
 
 def test_each_curve_of_figure_2_ends_at_its_methods_zero_shot_return():
@@ -65,26 +65,20 @@ def test_a_claim_holds_only_if_its_interval_lies_above_zero(mean, margin, publis
     assert verdict(Estimate(mean=mean, margin=margin, seeds=1 if margin is None else 3), published_gain) == words
 
 
-def two_seeds(method, adaptation, value, episodes=2, **overrides):
-    run = {"method": method, "adaptation": adaptation, "overrides": json.dumps({"data.episodes": episodes} | overrides)}
+def two_seeds(method, adaptation, value, **overrides):
+    run = {"method": method, "adaptation": adaptation, "overrides": json.dumps(overrides)}
     return [run | {"suite": "cheetah_vel", "curve": "", "task": "a", "seed": seed, "return": value} for seed in (0, 1)]
 
 
-def test_each_claim_is_set_against_its_own_rival_on_its_own_data():
+def test_each_claim_is_set_against_its_own_rival_from_its_own_sweep():
     untaught = {"student.distill": False}
-    deep = [*two_seeds("dpdt", "align", 10), *two_seeds("dpdt", "none", 9), *two_seeds("dpdt", "match", 15)]
-    deep += [*two_seeds("dpdt_wp", "align", 8), *two_seeds("dpdt_wp", "match", 11)]
-    deep += [*two_seeds("dpdt", "align", 13, **untaught), *two_seeds("dpdt", "match", 8, **untaught)]
-    deep += [*two_seeds("mt_bc", "none", 1), *two_seeds("hdt", "none", 5)]
-    lines = claims_table([], [], deep).rows
-    assert [line[5].split()[0] for line in lines] == ["+2.0", "-3.0", "+1.0", "not", "+5.0", "+6.0", "+4.0", "+7.0"]
-    assert lines[1][2:] == ["+20.2", "not run", "not run", "-3.0 ± 0.0 (n=2)", "It harms."]
-
-
-def test_a_verdict_names_the_settings_that_disagree():
-    deep = [*two_seeds("dpdt", "align", 10), *two_seeds("dpdt_wp", "align", 8)]
-    deep += [*two_seeds("dpdt", "align", 10, episodes=20), *two_seeds("dpdt_wp", "align", 11, episodes=20)]
-    assert claims_table([], [], deep).rows[0][-1] == "It harms (12 blocks). Held (12 blocks, scarce data)."
+    parts = [*two_seeds("dpdt", "align", 10), *two_seeds("dpdt", "none", 9), *two_seeds("dpdt", "match", 15)]
+    parts += [*two_seeds("dpdt", "align", 13, **untaught), *two_seeds("dpdt", "match", 8, **untaught)]
+    methods = [*two_seeds("dpdt", "align", 20), *two_seeds("dpdt_wp", "align", 18)]
+    methods += [*two_seeds("mt_bc", "none", 1), *two_seeds("hdt", "none", 15)]
+    lines = claims_table(parts, methods).rows
+    assert [line[3].split()[0] for line in lines] == ["+2.0", "-3.0", "+1.0", "+5.0", "+6.0", "+7.0"]
+    assert lines[1][2:] == ["+20.2", "-3.0 ± 0.0 (n=2)", "It harms."]
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)

@@ -46,8 +46,10 @@ def scores(rows: Sequence[Row]) -> Table:
         if (ours := of(rows, name)) and log.measure != "action_error" and "+" not in name:
             data = yardstick(ours, "data_return") if log.measure == "return" else ""
             others = [cell(of(rows, name, learner)) for learner in RIVALS]
-            lines.append([name, log.what, data, f"{seconds(ours):.0f}", cell(ours), *others])
-    return Table(["log", "holds", "its return", "seconds", "dpdt", *RIVALS], lines).without_empty_columns()
+            run = [ours[0]["commit"], ours[0]["learner"], f"{seconds(ours):.0f}"]
+            lines.append([name, log.what, data, *run, cell(ours), *others])
+    header = ["log", "holds", "its return", "commit", "learner", "seconds", "dpdt", *RIVALS]
+    return Table(header, lines).without_empty_columns()
 
 
 def recorded(rows: Sequence[Row]) -> Table:

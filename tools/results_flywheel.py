@@ -1,0 +1,27 @@
+"""The results page's table of learning from rollouts."""
+
+from collections.abc import Sequence
+
+from dpdt.evaluation.rows import Row
+from dpdt.evaluation.statistics import estimate, grouped
+from dpdt.report.paper_tables import NOT_RUN
+from dpdt.report.tables import Table
+
+LEARNS_FROM = {
+    "before": "before",
+    "improve": "improve, on its own rollouts",
+    "own_successes": "cloning the successes among them",
+    "corrections": "improve, on 20 corrected episodes",
+    "demonstrations": "20 new demonstrations",
+}
+
+
+def rate(rows: Sequence[Row]) -> str:
+    return f"{found.percent()} (n={found.seeds})" if (found := estimate(rows, "success")) else NOT_RUN
+
+
+def scores(rows: Sequence[Row]) -> str:
+    cells, suites = grouped(rows, "suite", "adaptation"), [suite for (suite,) in grouped(rows, "suite")]
+    run = {name: words for name, words in LEARNS_FROM.items() if any((suite, name) in cells for suite in suites)}
+    lines = [[words, *(rate(cells.get((suite, name), [])) for suite in suites)] for name, words in run.items()]
+    return Table(["policy", *suites], lines).markdown()
