@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from dpdt.evaluation.rows import Row
-from dpdt.evaluation.statistics import estimate, grouped
+from dpdt.evaluation.statistics import grouped
 from dpdt.report.paper_tables import NOT_RUN
 from dpdt.report.tables import Table
+from tools.results_adaptation import cell
 
 LEARNS_FROM = {
     "before": "before",
@@ -16,12 +17,8 @@ LEARNS_FROM = {
 }
 
 
-def rate(rows: Sequence[Row]) -> str:
-    return f"{found.percent()} (n={found.seeds})" if (found := estimate(rows, "success")) else NOT_RUN
-
-
 def scores(rows: Sequence[Row]) -> str:
     cells, suites = grouped(rows, "suite", "adaptation"), [suite for (suite,) in grouped(rows, "suite")]
     run = {name: words for name, words in LEARNS_FROM.items() if any((suite, name) in cells for suite in suites)}
-    lines = [[words, *(rate(cells.get((suite, name), [])) for suite in suites)] for name, words in run.items()]
+    lines = [[words, *(cell(cells.get((s, name), [])) or NOT_RUN for s in suites)] for name, words in run.items()]
     return Table(["policy", *suites], lines).markdown()

@@ -113,14 +113,14 @@ def headline() -> str:
         preset = "the defaults" if title == "drones" else "train.learner=feedback, train.minutes=3"
         lines.append([title, preset, f"unseen: {results_adaptation.SEES[name, count]}", f"success {found}"])
     for suite, saw in (("pusht", "from pixels"), ("mt10", "from pixels and the hand, 20 fresh goals")):
-        found = results_flywheel.rate(results_pixels.part(rows_of("pixels"), suite))
+        found = results_adaptation.cell(results_pixels.part(rows_of("pixels"), suite))
         lines.append([suite, "the defaults, with a camera", saw, f"success {found}"])
     for quality in QUALITIES[1:]:
         rows = of_quality(quality, "finetune")
         figure = f"return {cell(rows)}; its data {yardstick(rows, 'data_return')}"
         lines.append(["cheetah_vel", f"quick, data.quality={quality}", "few-shot", figure])
     before, after = (
-        results_flywheel.rate(select(rows_of("flywheel"), suite="pusht", adaptation=n)) for n in ("before", "improve")
+        results_adaptation.cell(select(rows_of("flywheel"), suite="pusht", adaptation=n)) for n in ("before", "improve")
     )
     lines.append(["pusht", "the defaults", "after 600 own rollouts", f"success {after}, from {before}"])
     return Table(["suite", "preset and overrides", "protocol", "result"], lines).markdown()
@@ -142,7 +142,7 @@ def pages(plots: Path) -> dict[str, str]:
         qualities=qualities(),
         on_expert_data=lambda name: cell(of_quality("expert", name)),
         gauntlet={table.__name__: table(rows_of("gauntlet")).markdown() for table in summary.TABLES},
-        pusht_success=results_flywheel.rate(summary.of(rows_of("gauntlet"), "pusht")),
+        pusht_success=results_adaptation.cell(summary.of(rows_of("gauntlet"), "pusht")),
         pixels={table.__name__: table(rows_of("pixels")) for table in results_pixels.TABLES},
         single_runs=single_runs(),
         paper="\n".join(write_sections(name, LAYOUTS[name](rows_of(name)), plots, "results/") for name in PAPER_TABLES),

@@ -49,7 +49,6 @@ STAND_INS = (
 )  # fmt: skip
 NEW_SKILLS = [*(f"{task}-v3" for task in STAND_INS), *meta_world_suite("ml45").unseen]
 PAPERS = {"recipe": "paper", "train.use_rewards": False, "train.adaptable": False, "suites.mt50.step_scale": 2}
-BRIEF_GPT2 = {"train.minutes": 1.5, "adapt.finetune.steps": 200, "adapt.finetune.adapter_rank": 8}
 VARIANTS: dict[str, dict[str, Any]] = {
     "default": {},
     # The learners do not compete. The task code and the follower are the same as by default.
@@ -60,9 +59,6 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "model.past_actions": True, "model.head": "mean_absolute", "batch.windows": 2,
         "train.teacher_steps": 3000, "train.student_steps": 3000, "method_settings.mt_bc.lr": 0.002,
     },
-    "no_teachers": {"student.distill": False},
-    "gpt2": BRIEF_GPT2 | {"model.pretrained": True},
-    "random_gpt2": BRIEF_GPT2 | {"model.heads": 12, "model.width": 768},
     "paper": PAPERS,
     "paper_shared": PAPERS | {"student.shared_share": 0.5},
     "paper_random_start": PAPERS | {"student.start": "random", "student.distill_weight": 100},
