@@ -118,7 +118,7 @@ def headline() -> str:
     for quality in QUALITIES[1:]:
         rows = of_quality(quality, "finetune")
         figure = f"return {cell(rows)}; its data {yardstick(rows, 'data_return')}"
-        lines.append(["cheetah_vel", f"quick, data.quality={quality}", "few-shot", figure])
+        lines.append(["cheetah_vel", f"quick, data.quality={quality}, train.adaptable=false", "few-shot", figure])
     before, after = (
         results_adaptation.cell(select(rows_of("flywheel"), suite="pusht", adaptation=n)) for n in ("before", "improve")
     )
