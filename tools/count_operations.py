@@ -5,11 +5,13 @@ python -m tools.count_operations
 Views are not counted, since they launch no kernel. The mock has no bf16, so neither are autocast's conversions.
 """
 
+import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -47,10 +49,14 @@ def operations(step: Callable[[], None]) -> int:
     return counter.count
 
 
-def of_phase(policy: dpdt.Policy, phase: dpdt.Phase) -> int:
+def of_phase(policy: dpdt.Policy, phase: dpdt.Phase) -> str:
     # The host makes the batch, so only its transfer counts.
     batch = phase.batches(np.random.default_rng(0))
-    return operations(Trainer(policy, replace(phase, batches=lambda _: batch), 0).step)
+    phase = replace(phase, batches=lambda _: batch)
+    with mock.patch.dict(os.environ, DPDT_CUDA_GRAPHS="0"):
+        separate = operations(Trainer(policy, phase, 0).step)
+    # The graph's own launch is one more.
+    return f"{operations(Trainer(policy, phase, 0).step) + 1} with a CUDA graph, and {separate} without"
 
 
 def of_gpt2() -> None:

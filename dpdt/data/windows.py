@@ -77,13 +77,14 @@ class Windows:
         return Windows(**{name: change(values) for name, values in self.columns.items()})
 
     def to(self, device: torch.device) -> Windows:
-        def moved(values: Tensor) -> Tensor:
-            # Only the host's memory can be pinned, and only a pinned copy lets the host run ahead.
-            if values.is_cpu and device.type == "cuda":
-                return values.pin_memory().to(device, non_blocking=True)
-            return values.to(device)
+        return self.map(lambda values: moved(values, device))
 
-        return self.map(moved)
+
+def moved(values: Tensor, device: torch.device) -> Tensor:
+    # Only the host's memory can be pinned, and only a pinned copy lets the host run ahead.
+    if values.is_cpu and device.type == "cuda":
+        return values.pin_memory().to(device, non_blocking=True)
+    return values.to(device)
 
 
 def window_rows(starts: np.ndarray, ends: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:

@@ -56,7 +56,7 @@ def teacher_phases(policy: Policy, setup: Setup) -> list[Phase]:
 
 def _fit_factors(student: Policy, prompt: DecomposedPrompt, teachers: torch.Tensor) -> None:
     """Fits the factors to the teachers, with no transformer. Action error alone is slow to separate similar tasks."""
-    losses: dict = {"distillation": lambda p, _: distillation_loss(p, teachers.to(p.device))}
+    losses: dict = {"distillation": partial(distillation_loss, teachers=teachers.to(student.device))}
     train(student, Phase("factors", FITTING_STEPS, [(prompt.task_factors(), 0.1)], no_batch, losses), 0)
 
 
@@ -101,7 +101,7 @@ def student_phases(policy: Policy, setup: Setup) -> list[Phase]:
     losses: dict = {"action": partial(_partly_shared, share) if (share := settings.shared_share) else action_loss}
     if setup.teachers:
         targets: torch.Tensor = setup.teachers.conditioner.get_parameter("prompts").to(policy.device)
-        losses["distillation"] = lambda p, _: settings.distill_weight * distillation_loss(p, targets)
+        losses["distillation"] = partial(distillation_loss, teachers=targets, weight=settings.distill_weight)
     return [Phase("student", setup.steps, groups, setup.batches(), losses)]
 
 

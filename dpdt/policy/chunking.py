@@ -47,6 +47,8 @@ class Chunking(nn.Module):
     middles: Tensor
     # The switches' values, (level, action), padded with the last. Any other action's are all 0.
     levels: Tensor
+    # The values of all the discrete actions, one action's after another's.
+    options: Tensor
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
@@ -60,6 +62,7 @@ class Chunking(nn.Module):
         for name, values in {
             "turns": [action.turn for action in actions],
             "middles": [action.middle for action in actions],
+            "options": [value for own in self.choices.values() for value in own],
             "levels": [[[0, *own][min(n + 1, len(own))] for own in levels] for n in range(most)],
         }.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
@@ -146,11 +149,15 @@ class Chunking(nn.Module):
         # A prediction that is not finite must stay so, to be refused.
         return torch.stack(chosen, -2) + 0 * sums
 
+    def _options(self) -> dict[int, Tensor]:
+        sizes = [len(values) for values in self.choices.values()]
+        return dict(zip(self.choices, self.options.split(sizes), strict=True)) if sizes else {}
+
     def targets(self, windows: Windows, scaling: Scaling) -> Tensor:
         """Returns the standardised action chunks, (..., chunk * encoded action)."""
         encoded = (self._offsets(windows, scaling) - self.mean) / self.spread
-        for dim, values in self.choices.items():
-            votes = _votes(-(windows.chunks[..., dim, None] - encoded.new_tensor(values)).abs())
+        for dim, values in self._options().items():
+            votes = _votes(-(windows.chunks[..., dim, None] - values).abs())
             shares = votes.cumsum(-2) / torch.ones_like(votes).cumsum(-2)
             encoded = torch.cat([encoded * (torch.arange(encoded.shape[-1], device=votes.device) != dim), shares], -1)
         return encoded.flatten(-2)
@@ -166,7 +173,7 @@ class Chunking(nn.Module):
             actions = torch.where(self.turns > 0, self.within_a_turn(angles), actions)
         if len(self.levels):
             actions = torch.where(self.levels.any(0), self._from_sums(offsets, scaling), actions)
-        for (dim, values), own in zip(self.choices.items(), scores, strict=True):
-            chosen = own.new_tensor(values)[_choices(own)] + 0 * own.sum(-1, keepdim=True)
+        for (dim, values), own in zip(self._options().items(), scores, strict=True):
+            chosen = values[_choices(own)] + 0 * own.sum(-1, keepdim=True)
             actions = torch.where(torch.arange(sizes[0], device=own.device) == dim, chosen, actions)
         return actions.clamp(scaling.action_low, scaling.action_high)

@@ -129,7 +129,9 @@ class _Chunking(Chunking):
     def from_object(self, observations: Tensor) -> Tensor | None:
         if not self.spec.object_pose:
             return None
-        away = self.pose(observations)[..., :2] - observations[..., list(self.spec.object_pose[:2])]
+        away = self.pose(observations)[..., :2] - torch.stack(
+            [observations[..., dim] for dim in self.spec.object_pose[:2]], -1
+        )
         return self._turned(away[..., None, :], observations, 1)[..., 0, :] / self.reach
 
     def _offsets(self, windows: Windows, scaling: Scaling) -> Tensor:

@@ -22,11 +22,14 @@ class StateEncoder(nn.Module):
     change_gain: Tensor
     memory_mean: Tensor
     memory_gain: Tensor
+    # Indices are buffers, since a list would be copied to the device at every call.
+    angle_dims: Tensor
+    plain_dims: Tensor
+    remembered: Tensor
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.spec, size = spec, spec.state_dim + len(spec.angle_dims)
-        self.plain_dims = [dim for dim in range(spec.state_dim) if dim not in spec.angle_dims]
         self.output_dim = size * (1 + spec.state_change)
         if spec.state_change:
             self.register_buffer("change_gain", torch.ones(size))
@@ -35,8 +38,11 @@ class StateEncoder(nn.Module):
         rotations, size, actions = spec.rotations, spec.observation_dim, spec.action_dim
         steady = sorted(set(range(size)) - {*rotations.turns, *rotations.rewritten_dims})
         switches = [STATE_PARTS * size + dim for dim, action in enumerate(spec.actions) if action.levels]
-        self.remembered = [part * size + dim for part in range(STATE_PARTS) for dim in steady]
-        self.remembered += [part * actions + dim for part in range(len(ACTION_SPANS)) for dim in switches]
+        remembered = [part * size + dim for part in range(STATE_PARTS) for dim in steady]
+        remembered += [part * actions + dim for part in range(len(ACTION_SPANS)) for dim in switches]
+        plain = [dim for dim in range(spec.state_dim) if dim not in spec.angle_dims]
+        for name, dims in {"angle_dims": spec.angle_dims, "plain_dims": plain, "remembered": remembered}.items():
+            self.register_buffer(name, torch.tensor(dims, dtype=torch.long), persistent=False)
         if spec.memory:
             self.output_dim += len(self.remembered)
             self.register_buffer("memory_mean", torch.zeros(len(self.remembered)))
@@ -47,8 +53,8 @@ class StateEncoder(nn.Module):
             mean, gain = standardiser([task.memory for task in tasks])
             of_state = scaling.observation_gain[: self.spec.observation_dim].repeat(STATE_PARTS).numpy() / 2
             mean[: len(of_state)], gain[: len(of_state)] = 0, of_state
-            self.memory_mean.copy_(torch.from_numpy(mean[self.remembered]))
-            self.memory_gain.copy_(torch.from_numpy(gain[self.remembered]))
+            self.memory_mean.copy_(torch.from_numpy(mean)[self.remembered])
+            self.memory_gain.copy_(torch.from_numpy(gain)[self.remembered])
         if not self.spec.state_change:
             return
         changes = []
@@ -62,7 +68,7 @@ class StateEncoder(nn.Module):
     def _unwrapped(self, states: Tensor) -> Tensor:
         if not self.spec.angle_dims:
             return states
-        angles = states[..., list(self.spec.angle_dims)]
+        angles = states[..., self.angle_dims]
         return torch.cat([states[..., self.plain_dims], 2**0.5 * angles.cos(), 2**0.5 * angles.sin()], -1)
 
     def _with_change(self, states: Tensor) -> list[Tensor]:

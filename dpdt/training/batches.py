@@ -1,6 +1,6 @@
 """A batch groups its windows by task, so that each task's prompt is computed once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,7 +16,8 @@ from dpdt.data.pauses import hesitation_weights
 from dpdt.data.robot import Robot
 from dpdt.data.rotations import Rotations
 from dpdt.data.spreads import spreads
-from dpdt.data.windows import TaskWindows, Windows, draw_windows
+from dpdt.data.windows import TaskWindows, Windows, draw_windows, moved
+from dpdt.policy.heads.base import NoiseSource
 from dpdt.policy.policy import Policy
 
 # A window's states share one noise. Each adds this share of its own, so that the policy cannot just extrapolate motion.
@@ -39,14 +40,23 @@ class Batch:
     generator: torch.Generator = field(default_factory=torch.Generator)
     # This process's share of a batch that several processes split, as in `Targets`.
     share: tuple[int, slice] | None = None
+    noise_source: NoiseSource | None = None
 
-    def to(self, device: torch.device) -> "Batch":
+    def tensors(self) -> dict[str, Tensor]:
+        groups = {"windows": self.windows, "demonstrations": self.demonstrations}
+        columns = {f"{group}/{n}": v for group, each in groups.items() if each for n, v in each.columns.items()}
+        return columns | ({} if self.tasks is None else {"tasks": self.tasks})
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         return replace(
             self,
-            windows=self.windows.to(device),
-            tasks=None if self.tasks is None else self.tasks.to(device, non_blocking=True),
-            demonstrations=self.demonstrations and self.demonstrations.to(device),
+            windows=self.windows.map(change),
+            tasks=None if self.tasks is None else change(self.tasks),
+            demonstrations=self.demonstrations and self.demonstrations.map(change),
         )
+
+    def to(self, device: torch.device) -> "Batch":
+        return self.map(lambda values: moved(values, device))
 
     @property
     def size(self) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from dpdt.resume import Saves
 from dpdt.seeding import generator_for, seed_for
 from dpdt.training import processes
 from dpdt.training.batches import Batch, TaskBatches
+from dpdt.training.graphs import Graph, can_replay
 from dpdt.training.phase import Objective, Phase
 
 WARM_UP_SHARE = 0.05
@@ -46,6 +48,8 @@ class Trainer:
         self._ahead: dict[int, Future[Batch]] = {}
         # The other phases are small, and every process does all of them.
         self.processes = processes.count() if isinstance(phase.batches, TaskBatches) else 1
+        self._replays = can_replay(module, phase)
+        self._graph: Graph | None = None
 
     def _pace(self) -> float:
         steps, done = self.phase.steps, self.done
@@ -66,7 +70,7 @@ class Trainer:
         if device.type == "cuda":
             torch.cuda.manual_seed_all(seed)
         batch = self._ahead.pop(self.done).result() if self.done in self._ahead else self._made(self.done)
-        return replace(batch, generator=torch.Generator().manual_seed(seed + 1)).to(device)
+        return replace(batch, generator=torch.Generator().manual_seed(seed + 1))
 
     def _terms(self, objective: Objective, batch: Batch) -> Tensor:
         return torch.stack([loss(self.module, batch) for loss in objective.losses.values()])
@@ -77,17 +81,29 @@ class Trainer:
         first = processes.rank() if self.processes > 1 else 0
         return [batch.part(first + index * self.processes, self.processes) for index in range(batch.parts)]
 
+    def _backward(self, objective: Objective, batch: Batch) -> Tensor:
+        parts = []
+        for part in self._parts(batch):
+            terms = self._terms(objective, part) / (batch.size / part.size)
+            terms.sum().backward(inputs=objective.parameters())
+            parts.append(terms.detach())
+        return torch.stack(parts).sum(0)
+
+    def _gradients(self, objective: Objective, batch: Batch) -> Tensor:
+        """Fills the gradients of the objective's parameters, and returns its losses."""
+        if self._replays and self._graph is None:
+            self._graph = Graph(partial(self._backward, objective), objective.parameters(), batch)
+        if self._graph and self._graph.fits(batch):
+            return self._graph.replay(batch)
+        return self._backward(objective, batch.to(self.device))
+
     def step(self) -> None:
         pace, batch, logged = self._pace(), self._batch(), []
         for objective, optimiser in zip(self.objectives, self.optimisers, strict=True):
-            parameters, parts = objective.parameters(), []
+            parameters = objective.parameters()
             for group, (_, peak) in zip(optimiser.param_groups, objective.groups, strict=True):
                 group["lr"] = peak * pace
-            for part in self._parts(batch):
-                terms = self._terms(objective, part) / (batch.size / part.size)
-                terms.sum().backward(inputs=parameters)
-                parts.append(terms.detach())
-            logged.append(torch.stack(parts).sum(0))
+            logged.append(self._gradients(objective, batch))
             if self.processes > 1:
                 processes.add_up([logged[-1], *(each.grad for each in parameters if each.grad is not None)])
             torch.nn.utils.clip_grad_norm_(parameters, GRADIENT_NORM_LIMIT)
@@ -112,7 +128,9 @@ class Trainer:
 
     def check_last_update(self) -> None:
         """Checks that the losses are finite after the last update, which no logged loss has seen."""
-        batch = self._batch().part(0)
+        # The graph's memory may be needed.
+        self._graph = None
+        batch = self._batch().to(self.device).part(0)
         terms = torch.cat([self._terms(objective, batch).detach() for objective in self.objectives])
         for term, is_finite in zip(self.phase.terms(), terms.isfinite().tolist(), strict=True):
             if not is_finite:

@@ -67,7 +67,7 @@ def test_the_decomposition_and_its_distillation_loss():
     prompt.width_factors[:] = torch.tensor([[1.0, -1]])
     policy.conditioner = prompt
     assert policy.conditioning([0]).prefix.tolist() == [[[1, -2], [6, -8]]]
-    assert distillation_loss(policy, torch.ones(1, 2, 2)) == (0 + 9 + 25 + 81) / 4
+    assert distillation_loss(policy, None, torch.ones(1, 2, 2)) == (0 + 9 + 25 + 81) / 4
 
 
 def test_the_alignment_loss():
@@ -93,7 +93,7 @@ def test_the_student_starts_at_the_teachers_mean_or_fitted_to_each():
     setup = replace(toy.make_setup(), teachers=taught)
     student = METHODS["dpdt"].build(replace(setup, settings=setup.settings.model_copy(update={"start": "teachers"})))
     fitted, prompts = METHODS["dpdt"].build(setup), taught.conditioner.prompts
-    assert distillation_loss(fitted, prompts) < distillation_loss(student, prompts) / 2
+    assert distillation_loss(fitted, None, prompts) < distillation_loss(student, None, prompts) / 2
     mean = taught.conditioner.prompts.mean(0)
     torch.testing.assert_close(student.conditioning(range(5)).prefix, mean.expand(5, -1, -1))
     assert toy.same_tensors(student.head.state_dict(), taught.head.state_dict())

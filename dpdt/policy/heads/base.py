@@ -1,6 +1,6 @@
 """A head is the interface between the transformer's features and actions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +8,11 @@ from torch import Tensor, nn
 
 from dpdt.data.windows import Windows
 from dpdt.policy.spec import ModelSpec
+
+# `torch.rand` or `torch.randn`.
+Draw = Callable[..., Tensor]
+# From a `Draw` and a shape to the random numbers, on the device.
+NoiseSource = Callable[[Draw, Sequence[int]], Tensor]
 
 
 @dataclass(frozen=True)
@@ -22,14 +27,16 @@ class Targets:
     generator: torch.Generator
     # Where processes share a batch: the total number of windows, and this process's slice of them.
     share: tuple[int, slice] | None = None
+    # While a CUDA graph is captured, this takes the place of the generator.
+    noise_source: NoiseSource | None = None
 
-    def noise(self, draw: Callable[..., Tensor], size: int, *copies: int) -> Tensor:
+    def noise(self, draw: Draw, size: int, *copies: int) -> Tensor:
         """Draws (*copies, tasks, windows, steps, size) with `torch.rand` or `randn`, alike for any process count."""
         tasks, windows, steps, _ = self.actions.shape
         whole, own = self.share or (windows, slice(None))
-        return draw((*copies, tasks, whole, steps, size), generator=self.generator)[..., own, :, :].to(
-            self.actions.device
-        )
+        shape = (*copies, tasks, whole, steps, size)
+        drawn = self.noise_source(draw, shape) if self.noise_source else draw(shape, generator=self.generator)
+        return drawn[..., own, :, :].to(self.actions.device)
 
 
 class Head(nn.Module):
