@@ -95,11 +95,11 @@ def _link(copy: Copy, path: Path) -> None:
 @contextmanager
 def copy_of_project(snapshot: Snapshot, overrides: Overrides) -> Iterator[Copy]:
     """Yields a copy of the project. Params keep their paths as written, so it shares the workspace's cached stages."""
-    root = snapshot.root
-    paths = {key: Path(os.path.normpath(p)) for key, p in named_paths(overridden(snapshot.params, overrides)).items()}
+    root, params = snapshot.root, overridden(snapshot.params, overrides)
+    paths = {key: Path(os.path.normpath(p)) for key, p in named_paths(params).items()}
     relative = {key: path for key, path in paths.items() if not path.is_absolute() and (root / path).exists()}
     depth = max((path.parts.count("..") for path in relative.values()), default=0)
-    with copy_of_tree(root, snapshot.tree, project_dvc_config(root), depth) as copy:
+    with copy_of_tree(root, snapshot.tree_for(params), project_dvc_config(root), depth) as copy:
         if overrides:
             edit_params(copy.folder / PARAMS, overrides)
         for key, path in relative.items():
@@ -107,6 +107,6 @@ def copy_of_project(snapshot: Snapshot, overrides: Overrides) -> Iterator[Copy]:
             if key not in ("plugins", "data.review") or not (copy.folder / path).exists():
                 _link(copy, path)
         # Leave .gitignore as `plan` would, or that stage would never be found in the cache.
-        for source in (*source_paths(overridden(snapshot.params, overrides)), str(paths["data.rollouts"])):
+        for source in (*source_paths(params), str(paths["data.rollouts"])):
             ignore_source(copy.folder, root, Path(source))
         yield copy

@@ -63,6 +63,16 @@ def _listed(root: Path, *arguments: str) -> list[str]:
     return list(map(os.fsdecode, git_bytes(root, *arguments).split(b"\0")[:-1]))
 
 
+def _new_files(root: Path, *paths: str) -> list[str]:
+    return _listed(root, "ls-files", "-z", "--others", "--exclude-standard", "--", *paths)
+
+
+def _own_plugins(root: Path, params: dict[str, Any]) -> list[str]:
+    """Lists the folder of plugins, if it is inside the project."""
+    plugins = (root / named_paths(params)["plugins"]).resolve()
+    return [str(plugins)] if root in plugins.parents else []
+
+
 @dataclass(frozen=True)
 class Snapshot:
     root: Path
@@ -77,14 +87,17 @@ class Snapshot:
         """Captures the tracked files as they are now, and new code. Data is linked later, and never enters git."""
         root = project_root()
         params = with_defaults(read_yaml(PARAMS))
-        plugins = (root / named_paths(params)["plugins"]).resolve()
-        code = ["dvc.yaml", str(WATCHED), *PACKAGES, *([str(plugins)] if root in plugins.parents else [])]
+        code = ["dvc.yaml", str(WATCHED), *PACKAGES, *_own_plugins(root, params)]
         head = git(root, "rev-parse", "HEAD")
         edited = _listed(root, "diff-index", "-z", "--name-only", head)
-        new = _listed(root, "ls-files", "-z", "--others", "--exclude-standard", "--", *code)
-        tree = updated_tree(root, head, root, [*edited, *new, str(PARAMS)])
+        tree = updated_tree(root, head, root, [*edited, *_new_files(root, *code), str(PARAMS)])
         dirty = git(root, "diff-tree", "-r", head, tree, "--", *code)
         return cls(root, head, tree, params, head[:12] + ("-dirty" if dirty else ""))
+
+    def tree_for(self, params: dict[str, Any]) -> str:
+        """Returns the tree, with the new files of a folder of plugins that only an override names."""
+        other = set(_own_plugins(self.root, params)) - set(_own_plugins(self.root, self.params))
+        return updated_tree(self.root, self.tree, self.root, _new_files(self.root, *other)) if other else self.tree
 
     @property
     def pipeline(self) -> str:

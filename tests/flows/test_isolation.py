@@ -133,3 +133,10 @@ def test_a_stop_is_clean_where_the_system_refuses_to_signal_an_ended_group(proje
 
     monkeypatch.setattr(os, "killpg", as_on_macos)
     assert run()[0] == "a"
+
+
+def test_new_plugins_that_only_an_override_names_are_in_the_tree_that_workers_get(project):
+    (project / "trials").mkdir()
+    (project / "trials/head.py").write_text("# new")
+    with copy_of_project(Snapshot.take(), {"plugins": "trials"}) as copy:
+        assert project.run("git", "show", f"{copy.result_tree()}:trials/head.py").strip() == "# new"

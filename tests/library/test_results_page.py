@@ -10,7 +10,7 @@ from dpdt.report.comparison import UNLIKE_RUNS, sweep_report, would_pool
 from dpdt.report.paper_tables import select
 from tests.library.test_tables import rows_of
 from tools import results_page
-from tools.results_claims import claims_table, verdict
+from tools.results_claims import CLAIMS, claims_table, verdict
 
 ROOT = results_page.ROOT
 
@@ -79,6 +79,11 @@ def test_each_claim_is_set_against_its_own_rival_from_its_own_sweep():
     lines = claims_table(parts, methods).rows
     assert [line[3].split()[0] for line in lines] == ["+2.0", "-3.0", "+1.0", "+5.0", "+6.0", "+7.0"]
     assert lines[1][2:] == ["+20.2", "-3.0 ± 0.0 (n=2)", "It harms."]
+
+
+def test_no_claim_is_left_out_for_want_of_rows():
+    page = (ROOT / "docs/results.md").read_text()
+    assert not [claim.title for claim in CLAIMS if f"| {claim.title} | {claim.against} |" not in page]
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
