@@ -117,7 +117,7 @@ rewards:  # how training uses them
 improve:  # on data.rollouts
   steps: 3000  # at most; few rollouts take fewer
   lr: 0.001  # of the input and output layers
-  from_failures: true  # false clones only successes and corrections
+  from_failures: false  # true also clones the best steps of failed rollouts
 
 batch:
   tasks: auto  # in one step

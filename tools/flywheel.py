@@ -67,7 +67,7 @@ def pusht(folder: Path, seed: int) -> Iterator[Row]:
         yield from (
             {"adaptation": "before", "task": task, "episode": n, "success": float(e.success)} for n, e in enumerate(own)
         )
-        for name, settings in (("improve", {}), ("own_successes", {"from_failures": False})):
+        for name, settings in (("improve", {}), ("from_failures", {"from_failures": True})):
             better = agent.improve(own, seed=seed, settings=settings)
             yield from _scored(name, better, envs, _starts("evaluation", seed, task, 200, 100))
 

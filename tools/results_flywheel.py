@@ -11,7 +11,7 @@ from tools.results_adaptation import cell
 LEARNS_FROM = {
     "before": "before",
     "improve": "improve, on its own rollouts",
-    "own_successes": "cloning the successes among them",
+    "from_failures": "the same, with improve.from_failures: true",
     "corrections": "improve, on 20 corrected episodes",
     "demonstrations": "20 new demonstrations",
 }

@@ -121,7 +121,7 @@ class RewardSettings(Settings):
 class ImproveSettings(Settings):
     steps: Count = 3000
     lr: Positive = 0.001
-    from_failures: bool = True
+    from_failures: bool = False
 
 
 Name = Annotated[str, AnyCase]

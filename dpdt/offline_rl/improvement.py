@@ -1,4 +1,4 @@
-"""Improves a policy on its own rollouts: it clones a person's corrections (DAgger) and the high-advantage steps."""
+"""Improves a policy on its own rollouts: it clones a person's corrections (DAgger) and the steps that went well."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

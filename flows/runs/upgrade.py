@@ -43,6 +43,7 @@ EARLIER_DEFAULTS = {
     "data.held_out": (0.25, "fits the policy to all the episodes of its training tasks"),
     "data.evidence": ("first", "lets the seed choose the episodes that adaptations see"),
     "rewards.dynamics_steps": (5000, "learns dynamics that are good enough to improve on poor data"),
+    "improve.from_failures": (True, "clones successful rollouts, which is faster and does as well"),
     "vision.cameras": ([], "sees through your data's cameras"),
     "vision.stages": (1, "tunes the image encoder seven times as fast"),
     "student.start": ("teachers", "fits the first prompts to the teachers'"),

@@ -55,6 +55,13 @@ def test_outcomes_alone_remove_a_third_of_the_failures(own, improved):
 
 
 @pytest.mark.slow
+def test_so_do_the_steps_with_the_highest_advantage(agent, own, improved):
+    better = agent.improve(own, settings=BRIEF | {"from_failures": True})
+    assert not toy.same_tensors(toy.snapshot(better.policy), toy.snapshot(improved.policy))
+    assert 1 - puck.success(better) < 2 / 3 * (1 - np.mean([episode.success for episode in own]))
+
+
+@pytest.mark.slow
 def test_rollouts_are_not_blurred_by_the_noise_that_the_policy_was_trained_with(agent, own, improved):
     noisy = agent.policy.fork()
     noisy.origin = replace(noisy.origin, params={"batch": {"state_noise": 0.5, "input_noise": 0.5}})
