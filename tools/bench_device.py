@@ -3,6 +3,7 @@
 python -m tools.bench_device DEVICE [CASE ...]
 
 Speed does not depend on the values, so the weights are random and the episodes are noise. Nothing is fetched.
+Run it again with DPDT_CUDA_GRAPHS=0 to see what the graphs gain.
 """
 
 import sys

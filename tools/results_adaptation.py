@@ -23,7 +23,6 @@ ZERO_SHOT = {
     "soft_prompt": "soft_prompt",
     "paper": "dpdt",
     "paper_shared": "dpdt, with student.shared_share 0.5",
-    "paper_random_start": "dpdt, with a random start and student.distill_weight 100",
 }
 # The tasks of a suite of dynamics that lie between its training tasks.
 BETWEEN = ("20", "21", "22")

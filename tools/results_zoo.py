@@ -12,7 +12,6 @@ from dpdt.report.tables import Table
 LEARNERS = {
     "dpdt": ("dpdt", ""),
     "dpdt, given the simulator": ("dpdt_env", ""),
-    "release 0.3": ("dpdt", "release"),
     "mlp": ("mlp", ""),
     "chunked MLP": ("prototype", ""),
 }
@@ -54,7 +53,7 @@ def scores(rows: Sequence[Row], half: str) -> str:
 
 def square(rows: Sequence[Row]) -> str:
     lines, played = [], [row for row in rows if row["suite"] == "square"]
-    for title, key in (LEARNERS | {"dpdt, with four times the steps": ("dpdt", "long")}).items():
+    for title, key in LEARNERS.items():
         if own := _of(played, *key):
             seeds = ", ".join(f"{mean(each):.0%}" for each in grouped(own, "seed").values())
             lines.append([title, f"{mean(own):.0%}", seeds, f"{mean(own, 'cpu_seconds'):.0f}"])
@@ -68,7 +67,7 @@ def on_square(rows: Sequence[Row]) -> str:
 
 def verdicts(rows: Sequence[Row]) -> str:
     """Counts the verdicts on the policies that were trained with no simulator, by their true scores."""
-    ours = [row for row in rows if row["method"] == "dpdt" and row["tag"] != "release"]
+    ours = [row for row in rows if row["method"] == "dpdt"]
     counts = Counter[tuple[str, str]]()
     for own in grouped(ours, "suite", "tag", "seed").values():
         band = next(name for name, least in BANDS.items() if mean(own) >= least)

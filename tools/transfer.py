@@ -61,7 +61,6 @@ VARIANTS: dict[str, dict[str, Any]] = {
     },
     "paper": PAPERS,
     "paper_shared": PAPERS | {"student.shared_share": 0.5},
-    "paper_random_start": PAPERS | {"student.start": "random", "student.distill_weight": 100},
     "soft_prompt": PAPERS | {"methods": ["soft_prompt"]},
 }  # fmt: skip
 # An adaptation, and after a colon its episodes of evidence. `expert`, `own_prompt` and OFFICIAL_ML are parts too.

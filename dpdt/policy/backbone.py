@@ -4,11 +4,13 @@ Tokens have shape (tasks, windows, tokens, width); keys and values (tasks, heads
 """
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from dpdt.policy.conditioning import Conditioning
 from dpdt.policy.packed_linear import PackedLinear
@@ -17,6 +19,8 @@ KeysValues = tuple[Tensor, Tensor]
 EVERY_TOKEN = slice(None)
 # The most tokens of windows that share one sequence in `Backbone.in_one_pass`. Attention costs their square.
 MOST_TOKENS = 512
+# Every attention kernel but cuDNN's, which can give NaN gradients with a mask in bf16.
+KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,8 @@ def attend(queries: Tensor, own: KeysValues, prefix: KeysValues | None, mask: Te
         # In this order, the fused kernel reads and writes the layers' memory with no copy.
         tasks = len(queries)
         queries, keys, values = (each.transpose(1, 2).flatten(0, 1) for each in (queries, keys, values))
-        mixed = functional.scaled_dot_product_attention(queries, keys, values, attn_mask=mask)
+        with nullcontext() if queries.is_cpu else sdpa_kernel(KERNELS):
+            mixed = functional.scaled_dot_product_attention(queries, keys, values, attn_mask=mask)
         return mixed.unflatten(0, (tasks, -1)).transpose(1, 2)
     # A fused kernel would need the prefix copied for every window, which costs more than it saves.
     prefix_keys, prefix_values = (part.squeeze(2) for part in prefix)

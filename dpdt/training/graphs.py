@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -26,12 +26,6 @@ def can_replay(module: nn.Module, phase: Phase) -> bool:
     )
 
 
-@cache
-def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """Returns the one stream that captures on this device. cuBLAS keeps a workspace for every stream that it sees."""
-    return torch.cuda.Stream(device)
-
-
 def _layout(batch: Batch) -> tuple:
     return batch.parts, {name: (values.shape, values.dtype) for name, values in batch.tensors().items()}
 
@@ -51,13 +45,15 @@ class Graph:
 
         with torch.cuda.device(device):
             torch.cuda.synchronize()
+            # Each graph has its own stream, since destroying a graph frees that stream's cuBLAS workspace.
+            stream = torch.cuda.Stream()
             # The libraries must set themselves up before the capture.
-            with torch.cuda.stream(_side_stream(device)):
+            with torch.cuda.stream(stream):
                 backward(replace(batch, noise_source=reserve))
             for parameter in parameters:
                 parameter.grad = None
             self._graph, reserved = torch.cuda.CUDAGraph(), iter(self._noises)
-            with torch.cuda.graph(self._graph, stream=_side_stream(device), capture_error_mode="thread_local"):
+            with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
                 self._losses = backward(replace(batch, noise_source=lambda *_: next(reserved)[1]))
         self._gradients = [parameter.grad for parameter in parameters]
 

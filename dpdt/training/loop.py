@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -116,6 +117,10 @@ class Trainer:
         self.losses[self.done] = torch.cat(logged)
         self.done += 1
 
+    def close(self) -> None:
+        """Frees the graph's memory. A later capture would fail if the garbage collector did that during it."""
+        self._graph = None
+
     def _refuse(self, term: str, step: int) -> None:
         cause = "a learning rate is too high" if step else "the data holds huge values"
         raise DpdtError(f"the {term} loss of {self.phase.name} is not finite at step {step + 1}; most likely {cause}")
@@ -128,8 +133,7 @@ class Trainer:
 
     def check_last_update(self) -> None:
         """Checks that the losses are finite after the last update, which no logged loss has seen."""
-        # The graph's memory may be needed.
-        self._graph = None
+        self.close()
         batch = self._batch().to(self.device).part(0)
         terms = torch.cat([self._terms(objective, batch).detach() for objective in self.objectives])
         for term, is_finite in zip(self.phase.terms(), terms.isfinite().tolist(), strict=True):
@@ -176,7 +180,8 @@ def train(
         on_cpu = tree_map_only(Tensor, Tensor.cpu, trainer.state())
         trainer.restore(processes.from_first(on_cpu))
     shown, spacing = trainer.done, -(-phase.steps // POINTS)
-    with torch.enable_grad(), torch.random.fork_rng(devices=[]), ThreadPoolExecutor(BATCHES_AHEAD // 2) as pool:
+    pool = ThreadPoolExecutor(BATCHES_AHEAD // 2)
+    with torch.enable_grad(), torch.random.fork_rng(devices=[]), pool, closing(trainer):
         while trainer.done < phase.steps:
             if phase.reads_files:
                 trainer.prefetch(pool)

@@ -1,5 +1,6 @@
 """A step that is replayed as a CUDA graph, on a GPU or a pretend one, trains as an ordinary step does."""
 
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -107,6 +108,17 @@ def test_a_replayed_training_resumes():
         second.restore(first.state())
         second.step(), second.step()
         np.testing.assert_allclose(second.losses.cpu(), whole.losses.cpu(), rtol=1e-4, equal_nan=False)
+
+
+def test_a_failed_training_frees_its_graph_at_once(monkeypatch):
+    graphs, replay = [], Graph.replay
+    monkeypatch.setattr(Graph, "replay", lambda graph, batch: graphs.append(weakref.ref(graph)) or replay(graph, batch))
+    with on_a_gpu():
+        policy, phase = teachers()
+        with pytest.raises(dpdt.DpdtError, match="not finite") as error:
+            train(policy, replace(phase, groups=[(policy.io_parameters(), 1e30)]), 0)
+    # The traceback still holds the trainer.
+    assert error.tb and graphs[0]() is None
 
 
 class Annealed(HEADS["mean_squared"]):
