@@ -34,7 +34,10 @@ def make_dataset(folder: Path, minutes: int) -> None:
     for key in CAMERAS:
         (videos := folder / "videos/chunk-000" / key).mkdir(parents=True)
         for number in range(minutes):
-            (videos / f"episode_{number:06}.mp4").write_bytes(minute.read_bytes())
+            # An ignored MP4 box makes each file different, since conversion decodes identical videos only once.
+            label = f"{key}{number}".encode()
+            box = (8 + len(label)).to_bytes(4) + b"free" + label
+            (videos / f"episode_{number:06}.mp4").write_bytes(minute.read_bytes() + box)
 
 
 def main(minutes: int) -> None:

@@ -66,8 +66,11 @@ def on_square(rows: Sequence[Row]) -> str:
 
 
 def verdicts(rows: Sequence[Row]) -> str:
-    """Counts the verdicts on the policies that were trained with no simulator, by their true scores."""
-    ours = [row for row in rows if row["method"] == "dpdt"]
+    """Counts the verdicts on the policies that were trained with no simulator, by their true scores.
+
+    The sealed half is left out, since its verdicts are of earlier code.
+    """
+    ours = [row for row in rows if row["method"] == "dpdt" and row["half"] != "sealed"]
     counts = Counter[tuple[str, str]]()
     for own in grouped(ours, "suite", "tag", "seed").values():
         band = next(name for name, least in BANDS.items() if mean(own) >= least)
