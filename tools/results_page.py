@@ -101,7 +101,7 @@ def headline() -> str:
         [
             "the zoo",
             "the defaults",
-            "13 sealed logs; no simulator",
+            "13 sealed logs, scored on an earlier commit; no simulator",
             f"score {sealed['dpdt']}; an MLP's {sealed['mlp']}",
         ],
     ]
