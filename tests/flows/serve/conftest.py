@@ -119,8 +119,13 @@ def scheduled_run(server, project, new_page, ui_run):
         for name, text in {"overrides": '{"student.rank": 2}', "push_to": " hub", "deliver_to": "../policies"}.items():
             field_of(form, name).get_by_role("textbox").fill(text)
         page.keyboard.press("Enter")
-        with page.expect_response("**/schedules") as created:
-            form.get_by_role("button", name="Save").click()
+        # Prefect answers 503 while its SQLite database is busy, and a user then clicks again.
+        for _ in range(3):
+            with page.expect_response("**/schedules") as created:
+                form.get_by_role("button", name="Save").click()
+            if created.value.status != 503:
+                break
+        assert created.value.ok, created.value.text()
         (schedule,) = created.value.json()
     server.post(f"{deployment}/schedule", {})
     run = server.post("/flow_runs/filter", {"flow_runs": {"created_by": {"id_": [schedule["id"]]}}})[0]
