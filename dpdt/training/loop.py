@@ -71,7 +71,9 @@ class Trainer:
         if device.type == "cuda":
             torch.cuda.manual_seed_all(seed)
         batch = self._ahead.pop(self.done).result() if self.done in self._ahead else self._made(self.done)
-        return replace(batch, generator=torch.Generator().manual_seed(seed + 1))
+        batch = replace(batch, generator=torch.Generator().manual_seed(seed + 1))
+        # A graph copies the batch to the device itself.
+        return batch if self._replays else batch.to(device)
 
     def _terms(self, objective: Objective, batch: Batch) -> Tensor:
         return torch.stack([loss(self.module, batch) for loss in objective.losses.values()])
@@ -92,9 +94,11 @@ class Trainer:
 
     def _gradients(self, objective: Objective, batch: Batch) -> Tensor:
         """Fills the gradients of the objective's parameters, and returns its losses."""
-        if self._replays and self._graph is None:
+        if not self._replays:
+            return self._backward(objective, batch)
+        if self._graph is None:
             self._graph = Graph(partial(self._backward, objective), objective.parameters(), batch)
-        if self._graph and self._graph.fits(batch):
+        if self._graph.fits(batch):
             return self._graph.replay(batch)
         return self._backward(objective, batch.to(self.device))
 
